@@ -1,0 +1,100 @@
+"""One log record for every outcome. A record never holds an argument, a result or a prompt."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Container, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import asdict
+from datetime import UTC, datetime
+from functools import partial
+from typing import Any
+
+from pydantic_core import to_json
+
+from handrail._errors import DefinitionError
+from handrail._results import Result, new_id
+
+RECORD_VERSION = 1
+_MAX_FAULTS = 100
+
+logger = logging.getLogger("handrail")
+logging_on = partial(logger.isEnabledFor, logging.INFO)
+_run_id: ContextVar[str | None] = ContextVar("handrail_run_id", default=None)
+
+
+@contextmanager
+def run_scope(id: str | None = None) -> Iterator[str]:
+    """Give every record written inside the block one `run_id`, which is also the block's value."""
+    if id is not None and not (isinstance(id, str) and id):
+        raise DefinitionError("a run id must be a non-empty string")
+    run_id = id or new_id()
+    token = _run_id.set(run_id)
+    try:
+        yield run_id
+    finally:
+        _run_id.reset(token)
+
+
+def current_run_id() -> str | None:
+    return _run_id.get()
+
+
+def record(
+    result: Result[Any],
+    operation: str,
+    name: str | None,
+    declared: Container[str] = (),
+    caller: str | None = None,
+) -> None:
+    """Log an outcome. A key that is not `declared` by the contract is data, and becomes `*`."""
+    if not logging_on():
+        return
+    meta, error = result.meta, result.error
+    fields = {
+        "v": RECORD_VERSION,
+        "time": datetime.now(UTC).isoformat(timespec="milliseconds"),
+        "run_id": _run_id.get() or meta.id,
+        "id": meta.id,
+        "operation": operation,
+        "name": name,
+        "caller": caller,
+        "success": error is None,
+        "category": error.category if error else None,
+        "executed": error.executed if error else _executed_on_success(operation),
+        "attempts": meta.attempts,
+        "elapsed_ms": meta.elapsed_ms,
+        "faults": [
+            {
+                "path": [s if isinstance(s, int) or s in declared else "*" for s in fault.path],
+                "kind": fault.kind,
+            }
+            for fault in (error.faults[:_MAX_FAULTS] if error else ())
+        ],
+        "repairs": list(meta.repairs),
+        "usage": asdict(meta.usage) if meta.usage else None,
+        "replayed": meta.replayed,
+    }
+    words = (operation, name, error.category if error else "success")
+    # Built here, not by `logger.info`, which would search the stack only to find this line.
+    entry = logger.makeRecord(logger.name, logging.INFO, __file__, 0, "%s %r: %s", words, None)
+    entry.handrail = fields
+    logger.handle(entry)
+
+
+def _executed_on_success(operation: str) -> str:
+    return "yes" if operation == "call" else "no"
+
+
+class JsonFormatter(logging.Formatter):
+    """Writes each record as one line of JSON: handrail's own whole, any other by its message."""
+
+    def format(self, record: logging.LogRecord) -> str:
+        fields = getattr(record, "handrail", None) or {
+            "time": datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds"),
+            "logger": record.name,
+            "level": record.levelname,
+            "message": super().format(record),
+        }
+        return to_json(fields).decode()
