@@ -1,0 +1,262 @@
+"""One JSON value, with the slips that have only one reading."""
+
+from __future__ import annotations
+
+import re
+from decimal import Decimal
+from typing import Any
+
+from handrail._faults import Fault, Path
+from handrail._json.source import Reading, Source
+from handrail._json.strings import BadString, unescape
+from handrail._json.values import NOT_FINITE, read_float, same, too_deep
+
+INVISIBLE = "\ufeff\u200b\u200c\u200d\u200e\u200f\u2060\u00a0\u3000"
+FULL_WIDTH = dict(zip("｛｝［］：，", "{}[]:,", strict=True))
+CUT_OFF = "cut off before the end; send the whole JSON"
+
+_LONGEST_WORD = 4200  # Just under the digits that Python will turn into an int.
+_TOKEN = re.compile(
+    rf'([ \t\r\n]*+)(?:([][{{}}:,])|"([^"\\\x00-\x1f]*+)"|([\w$+.-]{{1,{_LONGEST_WORD}}}+)|(.)|\Z)',
+    re.DOTALL,
+)
+_BLANK, _MARK, _STRING, _WORD, _OTHER = range(1, 6)
+_NUMBER = re.compile(r"-?(?:0|[1-9][0-9]*+)((?:\.[0-9]++)?(?:[eE][-+]?[0-9]++)?)")
+_BARE_KEY = re.compile(r"[\w$][\w$.-]*+")
+_CONTROL = re.compile(r"[\x00-\x1f]")
+_LITERALS = {"true": True, "false": False, "null": None}
+_PYTHON_LITERALS = {"True": True, "False": False, "None": None}
+_NOT_FINITE = frozenset({"nan", "inf", "infinity"})
+_CLOSING_QUOTES = {'"': '"', "'": "'", "“": "”", "”": "”", "‘": "’"}
+_QUOTE_REPAIRS = {"'": "single_quotes", "”": "curly_quotes", "’": "curly_quotes"}
+_STRING_BODIES = {
+    quote: re.compile(rf"(?:[^\\{quote}]++|\\.)*+", re.DOTALL) for quote in _CLOSING_QUOTES.values()
+}
+
+# What may come next. Each is worded to complete "expected …".
+_VALUE = "a JSON value"
+_KEY = "a key in double quotes"
+_COLON = "a colon"
+_SEPARATOR = r"a comma or a closing bracket (inside a string, write a quote as \")"
+
+
+class Broken(Exception):
+    """The text stopped being JSON. The source is left at the token that broke it."""
+
+    def __init__(self, fault: Fault) -> None:
+        self.fault = fault
+
+
+class Parser:
+    """Reads one value. A container joins its parent when it closes."""
+
+    __slots__ = (
+        "committed",
+        "delicate",
+        "fault",
+        "keys",
+        "lenient",
+        "max_depth",
+        "repairs",
+        "source",
+        "stack",
+    )
+
+    def __init__(self, source: Source, max_depth: int, *, lenient: bool = True) -> None:
+        self.source = source
+        self.max_depth = max_depth
+        self.lenient = lenient
+        self.stack: list[Any] = []
+        self.keys: list[str | None] = []  # For each open object, the key that awaits its value.
+        self.repairs: dict[str, None] = {}
+        self.fault: Fault | None = None  # The first fault that did not stop the reading.
+        self.delicate = False  # It holds a number that a float or an int might change.
+        self.committed = False  # It has shown a string or a member, so it is not just prose.
+
+    @property
+    def path(self) -> Path:
+        steps = zip(self.stack, self.keys, strict=True)
+        path = (len(parent) if type(parent) is list else key for parent, key in steps)
+        return tuple(step for step in path if step is not None)
+
+    def read(self) -> Reading[Any]:
+        source, stack, keys, repairs = self.source, self.stack, self.keys, self.repairs
+        expected = _VALUE
+        after_comma = new_line = False
+        value: Any
+        while True:
+            token = _TOKEN.match(source.text, source.pos)
+            assert token is not None
+            group = token.lastindex or _BLANK
+            text = token[group]
+            if expected is _SEPARATOR and "\n" in token[_BLANK]:
+                new_line = True
+            source.pos = token.end(_BLANK)
+
+            if group in (_BLANK, _WORD) and token.end() == len(source.text):
+                if not source.closed:
+                    yield
+                    continue
+                if stack or group == _BLANK:
+                    source.pos = token.end()
+                    raise self._cut_off()
+            if group == _OTHER:
+                if text in FULL_WIDTH:
+                    repairs["full_width_punctuation"] = None
+                    group, text = _MARK, FULL_WIDTH[text]
+                elif text not in _CLOSING_QUOTES:
+                    new_line |= yield from self._skip_filler(text, expected)
+                    continue
+
+            if group == _MARK and text not in "{[":
+                in_array = bool(stack) and type(stack[-1]) is list
+                if text == "," and expected is _SEPARATOR:
+                    expected, after_comma = (_VALUE if in_array else _KEY), True
+                    source.pos = token.end()
+                    continue
+                if text == ":" and expected is _COLON:
+                    expected, self.committed = _VALUE, True
+                    source.pos = token.end()
+                    continue
+                if not stack or text != ("]" if in_array else "}"):
+                    raise self._unexpected(expected)
+                if not in_array and keys[-1] is not None:
+                    raise self._unexpected(expected)
+                if after_comma:
+                    repairs["trailing_comma"] = None
+                source.pos = token.end()
+                keys.pop()
+                value = stack.pop()
+                self.committed = True
+            else:
+                if expected is _SEPARATOR and new_line:
+                    repairs["missing_comma"] = None
+                    expected = _VALUE if type(stack[-1]) is list else _KEY
+                if expected is not _VALUE and (expected is not _KEY or group == _MARK):
+                    raise self._unexpected(expected)
+                after_comma = False
+                if group == _MARK:
+                    if len(stack) >= self.max_depth:
+                        raise Broken(too_deep(self.max_depth))
+                    stack.append({} if text == "{" else [])
+                    keys.append(None)
+                    expected = _KEY if text == "{" else _VALUE
+                    source.pos = token.end()
+                    continue
+                if group == _WORD:
+                    value = self._bare_key(text) if expected is _KEY else self._word(text)
+                    source.pos = token.end()
+                else:
+                    self.committed = True
+                    source.pos = token.end()
+                    value = text if group == _STRING else (yield from self._string(text))
+                if expected is _KEY:
+                    keys[-1], expected = value, _COLON
+                    continue
+
+            if not stack:
+                return value
+            self._place(value)
+            expected, after_comma, new_line = _SEPARATOR, False, False
+
+    def _place(self, value: Any) -> None:
+        parent, key = self.stack[-1], self.keys[-1]
+        if key is None:
+            parent.append(value)
+            return
+        if key not in parent:
+            parent[key] = value
+        elif same(parent[key], value):
+            self.repairs["repeated_key"] = None
+        else:
+            self._note("ambiguous", "this key has two different values; give it once")
+        self.keys[-1] = None
+
+    def _bare_key(self, word: str) -> str:
+        if len(word) >= _LONGEST_WORD or not _BARE_KEY.fullmatch(word):
+            raise self._unexpected(_KEY)
+        self.repairs["bare_keys"] = None
+        return word
+
+    def _word(self, word: str) -> Any:
+        if word in _LITERALS:
+            return _LITERALS[word]
+        if number := _NUMBER.fullmatch(word):
+            if len(word) >= _LONGEST_WORD:
+                raise Broken(Fault(self.path, "limit", "the number has too many digits"))
+            try:
+                value = read_float(word) if number[1] else int(word)
+            except ValueError as error:
+                self._note("type", str(error))
+                return None
+            self.delicate |= type(value) is Decimal or not -(2**53) < value < 2**53
+            return value
+        if word in _PYTHON_LITERALS:
+            self.repairs["python_literals"] = None
+            return _PYTHON_LITERALS[word]
+        if word.lstrip("+-").lower() in _NOT_FINITE:
+            self._note("type", NOT_FINITE)
+            return None
+        raise self._unexpected(_VALUE)
+
+    def _string(self, opening: str) -> Reading[str]:
+        source, quote = self.source, _CLOSING_QUOTES[opening]
+        pieces = []
+        while True:
+            piece = _STRING_BODIES[quote].match(source.text, source.pos)
+            assert piece is not None
+            pieces.append(piece[0])
+            source.pos = piece.end()
+            if source.text.startswith(quote, source.pos):
+                source.pos += 1
+                break
+            if source.closed:
+                source.pos = len(source.text)
+                raise self._cut_off()
+            yield
+        body = "".join(pieces)
+        if quote != '"':
+            self.repairs[_QUOTE_REPAIRS[quote]] = None
+            if opening != quote and opening in body:
+                self._note("syntax", "the quotes do not pair up; use straight double quotes")
+        if _CONTROL.search(body):
+            self.repairs["raw_newlines"] = None
+        if "\\" in body:
+            try:
+                body, kept = unescape(body, quote, lenient=self.lenient)
+            except BadString as bad:
+                self._note(bad.kind, bad.message)
+            else:
+                if kept:
+                    self.repairs["backslashes"] = None
+        return body
+
+    def _skip_filler(self, character: str, expected: str) -> Reading[bool]:
+        """Pass a comment or an invisible character, and say whether a line ended there."""
+        source = self.source
+        if character in INVISIBLE:
+            self.repairs["invisible_characters"] = None
+            source.pos += 1
+            return False
+        if character == "`" and self.committed:  # The fence closes and the document has not.
+            raise self._cut_off()
+        if character in "/#":
+            yield from source.wait_for(2)
+            start = source.text[source.pos : source.pos + 2]
+            if start in ("//", "# ", "/*", "/", "#"):
+                self.repairs["comments"] = None
+                source.pos += len(start)
+                yield from source.skip_past("*/" if start == "/*" else "\n")
+                return start != "/*"
+        raise self._unexpected(expected)
+
+    def _note(self, kind: str, message: str) -> None:
+        if self.fault is None:
+            self.fault = Fault(self.path, kind, message)
+
+    def _unexpected(self, expected: str) -> Broken:
+        message = f"not valid JSON at character {self.source.offset + 1}: expected {expected}"
+        return Broken(Fault(self.path, "syntax", message))
+
+    def _cut_off(self) -> Broken:
+        return Broken(Fault((), "truncated", CUT_OFF))

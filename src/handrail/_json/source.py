@@ -1,0 +1,50 @@
+"""Text that may still be arriving.
+
+The reader is made of generators over one `Source`. Each yields `None` when it needs more text and
+goes on from the same place after `feed`. Only the unread tail is kept, and no token that is read
+again is longer than a fixed bound, so the cost is linear however the text is cut.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Generator
+from typing import TypeAlias, TypeVar
+
+T = TypeVar("T")
+Reading: TypeAlias = Generator[None, None, T]
+
+
+class Source:
+    __slots__ = ("closed", "dropped", "pos", "text")
+
+    def __init__(self, text: str = "", *, closed: bool = False) -> None:
+        self.text = text
+        self.pos = 0
+        self.dropped = 0
+        self.closed = closed
+
+    @property
+    def offset(self) -> int:
+        """The reader's place in the whole text."""
+        return self.dropped + self.pos
+
+    def feed(self, chunk: str) -> None:
+        self.dropped += self.pos
+        self.text = self.text[self.pos :] + chunk
+        self.pos = 0
+
+    def wait_for(self, count: int) -> Reading[None]:
+        """Go on once `count` characters are unread, or no more will come."""
+        while len(self.text) - self.pos < count and not self.closed:
+            yield
+
+    def skip_past(self, ending: str) -> Reading[bool]:
+        """Move past the next `ending`, or to the end of the text if there is none."""
+        while (found := self.text.find(ending, self.pos)) < 0:
+            if self.closed:
+                self.pos = len(self.text)
+                return False
+            self.pos = max(self.pos, len(self.text) - len(ending) + 1)
+            yield
+        self.pos = found + len(ending)
+        return True

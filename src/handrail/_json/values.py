@@ -1,0 +1,150 @@
+"""JSON values in Python: their limits, their numbers, and when two are the same."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from decimal import Decimal
+from math import isfinite
+from typing import Any
+
+from pydantic_core import PydanticSerializationError, to_json
+
+from handrail._errors import DefinitionError
+from handrail._faults import Fault, Path, Refused
+
+DEEPEST = 200  # The compiled parsers and validators stop here.
+_LONGEST_EXPONENT = 3
+NOT_FINITE = "must be a finite number"
+NOT_UNICODE = "holds half of a surrogate pair, which is not text"
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Limits:
+    """The most that a contract reads: UTF-8 bytes, and levels of nesting (200 at most)."""
+
+    max_bytes: int = 16 * 2**20
+    max_depth: int = 128
+
+    def __post_init__(self) -> None:
+        if type(self.max_bytes) is not int or self.max_bytes < 1:
+            raise DefinitionError("max_bytes must be a positive integer")
+        if type(self.max_depth) is not int or not 1 <= self.max_depth <= DEEPEST:
+            raise DefinitionError(f"max_depth must be an integer from 1 to {DEEPEST}")
+
+
+def too_large(max_bytes: int) -> Fault:
+    return Fault((), "limit", f"larger than the limit of {max_bytes} bytes")
+
+
+def too_deep(max_depth: int) -> Fault:
+    return Fault((), "limit", f"nested deeper than the limit of {max_depth} levels")
+
+
+def read_float(text: str) -> float | Decimal:
+    """A float, or a `Decimal` if its `repr` would not give back these digits.
+
+    Such a `Decimal` lives only until the contract has decided what the number is bound for.
+    """
+    number = float(text)
+    if repr(number) == text:
+        return number
+    if not isfinite(number):
+        raise ValueError(NOT_FINITE)
+    if len(text.lower().partition("e")[2].lstrip("+-0")) > _LONGEST_EXPONENT:
+        raise ValueError("the exponent has too many digits")
+    return Decimal(text)
+
+
+def digits_of(number: float | Decimal) -> Decimal:
+    """The number as it was written."""
+    return Decimal(str(number))
+
+
+def same(a: Any, b: Any) -> bool:
+    """Equality that tells `true`, `1` and `1.0` apart. The order of keys does not count."""
+    if isinstance(a, float | Decimal) and isinstance(b, float | Decimal):
+        return digits_of(a) == digits_of(b)
+    if type(a) is not type(b):
+        return False
+    if isinstance(a, dict):
+        return len(a) == len(b) and all(key in b and same(a[key], b[key]) for key in a)
+    if isinstance(a, list):
+        return len(a) == len(b) and all(map(same, a, b))
+    return bool(a == b)
+
+
+def deeper_than(value: Any, max_depth: int) -> bool:
+    level = [value] if isinstance(value, dict | list) else []
+    for _ in range(max_depth):
+        level = [
+            item
+            for container in level
+            for item in (container.values() if type(container) is dict else container)
+            if type(item) is dict or type(item) is list
+        ]
+        if not level:
+            break
+    return bool(level)
+
+
+class NotJson(Refused):
+    """A Python object that has no JSON form of its own, such as a date or a model."""
+
+
+def encode_value(value: Any, limits: Limits) -> bytes:
+    """A decoded value as JSON text, if it is nothing but JSON and within the limits."""
+    _Inspection(limits).visit(value, ())
+    try:
+        raw = to_json(value)
+    except (PydanticSerializationError, UnicodeEncodeError):
+        raise Refused(Fault((), "syntax", NOT_UNICODE)) from None
+    if len(raw) > limits.max_bytes:
+        raise Refused(too_large(limits.max_bytes))
+    return raw
+
+
+class _Inspection:
+    """Counts the least that each part takes as text, so that shared parts cannot multiply work."""
+
+    __slots__ = ("limits", "room")
+
+    def __init__(self, limits: Limits) -> None:
+        self.limits = limits
+        self.room = limits.max_bytes
+
+    def visit(self, value: Any, path: Path) -> None:
+        if isinstance(value, dict):
+            for key in value:
+                if not isinstance(key, str):
+                    raise NotJson(Fault(path, "type", "an object's keys must be strings"))
+                self.room -= len(key)
+            self._visit_all(value, value.items(), path)
+        elif isinstance(value, list | tuple):
+            self._visit_all(value, enumerate(value), path)
+        elif isinstance(value, str):
+            self._spend(len(value))
+        elif isinstance(value, float):
+            if not isfinite(value):
+                raise Refused(Fault(path, "type", NOT_FINITE))
+        elif isinstance(value, int):
+            if value.bit_length() > 14_000:
+                raise Refused(Fault(path, "limit", "the number has too many digits"))
+        elif value is not None:
+            raise NotJson(
+                Fault(path, "type", f"expected JSON, not a Python {type(value).__name__}")
+            )
+
+    def _visit_all(self, container: Any, items: Any, path: Path) -> None:
+        if len(path) >= self.limits.max_depth:
+            raise Refused(too_deep(self.limits.max_depth))
+        self._spend(2 * len(container))
+        for step, item in items:
+            if type(item) is str:
+                self._spend(len(item))
+            else:
+                self.visit(item, (*path, step))
+
+    def _spend(self, size: int) -> None:
+        self.room -= size
+        if self.room < 0:
+            raise Refused(too_large(self.limits.max_bytes))

@@ -1,0 +1,59 @@
+"""What models put around a document: fences, prose and invisible characters."""
+
+from __future__ import annotations
+
+import re
+
+from handrail._json.parser import INVISIBLE
+
+BLANK = " \t\r\n" + INVISIBLE
+_FENCE = re.compile(r"(?:`{3,}+|~{3,}+)[\w-]{0,20}+")
+_FENCED = re.compile(r"(?:`{3,}+|~{3,}+)(?:[A-Za-z][\w-]{0,20}+(?=\s))?")
+_OPENED_FENCE = re.compile(r"(?:```|~~~)json[c5]?\Z", re.IGNORECASE)
+_REASONING = re.compile(r"</(?:think|thinking|thought|reasoning)>", re.IGNORECASE)
+_OPENER = re.compile(r"[{\[]")
+_NOT_PLAIN_PROSE = re.compile(r"""[][{}｛｝［］<]|["'`]\Z""")
+_INVISIBLE = re.compile(f"[{INVISIBLE}]")
+_USUAL = {("```json\n", "\n```"), ("```json\n", "\n```\n"), ("```\n", "\n```")}
+
+
+def unfence(text: str) -> str:
+    """The text without blanks at its ends, or a fence that both opens and closes it."""
+    text = text.strip(BLANK)
+    if (opening := _FENCED.match(text)) and text.endswith(text[:3], opening.end()):
+        return text[opening.end() :].rstrip(text[0]).strip(BLANK)
+    return text
+
+
+def ends_in_opened_fence(text: str) -> bool:
+    return bool(_OPENED_FENCE.search(text.rstrip(BLANK)[-10:]))
+
+
+def only_candidate(text: str) -> tuple[int, int] | None:
+    """Where the document must be, if the text around it holds nothing for the scanner to judge."""
+    opener = _OPENER.search(text)
+    if opener is None:
+        return None
+    start, end = opener.start(), text.rfind("}" if opener[0] == "{" else "]") + 1
+    before, after = text[:start], text[end:]
+    if (before, after) in _USUAL:
+        return start, end
+    if end <= start or _NOT_PLAIN_PROSE.search(before) or _NOT_PLAIN_PROSE.search(after + " "):
+        return None
+    return None if after.lstrip().startswith(",") or ends_in_opened_fence(after) else (start, end)
+
+
+def wrapping_repairs(before: str, after: str) -> tuple[str, ...]:
+    """Name what surrounds a document."""
+    if (before, after) in _USUAL:
+        return ("fence",)
+    *reasoning, before = _REASONING.split(before)
+    around, fences = _FENCE.subn("", f"{before} {after}")
+    around, invisible = _INVISIBLE.subn("", around)
+    found = {
+        "reasoning": reasoning,
+        "fence": fences,
+        "invisible_characters": invisible,
+        "prose": around.strip(BLANK),
+    }
+    return tuple(name for name, present in found.items() if present)
