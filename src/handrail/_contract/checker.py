@@ -1,0 +1,122 @@
+"""Decides whether one JSON value meets a contract. Every way in ends here."""
+
+from __future__ import annotations
+
+from decimal import Decimal
+from functools import cached_property
+from typing import Any, Literal
+
+from jiter import from_json
+from pydantic_core import ValidationError, to_json
+
+from handrail._contract.closing import close_objects
+from handrail._contract.gate import Gate
+from handrail._contract.graph import Node, SchemaGraph
+from handrail._contract.numbers import NumberGate, settle
+from handrail._contract.python_type import faults_of
+from handrail._contract.specs import Shape, copy_json
+from handrail._errors import DefinitionError
+from handrail._faults import Path, Refused
+from handrail._json.compiled import has_long_number
+from handrail._json.values import Limits, encode_value
+
+Extra = Literal["forbid", "ignore"] | None
+Repairs = tuple[str, ...]
+Checked = tuple[Any, Any, Repairs]  # The typed value, its JSON snapshot, and the repairs.
+
+
+class Checker:
+    """Its methods raise `Refused`, or whatever one of the user's own validators raises."""
+
+    def __init__(self, shape: Shape, extra: Extra, formats: bool, limits: Limits) -> None:
+        if extra not in (None, "forbid", "ignore"):
+            raise DefinitionError('extra must be "forbid", "ignore" or None')
+        if not isinstance(limits, Limits):
+            raise DefinitionError("limits must be a handrail.Limits")
+        self.shape = shape
+        self.extra = extra or ("forbid" if shape.closed_by_default else None)
+        self.formats = formats
+        self.limits = limits
+        self.python = shape.python
+        self.keep_digits = bool(shape.python and shape.python.holds_decimals)
+
+        self.gate = self._compile(shape.enforced)  # First as written: closing assumes it is sound.
+        self._open_gate = self.gate
+        self.schema = shape.advertised
+        if self.extra:
+            self.gate = self._compile(closed(shape.enforced))
+        if self.extra == "forbid":
+            self.schema, self._open_gate = closed(shape.advertised), self.gate
+        self.admits = self._open_gate.admits
+        self._build = shape.python.validator.validate_json if shape.python else None
+        self._drops_keys = self.extra == "ignore"
+
+    def _compile(self, schema: Node | bool) -> Gate:
+        return Gate(schema, formats=self.formats, keywords=self.shape.keywords)
+
+    @cached_property
+    def declared(self) -> frozenset[str]:
+        return SchemaGraph(self.schema).declared
+
+    @cached_property
+    def _numbers(self) -> NumberGate:
+        return NumberGate(copy_json(self.gate.schema), self.formats, self.shape.keywords)
+
+    def take(self, value: Any) -> Checked:
+        """Check a decoded value, which is neither changed nor kept."""
+        raw = encode_value(value, self.limits)
+        delicate = self.keep_digits or (self.python is not None and has_long_number(raw))
+        return self.accept(from_json(raw), raw, delicate, ())
+
+    def accept(self, value: Any, raw: bytes | None, delicate: bool, repairs: Repairs) -> Checked:
+        """Check a value fresh from the reader. `raw` is its JSON text, if that is at hand."""
+        written = value
+        if delicate:
+            value = settle(written)
+        if not self.admits(value):
+            raise Refused(*self._open_gate.faults(value))
+        if self._drops_keys and not self.gate.admits(value):
+            extras = {fault.path for fault in self.gate.faults(value) if fault.kind == "extra"}
+            written, value, raw = _without(written, extras), _without(value, extras), None
+            repairs = (*repairs, "extra_keys_dropped")
+            if not self.gate.admits(value):
+                raise Refused(*self.gate.faults(value))
+        if delicate and (decimals := self._numbers.decimal_places(written)):
+            value, raw = settle(written, decimals), None
+            if self.python and self.python.decimal_beside_str:
+                return self._build_from(settle(written, decimals, Decimal)), to_json(value), repairs
+        if raw is None:
+            raw = to_json(value)
+        if self._build is None:
+            return value, raw, repairs
+        try:
+            # Lax, as the schema has refused every coercion; from text, where a union picks the
+            # branch whose JSON form this is.
+            return self._build(raw, strict=False), raw, repairs
+        except ValidationError as error:
+            faults = faults_of(error, value)
+        raise Refused(*faults)
+
+    def _build_from(self, value: Any) -> Any:
+        assert self.python is not None
+        try:
+            return self.python.validator.validate_python(value, strict=False)
+        except ValidationError as error:
+            faults = faults_of(error, value)
+        raise Refused(*faults)
+
+
+def _without(value: Any, dropped: set[Path], path: Path = ()) -> Any:
+    if type(value) is dict:
+        places = ((key, (*path, key)) for key in value)
+        return {key: _without(value[key], dropped, at) for key, at in places if at not in dropped}
+    if type(value) is list:
+        return [_without(item, dropped, (*path, index)) for index, item in enumerate(value)]
+    return value
+
+
+def closed(schema: Node | bool) -> Any:
+    closed = copy_json(schema)
+    if isinstance(closed, dict):
+        close_objects(closed)
+    return closed

@@ -1,0 +1,173 @@
+"""The public face of contracts: `Contract` and `parse`."""
+
+from __future__ import annotations
+
+from functools import cached_property
+from time import perf_counter
+from typing import Any, Generic, TypeVar, overload
+
+from pydantic_core import PydanticSerializationError, to_json
+
+from handrail._contract import specs
+from handrail._contract.checker import Checker, Extra
+from handrail._contract.outputs import Outputs
+from handrail._contract.python_type import from_python
+from handrail._contract.reading import read
+from handrail._errors import DefinitionError
+from handrail._faults import Refused
+from handrail._json.values import Limits, NotJson
+from handrail._records import logging_on, record
+from handrail._results import Failure, Result, failed, succeeded
+
+T = TypeVar("T")
+
+_LIMITS = Limits()
+_CACHED_SPECS = 512
+_cache: dict[object, Contract[Any]] = {}
+
+
+class Contract(Generic[T]):
+    """A spec, compiled once: a Python type, a shorthand dict or a JSON Schema.
+
+    `extra` says what becomes of undeclared keys: "forbid" refuses them and "ignore" drops them.
+    `None` forbids them for types and shorthand, and takes a JSON Schema as written.
+    """
+
+    @overload
+    def __init__(
+        self,
+        spec: type[T] | Contract[T],
+        *,
+        extra: Extra = ...,
+        formats: bool = ...,
+        limits: Limits = ...,
+    ) -> None: ...
+    @overload
+    def __init__(
+        self: Contract[Any],
+        spec: object,
+        *,
+        extra: Extra = ...,
+        formats: bool = ...,
+        limits: Limits = ...,
+    ) -> None: ...
+    def __init__(
+        self, spec: object, *, extra: Extra = None, formats: bool = True, limits: Limits = _LIMITS
+    ) -> None:
+        if isinstance(spec, Contract):
+            inner = spec._checker
+            spec, extra, formats = spec._spec, extra or inner.extra, formats and inner.formats
+            limits = inner.limits if limits is _LIMITS else limits
+        self._spec: object = spec
+        if isinstance(spec, specs.Shape):
+            shape = spec
+        elif isinstance(spec, dict):
+            shape = self._spec = specs.from_dict(spec)
+        else:
+            shape = from_python(spec)
+        self._checker: Checker = Checker(shape, extra, formats, limits)
+
+    @classmethod
+    def from_schema(
+        cls,
+        schema: dict[str, Any] | bool,
+        *,
+        extra: Extra = None,
+        formats: bool = True,
+        limits: Limits = _LIMITS,
+    ) -> Contract[Any]:
+        """Take `schema` as JSON Schema, whatever it looks like: `{}` and booleans too."""
+        return cls(specs.from_schema(schema), extra=extra, formats=formats, limits=limits)
+
+    @property
+    def schema(self) -> dict[str, Any]:
+        """The JSON Schema that is enforced. Each reading gives a fresh copy."""
+        return specs.as_dict(self._checker.schema)
+
+    def validate(self, value: object) -> Result[T]:
+        """Check a decoded JSON value, or an instance of the contract's Python type."""
+        started = perf_counter()
+        result: Result[T]
+        try:
+            try:
+                data, snapshot, repairs = self._checker.take(value)
+            except NotJson:
+                data, snapshot, repairs = self._outputs.check(value)
+            result = succeeded(data, snapshot, repairs, started)
+        except Exception as error:
+            result = refusal(error, "The value was refused:", started)
+        if logging_on():
+            record(result, "validate", self._checker.shape.name, self._checker.declared)
+        return result
+
+    def parse(self, text: str, *, repair: bool = True) -> Result[T]:
+        """Read a model's reply and check it. With `repair=False` it must be plain JSON."""
+        result = self._parse(text, repair)
+        if logging_on():
+            record(result, "parse", self._checker.shape.name, self._checker.declared)
+        return result
+
+    def _parse(self, text: str, repair: bool) -> Result[T]:
+        """`parse` without its log record, for operations that write their own."""
+        started = perf_counter()
+        if not isinstance(text, str):
+            raise DefinitionError(
+                f"parse takes a str, not {type(text).__name__}; for a decoded value, use validate"
+            )
+        try:
+            data, snapshot, repairs = read(self._checker, text, repair)
+        except Exception as error:
+            return refusal(error, "The reply was refused:", started, text)
+        return succeeded(data, snapshot, repairs, started, text)
+
+    @cached_property
+    def _outputs(self) -> Outputs:
+        return Outputs(self._checker)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        checker = self._checker  # Compiled validators do not pickle, so they are made again.
+        return _rebuild, (self._spec, checker.extra, checker.formats, checker.limits)
+
+    def __repr__(self) -> str:
+        return f"Contract({self._checker.shape.name or '…'})"
+
+
+def _rebuild(spec: object, extra: Extra, formats: bool, limits: Limits) -> Contract[Any]:
+    return Contract(spec, extra=extra, formats=formats, limits=limits)
+
+
+def refusal(error: Exception, heading: str, started: float, raw: str | None = None) -> Failure:
+    """The failure for what a check raised: its faults, or a crash in the user's own validator."""
+    if isinstance(error, Refused):
+        return failed("output_validation", heading, started, faults=error.faults, raw=raw)
+    return failed("internal", "A validator crashed.", started, exception=error, raw=raw)
+
+
+def as_contract(spec: object) -> Contract[Any]:
+    """The contract for a spec, compiled on first use."""
+    if isinstance(spec, Contract):
+        return spec
+    try:
+        key = spec if isinstance(spec, type) else _key_of(spec)
+        contract = _cache.get(key)
+    except (TypeError, PydanticSerializationError):
+        return Contract(spec)
+    if contract is None:
+        if len(_cache) >= _CACHED_SPECS:
+            _cache.clear()
+        contract = _cache[key] = Contract(spec)
+    return contract
+
+
+def _key_of(spec: object) -> object:
+    # Equality alone will not do: `int | str` equals `str | int`, and a dict may be changed.
+    return to_json(spec) if isinstance(spec, dict) else (spec, repr(spec))
+
+
+@overload
+def parse(text: str, spec: type[T] | Contract[T], *, repair: bool = ...) -> Result[T]: ...
+@overload
+def parse(text: str, spec: object, *, repair: bool = ...) -> Result[Any]: ...
+def parse(text: str, spec: object, *, repair: bool = True) -> Result[Any]:
+    """Read a model's reply and check it against `spec`."""
+    return as_contract(spec).parse(text, repair=repair)

@@ -1,0 +1,125 @@
+"""Finding one's way around a JSON Schema: its subschemas and its local references."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+from typing import Any
+from urllib.parse import unquote, urldefrag, urljoin
+
+Node = dict[str, Any]
+
+_BY_NAME = (
+    *("properties", "patternProperties", "dependentSchemas", "dependencies"),
+    *("$defs", "definitions"),
+)
+_ONE_OR_MANY = (
+    *("allOf", "anyOf", "oneOf", "not", "if", "then", "else", "propertyNames", "contains"),
+    *("items", "prefixItems", "additionalItems", "unevaluatedItems"),
+    *("additionalProperties", "unevaluatedProperties"),
+)
+_ROOT_URI = "https://schema.invalid/root"
+
+
+def children(node: Node, keywords: Iterable[str] = _BY_NAME + _ONE_OR_MANY) -> Iterator[Node]:
+    """The subschemas directly under some keywords, without the boolean ones."""
+    for keyword in keywords:
+        held = node.get(keyword)
+        if isinstance(held, dict):
+            held = list(held.values()) if keyword in _BY_NAME else [held]
+        if isinstance(held, list):
+            yield from (child for child in held if isinstance(child, dict))
+
+
+class SchemaGraph:
+    """An index of one schema document. Nothing outside the document is ever looked up."""
+
+    def __init__(self, root: Node | bool) -> None:
+        self.root = root
+        self.nodes: list[Node] = []
+        self._bases: dict[int, str] = {}
+        self._named: dict[str, Node] = {}
+        dialect = root.get("$schema", "") if isinstance(root, dict) else ""
+        self.ref_hides_siblings = "draft-0" in dialect  # As it does up to draft 7.
+        self._id_keyword = "id" if "draft-04" in dialect else "$id"
+        if isinstance(root, dict):
+            self._named[_ROOT_URI] = root
+            self._index(root, _ROOT_URI)
+        for node in self.nodes:  # A reference may lead under a keyword that JSON Schema lacks.
+            if isinstance(target := self.target(node), dict):
+                self._index(target, self._bases[id(node)])
+
+    def _index(self, node: Node, base: str) -> None:
+        if id(node) in self._bases:
+            return
+        name = node.get(self._id_keyword)
+        if isinstance(name, str) and not (
+            self.ref_hides_siblings and "$ref" in node and node is not self.root
+        ):
+            base, anchor = _join(base, name)
+            self._named[f"{base}#{anchor}" if anchor else base] = node
+        for keyword in ("$anchor", "$dynamicAnchor"):
+            if keyword in node:
+                self._named[f"{base}#{node[keyword]}"] = node
+        self._bases[id(node)] = base
+        self.nodes.append(node)
+        for child in children(node):
+            self._index(child, base)
+
+    def target(self, node: Node) -> Node | bool | None:
+        """What a node's `$ref` points to: `None` if it has none, or it leaves the document."""
+        reference = node.get("$ref")
+        if not isinstance(reference, str):
+            return None
+        base, fragment = _join(self._bases.get(id(node), _ROOT_URI), reference)
+        if fragment and not fragment.startswith("/"):
+            return self._named.get(f"{base}#{fragment}")
+        found: Any = self._named.get(base)
+        for step in unquote(fragment).split("/")[1:]:
+            found = _step(found, step.replace("~1", "/").replace("~0", "~"))
+        return found if isinstance(found, dict | bool) else None
+
+    def follow(self, steps: Iterable[str | int]) -> Any:
+        """What lies at the end of a validator's evaluation path, if it can be found."""
+        found: Any = self.root
+        for step in steps:
+            is_reference = step == "$ref" and id(found) in self._bases
+            found = self.target(found) if is_reference else _step(found, str(step))
+        return found
+
+    def reachable(self, starts: Iterable[Node]) -> set[int]:
+        """The ids of these nodes and of all that they hold or refer to."""
+        seen: set[int] = set()
+        waiting = list(starts)
+        while waiting:
+            node = waiting.pop()
+            if id(node) not in seen:
+                seen.add(id(node))
+                waiting += children(node)
+                if isinstance(target := self.target(node), dict):
+                    waiting.append(target)
+        return seen
+
+    @cached_property
+    def declared(self) -> frozenset[str]:
+        """Every key that the schema names, at any depth."""
+        return frozenset(key for node in self.nodes for key in keys_of(node))
+
+
+def keys_of(node: Node) -> list[str]:
+    properties, required = node.get("properties"), node.get("required")
+    return [
+        *(properties if isinstance(properties, dict) else ()),
+        *(required if isinstance(required, list) else ()),
+    ]
+
+
+def _join(base: str, reference: str) -> tuple[str, str]:
+    address, fragment = urldefrag(reference)
+    return urljoin(base, address) if address else base, fragment
+
+
+def _step(container: Any, step: str) -> Any:
+    if isinstance(container, list) and step.isdecimal() and int(step) < len(container):
+        return container[int(step)]
+    return container.get(step) if isinstance(container, dict) else None

@@ -1,0 +1,92 @@
+"""Reads a result's envelope back, refusing any that handrail could not have written."""
+
+from __future__ import annotations
+
+from functools import cache
+from typing import Any, TypeVar, overload
+
+from pydantic_core import to_json
+
+from handrail._contract.checker import Checker
+from handrail._contract.contract import Contract, as_contract
+from handrail._contract.reading import read
+from handrail._faults import Fault, Refused, summarize
+from handrail._json.values import DEEPEST, Limits
+from handrail._results import Error, Failure, Meta, Result, Usage, stamp, succeeded
+
+T = TypeVar("T")
+
+
+def _object(properties: dict[str, Any], *, required: bool = True) -> dict[str, Any]:
+    return {"type": "object", "properties": properties, "required": list(properties) * required}
+
+
+_TEXT, _FLAG, _NULL = {"type": "string"}, {"type": "boolean"}, {"type": "null"}
+_COUNT = {"type": "integer", "minimum": 0}
+_PATH = {"type": "array", "items": {"type": ["string", "integer"]}}
+_ERROR = {
+    "category": _TEXT,
+    "message": _TEXT,
+    "executed": _TEXT,
+    "retryable": _FLAG,
+    "faults": {"type": "array", "items": _object({"path": _PATH, "kind": _TEXT, "message": _TEXT})},
+}
+_USAGE = {"input_tokens": _COUNT, "output_tokens": _COUNT, "requests": _COUNT}
+_META = {
+    "id": _TEXT,
+    "attempts": _COUNT,
+    "elapsed_ms": {"type": "number"},
+    "repairs": {"type": "array", "items": _TEXT},
+    "usage": _object(_USAGE),
+    "replayed": _FLAG,
+}
+_ENVELOPE = {
+    "allOf": [
+        _object({"success": _FLAG, "data": {}, "error": {}}),
+        _object({"meta": _object(_META, required=False)}, required=False),
+    ],
+    "if": {"properties": {"success": {"const": True}}},
+    "then": {"properties": {"error": _NULL}},
+    "else": {"properties": {"data": _NULL, "error": _object(_ERROR)}},
+}
+
+
+@cache
+def _envelope() -> Checker:
+    return Contract(_ENVELOPE, limits=Limits(max_bytes=2**31, max_depth=DEEPEST))._checker
+
+
+@overload
+def load_result(obj: dict[str, Any] | str, spec: type[T] | Contract[T]) -> Result[T]: ...
+@overload
+def load_result(obj: dict[str, Any] | str, spec: object = ...) -> Result[Any]: ...
+def load_result(obj: dict[str, Any] | str, spec: object = Any) -> Result[Any]:
+    """The result that `to_dict()` or `to_json()` wrote, its data checked against `spec`.
+
+    Raises `ValueError` for anything else, such as a success with an error.
+    """
+    contract = None if spec is Any else as_contract(spec)
+    try:
+        checker = _envelope()
+        envelope = (read(checker, obj, False) if isinstance(obj, str) else checker.take(obj))[0]
+        meta = _meta(envelope.get("meta", {}))
+        if error := envelope["error"]:
+            return Failure(_error(error), meta=meta)
+        snapshot = to_json(envelope["data"])
+        data = contract._outputs.instance(envelope["data"]) if contract else envelope["data"]
+    except Refused as refused:
+        raise ValueError(summarize("not a result that can be loaded:", refused.faults)) from None
+    return stamp(succeeded(data, snapshot, (), 0), meta)
+
+
+def _meta(plain: dict[str, Any]) -> Meta:
+    fields = {name: plain[name] for name in _META if name in plain}
+    if "usage" in fields:
+        fields["usage"] = Usage(*(fields["usage"][name] for name in _USAGE))
+    fields["repairs"] = tuple(plain.get("repairs", ()))
+    return Meta(**fields)
+
+
+def _error(plain: dict[str, Any]) -> Error:
+    faults = tuple(Fault(tuple(f["path"]), f["kind"], f["message"]) for f in plain["faults"])
+    return Error(plain["category"], plain["message"], plain["executed"], plain["retryable"], faults)

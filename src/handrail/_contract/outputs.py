@@ -1,0 +1,148 @@
+"""Checks a Python object on its way out, and makes the JSON that is handed on.
+
+Pydantic does not look inside an instance, which may have been constructed or mutated into
+anything. So the object is dumped through its declared type and the dump meets a schema too.
+"""
+
+from __future__ import annotations
+
+from collections import deque
+from functools import cached_property
+from math import isfinite
+from typing import Any, Literal
+
+from pydantic_core import PydanticSerializationError, SchemaSerializer, ValidationError
+
+from handrail._contract.checker import Checked, Checker, closed
+from handrail._contract.gate import Gate
+from handrail._contract.python_schema import Advertised
+from handrail._contract.python_type import faults_of, schema_of
+from handrail._faults import Fault, Path, Refused
+from handrail._json.values import NOT_FINITE, NotJson, encode_value
+
+_JSON_TYPES = frozenset({dict, list, str, int, float, bool, type(None)})
+_SEQUENCES = (list, tuple, set, frozenset, deque)
+# Parts whose Python dump is already their JSON, and in which the schema sees every mistake.
+_PLAIN_PARTS = {
+    *("model", "model-fields", "model-field", "typed-dict", "typed-dict-field"),
+    *("dataclass", "dataclass-args", "dataclass-field", "nullable", "default", "list"),
+    *("int", "float", "bool", "none", "str"),
+}
+_UNSERIALIZABLE = Fault(
+    (), "type", "holds a value that is not of its declared type, or has no JSON form"
+)
+
+
+class Outputs:
+    def __init__(self, checker: Checker) -> None:
+        self.checker = checker
+        self.schema = checker.schema
+        self.python = python = checker.python
+        if python is None:
+            return
+        self.schema = schema_of(python, Advertised(), "serialization")
+        if checker.extra == "forbid":
+            self.schema = closed(self.schema)
+        # Formats are skipped on what Pydantic wrote: a naive datetime would fail them.
+        self.gate = Gate(self.schema, formats=False)
+        self._validate = python.validator.validate_python
+        self._dump = SchemaSerializer(
+            python.adapter.core_schema, {"ser_json_inf_nan": "constants"}
+        ).to_python
+        self._plain = all(
+            part["type"] in _PLAIN_PARTS and not _customized(part) for part in python.parts
+        )
+
+    def check(self, value: Any) -> Checked:
+        """Check an instance of the contract's type, or that instance's JSON form."""
+        if self.python is None:
+            return self.checker.take(value)
+        data = self.instance(value)
+        if self._plain:
+            try:
+                dump = self._dump(data, by_alias=True, warnings="error")
+                if self.gate.admits(dump):
+                    return data, dump, ()
+            except (PydanticSerializationError, ValueError):
+                pass
+        return data, self._snapshot(data), ()
+
+    def instance(self, value: Any) -> Any:
+        """The typed value that `value` is or stands for."""
+        if self.python is None:
+            return self.checker.take(value)[0]
+        extra: Literal["forbid"] | None = None
+        if type(value) in _JSON_TYPES:
+            try:
+                return self._from_json_form(value)
+            except NotJson:  # Such as a TypedDict that holds a date.
+                extra = "forbid" if self._closed_throughout else None
+        try:
+            return self._validate(value, strict=True, extra=extra)
+        except ValidationError as error:
+            faults = faults_of(error, value)
+        raise Refused(*faults)
+
+    def _from_json_form(self, value: Any) -> Any:
+        try:
+            return self.checker.take(value)[0]
+        except NotJson:
+            raise
+        except Refused:
+            if self.checker.admits(value) or not self._dumps_back(value):
+                raise
+        return self._validate(value, strict=False, extra="ignore")
+
+    def _dumps_back(self, value: Any) -> bool:
+        """Whether this is a dump that differs from the input form, as by a computed field."""
+        try:
+            encode_value(value, self.checker.limits)
+            if not self.gate.admits(value):
+                return False
+            data = self._validate(value, strict=False, extra="ignore")
+            return bool(self._dump(data, mode="json", by_alias=True, warnings="error") == value)
+        except (Refused, PydanticSerializationError, ValueError):
+            return False
+
+    @cached_property
+    def _closed_throughout(self) -> bool:
+        nodes = self.checker.gate.graph.nodes
+        return all(n.get("additionalProperties") is False for n in nodes if "properties" in n)
+
+    def _snapshot(self, data: Any) -> bytes:
+        try:
+            held = self._dump(data, by_alias=True, warnings=False)
+            dump = self._dump(data, mode="json", by_alias=True, warnings=False)
+        except (PydanticSerializationError, ValueError, TypeError, RecursionError):
+            raise Refused(_UNSERIALIZABLE) from None
+        _refuse_changes(held, dump, ())
+        raw = encode_value(dump, self.checker.limits)
+        if not self.gate.admits(dump):
+            raise Refused(*self.gate.faults(dump))
+        try:
+            self._dump(data, by_alias=True, warnings="error")
+        except PydanticSerializationError:
+            with_formats = Gate(self.schema, formats=True).faults(dump)
+            raise Refused(*(with_formats or [_UNSERIALIZABLE])) from None
+        return raw
+
+
+def _customized(part: dict[str, Any]) -> bool:
+    allows_extra = part.get("config", {}).get("extra_fields_behavior") == "allow"
+    return allows_extra or "serialization" in part or bool(part.get("computed_fields"))
+
+
+def _refuse_changes(held: Any, dump: Any, path: Path) -> None:
+    """Refuse what Pydantic changes without a warning: NaN to null, `True` to 1, two keys to one."""
+    if isinstance(held, float) and not isfinite(held):
+        raise Refused(Fault(path, "type", NOT_FINITE))
+    if type(held) is bool and type(dump) in (int, float):
+        raise Refused(Fault(path, "type", "expected a number, got boolean"))
+    if isinstance(held, dict) and isinstance(dump, dict):
+        if len(held) > len(dump) and not all(isinstance(key, str) for key in held):
+            raise Refused(Fault(path, "ambiguous", "two keys are the same in JSON"))
+        for item, (key, dumped) in zip(held.values(), dump.items(), strict=False):
+            _refuse_changes(item, dumped, (*path, key))
+    elif isinstance(held, _SEQUENCES) and isinstance(dump, list):
+        for index, (item, dumped) in enumerate(zip(held, dump, strict=False)):
+            _refuse_changes(item, dumped, (*path, index))

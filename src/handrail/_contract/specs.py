@@ -1,0 +1,85 @@
+"""The three kinds of spec, each reduced to the same thing."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from pydantic_core import from_json, to_json
+
+from handrail._contract.gate import Keyword
+from handrail._contract.graph import Node
+from handrail._errors import DefinitionError
+from handrail._faults import Refused
+from handrail._json.values import DEEPEST, Limits, encode_value
+
+if TYPE_CHECKING:
+    from handrail._contract.python_type import PythonType
+
+# Draft 4 is the last in which 6.0 is no integer, and a schema may embed another draft.
+WHOLE_NUMBER = {"$schema": "http://json-schema.org/draft-04/schema#", "type": "integer"}
+
+SHORTHAND = {"str": "string", "int": "integer", "float": "number", "bool": "boolean"}
+_SCHEMA_SIGNS = (
+    *("$schema", "type", "properties", "items", "$ref"),
+    *("enum", "const", "anyOf", "oneOf", "allOf"),
+)
+
+
+@dataclass(frozen=True)
+class Shape:
+    """`enforced` is `advertised` plus what JSON Schema cannot say, such as a strict integer."""
+
+    name: str | None
+    advertised: Node | bool
+    enforced: Node | bool
+    closed_by_default: bool
+    python: PythonType | None = None
+    keywords: dict[str, Keyword] = field(default_factory=dict)
+
+
+def copy_json(value: Any) -> Any:
+    """A copy that shares nothing, with the original or within itself."""
+    try:
+        return from_json(encode_value(value, Limits(max_depth=DEEPEST)))
+    except Refused as refused:
+        raise DefinitionError(f"a schema must be plain JSON: {refused.faults[0]}") from None
+
+
+def as_dict(schema: Node | bool) -> Node:
+    """A copy of a schema for the user, with a boolean one spelt out."""
+    if isinstance(schema, bool):
+        return {} if schema else {"not": {}}
+    copy: Node = from_json(to_json(schema))
+    return copy
+
+
+def from_dict(spec: dict[str, Any]) -> Shape:
+    if spec and all(isinstance(name, str) and name in SHORTHAND for name in spec.values()):
+        return from_shorthand(spec)
+    if not any(sign in spec for sign in _SCHEMA_SIGNS):
+        raise DefinitionError(
+            'this dict is neither shorthand (every value "str", "int", "float" or "bool") nor a '
+            f"JSON Schema (it has none of {', '.join(_SCHEMA_SIGNS)}); "
+            "to use it as a schema all the same, call Contract.from_schema"
+        )
+    return from_schema(spec)
+
+
+def from_shorthand(fields: dict[str, str]) -> Shape:
+    def schema(integer: Node) -> Any:
+        properties = {
+            key: integer if name == "int" else {"type": SHORTHAND[name]}
+            for key, name in fields.items()
+        }
+        return copy_json({"type": "object", "properties": properties, "required": list(fields)})
+
+    return Shape(None, schema({"type": "integer"}), schema(WHOLE_NUMBER), closed_by_default=True)
+
+
+def from_schema(schema: Any) -> Shape:
+    if not isinstance(schema, dict | bool):
+        raise DefinitionError(f"a JSON Schema is a dict or a bool, not {type(schema).__name__}")
+    schema = copy_json(schema)
+    title = schema.get("title") if isinstance(schema, dict) else None
+    return Shape(title if isinstance(title, str) else None, schema, schema, closed_by_default=False)
