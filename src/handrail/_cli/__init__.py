@@ -1,0 +1,1 @@
+"""The `handrail` command. Each subcommand is a module of `commands`."""

@@ -1,0 +1,29 @@
+from __future__ import annotations
+
+import sys
+from contextlib import redirect_stdout
+from typing import BinaryIO
+
+import click
+
+from handrail._cli.inputs import load_contract, read_text
+from handrail._cli.logs import log_option
+from handrail._cli.output import finish
+
+
+@click.command("parse")
+@click.option(
+    "--schema",
+    required=True,
+    metavar="S",
+    help="A JSON file (schema or shorthand), or MODULE:TYPE.",
+)
+@click.option("--no-repair", is_flag=True, help="Accept only one plain JSON document.")
+@click.argument("reply", type=click.File("rb"), default="-")
+@log_option
+def command(schema: str, no_repair: bool, reply: BinaryIO) -> None:
+    """Check a model's reply, from a file or stdin."""
+    contract = load_contract(schema)
+    with redirect_stdout(sys.stderr):
+        result = contract.parse(read_text(reply), repair=not no_repair)
+    finish(result)

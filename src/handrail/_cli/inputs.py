@@ -1,0 +1,107 @@
+"""What the command line reads: text files, schemas, and objects named as MODULE:NAME."""
+
+from __future__ import annotations
+
+import json
+import sys
+from contextlib import redirect_stdout
+from functools import reduce
+from importlib import import_module
+from importlib.util import module_from_spec, spec_from_file_location
+from pathlib import Path
+from types import ModuleType
+from typing import Any, BinaryIO
+
+import click
+
+from handrail._contract.contract import Contract, as_contract
+from handrail._errors import DefinitionError
+from handrail._json.values import DEEPEST, Limits
+from handrail._tools.toolbox import Toolbox
+
+
+class Misuse(click.ClickException):
+    exit_code = 2
+
+
+def read_text(file: BinaryIO) -> str:
+    data = file.read()
+    try:
+        return data.decode(json.detect_encoding(data))
+    except UnicodeDecodeError as error:
+        name = getattr(file, "name", "the input")
+        raise Misuse(
+            f"{name} is not UTF-8 or UTF-16 (byte {error.start}); save it as UTF-8"
+        ) from None
+
+
+def read_json(path: str) -> Any:
+    try:
+        with open(path, "rb") as file:
+            text = read_text(file)
+    except OSError as error:
+        raise Misuse(f"cannot read {path}: {error.strerror}") from None
+    anything = Contract.from_schema(True, limits=Limits(max_depth=DEEPEST))
+    result = anything._parse(text, repair=False)
+    if not result.success:
+        raise Misuse(f"{path}: {result.error.faults[0]}")
+    return result.data
+
+
+def load_contract(source: str) -> Contract[Any]:
+    """The contract in a JSON file, or the one for a MODULE:TYPE."""
+    return contract_for(load_spec(source), source)
+
+
+def load_spec(source: str) -> Any:
+    names_object = source.rpartition(":")[2].isidentifier() or ".py:" in source
+    if ":" in source and names_object and not Path(source).is_file():
+        return load_object(source)
+    spec = read_json(source)
+    if not isinstance(spec, dict | bool):
+        raise Misuse(f"{source}: a schema must be a JSON object")
+    return Contract.from_schema(spec) if isinstance(spec, bool) else spec
+
+
+def contract_for(spec: object, source: str) -> Contract[Any]:
+    try:
+        return as_contract(spec)
+    except DefinitionError as error:
+        raise Misuse(f"{source}: {error}") from None
+
+
+def load_toolbox(target: str) -> Toolbox:
+    box = load_object(target)
+    if not isinstance(box, Toolbox):
+        raise Misuse(f"{target} is not a Toolbox")
+    return box
+
+
+def load_object(target: str) -> Any:
+    """The object named by MODULE:NAME, where MODULE is an import name or a path to a .py file."""
+    module_name, _, name = target.rpartition(":")
+    if not module_name or not name:
+        raise Misuse(f"expected MODULE:NAME, such as tools.py:box, not {target!r}")
+    try:
+        with redirect_stdout(sys.stderr):  # What it prints must not mix with the result.
+            module = _import(module_name)
+    except (Exception, SystemExit) as error:
+        raise Misuse(f"cannot import {module_name}: {type(error).__name__}: {error}") from None
+    try:
+        return reduce(getattr, name.split("."), module)
+    except AttributeError:
+        raise Misuse(f"{module_name} has nothing named {name}") from None
+
+
+def _import(name: str) -> ModuleType:
+    if not name.endswith(".py"):
+        sys.path.insert(0, str(Path.cwd()))
+        return import_module(name)
+    path = Path(name).resolve()
+    sys.path.insert(0, str(path.parent))  # For its neighbours, and for worker processes.
+    module_name = path.stem if path.stem not in sys.modules else f"_{path.stem}_from_file"
+    spec = spec_from_file_location(module_name, path)
+    assert spec is not None and spec.loader is not None
+    module = sys.modules[module_name] = module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module

@@ -1,0 +1,66 @@
+"""What the command line writes: readable on a terminal, JSON when piped."""
+
+from __future__ import annotations
+
+import json
+import re
+import sys
+from typing import TYPE_CHECKING, Any, NoReturn
+
+import click
+
+from handrail._results import Result
+
+if TYPE_CHECKING:
+    from rich.console import Console
+
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+_RAN = {"no": "the tool did not run", "yes": "the tool ran", "unknown": "the tool may have run"}
+
+
+def on_terminal() -> bool:
+    return sys.stdout.isatty()
+
+
+def console() -> Console:
+    from rich.console import Console  # Slow to import, and a pipe does not need it.
+
+    return Console(markup=False, emoji=False, highlight=False, soft_wrap=True)
+
+
+def printable(text: str) -> str:
+    """Text from a model or a file, with nothing left that a terminal would act on."""
+    return _CONTROL.sub(lambda control: f"\\u{ord(control[0]):04x}", text)
+
+
+def print_json(value: Any) -> None:
+    if on_terminal():
+        from rich.highlighter import JSONHighlighter
+
+        text = printable(json.dumps(value, ensure_ascii=False, indent=2))
+        console().print(JSONHighlighter()(text))
+    else:
+        click.echo(json.dumps(value, ensure_ascii=False, separators=(",", ":")))
+
+
+def print_result(result: Result[Any], *, of_tool: bool = False) -> None:
+    if not on_terminal():
+        click.echo(result.to_json())
+        return
+    screen = console()
+    if result.success:
+        repairs = ", ".join(result.meta.repairs)
+        screen.print("✓ accepted" + (repairs and f" (repairs: {repairs})"), style="bold green")
+        print_json(result.to_dict()["data"])
+        return
+    ran = f" ({_RAN[result.error.executed]})" if of_tool else ""
+    screen.print(f"✗ {result.error.category}{ran}", style="bold red")
+    screen.print(printable(result.error.message))
+
+
+def finish(result: Result[Any], *, of_tool: bool = False) -> NoReturn:
+    """Print a result and exit with its status. A masked exception is named on stderr."""
+    print_result(result, of_tool=of_tool)
+    if (cause := result.exception) is not None:
+        click.echo(printable(f"cause: {type(cause).__name__}: {cause}"), err=True)
+    sys.exit(0 if result.success else 1)

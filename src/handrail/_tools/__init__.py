@@ -1,0 +1,1 @@
+"""Tools: look up, authorize, check the input, run safely, check the output."""

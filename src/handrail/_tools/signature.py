@@ -1,0 +1,119 @@
+"""Reads a tool's contracts and description from its signature and docstring."""
+
+from __future__ import annotations
+
+import inspect
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Annotated, Any, NotRequired, get_type_hints
+
+from pydantic import Field
+from pydantic.fields import FieldInfo
+from typing_extensions import TypedDict
+
+from handrail._errors import DefinitionError
+
+_EMPTY = inspect.Parameter.empty
+_BY_NAME = (inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY)
+
+
+@dataclass(frozen=True)
+class Signature:
+    name: str
+    description: str
+    parameters: tuple[inspect.Parameter, ...]
+    parameter_notes: dict[str, str]
+    function: Callable[..., Any]
+    local_names: dict[str, Any]
+
+    def hint(self, annotation: Any, where: str) -> Any:
+        """Resolve one annotation. The others may name types that exist only for a type checker."""
+        holder = type("holder", (), {"__annotations__": {"hint": annotation}})
+        module_names = getattr(_innermost(self.function), "__globals__", {})
+        try:
+            return get_type_hints(holder, module_names, self.local_names, include_extras=True)[
+                "hint"
+            ]
+        except (NameError, AttributeError, TypeError, SyntaxError) as error:
+            raise DefinitionError(f"the annotation of {where} cannot be read: {error}") from error
+
+    def output_type(self) -> Any:
+        returns = inspect.signature(self.function).return_annotation
+        return Any if returns is _EMPTY else self.hint(returns, "the result")
+
+    def expect_one_argument(self) -> None:
+        try:
+            inspect.Signature(self.parameters).bind(None)
+        except TypeError:
+            raise DefinitionError(
+                "with input=, the function takes the validated value as its one argument"
+            ) from None
+
+    def input_type(self) -> Any:
+        """A TypedDict with one key for each parameter."""
+        fields = {parameter.name: self._field(parameter) for parameter in self.parameters}
+        return TypedDict(self.name, fields)  # type: ignore[operator]
+
+    def _field(self, parameter: inspect.Parameter) -> Any:
+        name, default = parameter.name, parameter.default
+        if parameter.kind not in _BY_NAME:
+            raise DefinitionError(
+                f"parameter {name!r} is {parameter.kind.description}; "
+                "a model passes arguments by name, so name each one or use input="
+            )
+        if parameter.annotation is _EMPTY:
+            raise DefinitionError(f"parameter {name!r} needs a type annotation (Any will do)")
+        hint = self.hint(parameter.annotation, repr(name))
+        if name in self.parameter_notes and not FieldInfo.from_annotation(hint).description:
+            hint = Annotated[hint, Field(description=self.parameter_notes[name])]
+        if default is _EMPTY:
+            return hint
+        field = default if isinstance(default, FieldInfo) else Field(default=default)
+        return (
+            Annotated[hint, field] if field.is_required() else NotRequired[Annotated[hint, field]]
+        )
+
+
+def read_signature(function: Callable[..., Any]) -> Signature:
+    import docstring_parser  # Slow to import, and only tools need it.
+
+    try:
+        parameters = tuple(inspect.signature(function).parameters.values())
+    except (TypeError, ValueError) as error:
+        raise DefinitionError(f"a tool must be a function with a signature: {error}") from error
+    inner = _innermost(function)
+    if inspect.isgeneratorfunction(inner) or inspect.isasyncgenfunction(inner):
+        raise DefinitionError("a tool returns one result, so it cannot be a generator")
+    if isinstance(function, partial):  # What was bound is not the model's to replace.
+        parameters = tuple(p for p in parameters if p.name not in function.keywords)
+    docstring = docstring_parser.parse(inspect.getdoc(inner) or "")
+    return Signature(
+        getattr(function, "__name__", inner.__name__),
+        (docstring.description or "").strip(),
+        parameters,
+        {note.arg_name: note.description for note in docstring.params if note.description},
+        function,
+        _definers_locals(),
+    )
+
+
+def is_async(function: Callable[..., Any]) -> bool:
+    called = type(function).__call__
+    return inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(called)
+
+
+def _innermost(function: Any) -> Any:
+    while isinstance(function, partial):
+        function = function.func
+    function = inspect.unwrap(function)
+    return function if hasattr(function, "__name__") else type(function).__call__
+
+
+def _definers_locals() -> dict[str, Any]:
+    """The names where the tool is registered: a postponed annotation may refer to a local class."""
+    frame = sys._getframe()
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith("handrail."):
+        frame = frame.f_back
+    return {} if frame.f_locals is frame.f_globals else dict(frame.f_locals)

@@ -1,0 +1,26 @@
+import logging
+
+import pytest
+from hypothesis import settings
+
+settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
+settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--all", action="store_true", help="add the tests that need an outside program or a model"
+    )
+
+
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("--all"):
+        config.hook.pytest_deselected(items=[i for i in items if i.get_closest_marker("outside")])
+        items[:] = [item for item in items if not item.get_closest_marker("outside")]
+
+
+@pytest.fixture
+def records(caplog):
+    """Call it for the dicts that handrail has logged so far."""
+    caplog.set_level(logging.INFO, logger="handrail")
+    return lambda: [record.handrail for record in caplog.records if hasattr(record, "handrail")]
