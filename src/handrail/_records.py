@@ -13,7 +13,7 @@ from typing import Any
 
 from pydantic_core import to_json
 
-from handrail._errors import DefinitionError
+from handrail._errors import DefinitionError, Executed
 from handrail._results import Result, new_id
 
 RECORD_VERSION = 1
@@ -47,8 +47,12 @@ def record(
     name: str | None,
     declared: Container[str] = (),
     caller: str | None = None,
+    executed: Executed = "no",
 ) -> None:
-    """Log an outcome. A key that is not `declared` by the contract is data, and becomes `*`."""
+    """Log an outcome. A key that is not `declared` by the contract is data, and becomes `*`.
+
+    `executed` is for a success: a failure says it itself.
+    """
     if not logging_on():
         return
     meta, error = result.meta, result.error
@@ -62,7 +66,7 @@ def record(
         "caller": caller,
         "success": error is None,
         "category": error.category if error else None,
-        "executed": error.executed if error else _executed_on_success(operation),
+        "executed": error.executed if error else executed,
         "attempts": meta.attempts,
         "elapsed_ms": meta.elapsed_ms,
         "faults": [
@@ -81,10 +85,6 @@ def record(
     entry = logger.makeRecord(logger.name, logging.INFO, __file__, 0, "%s %r: %s", words, None)
     entry.handrail = fields
     logger.handle(entry)
-
-
-def _executed_on_success(operation: str) -> str:
-    return "yes" if operation == "call" else "no"
 
 
 class JsonFormatter(logging.Formatter):

@@ -5,15 +5,17 @@ from __future__ import annotations
 import inspect
 import sys
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import Annotated, Any, NotRequired, get_type_hints
+from types import UnionType
+from typing import Annotated, Any, NotRequired, Union, get_args, get_origin, get_type_hints
 
 from pydantic import Field
 from pydantic.fields import FieldInfo
 from typing_extensions import TypedDict
 
 from handrail._errors import DefinitionError
+from handrail._tools.context import Context
 
 _EMPTY = inspect.Parameter.empty
 _BY_NAME = (inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY)
@@ -38,6 +40,25 @@ class Signature:
             ]
         except (NameError, AttributeError, TypeError, SyntaxError) as error:
             raise DefinitionError(f"the annotation of {where} cannot be read: {error}") from error
+
+    def split_context(self) -> tuple[Signature, str | None]:
+        """This signature without its `Context` parameter, and that parameter's name."""
+        found = [parameter for parameter in self.parameters if self._is_context(parameter)]
+        if not found:
+            return self, None
+        if len(found) > 1 or found[0].kind not in _BY_NAME:
+            raise DefinitionError("a tool takes at most one Context, which is passed by name")
+        others = tuple(parameter for parameter in self.parameters if parameter is not found[0])
+        return replace(self, parameters=others), found[0].name
+
+    def _is_context(self, parameter: inspect.Parameter) -> bool:
+        annotation = parameter.annotation
+        try:
+            return _names_context(self.hint(annotation, repr(parameter.name)))
+        except DefinitionError:  # In `Context[Deps]`, Deps may exist only for a type checker.
+            if not (isinstance(annotation, str) and "[" in annotation):
+                return False
+            return self._is_context(parameter.replace(annotation=annotation.partition("[")[0]))
 
     def output_type(self) -> Any:
         returns = inspect.signature(self.function).return_annotation
@@ -102,6 +123,13 @@ def read_signature(function: Callable[..., Any]) -> Signature:
 def is_async(function: Callable[..., Any]) -> bool:
     called = type(function).__call__
     return inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(called)
+
+
+def _names_context(hint: Any) -> bool:
+    origin = get_origin(hint)
+    if origin in (Annotated, Union, UnionType):
+        return any(map(_names_context, get_args(hint)))
+    return (origin or hint) is Context
 
 
 def _innermost(function: Any) -> Any:

@@ -14,6 +14,7 @@ from handrail._errors import DefinitionError, Executed, ToolError
 from handrail._faults import Fault, Refused
 from handrail._protocols import ToolSpec
 from handrail._results import Failure, Result, failed, succeeded
+from handrail._tools.context import Context, read_scopes
 from handrail._tools.signature import is_async, read_signature
 
 _NAME = re.compile(r"[^\s\x00-\x1f\ud800-\udfff]{1,128}")
@@ -31,8 +32,15 @@ class Tool:
         input: object,
         output: object,
         ensure: Callable[[Any, Any], bool] | None,
+        requires: Any = (),
+        allow: Any = None,
+        idempotent: bool = False,
+        **pending: Any,
     ) -> None:
-        signature = read_signature(function)
+        if pending:
+            raise DefinitionError(f"not supported yet: {', '.join(pending)}")
+        self.requires, self.allow, self.idempotent = read_scopes(requires), allow, idempotent
+        signature, self.context_name = read_signature(function).split_context()
         self.function = function
         self.name = signature.name if name is None else name
         if (
@@ -82,8 +90,11 @@ class Tool:
             return self._crashed("a validator", error, "no", started)
         return checked
 
-    def invoke(self, arguments: Any) -> Any:
-        return self.function(arguments) if self.takes_whole_input else self.function(**arguments)
+    def invoke(self, arguments: Any, context: Context[Any]) -> Any:
+        extra = {self.context_name: context} if self.context_name else {}
+        if self.takes_whole_input:
+            return self.function(arguments, **extra)
+        return self.function(**arguments, **extra)
 
     def raised(self, error: Exception, repairs: Repairs, started: float) -> Failure:
         """The failure for what the tool raised. Only a `ToolError` speaks to the model."""

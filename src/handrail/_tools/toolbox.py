@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from difflib import get_close_matches
 from time import perf_counter
-from typing import Any, TypedDict, TypeVar, Unpack, overload
+from typing import Any, Literal, TypedDict, TypeVar, Unpack, overload
 
 from handrail._errors import DefinitionError
 from handrail._faults import shorten, show_key
 from handrail._protocols import ToolSpec
 from handrail._records import logging_on, record
 from handrail._results import Failure, Result, failed
+from handrail._tools.context import Caller, Context
 from handrail._tools.tool import Tool
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -24,12 +25,25 @@ class ToolOptions(TypedDict, total=False):
     input: object
     output: object
     ensure: Callable[[Any, Any], bool] | None
+    requires: Iterable[str]
+    allow: Callable[[Any, Any], bool] | None
+    approval: bool | Callable[[Any], bool]
+    key: Callable[[Any], str] | None
+    timeout: float | None
+    attempts: int
+    retry_on: type[Exception] | tuple[type[Exception], ...]
+    idempotent: bool
+    isolation: Literal["process"] | None
+    max_concurrency: int | None
+    rate: tuple[int, float] | None
+    max_result_bytes: int | None
 
 
 class Toolbox:
     """The tools that a model may call. A name is only ever looked up here."""
 
-    def __init__(self, *, repair: bool = True) -> None:
+    def __init__(self, *, journal: Any = None, approver: Any = None, repair: bool = True) -> None:
+        self._journal, self._approver = journal, approver
         self._tools: dict[str, Tool] = {}
         self._repair = repair
 
@@ -37,85 +51,116 @@ class Toolbox:
     def tool(self, function: F, /, **options: Unpack[ToolOptions]) -> F: ...
     @overload
     def tool(self, /, **options: Unpack[ToolOptions]) -> Callable[[F], F]: ...
-    def tool(
-        self,
-        function: Any = None,
-        /,
-        *,
-        name: str | None = None,
-        description: str | None = None,
-        input: object = None,
-        output: object = None,
-        ensure: Callable[[Any, Any], bool] | None = None,
-    ) -> Any:
+    def tool(self, function: Any = None, /, **options: Any) -> Any:
         """Register a function, which is returned unchanged."""
 
         def register(function: F) -> F:
-            try:
-                tool = Tool(
-                    function,
-                    name=name,
-                    description=description,
-                    input=input,
-                    output=output,
-                    ensure=ensure,
-                )
-            except DefinitionError as error:
-                label = name or getattr(function, "__name__", repr(function))
-                raise DefinitionError(f"tool {label!r}: {error}") from error.__cause__
+            tool = self._define(function, options)
             if self._tools.setdefault(tool.name, tool) is not tool:
                 raise DefinitionError(f"a tool named {tool.name!r} is already registered")
             return function
 
         return register if function is None else register(function)
 
-    def describe(self) -> tuple[ToolSpec, ...]:
+    def _define(self, function: Any, options: Any) -> Tool:
+        unset = dict.fromkeys(("name", "description", "input", "output", "ensure"))
+        try:
+            return Tool(function, **(unset | options))
+        except DefinitionError as error:
+            label = options.get("name") or getattr(function, "__name__", repr(function))
+            raise DefinitionError(f"tool {label!r}: {error}") from error.__cause__
+
+    def _replace(self, function: Callable[..., Any], **options: Unpack[ToolOptions]) -> None:
+        tool = self._define(function, options)
+        self._tools[tool.name] = tool
+
+    def _remove(self, name: str) -> None:
+        self._tools.pop(name, None)
+
+    def _is_idempotent(self, name: str) -> bool:
+        return name in self._tools and self._tools[name].idempotent
+
+    @property
+    def _has_journal(self) -> bool:
+        return self._journal is not None
+
+    def describe(self, *, caller: Caller | None = None) -> tuple[ToolSpec, ...]:
         """The tools as a model should see them."""
-        return tuple(tool.spec() for tool in self._tools.values())
+        scopes = caller.scopes if caller else frozenset()
+        return tuple(tool.spec() for tool in self._tools.values() if tool.requires <= scopes)
 
-    def call(self, name: str, args: object = None) -> Result[Any]:
+    def call(
+        self,
+        name: str,
+        args: object = None,
+        *,
+        caller: Caller | None = None,
+        key: str | None = None,
+        deps: Any = None,
+    ) -> Result[Any]:
         """Run a tool on `args`, a dict or JSON text, if and only if they meet its contract."""
-        started = perf_counter()
-        tool = self._tools.get(name) if isinstance(name, str) else None
-        if tool is None:
-            return self._unknown(name, started)
-        if tool.is_async:
-            return _run_to_completion(self.call_async(name, args))
-        checked = tool.admit(args, self._repair, started)
-        result: Result[Any]
-        if isinstance(checked, Failure):
-            result = checked
-        else:
-            arguments, _, repairs = checked
-            try:
-                value = tool.invoke(arguments)
-            except Exception as error:
-                result = tool.raised(error, repairs, started)
-            else:
-                result = tool.returned(arguments, value, repairs, started)
-        if logging_on():
-            record(result, "call", name, tool.declared)
-        return result
+        return self._call(name, args, caller=caller, key=key, deps=deps)
 
-    async def call_async(self, name: str, args: object = None) -> Result[Any]:
+    async def call_async(
+        self,
+        name: str,
+        args: object = None,
+        *,
+        caller: Caller | None = None,
+        key: str | None = None,
+        deps: Any = None,
+    ) -> Result[Any]:
         """`call`, for async code. A sync tool runs on a thread."""
-        import asyncio
+        return await self._call_async(name, args, caller=caller, key=key, deps=deps)
 
+    def _call(self, name: str, args: object = None, **options: Any) -> Result[Any]:
+        tool = self._tools.get(name) if isinstance(name, str) else None
+        call = self._call_async(name, args, inline=True, **options)
+        if tool is not None and tool.is_async:
+            return _run_to_completion(call)
+        try:
+            call.send(None)
+        except StopIteration as stop:
+            return stop.value  # type: ignore[no-any-return]
+        raise DefinitionError("a tool that returns an awaitable needs call_async")
+
+    async def _call_async(
+        self,
+        name: str,
+        args: object = None,
+        *,
+        caller: Caller | None = None,
+        key: str | None = None,
+        deps: Any = None,
+        call_id: str | None = None,
+        approver: Any = None,
+        timeout: float | None = None,
+        inline: bool = False,
+    ) -> Result[Any]:
         started = perf_counter()
         tool = self._tools.get(name) if isinstance(name, str) else None
         if tool is None:
             return self._unknown(name, started)
-        checked = tool.admit(args, self._repair, started)
+        checked: Any
+        if tool.requires <= (caller.scopes if caller else frozenset()):
+            checked = tool.admit(args, self._repair, started)
+        else:
+            checked = failed("permission_denied", f"{name} is not permitted.", started)
+        if tool.allow and not isinstance(checked, Failure) and not tool.allow(caller, checked[0]):
+            checked = failed("permission_denied", f"{name} is not permitted.", started)
         result: Result[Any]
         if isinstance(checked, Failure):
             result = checked
         else:
             arguments, _, repairs = checked
+            context = Context(caller=caller, deps=deps, call_id=call_id or "", key=key)
             try:
-                if tool.is_async:
-                    value = tool.invoke(arguments)
+                if tool.is_async or inline:
+                    value = tool.invoke(arguments, context)
                 else:
-                    value = await asyncio.to_thread(tool.invoke, arguments)
+                    import asyncio
+
+                    value = await asyncio.to_thread(tool.invoke, arguments, context)
                 if inspect.isawaitable(value):
                     value = await value
             except Exception as error:
@@ -123,7 +168,7 @@ class Toolbox:
             else:
                 result = tool.returned(arguments, value, repairs, started)
         if logging_on():
-            record(result, "call", name, tool.declared)
+            record(result, "call", name, tool.declared, caller.id if caller else None, "yes")
         return result
 
     def _unknown(self, name: object, started: float) -> Failure:
