@@ -50,7 +50,7 @@ _LAZY = {
     "stream": "_ask.streaming",
     "stream_async": "_ask.streaming",
     **dict.fromkeys(("Delta", "Invalid", "Item", "Restart", "Value"), "_contract.events"),
-    "Reader": "_contract.reader",
+    "Reader": "_contract.streaming.reader",
 }
 
 

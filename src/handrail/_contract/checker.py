@@ -41,13 +41,13 @@ class Checker:
         self.keep_digits = bool(shape.python and shape.python.holds_decimals)
 
         self.gate = self._compile(shape.enforced)  # First as written: closing assumes it is sound.
-        self._open_gate = self.gate
+        self.open_gate = self.gate
         self.schema = shape.advertised
         if self.extra:
             self.gate = self._compile(closed(shape.enforced))
         if self.extra == "forbid":
-            self.schema, self._open_gate = closed(shape.advertised), self.gate
-        self.admits = self._open_gate.admits
+            self.schema, self.open_gate = closed(shape.advertised), self.gate
+        self.admits = self.open_gate.admits
         self._build = shape.python.validator.validate_json if shape.python else None
         self._drops_keys = self.extra == "ignore"
 
@@ -74,7 +74,7 @@ class Checker:
         if delicate:
             value = settle(written)
         if not self.admits(value):
-            raise Refused(*self._open_gate.faults(value))
+            raise Refused(*self.open_gate.faults(value))
         if self._drops_keys and not self.gate.admits(value):
             extras = {fault.path for fault in self.gate.faults(value) if fault.kind == "extra"}
             written, value, raw = _without(written, extras), _without(value, extras), None

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from functools import cached_property
 from time import perf_counter
-from typing import Any, Generic, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Generic, TypeVar, overload
 
 from pydantic_core import PydanticSerializationError, to_json
 
@@ -18,6 +18,9 @@ from handrail._faults import Refused
 from handrail._json.values import Limits, NotJson
 from handrail._records import logging_on, record
 from handrail._results import Failure, Result, failed, succeeded
+
+if TYPE_CHECKING:
+    from handrail._contract.streaming.reader import Reader
 
 T = TypeVar("T")
 
@@ -106,6 +109,12 @@ class Contract(Generic[T]):
         if logging_on():
             record(result, "parse", self._checker.shape.name, self._checker.declared)
         return result
+
+    def reader(self) -> Reader[T]:
+        """A reader for one reply that arrives in pieces."""
+        from handrail._contract.streaming.reader import Reader
+
+        return Reader(self)
 
     def _parse(self, text: str, repair: bool) -> Result[T]:
         """`parse` without its log record, for operations that write their own."""

@@ -81,8 +81,13 @@ class Explanation:
         return [Fault(path, "constraint", _word(error))]
 
     def _locate(self, error: ValidationError) -> tuple[Path, Any]:
-        places = self._places(self.root, error.instance_path, ())
-        return next((p for p in places if p[1] is error.instance), ((), self.root))
+        places = list(self._places(self.root, error.instance_path, ()))
+        if len(places) > 1:
+            wanted = error.instance
+            places.sort(
+                key=lambda p: (p[1] is not wanted, type(p[1]) is not type(wanted) or p[1] != wanted)
+            )
+        return places[0] if places else ((), self.root)
 
     def _places(self, value: Any, steps: list[str | int], path: Path) -> Iterator[tuple[Path, Any]]:
         """Each place `steps` could mean: the validator gives 7 for "7" or "07", and omits ""."""

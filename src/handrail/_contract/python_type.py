@@ -20,6 +20,7 @@ _KINDS = {"missing": "missing", "extra_forbidden": "extra", "recursion_loop": "l
 
 class PythonType:
     def __init__(self, annotation: Any) -> None:
+        self.annotation = annotation
         self.adapter: TypeAdapter[Any] = TypeAdapter(annotation)
         self.adapter.rebuild(raise_errors=True)
         self.validator = self.adapter.validator

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from decimal import Decimal
-from typing import Any
+from typing import Any, Protocol
 
 from handrail._faults import Fault, Path
 from handrail._json.source import Reading, Source
@@ -47,6 +47,18 @@ class Broken(Exception):
         self.fault = fault
 
 
+class Listener(Protocol):
+    """Told of each step as the parser takes it, for streaming."""
+
+    def opened(self, container: Any) -> None: ...
+    def keyed(self, key: str) -> None: ...
+    def grew(self, piece: str, quote: str) -> None:
+        """More of a string value has come, with its escapes as written."""
+
+    def finished(self, value: Any) -> None: ...
+    def faulted(self, fault: Fault) -> None: ...
+
+
 class Parser:
     """Reads one value. A container joins its parent when it closes."""
 
@@ -56,16 +68,25 @@ class Parser:
         "fault",
         "keys",
         "lenient",
+        "listener",
         "max_depth",
         "repairs",
         "source",
         "stack",
     )
 
-    def __init__(self, source: Source, max_depth: int, *, lenient: bool = True) -> None:
+    def __init__(
+        self,
+        source: Source,
+        max_depth: int,
+        *,
+        lenient: bool = True,
+        listener: Listener | None = None,
+    ) -> None:
         self.source = source
         self.max_depth = max_depth
         self.lenient = lenient
+        self.listener = listener
         self.stack: list[Any] = []
         self.keys: list[str | None] = []  # For each open object, the key that awaits its value.
         self.repairs: dict[str, None] = {}
@@ -81,8 +102,9 @@ class Parser:
 
     def read(self) -> Reading[Any]:
         source, stack, keys, repairs = self.source, self.stack, self.keys, self.repairs
+        listener = self.listener
         expected = _VALUE
-        after_comma = new_line = False
+        after_comma = new_line = bare_key = False
         value: Any
         while True:
             token = _TOKEN.match(source.text, source.pos)
@@ -116,6 +138,8 @@ class Parser:
                     continue
                 if text == ":" and expected is _COLON:
                     expected, self.committed = _VALUE, True
+                    if listener and bare_key:  # Until the colon, it could have been prose.
+                        listener.keyed(keys[-1] or "")
                     source.pos = token.end()
                     continue
                 if not stack or text != ("]" if in_array else "}"):
@@ -142,6 +166,8 @@ class Parser:
                     keys.append(None)
                     expected = _KEY if text == "{" else _VALUE
                     source.pos = token.end()
+                    if listener:
+                        listener.opened(stack[-1])
                     continue
                 if group == _WORD:
                     value = self._bare_key(text) if expected is _KEY else self._word(text)
@@ -149,14 +175,24 @@ class Parser:
                 else:
                     self.committed = True
                     source.pos = token.end()
-                    value = text if group == _STRING else (yield from self._string(text))
+                    value = text
+                    if group == _OTHER:
+                        value = yield from self._string(
+                            text, None if expected is _KEY else listener
+                        )
                 if expected is _KEY:
                     keys[-1], expected = value, _COLON
+                    if listener and group != _WORD:
+                        listener.keyed(value)
+                    bare_key = group == _WORD
                     continue
 
+            if stack:
+                self._place(value)
+            if listener:
+                listener.finished(value)
             if not stack:
                 return value
-            self._place(value)
             expected, after_comma, new_line = _SEPARATOR, False, False
 
     def _place(self, value: Any) -> None:
@@ -187,7 +223,7 @@ class Parser:
             try:
                 value = read_float(word) if number[1] else int(word)
             except ValueError as error:
-                self._note("type", str(error))
+                self._note("syntax", str(error))
                 return None
             self.delicate |= type(value) is Decimal or not -(2**53) < value < 2**53
             return value
@@ -195,11 +231,11 @@ class Parser:
             self.repairs["python_literals"] = None
             return _PYTHON_LITERALS[word]
         if word.lstrip("+-").lower() in _NOT_FINITE:
-            self._note("type", NOT_FINITE)
+            self._note("syntax", NOT_FINITE)
             return None
         raise self._unexpected(_VALUE)
 
-    def _string(self, opening: str) -> Reading[str]:
+    def _string(self, opening: str, listener: Listener | None) -> Reading[str]:
         source, quote = self.source, _CLOSING_QUOTES[opening]
         pieces = []
         while True:
@@ -213,6 +249,8 @@ class Parser:
             if source.closed:
                 source.pos = len(source.text)
                 raise self._cut_off()
+            if listener:
+                listener.grew(piece[0], quote)
             yield
         body = "".join(pieces)
         if quote != '"':
@@ -253,6 +291,8 @@ class Parser:
     def _note(self, kind: str, message: str) -> None:
         if self.fault is None:
             self.fault = Fault(self.path, kind, message)
+            if self.listener:
+                self.listener.faulted(self.fault)
 
     def _unexpected(self, expected: str) -> Broken:
         message = f"not valid JSON at character {self.source.offset + 1}: expected {expected}"

@@ -12,12 +12,12 @@ An opening bracket is handed to the parser, and one of three things follows:
 from __future__ import annotations
 
 import re
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from dataclasses import dataclass
 from typing import Any
 
 from handrail._faults import Fault
-from handrail._json.parser import CUT_OFF, INVISIBLE, Broken, Parser
+from handrail._json.parser import CUT_OFF, INVISIBLE, Broken, Listener, Parser
 from handrail._json.source import Reading, Source
 from handrail._json.values import too_deep
 
@@ -73,10 +73,14 @@ Scanning = Generator[Finding | None, None, None]
 
 
 class Scanner:
-    def __init__(self, source: Source, max_depth: int) -> None:
+    """`listen` is given the offset of each opening bracket, and may return a listener for it."""
+
+    def __init__(
+        self, source: Source, max_depth: int, listen: Callable[[int], Listener | None] | None = None
+    ) -> None:
         self.source = source
         self.max_depth = max_depth
-        self.parser: Parser | None = None  # The parser of the document that is open now.
+        self._listen = listen
         self._strays: list[int] = []
 
     def scan(self) -> Scanning:
@@ -146,7 +150,9 @@ class Scanner:
 
     def _document(self) -> Scanning:
         source, start = self.source, self.source.offset
-        parser = self.parser = Parser(source, self.max_depth)
+        bracketed = source.text[source.pos] in OPENERS
+        listener = self._listen(start) if self._listen and bracketed else None
+        parser = Parser(source, self.max_depth, listener=listener)
         try:
             value = yield from parser.read()
             fault, depth = parser.fault, 0
@@ -155,8 +161,8 @@ class Scanner:
             if fault.kind != "syntax":
                 raise
             value = parser.stack[0]
-        finally:
-            self.parser = None
+            if listener and parser.committed:
+                listener.faulted(fault)
 
         found = Document(value, start, source.offset, tuple(parser.repairs), parser.delicate, fault)
         found.in_stray = bool(self._strays)

@@ -12,6 +12,10 @@ from handrail._json.values import NOT_UNICODE
 
 _ESCAPE = re.compile(r"\\(?:u([0-9a-fA-F]{4})|(.)(?=([a-z])?))", re.DOTALL)
 _PYTHON_ESCAPE = re.compile(r"\\(?:x[0-9a-f]{2}|U000[0-9a-f]{5})")
+_CERTAIN = re.compile(
+    r"(?:[^\\]++|\\[^ubfrt]|\\[bfrt](?=[^a-z])|\\u(?![dD][89a-fA-F])[0-9a-fA-F]{4}"
+    r"|\\u[dD][89abAB][0-9a-fA-F]{2}\\u[dD][c-fC-F][0-9a-fA-F]{2})*+"
+)
 _MEANINGS = {'"': '"', "\\": "\\", "/": "/", "b": "\b", "f": "\f", "n": "\n", "r": "\r", "t": "\t"}
 _DOUBLE_THEM = r"write every backslash as \\"
 
@@ -58,3 +62,27 @@ def unescape(body: str, quote: str, *, lenient: bool = True) -> tuple[str, bool]
         except UnicodeDecodeError:
             raise BadString("syntax", NOT_UNICODE) from None
     return text, unescaped
+
+
+class GrowingString:
+    """Gives out as much of an unfinished string as nothing later can change."""
+
+    def __init__(self, quote: str) -> None:
+        self._quote = quote
+        self._held: str | None = ""  # None once the rest must wait for the closing quote.
+
+    def extend(self, piece: str) -> str:
+        if self._held is None:
+            return ""
+        body = self._held + piece
+        if "\\" not in body:
+            return body
+        certain = _CERTAIN.match(body)
+        assert certain is not None
+        rest = body[certain.end() :]
+        self._held = rest if len(rest) < len(r"\ud83c\udf75") else None
+        try:
+            return unescape(certain[0], self._quote, lenient=False)[0]
+        except BadString:
+            self._held = None
+            return ""

@@ -11,6 +11,7 @@ _FENCE = re.compile(r"(?:`{3,}+|~{3,}+)[\w-]{0,20}+")
 _FENCED = re.compile(r"(?:`{3,}+|~{3,}+)(?:[A-Za-z][\w-]{0,20}+(?=\s))?")
 _OPENED_FENCE = re.compile(r"(?:```|~~~)json[c5]?\Z", re.IGNORECASE)
 _REASONING = re.compile(r"</(?:think|thinking|thought|reasoning)>", re.IGNORECASE)
+_OPENS_ANSWER = re.compile(rf"(?:{_FENCE.pattern}|{_REASONING.pattern})\Z", re.IGNORECASE)
 _OPENER = re.compile(r"[{\[]")
 _NOT_PLAIN_PROSE = re.compile(r"""[][{}｛｝［］<]|["'`]\Z""")
 _INVISIBLE = re.compile(f"[{INVISIBLE}]")
@@ -27,6 +28,12 @@ def unfence(text: str) -> str:
 
 def ends_in_opened_fence(text: str) -> bool:
     return bool(_OPENED_FENCE.search(text.rstrip(BLANK)[-10:]))
+
+
+def opens_answer(before: str, *, from_start: bool) -> bool:
+    """Whether what follows `before` is the first thing in the reply, or in a fence."""
+    before = before.rstrip(BLANK)
+    return bool(_OPENS_ANSWER.search(before)) if before else from_start
 
 
 def only_candidate(text: str) -> tuple[int, int] | None:

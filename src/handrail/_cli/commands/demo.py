@@ -1,0 +1,88 @@
+"""Four scenes through the real pipeline, offline."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Iterator
+from logging.handlers import BufferingHandler
+from typing import Any, Literal
+
+import click
+from pydantic import BaseModel, Field
+
+from handrail._ask.drivers import ask
+from handrail._cli.logs import log_option, records_to
+from handrail._cli.output import console, on_terminal, print_json, print_result
+from handrail._records import JsonFormatter, run_scope
+from handrail._results import Result
+from handrail._tools.toolbox import Toolbox
+from handrail.testing import Scripted
+
+_REPLIES = (
+    '{"queue": "Billing", "urgent": "yes"}',
+    "Sorry! Here it is:\n```json\n{'queue': 'billing', 'urgent': True}\n```",
+)
+
+
+class Ticket(BaseModel):
+    queue: Literal["billing", "shipping"]
+    urgent: bool
+
+
+class Factors(BaseModel, strict=True):
+    a: int = Field(ge=-10_000, le=10_000)
+    b: int = Field(ge=-10_000, le=10_000)
+
+
+class Product(BaseModel, strict=True):
+    value: int
+
+
+def multiply(args: Factors) -> Product:
+    return Product(value=args.a * args.b)
+
+
+def multiply_badly(args: Factors) -> Any:
+    return {"value": str(args.a * args.b)}
+
+
+def _scenes() -> Iterator[tuple[str, list[str], Result[Any]]]:
+    model = Scripted(_REPLIES)
+    result = ask(model, "File this: I was charged twice, please hurry.", Ticket)
+    feedback = model.requests[-1].messages[-1].content
+    steps = [f"model: {_REPLIES[0]}", f"handrail: {feedback}", f"model: {_REPLIES[1]}"]
+    yield "A bad reply is re-asked, then accepted", steps, result
+
+    box = Toolbox()
+    box.tool(multiply, input=Factors)
+    box.tool(multiply_badly, input=Factors, output=Product)
+    for title, name, args in (
+        ("6 times 7 gives 42", "multiply", '{"a": 6, "b": 7}'),
+        ("A string argument is refused", "multiply", '{"a": "6", "b": 7}'),
+        ("A bad result is caught", "multiply_badly", '{"a": 6, "b": 7}'),
+    ):
+        yield title, [f"call: {name} {args}"], box.call(name, args)
+
+
+@click.command("demo")
+@log_option
+def command() -> None:
+    """See handrail at work, offline and without a key."""
+    log = BufferingHandler(capacity=100)
+    with records_to(log), run_scope():
+        for number, (title, steps, result) in enumerate(_scenes(), 1):
+            record = log.buffer[-1]
+            if on_terminal():
+                _show(f"{number}. {title}", steps, result, record)
+            else:
+                shown = {"scene": title, "steps": steps, "result": result.to_dict()}
+                print_json(shown | {"record": vars(record)["handrail"]})
+
+
+def _show(title: str, steps: list[str], result: Result[Any], record: logging.LogRecord) -> None:
+    screen = console()
+    screen.print(f"\n{title}", style="bold underline")
+    for step in steps:
+        screen.print(step.replace("\n", "\n    "), style="cyan")
+    print_result(result, of_tool=steps[0].startswith("call"))
+    screen.print(f"log: {JsonFormatter().format(record)}", style="dim")
