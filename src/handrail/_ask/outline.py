@@ -1,0 +1,132 @@
+"""A schema as a model should see it. Small models echo raw JSON Schema back, so they get this.
+
+    {"id": integer (at least 1), "tags": optional [string, ...]}
+
+It is a guide and may say less than the schema, which is what is enforced.
+"""
+
+from __future__ import annotations
+
+import json
+from collections import Counter
+from dataclasses import replace
+from functools import lru_cache
+from typing import Any
+
+from pydantic_core import from_json, to_json
+
+from handrail._contract.dialects.wording import in_words
+from handrail._contract.graph import Node, SchemaGraph, children
+from handrail._protocols import Message
+
+_DEEPEST = 24
+
+
+def outline(schema: Node | bool) -> str:
+    return _outline_of(to_json(schema))
+
+
+def with_outline(messages: tuple[Message, ...], schema: Node | None) -> tuple[Message, ...]:
+    """The messages, with the form of the answer after the first that a user wrote.
+
+    That place never moves as a conversation grows, so the history stays append-only.
+    """
+    if schema is None:
+        return messages
+    text = f"Answer with JSON only, in this form, with real values filled in:\n{outline(schema)}"
+    for at, message in enumerate(messages):
+        if message.role == "user":
+            shown = replace(message, content=f"{message.content}\n\n{text}".lstrip("\n"))
+            return (*messages[:at], shown, *messages[at + 1 :])
+    return (*messages, Message("user", text))
+
+
+@lru_cache(maxsize=512)
+def _outline_of(schema: bytes) -> str:
+    return _Writer(SchemaGraph(from_json(schema))).document()
+
+
+class _Writer:
+    """A definition with many uses is named and written once, so the outline's size is linear."""
+
+    def __init__(self, graph: SchemaGraph) -> None:
+        self.graph = graph
+        self.uses = Counter(id(graph.target(node)) for node in graph.nodes if "$ref" in node)
+        self.uses[id(graph.root)] += 1
+        self.names: dict[int, str] = {}
+        self.named: list[Node] = []
+
+    def document(self) -> str:
+        lines = [self.value(self.graph.root, 0)]
+        for node in self.named:  # It grows while it is read.
+            lines.append(f"where {self.names[id(node)]} is {self.value(node, 0)}")
+        return "\n".join(lines)
+
+    def value(self, node: Any, depth: int) -> str:
+        if not isinstance(node, dict) or depth > _DEEPEST:
+            return "nothing" if node is False else "any"
+        forms = [self.own_form(node, depth)]
+        if (target := self.graph.target(node)) is not None:
+            forms.append(self.reference(node["$ref"], target, depth))
+        forms += (self.value(part, depth + 1) for part in children(node, ("allOf",)))
+        for union in ("anyOf", "oneOf"):
+            branches = (self.value(branch, depth + 1) for branch in node.get(union, ()))
+            forms.append(" or ".join(dict.fromkeys(branches)))
+        form = " and ".join(form for form in forms if form not in ("", "any")) or "any"
+        notes = in_words(node)
+        if isinstance(description := node.get("description"), str) and description.strip():
+            notes.append(" ".join(description.split()))
+        return f"{form} ({'; '.join(notes)})" if notes else form
+
+    def reference(self, address: str, target: Node | bool, depth: int) -> str:
+        if not isinstance(target, dict) or self.uses[id(target)] == 1 or _is_plain(target):
+            return self.value(target, depth + 1)
+        if id(target) not in self.names:
+            name = address.rpartition("/")[2].strip("#") or "Answer"
+            taken = name in self.names.values()
+            self.names[id(target)] = f"{name}{len(self.names)}" if taken else name
+            self.named.append(target)
+        return self.names[id(target)]
+
+    def own_form(self, node: Node, depth: int) -> str:
+        if "const" in node or "enum" in node:
+            return " or ".join(map(_json, [node["const"]] if "const" in node else node["enum"]))
+        kinds = node.get("type") or (
+            "object" if "properties" in node else "array" if "items" in node else []
+        )
+        writers = {"object": self.members, "array": self.items}
+        return " or ".join(
+            writers[kind](node, depth + 1) if kind in writers else kind
+            for kind in ([kinds] if isinstance(kinds, str) else kinds)
+        )
+
+    def members(self, node: Node, depth: int) -> str:
+        required = node.get("required", ())
+        properties = node.get("properties", {})
+        members = [
+            f"{_json(key)}: {'' if key in required else 'optional '}{self.value(held, depth)}"
+            for key, held in (properties | {k: {} for k in required if k not in properties}).items()
+        ]
+        for pattern, held in node.get("patternProperties", {}).items():
+            members.append(f"<key matching {pattern}>: {self.value(held, depth)}")
+        others = node.get("additionalProperties", not members)
+        if others is not False:
+            members.append(f"<any key>: {self.value(others, depth)}")
+        return f"{{{', '.join(members)}}}"
+
+    def items(self, node: Node, depth: int) -> str:
+        first, rest = node.get("prefixItems", ()), node.get("items", True)
+        if isinstance(rest, list):
+            first, rest = rest, node.get("additionalItems", True)
+        items = [self.value(item, depth) for item in first]
+        if rest is not False and node.get("maxItems") != len(first):
+            items += (self.value(rest, depth), "...")
+        return f"[{', '.join(items)}]"
+
+
+def _is_plain(node: Node) -> bool:
+    return "$ref" not in node and not any(children(node)) and len(to_json(node)) < 200
+
+
+def _json(value: Any) -> str:
+    return json.dumps(value, ensure_ascii=False)

@@ -1,0 +1,98 @@
+"""From the prompts that people write to messages, and from a request to plain text."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from itertools import groupby
+from typing import Any, TypeAlias
+from urllib.parse import urlsplit
+
+from handrail._ask.outline import with_outline
+from handrail._errors import DefinitionError
+from handrail._protocols import Attachment, Call, Message, Request, media_type_of
+
+Part: TypeAlias = str | Attachment | os.PathLike[str]
+Prompt: TypeAlias = str | Sequence[Message | Mapping[str, Any] | Part]
+
+_ROLES = ("system", "user", "assistant", "tool")
+_SHAPE = "a prompt is a string, or a list of messages that each have a role and content"
+
+
+def as_messages(prompt: Prompt) -> tuple[Message, ...]:
+    """Strings, paths and attachments that stand together in a list make one user message."""
+    if isinstance(prompt, str):
+        return (Message("user", prompt),)
+    if not isinstance(prompt, Sequence) or not prompt:
+        raise DefinitionError(_SHAPE)
+    messages: list[Message] = []
+    for whole, items in groupby(prompt, lambda item: isinstance(item, Message | Mapping)):
+        if whole:
+            messages += map(_message, items)
+        else:
+            messages.append(_message(Message("user", list(items))))  # type: ignore[arg-type]
+    return tuple(messages)
+
+
+def _message(item: Any) -> Message:
+    try:
+        message = item if isinstance(item, Message) else _from_mapping(**item)
+    except (TypeError, KeyError) as error:
+        raise DefinitionError(f"{_SHAPE} ({error})") from None
+    if message.role not in _ROLES:
+        raise DefinitionError(f"a message's role is one of {', '.join(_ROLES)}")
+    content: Any = message.content
+    if isinstance(content, str) and not message.attachments:
+        return message
+    written = content if isinstance(content, list | tuple) else [content]
+    parts = [_part(part) for part in (*written, *message.attachments)]
+    attachments = tuple(part for part in parts if isinstance(part, Attachment))
+    if attachments and message.role != "user":
+        raise DefinitionError("only a user's message may hold an image or a PDF")
+    text = "\n\n".join(part for part in parts if isinstance(part, str) and part)
+    return replace(message, content=text, attachments=attachments)
+
+
+def _from_mapping(
+    role: Any, content: Any = "", tool_calls: Any = None, tool_call_id: Any = None, **fields: Any
+) -> Message:
+    """A `Message`'s own fields, or those of a Chat Completions message."""
+    calls = [call if isinstance(call, Call) else Call(**call) for call in fields.pop("calls", ())]
+    calls += (Call(call["id"], **call["function"]) for call in tool_calls or ())
+    fields.setdefault("call_id", tool_call_id)
+    role = "system" if role == "developer" else role
+    return Message(role, "" if content is None else content, tuple(calls), **fields)
+
+
+def _part(part: Any) -> str | Attachment:
+    match part:
+        case str() | Attachment():
+            return part
+        case os.PathLike():
+            return Attachment.from_path(part)
+        case {"type": "text", "text": str(text)}:
+            return text
+        case {"type": "image_url", "image_url": {"url": str(url)} | str(url)}:
+            return _from_url(url, None)
+        case {"type": "file", "file": {"file_data": str(url), **file}}:
+            return _from_url(url, str(file.get("filename", "")) or None)
+    raise DefinitionError("a message's content is text, or a list of text, paths and Attachments")
+
+
+def _from_url(url: str, name: str | None) -> Attachment:
+    if url.startswith("data:"):
+        media_type, _, data = url.removeprefix("data:").partition(";base64,")
+        return Attachment(media_type[:100], data, name=name)
+    return Attachment(media_type_of(urlsplit(url).path) or "image/jpeg", url=url, name=name)
+
+
+def as_text(request: Request) -> str:
+    """A whole request as the one string that a plain function takes."""
+    if request.tools or any(message.attachments for message in request.messages):
+        raise DefinitionError(
+            "a function from str to str can be given no tools, images or PDFs; "
+            "use a model with a `complete` method"
+        )
+    first, *rest = with_outline(request.messages, request.schema)
+    return "\n\n".join([first.content, *(f"{turn.role}: {turn.content}" for turn in rest)])
