@@ -1,0 +1,1 @@
+"""Sums up log records and batch outputs: `reading`, then `summary`, then `terminal` or `page`."""

@@ -1,0 +1,199 @@
+"""Adds outcomes up. `to_dict()` is the JSON output, and all that the terminal and the page see."""
+
+from __future__ import annotations
+
+import json
+from collections import Counter, deque
+from dataclasses import asdict
+from datetime import UTC, datetime
+from typing import Any
+
+from handrail._faults import shorten, show_key
+from handrail._report.reading import Outcome, Skipped
+from handrail._report.tallies import Latencies, Series, Top
+
+SUMMARY_VERSION = 1
+VERDICTS = ("succeeded", "failed", "failed_after_running", "unknown")
+MAX_UNKNOWN = 1000
+MAX_NAMES = 1000
+MAX_FIELD_FAULTS = 10_000
+MAX_FIELDS_LISTED = 200
+MAX_ATTEMPTS = 10
+_MAX_WORDS = 200
+_MAX_TEXT = 200
+_MINUTE, _HOUR, _DAY = 60, 3600, 86400
+_SECONDS = (1, 5, 15, 30, _MINUTE, 5 * _MINUTE, 15 * _MINUTE, 30 * _MINUTE)
+_SECONDS_AND_HOURS = (*_SECONDS, _HOUR, 3 * _HOUR, 6 * _HOUR, 12 * _HOUR, _DAY, 7 * _DAY)
+_ROWS = [step * 10**power for power in range(9) for step in (1, 5)]
+_FAILED = {"no": "failed", "yes": "failed_after_running", "unknown": "unknown", None: "failed"}
+
+Subject = tuple[str, str]
+"""An operation, and the name of its tool, model, contract or file."""
+
+
+class _Group:
+    """The totals for one subject, or for everything."""
+
+    def __init__(self) -> None:
+        self.verdicts = dict.fromkeys(VERDICTS, 0)
+        self.usage = {"input_tokens": 0, "output_tokens": 0, "requests": 0}
+        self.latencies = Latencies()
+
+    def add(self, outcome: Outcome, verdict: str) -> None:
+        self.verdicts[verdict] += 1
+        if (elapsed := outcome.meta.get("elapsed_ms")) is not None:
+            self.latencies.add(elapsed)
+        if usage := outcome.meta.get("usage"):
+            self.usage["input_tokens"] += usage["input_tokens"]
+            self.usage["output_tokens"] += usage["output_tokens"]
+            self.usage["requests"] += usage.get("requests", 0)
+
+    def total(self) -> int:
+        return sum(self.verdicts.values())
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "total": self.total(),
+            "outcomes": self.verdicts,
+            "latency_ms": self.latencies.to_dict(),
+            "usage": self.usage,
+        }
+
+
+class Summary:
+    def __init__(self) -> None:
+        self.files: list[str] = []
+        self.skipped = Skipped()
+        self._all = _Group()
+        self._subjects: Top[Subject, _Group] = Top(MAX_NAMES, _Group, _Group.total)
+        self._faults: Top[tuple[Subject, str, str], int] = Top(MAX_FIELD_FAULTS, int, int)
+        self._categories: Top[str, int] = Top(_MAX_WORDS, int, int)
+        self._repairs: Top[str, int] = Top(_MAX_WORDS, int, int)
+        self._attempts = [[0, 0] for _ in range(MAX_ATTEMPTS + 1)]
+        self._unknown: deque[dict[str, Any]] = deque(maxlen=MAX_UNKNOWN)
+        self._over_time = Series(_SECONDS_AND_HOURS)
+        self._over_rows = Series(_ROWS)
+        self._period: tuple[datetime, datetime] | None = None
+        self._rows = self._repaired = self._replayed = 0
+
+    def add(self, outcome: Outcome) -> None:
+        meta, error, time = outcome.meta, outcome.error, outcome.time
+        verdict = _FAILED[error["executed"]] if error else "succeeded"
+        subject = (_short(outcome.operation), _short(outcome.name or ""))
+        self._all.add(outcome, verdict)
+        self._subjects[subject].add(outcome, verdict)
+        self._attempts[min(meta.get("attempts", 1), MAX_ATTEMPTS)][error is not None] += 1
+        self._replayed += meta.get("replayed", False)
+        if repairs := meta.get("repairs"):
+            self._repaired += 1
+            for repair in dict.fromkeys(repairs):
+                self._repairs[_short(repair)] += 1
+        if time is None:
+            self._over_rows.add(self._rows, verdict)
+            self._rows += 1
+        else:
+            self._over_time.add(int(time.timestamp()), verdict)
+            first, last = self._period or (time, time)
+            self._period = (min(first, time), max(last, time))
+        if error is None:
+            return
+        category = _short(error["category"] or "")
+        self._categories[category] += 1
+        # Once for each outcome, or one long list of bad items would outweigh everything else.
+        faults = ((_field(f["path"]), _short(f["kind"])) for f in error.get("faults", ()))
+        for field, kind in dict.fromkeys(faults):
+            self._faults[subject, field, kind] += 1
+        if verdict == "unknown":
+            self._unknown.append(_unknown_call(outcome, subject, category))
+
+    def to_dict(self) -> dict[str, Any]:
+        tallies = (self._subjects, self._faults, self._categories, self._repairs)
+        return {
+            "v": SUMMARY_VERSION,
+            "unknown": sorted(self._unknown, key=_time_of, reverse=True),
+            **self._all.to_dict(),
+            "repaired": self._repaired,
+            "replayed": self._replayed,
+            "period": self._period and [_stamp(time) for time in self._period],
+            "files": self.files,
+            "skipped": asdict(self.skipped),
+            "exact": not any(tally.pruned for tally in tallies),
+            "by_name": [
+                {"operation": operation, "name": name, **group.to_dict()}
+                for (operation, name), group in self._subjects.ranked()
+            ],
+            "categories": dict(self._categories.ranked()),
+            "fields": self._fields(),
+            "repairs": dict(self._repairs.ranked()),
+            "attempts": [
+                {"attempts": attempts, "succeeded": succeeded, "failed": failed}
+                for attempts, (succeeded, failed) in enumerate(self._attempts)
+                if succeeded or failed
+            ],
+            "over_time": {
+                "seconds": self._over_time.width,
+                "buckets": [
+                    {"start": _stamp(datetime.fromtimestamp(start, UTC)), **counts}
+                    for start, counts in sorted(self._over_time.buckets.items())
+                ],
+            },
+            "over_rows": {
+                "rows": self._over_rows.width,
+                "buckets": [
+                    {"start": start + 1, **counts}
+                    for start, counts in sorted(self._over_rows.buckets.items())
+                ],
+            },
+        }
+
+    def _fields(self) -> list[dict[str, Any]]:
+        kinds: dict[tuple[Subject, str], Counter[str]] = {}
+        for (subject, field, kind), count in self._faults.ranked():
+            kinds.setdefault((subject, field), Counter())[kind] = count
+        worst = sorted(kinds.items(), key=lambda item: -item[1].total())[:MAX_FIELDS_LISTED]
+        return [
+            {
+                "operation": operation,
+                "name": name,
+                "field": field,
+                "total": counts.total(),
+                "kinds": dict(counts),
+            }
+            for ((operation, name), field), counts in worst
+        ]
+
+
+def _unknown_call(outcome: Outcome, subject: Subject, category: str) -> dict[str, Any]:
+    row_id = outcome.id
+    return {
+        "time": outcome.time and _stamp(outcome.time),
+        "operation": subject[0],
+        "name": subject[1],
+        "category": category,
+        "caller": outcome.caller and _short(outcome.caller),
+        "id": _short(row_id if isinstance(row_id, str) else json.dumps(row_id)),
+        "run_id": outcome.run_id and _short(outcome.run_id),
+        "file": outcome.file,
+        "line": outcome.line,
+    }
+
+
+def _field(path: list[int | str]) -> str:
+    """A path with its indexes left out, so that all the items of a list count together."""
+    steps = (
+        "[]" if isinstance(step, int) else ".*" if step == "*" else f".{show_key(step)}"
+        for step in path
+    )
+    return _short("".join(steps).removeprefix("."))
+
+
+def _short(text: str) -> str:
+    return shorten(text, _MAX_TEXT)
+
+
+def _stamp(time: datetime) -> str:
+    return time.isoformat(timespec="seconds")
+
+
+def _time_of(call: dict[str, Any]) -> str:
+    return call["time"] or ""
