@@ -1,0 +1,139 @@
+from __future__ import annotations
+
+import re
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, redirect_stdout
+from dataclasses import asdict
+from datetime import timedelta
+from typing import TYPE_CHECKING, Any, BinaryIO
+
+import click
+
+from handrail._cli.inputs import Misuse, load_contract, read_text
+from handrail._cli.logs import log_option
+from handrail._cli.output import console, on_terminal, print_json, printable
+
+if TYPE_CHECKING:
+    from handrail.batch import Summary
+
+_COUNT = click.IntRange(min=1)
+_RATE = re.compile(r"(\d+(?:\.\d+)?)(?:\s*/\s*(s|sec|second|m|min|minute|h|hour))?", re.IGNORECASE)
+_SECONDS = {"s": 1, "m": 60, "h": 3600}
+_INTERRUPTED = 130
+
+
+def _rate(_: click.Context, __: click.Parameter, text: str | None) -> tuple[float, float] | None:
+    if text is None:
+        return None
+    if not (match := _RATE.fullmatch(text.strip())) or not float(match[1]):
+        raise click.BadParameter("write it as 10/s, 600/min or 5000/h")
+    return float(match[1]), _SECONDS[(match[2] or "s")[0].lower()]
+
+
+@click.command("batch")
+@click.argument("input")
+@click.option("-o", "--output", required=True, metavar="OUT", help="The JSON Lines file to write.")
+@click.option(
+    "--schema",
+    metavar="S",
+    help="A JSON file (schema or shorthand), or MODULE:TYPE. Default: each row's `schema`.",
+)
+@click.option("--column", default="reply", show_default=True, help="The field to parse.")
+@click.option("--encoding", help="The input's, if not UTF-8 or UTF-16; such as cp1252.")
+@click.option("--no-repair", is_flag=True, help="Accept only one plain JSON document.")
+@click.option("--model", metavar="M", help="Ask this model for each row: PROVIDER:NAME.")
+@click.option("--prompt", metavar="TEXT", help="What to ask, with {field} for a row's field.")
+@click.option("--prompt-file", type=click.File("rb"), help="The same, from a file.")
+@click.option("--attempts", type=_COUNT, default=3, show_default=True, help="Replies for a row.")
+@click.option("--timeout", type=float, metavar="SECONDS", help="The limit for one request.")
+@click.option("--concurrency", type=_COUNT, default=8, show_default=True, help="Rows at a time.")
+@click.option("--rate", callback=_rate, metavar="N/UNIT", help="Requests, as 10/s or 600/min.")
+@click.option("--token-budget", type=_COUNT, help="Stop when the job has used this many tokens.")
+@click.option("--retry-failed", is_flag=True, help="Redo the rows that failed.")
+@click.option("--workers", type=_COUNT, help="Start a local Dask cluster of this many processes.")
+@click.option("--scheduler", metavar="ADDRESS", help="Join this Dask cluster.")
+@log_option
+def command(
+    schema: str | None,
+    no_repair: bool,
+    prompt: str | None,
+    prompt_file: BinaryIO | None,
+    **options: Any,
+) -> None:
+    """Check, or ask a model for, every row of a JSON Lines or CSV file.
+
+    If it is stopped or killed, the same command resumes.
+    """
+    from handrail.batch import run_batch
+
+    if prompt_file:
+        if prompt is not None:
+            raise Misuse("give either --prompt or --prompt-file, not both")
+        prompt = read_text(prompt_file).replace("\r\n", "\n")
+    spec = load_contract(schema) if schema else None
+    try:
+        with _progress_bar() as show, redirect_stdout(sys.stderr):
+            summary = run_batch(
+                spec=spec, repair=not no_repair, prompt=prompt, on_progress=show, **options
+            )
+    except OSError as error:
+        raise Misuse(printable(str(error))) from None
+    except KeyboardInterrupt:
+        click.echo("Interrupted. The same command resumes.", err=True)
+        sys.exit(_INTERRUPTED)
+    if on_terminal():
+        _print_summary(summary, options["output"])
+    else:
+        print_json(asdict(summary))
+    if not summary.finished:
+        click.echo("The token budget is spent. Raise --token-budget to go on.", err=True)
+    sys.exit(0 if summary.finished and not summary.failed else 1)
+
+
+@contextmanager
+def _progress_bar() -> Iterator[Callable[[Summary], None] | None]:
+    if not sys.stderr.isatty():
+        yield None
+        return
+    from rich.console import Console
+    from rich.progress import BarColumn, Progress, TextColumn
+
+    columns = (BarColumn(bar_width=None), TextColumn("{task.description}"))
+    screen = Console(file=sys.stderr)
+    with Progress(
+        *columns, console=screen, transient=True, expand=True, redirect_stdout=False
+    ) as bar:
+        task = bar.add_task("starting", total=None)
+        yield lambda now: bar.update(
+            task, completed=now.succeeded + now.failed, total=now.total, description=_status(now)
+        )
+
+
+def _status(now: Summary) -> str:
+    done = now.succeeded + now.failed
+    rate = _rows_per_second(now)
+    left = timedelta(seconds=round((now.total - done) / rate)) if rate else "?"
+    return f"{done:,}/{now.total:,}  {rate:,.1f} rows/s  {left} left  {now.failed:,} failed"
+
+
+def _rows_per_second(now: Summary) -> float:
+    return (now.succeeded + now.failed - now.resumed) / max(now.seconds, 0.001)
+
+
+def _print_summary(summary: Summary, output: str) -> None:
+    screen, usage = console(), summary.usage
+    done = summary.succeeded + summary.failed
+    earlier = f", {summary.resumed:,} from earlier runs" if summary.resumed else ""
+    pace = f"{summary.seconds:.1f} s, {_rows_per_second(summary):,.1f} rows/s"
+    screen.print(printable(f"{done:,} rows in {output}{earlier} ({pace})"), style="bold")
+    screen.print(f"✓ {summary.succeeded:,} accepted, {summary.repaired:,} repaired", style="green")
+    for category, count in summary.failures.items():
+        screen.print(printable(f"✗ {count:,} {category}"), style="red")
+    if usage.requests:
+        screen.print(
+            f"{usage.requests:,} requests, "
+            f"{usage.input_tokens:,} tokens in, {usage.output_tokens:,} out"
+        )
+    if summary.first_failure:
+        screen.print(printable(f"First failure, {summary.first_failure}"), style="dim")

@@ -1,0 +1,158 @@
+"""Files, a loopback model and a real Dask cluster, for the tests and the benchmark of batches."""
+
+import json
+import os
+import subprocess
+import sys
+import threading
+import time
+from contextlib import contextmanager
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+
+from tests.support import HANDRAIL, ROOT
+
+SPEC = {"n": "int"}
+
+
+def write_rows(path, rows):
+    path.write_text("".join(json.dumps(row) + "\n" for row in rows), encoding="utf-8")
+    return path
+
+
+def replies(count):
+    """Every fifth is invalid."""
+    for n in range(1, count + 1):
+        yield {"id": f"r{n}", "reply": json.dumps({"n": n if n % 5 else "five"})}
+
+
+def read_lines(path):
+    return [json.loads(line) for line in path.read_bytes().splitlines()]
+
+
+def verdicts(path):
+    """All that is the same from run to run, in the order of the input."""
+    lines = sorted(read_lines(path), key=lambda line: line["row"])
+    return [{**line, "meta": line["meta"]["repairs"]} for line in lines]
+
+
+def written(path):
+    return path.read_bytes().count(b"\n") if path.exists() else 0
+
+
+def wait_until(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "waited in vain"
+        time.sleep(0.005)
+
+
+@contextmanager
+def process(*command, env=None, **options):
+    with subprocess.Popen(
+        list(map(str, command)), env=os.environ | (env or {}), cwd=ROOT, **options
+    ) as child:
+        try:
+            yield child
+        finally:
+            child.kill()
+
+
+def driver(*arguments, env=None):
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    return process(*HANDRAIL, "batch", *arguments, env=env, **pipes)
+
+
+def loopback_only(folder):
+    """An environment in which Python refuses any other address, and lists those it was given."""
+    path = os.pathsep.join([str(Path(__file__).parent / "loopback_only"), str(ROOT)])
+    return {"PYTHONPATH": path, "ADDRESSES_USED": str(folder / "addresses")}
+
+
+def addresses_used(env):
+    return set(Path(env["ADDRESSES_USED"]).read_text().split())
+
+
+def dask(part, *arguments, env):
+    local = ("--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0")
+    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+    return process(sys.executable, "-m", "dask", part, *arguments, *local, env=env, **quiet)
+
+
+@contextmanager
+def dask_scheduler(folder, env):
+    file = folder / "scheduler.json"
+    with dask("scheduler", "--port", 0, "--scheduler-file", file, env=env) as child:
+        wait_until(lambda: file.exists() and file.read_text().endswith("}"))
+        child.address = json.loads(file.read_text())["address"]
+        yield child
+
+
+def dask_worker(scheduler, env):
+    return dask("worker", scheduler.address, "--nthreads", 1, "--no-nanny", env=env)
+
+
+def wait_for_workers(scheduler, count):
+    from distributed import Client
+
+    with Client(scheduler.address, set_as_default=False) as client:
+        client.wait_for_workers(count, timeout=120)
+
+
+class ChatServer(ThreadingHTTPServer):
+    """Speaks Chat Completions. Asked about "<row 7>", it answers {"n": 7} for 15 tokens.
+
+    `before(n)` is called first. It may wait, or give a status and headers to answer with instead.
+    """
+
+    request_queue_size = 256
+
+    def __init__(self, before=lambda n: None):
+        super().__init__(("127.0.0.1", 0), _Chat)
+        self.before = before
+        self.asked, self.times, self.keys = [], [], set()
+        self.url = f"http://127.0.0.1:{self.server_port}/v1"
+
+    def __enter__(self):
+        threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
+        return self
+
+    def __exit__(self, *_):
+        self.shutdown()
+        self.server_close()
+
+    def handle_error(self, request, client_address):
+        if not isinstance(sys.exception(), ConnectionError):  # Clients are killed on purpose.
+            super().handle_error(request, client_address)
+
+
+class _Chat(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+
+    def do_POST(self):
+        request = self.rfile.read(int(self.headers["Content-Length"])).decode()
+        n = int(request.partition("<row ")[2].partition(">")[0])
+        self.server.asked.append(n)
+        self.server.times.append(time.monotonic())
+        self.server.keys.add(self.headers["Authorization"])
+        status, headers = self.server.before(n) or (200, {})
+        message = {"role": "assistant", "content": json.dumps({"n": n})}
+        answer = {
+            "id": "c",
+            "object": "chat.completion",
+            "created": 0,
+            "model": "m",
+            "choices": [{"index": 0, "message": message, "finish_reason": "stop"}],
+            "usage": {"prompt_tokens": 10, "completion_tokens": 5, "total_tokens": 15},
+        }
+        body = json.dumps(answer if status == 200 else {"error": {"message": "no"}}).encode()
+        self.send_response(status)
+        headers = {"Content-Type": "application/json", "Content-Length": len(body), **headers}
+        for name, value in headers.items():
+            self.send_header(name, str(value))
+        self.end_headers()
+        self.wfile.write(body)
+
+    def log_message(self, *_):
+        pass
