@@ -1,0 +1,94 @@
+"""What the adapters share: who is calling, the journal key, and what the model is told."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
+from functools import lru_cache
+from hashlib import sha256
+from typing import Any, TypeAlias
+
+from pydantic_core import to_json
+
+from handrail._errors import DefinitionError
+from handrail._protocols import ToolSpec
+from handrail._records import current_run_id, run_scope
+from handrail._results import Result
+from handrail._tools.context import Caller
+from handrail._tools.toolbox import Toolbox
+
+Who: TypeAlias = Caller | Callable[[Any], Caller | None] | None
+
+
+@dataclass(frozen=True, slots=True)
+class Origin:
+    """Where a call comes from, as far as the framework says.
+
+    `turn` identifies the model's reply that holds the call. It must be the same whenever the
+    framework retries or resumes that reply, and differ for any other, since call ids repeat.
+    """
+
+    call_id: str | None = None
+    deps: Any = None
+    run_id: str | None = None
+    turn: tuple[object, ...] | None = None
+
+
+class Bridge:
+    def __init__(self, box: Toolbox, caller: Who, deps: Any) -> None:
+        if not isinstance(box, Toolbox):
+            raise DefinitionError(f"expected a Toolbox, not {type(box).__name__}")
+        if not (caller is None or isinstance(caller, Caller) or callable(caller)):
+            raise DefinitionError("caller must be a Caller, or a function from deps to a Caller")
+        self._box, self._caller, self._deps = box, caller, deps
+        # A framework that asks about each tool in turn would otherwise take quadratic time.
+        self._names_for = lru_cache(64)(lambda who: {s.name for s in box.describe(caller=who)})
+
+    def specs_for_any_run(self) -> tuple[ToolSpec, ...]:
+        if callable(self._caller):
+            return tuple(tool.spec() for tool in self._box._tools.values())
+        return self._box.describe(caller=self._caller)
+
+    def specs(self, run_deps: Any) -> tuple[ToolSpec, ...]:
+        return self._box.describe(caller=self._identify(run_deps)[0])
+
+    def permits(self, name: str, run_deps: Any) -> bool:
+        return name in self._names_for(self._identify(run_deps)[0])
+
+    def call(self, name: str, args: object, origin: Origin) -> Result[Any]:
+        with _scope(origin):
+            return self._box._call(name, args, **self._options(origin))
+
+    async def call_async(self, name: str, args: object, origin: Origin) -> Result[Any]:
+        with _scope(origin):
+            return await self._box._call_async(name, args, **self._options(origin))
+
+    def _identify(self, run_deps: Any) -> tuple[Caller | None, Any]:
+        deps = run_deps if self._deps is None else self._deps
+        caller = self._caller(deps) if callable(self._caller) else self._caller
+        if not (caller is None or isinstance(caller, Caller)):
+            raise DefinitionError("the function given as caller must return a Caller or None")
+        return caller, deps
+
+    def _options(self, origin: Origin) -> dict[str, Any]:
+        caller, deps = self._identify(origin.deps)
+        key = None
+        if self._box._has_journal and origin.turn and origin.call_id:
+            parts = json.dumps([*origin.turn, origin.call_id], default=str)
+            key = sha256(parts.encode()).hexdigest()[:32]
+        return {"caller": caller, "deps": deps, "key": key, "call_id": origin.call_id}
+
+
+def _scope(origin: Origin) -> AbstractContextManager[object]:
+    return run_scope(origin.run_id) if origin.run_id and not current_run_id() else nullcontext()
+
+
+def as_text(result: Result[Any]) -> str:
+    """What the model reads: the checked JSON, or the failure and whether the tool ran."""
+    if result.success:
+        data = result.to_dict()["data"]
+        return data if data and isinstance(data, str) else to_json(data).decode()
+    error = result.error
+    return f"{error.message}\n[{error.category}; executed: {error.executed}]"

@@ -1,0 +1,96 @@
+"""LangChain and LangGraph. A failure is returned, never raised, so that nothing retries it."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+from langchain_core.messages import AIMessage, ToolMessage
+from langchain_core.tools import BaseTool, StructuredTool
+from langgraph.prebuilt import ToolRuntime
+
+from handrail._protocols import ToolSpec
+from handrail._results import Result
+from handrail.integrations._bridge import Bridge, Origin, as_text
+
+_STOP_KEYS = ("finish_reason", "stop_reason", "stopReason", "done_reason", "status")
+_CUT_OFF = ("length", "max_tokens", "model_context_window_exceeded", "incomplete")
+
+
+class _Tool(StructuredTool):
+    def _to_args_and_kwargs(
+        self, tool_input: str | dict[str, Any], tool_call_id: str | None
+    ) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        """Pass the arguments whole. As keywords, `config` or `self` would be lost on the way."""
+        runtime = None
+        if isinstance(tool_input, dict) and isinstance(tool_input.get("_runtime"), ToolRuntime):
+            tool_input = dict(tool_input)
+            runtime = tool_input.pop("_runtime")
+        return (tool_input, tool_call_id, runtime), {}
+
+
+def tools_of(bridge: Bridge) -> list[BaseTool]:
+    return [_tool(bridge, spec) for spec in bridge.specs_for_any_run()]
+
+
+def _tool(bridge: Bridge, spec: ToolSpec) -> BaseTool:
+    # LangGraph reads this annotation, and adds its runtime to the arguments under that name.
+    def call(args: Any, call_id: str | None, _runtime: ToolRuntime[Any, Any]) -> Any:
+        result = bridge.call(spec.name, *_request(args, call_id, _runtime))
+        return _answer(result, spec.name, call_id)
+
+    async def call_async(args: Any, call_id: str | None, _runtime: ToolRuntime[Any, Any]) -> Any:
+        result = await bridge.call_async(spec.name, *_request(args, call_id, _runtime))
+        return _answer(result, spec.name, call_id)
+
+    return _Tool(
+        name=spec.name,
+        description=spec.description,
+        args_schema={"properties": {}, **spec.input_schema},
+        func=call,
+        coroutine=call_async,
+    )
+
+
+def _request(
+    args: Any, call_id: str | None, runtime: ToolRuntime[Any, Any] | None
+) -> tuple[Any, Origin]:
+    if runtime is None:
+        return args, Origin(call_id)
+    reply = _reply_holding(call_id, runtime.state)
+    if reply is not None and reply.tool_calls[-1]["id"] == call_id and _was_cut_off(reply):
+        # LangChain closes what a stream left open, so that 1250 can become 12. Open it again.
+        args = json.dumps(args)[:-1]
+    info = runtime.execution_info
+    if info is None:
+        return args, Origin(call_id, runtime.context)
+    # A task keeps its id when it is retried, but not when an old checkpoint is resumed again.
+    turn = (info.thread_id, reply.id) if info.thread_id and reply and reply.id else (info.task_id,)
+    run_id = info.run_id or info.thread_id
+    return args, Origin(call_id, runtime.context, run_id and str(run_id), turn)
+
+
+def _reply_holding(call_id: str | None, state: Any) -> AIMessage | None:
+    is_mapping = isinstance(state, Mapping)
+    messages = state.get("messages") if is_mapping else getattr(state, "messages", state)
+    for message in reversed(messages if isinstance(messages, list | tuple) else ()):
+        if isinstance(message, AIMessage):
+            return message if any(call["id"] == call_id for call in message.tool_calls) else None
+    return None
+
+
+def _was_cut_off(reply: AIMessage) -> bool:
+    return any(str(reply.response_metadata.get(key)).lower() in _CUT_OFF for key in _STOP_KEYS)
+
+
+def _answer(result: Result[Any], name: str, call_id: str | None) -> ToolMessage | str:
+    if call_id is None:
+        return as_text(result)
+    return ToolMessage(
+        as_text(result),
+        name=name,
+        tool_call_id=call_id,
+        status="success" if result.success else "error",
+        artifact=result.to_dict(),
+    )

@@ -1,0 +1,40 @@
+"""The OpenAI Agents SDK, which hands over the model's text as it came."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from agents import FunctionTool, Tool, get_current_trace
+from agents.tool_context import ToolContext
+from agents.tracing.traces import NoOpTrace
+
+from handrail._protocols import ToolSpec
+from handrail.integrations._bridge import Bridge, Origin, as_text
+
+
+def tools_of(bridge: Bridge) -> list[Tool]:
+    return [_tool(bridge, spec) for spec in bridge.specs_for_any_run()]
+
+
+def _tool(bridge: Bridge, spec: ToolSpec) -> FunctionTool:
+    async def call(context: ToolContext[Any], text: str) -> str:
+        return as_text(await bridge.call_async(spec.name, text, _origin(context)))
+
+    return FunctionTool(
+        name=spec.name,
+        description=spec.description,
+        params_json_schema={"properties": {}, **spec.input_schema},
+        on_invoke_tool=call,
+        strict_json_schema=False,  # The SDK's strict form is another schema than the enforced one.
+        is_enabled=lambda context, _: bridge.permits(spec.name, context.context),
+    )
+
+
+def _origin(context: ToolContext[Any]) -> Origin:
+    run_id = context.run_config.trace_id if context.run_config else None
+    trace = get_current_trace()
+    if run_id is None and trace is not None and not isinstance(trace, NoOpTrace):
+        run_id = trace.trace_id
+    # One trace may hold several runs, which differ in their input.
+    turn = (run_id, context.turn_input, context.usage.requests) if run_id else None
+    return Origin(context.tool_call_id, context.context, run_id, turn)

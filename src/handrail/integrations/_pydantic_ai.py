@@ -1,0 +1,81 @@
+"""Pydantic AI. Only a call that did not run is offered to the framework's retries."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from pydantic_ai import ModelRetry, RunContext, ToolDefinition
+from pydantic_ai.exceptions import ToolFailed
+from pydantic_ai.messages import ModelResponse
+from pydantic_ai.toolsets import AbstractToolset, ToolsetTool
+
+from handrail._contract.contract import Contract
+from handrail.integrations._bridge import Bridge, Origin, as_text
+
+_OBJECT: Contract[dict[str, Any]] = Contract.from_schema({"type": "object"})
+
+
+class _Decoder:
+    """Stands in for the framework's validator: its hooks get a dict, and nothing is coerced."""
+
+    def validate_json(self, input: str | bytes | bytearray, **_: Any) -> dict[str, Any]:
+        text = input if isinstance(input, str) else input.decode()
+        result = _OBJECT._parse(text, repair=True)
+        return result.data if result.success else {"INVALID_JSON": text}
+
+    def validate_python(self, input: Any, **_: Any) -> Any:
+        return input
+
+
+_DECODER = _Decoder()
+
+
+class Toolset(AbstractToolset[Any]):
+    def __init__(self, bridge: Bridge) -> None:
+        self._bridge = bridge
+
+    @property
+    def id(self) -> None:
+        return None
+
+    async def get_tools(self, ctx: RunContext[Any]) -> dict[str, ToolsetTool[Any]]:
+        return {
+            spec.name: ToolsetTool(
+                toolset=self,
+                tool_def=ToolDefinition(
+                    name=spec.name,
+                    description=spec.description,
+                    parameters_json_schema=spec.input_schema,
+                    return_schema=spec.output_schema,
+                ),
+                max_retries=ctx.max_retries,
+                args_validator=_DECODER,
+            )
+            for spec in self._bridge.specs(ctx.deps)
+        }
+
+    async def call_tool(
+        self, name: str, tool_args: dict[str, Any], ctx: RunContext[Any], tool: ToolsetTool[Any]
+    ) -> Any:
+        result = await self._bridge.call_async(name, *_request(tool_args, ctx))
+        if result.success:
+            return result.to_dict()["data"]
+        if result.error.category == "input_validation":
+            raise ModelRetry(as_text(result))
+        raise ToolFailed(as_text(result))
+
+
+def _request(args: dict[str, Any], ctx: RunContext[Any]) -> tuple[Any, Origin]:
+    replies = [message for message in ctx.messages if isinstance(message, ModelResponse)]
+    calls = replies[-1].tool_calls if replies else []
+    call = next((call for call in calls if call.tool_call_id == ctx.tool_call_id), None)
+    if call is None:  # Made by other code than the model's reply.
+        turn = (ctx.run_id, ctx.run_step) if ctx.run_id else None
+        return args, Origin(ctx.tool_call_id, ctx.deps, ctx.run_id, turn)
+    # A resumed run has a new id, but the reply keeps that of the run in which it was made.
+    reply = replies[-1]
+    made = (reply.run_id, reply.timestamp.timestamp(), len(replies))
+    origin = Origin(ctx.tool_call_id, ctx.deps, ctx.run_id, made)
+    # The model's own text, unless a hook or an approver has changed the arguments since.
+    untouched = isinstance(call.args, str) and _DECODER.validate_json(call.args) == args
+    return (call.args if untouched else args), origin
