@@ -15,6 +15,8 @@ from typing import Any, Literal, Protocol
 from handrail._errors import DefinitionError
 from handrail._results import Usage
 
+Finish = Literal["stop", "length", "refusal"]
+
 PDF = "application/pdf"
 ONE_REQUEST = Usage(requests=1)
 
@@ -115,7 +117,7 @@ class Reply:
 
     text: str = ""
     calls: tuple[Call, ...] = ()
-    finish: Literal["stop", "length", "refusal"] = "stop"
+    finish: Finish = "stop"
     usage: Usage = ONE_REQUEST
     turn: Any = None
 

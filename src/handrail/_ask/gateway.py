@@ -9,12 +9,14 @@ import inspect
 import random
 import time
 from collections.abc import Generator
+from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import partial
 from time import perf_counter
 from typing import Any, TypeAlias
 
 from handrail._ask.resolving import name_of, resolve
+from handrail._ask.spans import chat_span
 from handrail._ask.worker import Worker
 from handrail._errors import DefinitionError, Executed
 from handrail._protocols import ONE_REQUEST, Model, ModelError, Reply, Request
@@ -68,53 +70,57 @@ class Gateway:
                     return Unanswered(TimeoutError("the time ran out"), spent)
                 request = replace(request, timeout=left)
             model = self._models[0]
-            outcome = _understood((yield model, request))
+            with chat_span(model, request) as note:
+                outcome = _understood((yield model, request))
+                note(outcome)
             if isinstance(outcome, Reply):
                 return replace(outcome, usage=spent + outcome.usage) if spent.requests else outcome
             spent += outcome.usage if isinstance(outcome, ModelError) else ONE_REQUEST
             room = _LONGEST_PAUSE if deadline is None else deadline - perf_counter()
+            if deadline is not None and room <= 0:  # An SDK has its own words for a timeout.
+                return Unanswered(TimeoutError("the time ran out"), spent)
             pause = _pause(outcome, retries, getattr(model, "max_retries", MAX_RETRIES))
             if pause is not None and pause <= room:
                 retries += 1
                 yield pause
-            elif len(self._models) > 1 and room > 0:
+            elif len(self._models) > 1:
                 self._models, retries = self._models[1:], 0
             else:
                 return Unanswered(outcome, spent)
 
     def put(self, request: Request) -> Answer:
-        tries = self.tries(request)
         outcome = None
-        while True:
-            try:
-                step = tries.send(outcome)
-            except StopIteration as done:
-                return done.value  # type: ignore[no-any-return]
-            if not isinstance(step, tuple):
-                time.sleep(step)
-                continue
-            try:
-                outcome = complete(*step)
-            except Exception as error:
-                outcome = error
+        with closing(self.tries(request)) as tries:
+            while True:
+                try:
+                    step = tries.send(outcome)
+                except StopIteration as done:
+                    return done.value  # type: ignore[no-any-return]
+                if not isinstance(step, tuple):
+                    time.sleep(step)
+                    continue
+                try:
+                    outcome = complete(*step)
+                except Exception as error:
+                    outcome = error
 
     async def put_async(self, request: Request) -> Answer:
         import asyncio
 
-        tries = self.tries(request)
         outcome = None
-        while True:
-            try:
-                step = tries.send(outcome)
-            except StopIteration as done:
-                return done.value  # type: ignore[no-any-return]
-            if not isinstance(step, tuple):
-                await asyncio.sleep(step)
-                continue
-            try:
-                outcome = await complete_async(*step)
-            except Exception as error:
-                outcome = error
+        with closing(self.tries(request)) as tries:
+            while True:
+                try:
+                    step = tries.send(outcome)
+                except StopIteration as done:
+                    return done.value  # type: ignore[no-any-return]
+                if not isinstance(step, tuple):
+                    await asyncio.sleep(step)
+                    continue
+                try:
+                    outcome = await complete_async(*step)
+                except Exception as error:
+                    outcome = error
 
 
 def complete(model: Model, request: Request) -> Any:

@@ -27,18 +27,17 @@ def outline(schema: Node | bool) -> str:
 
 
 def with_outline(messages: tuple[Message, ...], schema: Node | None) -> tuple[Message, ...]:
-    """The messages, with the form of the answer after the first that a user wrote.
+    """The messages, with the form of the answer at the end of the system message.
 
-    That place never moves as a conversation grows, so the history stays append-only.
+    That place never moves as a conversation grows, and a small model that reads the outline last
+    tends to copy it.
     """
     if schema is None:
         return messages
     text = f"Answer with JSON only, in this form, with real values filled in:\n{outline(schema)}"
-    for at, message in enumerate(messages):
-        if message.role == "user":
-            shown = replace(message, content=f"{message.content}\n\n{text}".lstrip("\n"))
-            return (*messages[:at], shown, *messages[at + 1 :])
-    return (*messages, Message("user", text))
+    if messages and messages[0].role == "system":
+        return (replace(messages[0], content=f"{messages[0].content}\n\n{text}"), *messages[1:])
+    return (Message("system", text), *messages)
 
 
 @lru_cache(maxsize=512)

@@ -94,5 +94,8 @@ def as_text(request: Request) -> str:
             "a function from str to str can be given no tools, images or PDFs; "
             "use a model with a `complete` method"
         )
-    first, *rest = with_outline(request.messages, request.schema)
-    return "\n\n".join([first.content, *(f"{turn.role}: {turn.content}" for turn in rest)])
+    messages = with_outline(request.messages, request.schema)
+    dialogue = next((at for at, turn in enumerate(messages) if turn.role == "assistant"), None)
+    opening = [turn.content for turn in messages[:dialogue]]
+    later = [f"{turn.role}: {turn.content}" for turn in messages[len(opening) :]]
+    return "\n\n".join([*opening, *later])

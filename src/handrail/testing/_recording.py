@@ -1,0 +1,103 @@
+"""Recording a model's replies to a file, and playing them back.
+
+The file is JSON Lines: `{"v": 1, "request": DIGEST, "reply": {...}}`. It holds no prompt or key.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+from collections import defaultdict, deque
+from dataclasses import asdict
+from hashlib import sha256
+from pathlib import Path
+from threading import Lock
+
+from pydantic import TypeAdapter
+
+from handrail._ask.gateway import Answer, Gateway, Unanswered
+from handrail._ask.resolving import AnyModel
+from handrail._errors import DefinitionError
+from handrail._protocols import Reply, Request
+
+VERSION = 1
+
+
+class Recorder:
+    """Asks `model`, and writes each reply to `path`. The first reply replaces an earlier file."""
+
+    max_retries = 0  # The model inside has its own.
+
+    def __init__(self, model: AnyModel, path: str | os.PathLike[str]) -> None:
+        self.name = Gateway(model).name
+        self._model, self._path = model, Path(path)
+        self._mode = "w"
+        self._lock = Lock()
+
+    def complete(self, request: Request) -> Reply:
+        return self._keep(request, Gateway(self._model).put(request))
+
+    async def complete_async(self, request: Request) -> Reply:
+        return self._keep(request, await Gateway(self._model).put_async(request))
+
+    def _keep(self, request: Request, answer: Answer) -> Reply:
+        if isinstance(answer, Unanswered):
+            raise answer.error
+        line = json.dumps({"v": VERSION, "request": _digest(request), "reply": asdict(answer)})
+        with self._lock:
+            try:
+                self._path.parent.mkdir(parents=True, exist_ok=True)
+                with self._path.open(self._mode, encoding="utf-8", newline="\n") as file:
+                    file.write(line + "\n")
+            except OSError as error:
+                raise DefinitionError(f"cannot write {self._path}: {error.strerror}") from None
+            self._mode = "a"
+        return answer
+
+
+class Replayer:
+    """Answers each request with the reply recorded for it. Any other raises `DefinitionError`."""
+
+    name = "replayed"
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self._path = Path(path)
+        self._replies: dict[str, deque[Reply]] = defaultdict(deque)
+        try:
+            data = self._path.read_bytes()
+            lines = data.decode(json.detect_encoding(data)).split("\n")
+        except (OSError, UnicodeError) as error:
+            raise DefinitionError(f"cannot read {path}: {error}") from None
+        load = TypeAdapter(Reply).validate_python
+        for number, line in enumerate(lines, 1):
+            try:
+                if line.strip():
+                    entry = json.loads(line)
+                    if entry["v"] > VERSION:
+                        raise DefinitionError(f"{path} was recorded by a newer handrail")
+                    self._replies[entry["request"]].append(load(entry["reply"]))
+            except (ValueError, LookupError, TypeError):
+                raise DefinitionError(f"{path}, line {number}: not a recorded reply") from None
+
+    def complete(self, request: Request) -> Reply:
+        try:
+            return self._replies[_digest(request)].popleft()
+        except IndexError:
+            raise DefinitionError(
+                f"{self._path} has no reply left for this request; if the prompt, the contract or "
+                "a tool's result has changed, record it again"
+            ) from None
+
+    async def complete_async(self, request: Request) -> Reply:
+        return self.complete(request)
+
+
+def _digest(request: Request) -> str:
+    """Its parts are named one by one, so that a new field does not void old recordings."""
+    messages = [
+        [turn.role, turn.content, [each.base64 or each.url for each in turn.attachments]]
+        for turn in request.messages
+    ]
+    tools = [[tool.name, tool.description, tool.input_schema] for tool in request.tools]
+    text = json.dumps([messages, request.schema, tools], sort_keys=True)
+    return sha256(text.encode()).hexdigest()[:32]
