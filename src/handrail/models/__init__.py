@@ -1,12 +1,28 @@
 """Adapters for real models. Each loads, with its SDK, on first use."""
 
 from importlib import import_module
+from typing import TYPE_CHECKING
 
 from handrail._protocols import Attachment, ModelError
 
-__all__ = ["Attachment", "ModelError"]
+if TYPE_CHECKING:
+    from handrail.models._gemini import Gemini
+    from handrail.models._stainless import Anthropic, OpenAI, OpenAIChat
 
-_LAZY = {"Local": "_local"}
+__all__ = [
+    "Anthropic",
+    "Attachment",
+    "Gemini",
+    "ModelError",
+    "OpenAI",
+    "OpenAIChat",
+]
+
+_LAZY = {
+    **dict.fromkeys(("Anthropic", "OpenAI", "OpenAIChat"), "_stainless"),
+    "Gemini": "_gemini",
+    "Local": "_local",
+}
 
 
 def __getattr__(name: str) -> object:

@@ -1,0 +1,211 @@
+"""What every adapter does. A subclass adds only its SDK, and its `wire` the vendor's JSON."""
+
+from __future__ import annotations
+
+import asyncio
+from abc import ABC, abstractmethod
+from collections.abc import AsyncGenerator, Collection, Generator
+from contextlib import aclosing, closing
+from functools import cached_property
+from math import inf
+from typing import Any, ClassVar
+
+from handrail._ask.gateway import MAX_RETRIES
+from handrail._ask.outline import with_outline
+from handrail._contract.dialects.offer import Offer
+from handrail._contract.dialects.rules import Dialect
+from handrail._errors import DefinitionError
+from handrail._protocols import ModelError, Reply, Request
+from handrail._results import Usage
+from handrail.models._failures import translated
+from handrail.models._wire.base import Json, Wire
+
+_SAMPLING_TEMPERATURE = 0.7
+_OURS = {"model", "messages", "input", "stream", "n", "candidate_count", "background"}
+
+
+class Adapter(ABC):
+    wire: ClassVar[Wire]
+    provider: ClassVar[str]
+    _key_variable: ClassVar[str]
+
+    def __init__(
+        self,
+        name: str,
+        *,
+        client: Any = None,
+        api_key: str | None = None,
+        base_url: str | None = None,
+        max_retries: int = MAX_RETRIES,
+        strict: bool = True,
+        **options: Any,
+    ) -> None:
+        """`options` go to the SDK with each request. `strict=False` asks no enforcement of it."""
+        if not (isinstance(name, str) and name):
+            raise DefinitionError("a model's name must be a non-empty string")
+        if type(max_retries) is not int or max_retries < 0:
+            raise DefinitionError("max_retries must be a whole number, 0 or more")
+        if client is not None and (api_key or base_url):
+            raise DefinitionError("give api_key and base_url to the client, or pass no client")
+        if base_url is not None and not str(base_url).startswith(("http://", "https://")):
+            raise DefinitionError("base_url must start with http:// or https://")
+        if unknown := options.keys() - (set(self._option_names()) - _OURS):
+            raise DefinitionError(f"{type(self).__name__} takes no option {min(unknown)!r}")
+        self.name = name
+        self.max_retries = max_retries
+        self._strict, self._options = strict, options
+        self._api_key, self._base_url = api_key, base_url
+        self._by_loop: dict[object, tuple[Any, AsyncGenerator[None]]] = {}
+        self._given = None if client is None else self._adopt(client)
+        if self._given and self._given[1] is None:  # Such a model is run on a thread.
+            self.complete_async = self.stream_async = None  # type: ignore[assignment]
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.name!r})"
+
+    def complete(self, request: Request) -> Reply:
+        try:
+            client = self._client
+            offer, arguments = self._prepare(client, request)
+            return offer.restore(self.wire.read(self._post(client, arguments)))
+        except Exception as error:
+            failure = self._failure(error)
+        raise failure  # Out here, so that the SDK's exception is not its context.
+
+    async def complete_async(self, request: Request) -> Reply:
+        try:
+            client = await self._async_client()
+            offer, arguments = self._prepare(client, request)
+            return offer.restore(self.wire.read(await self._post_async(client, arguments)))
+        except Exception as error:
+            failure = self._failure(error)
+        raise failure
+
+    def stream(self, request: Request) -> Generator[str | Reply]:
+        try:
+            client = self._client
+            offer, arguments = self._prepare(client, request)
+            assembler, editor = self.wire.assembler(), offer.undo.editor()
+            with closing(self._events(client, arguments)) as events:
+                for event in events:
+                    yield editor.feed(assembler.add(event))
+            yield offer.restore(self.wire.reply(assembler.body()))
+            return
+        except Exception as error:
+            failure = self._failure(error)
+        raise failure
+
+    async def stream_async(self, request: Request) -> AsyncGenerator[str | Reply]:
+        try:
+            client = await self._async_client()
+            offer, arguments = self._prepare(client, request)
+            assembler, editor = self.wire.assembler(), offer.undo.editor()
+            async with aclosing(self._events_async(client, arguments)) as events:
+                async for event in events:
+                    yield editor.feed(assembler.add(event))
+            yield offer.restore(self.wire.reply(assembler.body()))
+            return
+        except Exception as error:
+            failure = self._failure(error)
+        raise failure
+
+    def _prepare(self, client: Any, request: Request) -> tuple[Offer, Json]:
+        hosted = self._is_hosted(client)
+        sent = request.schema if not request.tools or self._mixes_tools_and_schema(hosted) else None
+        offer = Offer(self._dialect, sent, request.tools, self._strict)
+        messages = request.messages
+        if not (hosted and offer.answer):  # Other servers may never show the schema to the model.
+            messages = with_outline(
+                messages, offer.answer.schema if offer.answer else request.schema
+            )
+        arguments: Json = self._defaults(client) | self._options | {"model": self.name}
+        for key, value in self.wire.request(messages, offer).items():
+            arguments[key] = arguments.get(key, {}) | value if isinstance(value, dict) else value
+        if offer.tools:
+            arguments["tools"] = [*self.wire.tools(offer), *arguments.get("tools", ())]
+        if request.timeout is not None:
+            own = arguments.get("timeout")
+            arguments["timeout"] = min(
+                own if isinstance(own, int | float) else inf, request.timeout
+            )
+        if request.repeats and arguments.get("temperature") is not None:  # Some models take none.
+            arguments["temperature"] = max(arguments["temperature"], _SAMPLING_TEMPERATURE)
+        return offer, arguments
+
+    def _failure(self, error: Exception) -> Exception:
+        if isinstance(error, DefinitionError):
+            return error
+        return translated(error, self._secrets())
+
+    def _secrets(self) -> list[object]:
+        clients = [*(self._given or ()), vars(self).get("_client")]
+        clients += (client for client, _ in list(self._by_loop.values()))
+        return [self._api_key, *(getattr(client, "api_key", None) for client in clients)]
+
+    def _no_key(self) -> ModelError:
+        message = f"there is no API key: set {self._key_variable}"
+        return ModelError(message, kind="credentials", usage=Usage())
+
+    @cached_property
+    def _client(self) -> Any:
+        if self._given and self._given[0] is None:
+            raise DefinitionError("an async client needs the _async form of this function")
+        return self._given[0] if self._given else self._connect(is_async=False)
+
+    async def _async_client(self) -> Any:
+        """Connections belong to one event loop, so each loop gets a client of its own."""
+        if self._given:
+            return self._given[1]
+        loop = asyncio.get_running_loop()
+        if loop not in self._by_loop:
+            client, lifetime = self._connect(is_async=True), self._until_shutdown(loop)
+            self._by_loop[loop] = client, lifetime
+            await anext(lifetime)
+        return self._by_loop[loop][0]
+
+    async def _until_shutdown(self, loop: object) -> AsyncGenerator[None]:
+        try:
+            yield  # A loop closes the async generators that are still open when it ends.
+        finally:
+            await self._disconnect(self._by_loop.pop(loop)[0])
+
+    @property
+    def _dialect(self) -> Dialect:
+        return self.wire.dialect
+
+    def _mixes_tools_and_schema(self, hosted: bool) -> bool:
+        """A server that holds all output to the answer's schema would never call a tool."""
+        return hosted
+
+    def _defaults(self, client: Any) -> Json:
+        return {}
+
+    @abstractmethod
+    def _option_names(self) -> Collection[str]: ...
+
+    @abstractmethod
+    def _adopt(self, client: Any) -> tuple[Any, Any]:
+        """The user's client as a sync and an async one, of which one may be `None`."""
+
+    @abstractmethod
+    def _connect(self, is_async: bool) -> Any: ...
+
+    @abstractmethod
+    async def _disconnect(self, client: Any) -> None: ...
+
+    @abstractmethod
+    def _is_hosted(self, client: Any) -> bool:
+        """Whether the server is the vendor's own."""
+
+    @abstractmethod
+    def _post(self, client: Any, arguments: Json) -> str:
+        """Make one request, and return the response's body."""
+
+    @abstractmethod
+    async def _post_async(self, client: Any, arguments: Json) -> str: ...
+
+    @abstractmethod
+    def _events(self, client: Any, arguments: Json) -> Generator[Json]: ...
+
+    @abstractmethod
+    def _events_async(self, client: Any, arguments: Json) -> AsyncGenerator[Json]: ...

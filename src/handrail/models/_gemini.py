@@ -1,0 +1,109 @@
+"""Gemini's adapter, on the `google-genai` SDK."""
+
+from __future__ import annotations
+
+import asyncio
+import re
+from collections.abc import AsyncGenerator, Collection, Generator
+from contextlib import closing, suppress
+from math import ceil
+from typing import Any
+
+from handrail._errors import DefinitionError, import_extra
+from handrail.models._adapter import Adapter
+from handrail.models._wire.base import Json
+from handrail.models._wire.gemini import GenerateContent
+
+_TIMEOUT = 600.0  # As the other SDKs have. This one would wait for ever.
+_BEFORE_VERSION_3 = re.compile(r"gemini-[12]\b")
+_MOST_BUFFERED = 1000
+
+
+class Gemini(Adapter):
+    """Gemini's `generate_content`. `client` is a `google.genai.Client`."""
+
+    wire = GenerateContent()
+    provider = "gcp.gemini"
+    _key_variable = "GEMINI_API_KEY"
+
+    def _option_names(self) -> Collection[str]:
+        types = import_extra("google.genai.types", "gemini")
+        return {*types.GenerateContentConfig.model_fields, "timeout"} - {"http_options"}
+
+    def _adopt(self, client: Any) -> tuple[Any, Any]:
+        if not hasattr(client, "aio"):
+            raise DefinitionError("client must be a google.genai.Client")
+        return client, client
+
+    def _connect(self, is_async: bool) -> Any:
+        sdk = import_extra("google.genai", "gemini")
+        try:
+            return sdk.Client(api_key=self._api_key, http_options={"base_url": self._base_url})
+        except ValueError:
+            raise self._no_key() from None
+
+    async def _disconnect(self, client: Any) -> None:
+        await client.aio.aclose()
+
+    def _is_hosted(self, client: Any) -> bool:
+        return True
+
+    def _mixes_tools_and_schema(self, hosted: bool) -> bool:
+        return not _BEFORE_VERSION_3.search(self.name)
+
+    def _defaults(self, client: Any) -> Json:
+        own = getattr(getattr(client, "_api_client", None), "_http_options", None)
+        return {"timeout": (getattr(own, "timeout", None) or _TIMEOUT * 1000) / 1000}
+
+    def _post(self, client: Any, arguments: Json) -> str:
+        response = client.models.generate_content(**_call(arguments, raw=True))
+        return str(response.sdk_http_response.body)
+
+    async def _post_async(self, client: Any, arguments: Json) -> str:
+        response = await client.aio.models.generate_content(**_call(arguments, raw=True))
+        return str(response.sdk_http_response.body)
+
+    def _events(self, client: Any, arguments: Json) -> Generator[Json]:
+        with closing(client.models.generate_content_stream(**_call(arguments))) as chunks:
+            for chunk in chunks:
+                yield _as_json(chunk)
+
+    async def _events_async(self, client: Any, arguments: Json) -> AsyncGenerator[Json]:
+        chunks = await client.aio.models.generate_content_stream(**_call(arguments))
+        try:
+            async for chunk in chunks:
+                yield _as_json(chunk)
+        except GeneratorExit:
+            await _hang_up(chunks)
+            raise
+
+
+def _call(arguments: Json, raw: bool = False) -> Json:
+    config = dict(arguments)
+    model, contents, timeout = config.pop("model"), config.pop("contents"), config.pop("timeout")
+    config |= {
+        "automatic_function_calling": {"disable": True},
+        "automatic_continuation": False,
+        "should_return_http_response": raw,
+        "http_options": {
+            "timeout": timeout and ceil(timeout * 1000),
+            "retry_options": {"attempts": 1},
+            # Past the SDK's types, which re-encode signatures and refuse parts they do not know.
+            "extra_body": {"contents": contents},
+        },
+    }
+    return {"model": model, "contents": "replaced by extra_body", "config": config}
+
+
+def _as_json(chunk: Any) -> Json:
+    wanted = {"candidates", "prompt_feedback", "usage_metadata"}
+    return dict(chunk.model_dump(mode="json", by_alias=True, exclude_none=True, include=wanted))
+
+
+async def _hang_up(chunks: Any) -> None:
+    """Closing the SDK's generator leaves the response open. Cancelling a read of it does not."""
+    with suppress(Exception):
+        async with asyncio.timeout(0):
+            for _ in range(_MOST_BUFFERED):
+                await anext(chunks)
+    await chunks.aclose()

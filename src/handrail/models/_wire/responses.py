@@ -1,0 +1,132 @@
+"""OpenAI's Responses API."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from handrail._contract.dialects.offer import Offer
+from handrail._contract.dialects.rules import OPENAI
+from handrail._protocols import PDF, Attachment, Call, Finish, Message, Reply
+from handrail.models._failures import reported
+from handrail.models._wire import base
+from handrail.models._wire.base import Json
+from handrail.models._wire.chat import function
+
+_WHOLE = ("completed", None)
+_ENDINGS = ("response.completed", "response.incomplete", "response.failed")
+
+
+class Responses(base.Wire):
+    api = "openai"
+    dialect = OPENAI
+
+    def request(self, messages: Sequence[Message], offer: Offer) -> Json:
+        body: Json = {"input": list(self.history(messages, offer))}
+        if offer.answer:
+            schema = base.answer_format(offer.answer.schema, offer.answer.strict)
+            body["text"] = {"format": {"type": "json_schema", **schema}}
+        return body
+
+    def tools(self, offer: Offer) -> list[Json]:
+        return [{"type": "function", **function(tool)} for tool in offer.tools]
+
+    def answers(self, answers: Sequence[Message], names: dict[str | None, str]) -> list[Json]:
+        return [
+            {"type": "function_call_output", "call_id": answer.call_id, "output": base.told(answer)}
+            for answer in answers
+        ]
+
+    def user(self, message: Message) -> list[Json]:
+        content: Any = message.content
+        if message.attachments:
+            text = [{"type": "input_text", "text": content}] if content else []
+            content = [*map(_attached, message.attachments), *text]
+        return [{"role": message.role, "content": content}]
+
+    def assistant(self, text: str, calls: Sequence[Call]) -> list[Json]:
+        content = [{"type": "output_text", "text": text or base.NOTHING_SAID}]
+        said = [{"type": "message", "role": "assistant", "content": content}]
+        return [*(said if text or not calls else ()), *(_replayed({}, call) for call in calls)]
+
+    def reply(self, body: Json) -> Reply:
+        usage = base.usage(body.get("usage"), ["input_tokens"], ["output_tokens"])
+        if body.get("error") or body.get("status") in ("failed", "cancelled", "queued"):
+            raise reported(body.get("error") or f"the response is {body['status']}", usage)
+        items = list(body["output"])
+        places = [at for at, item in enumerate(items) if item["type"] == "function_call"]
+        calls = []
+        for at, id in zip(
+            places, base.call_ids([items[at].get("call_id") for at in places]), strict=True
+        ):
+            calls.append(Call(id, items[at]["name"], base.as_text(items[at].get("arguments"))))
+            items[at] = _replayed(items[at], calls[-1])
+        while items and items[-1]["type"] == "reasoning":  # Refused without the item it led to.
+            items.pop()
+        messages = [item for item in items if item["type"] == "message"]
+        answers = [message for message in messages if message.get("phase") != "commentary"]
+        parts = [part for message in answers or messages for part in message["content"]]
+        text = "".join(part.get("text") or part.get("refusal") or "" for part in parts)
+        return Reply(text, tuple(calls), _finish(body, parts), usage, self.turn(items))
+
+    def assembler(self) -> base.Assembler:
+        return _Assembler()
+
+
+def _finish(body: Json, parts: list[Json]) -> Finish:
+    reason = (body.get("incomplete_details") or {}).get("reason")
+    if reason == "content_filter" or any(part["type"] == "refusal" for part in parts):
+        return "refusal"
+    cut_item = any(item.get("status") == "incomplete" for item in body["output"])
+    return "length" if reason or cut_item or body.get("status") not in _WHOLE else "stop"
+
+
+def _replayed(sent: Json, call: Call) -> Json:
+    arguments = base.replayable(call.arguments)
+    return sent | {
+        "type": "function_call",
+        "call_id": call.id,
+        "name": call.name,
+        "arguments": arguments,
+    }
+
+
+def _attached(attachment: Attachment) -> Json:
+    if attachment.media_type != PDF:
+        return {"type": "input_image", "image_url": base.url_of(attachment), "detail": "auto"}
+    if attachment.url:
+        return {"type": "input_file", "file_url": attachment.url}
+    name = attachment.name or "document.pdf"
+    return {"type": "input_file", "filename": name, "file_data": base.url_of(attachment)}
+
+
+class _Assembler:
+    def __init__(self) -> None:
+        self._items: list[Json] = []
+        self._texts: list[str] = []
+        self._in_commentary = False
+        self._ending: Json | None = None
+
+    def add(self, event: Json) -> str:
+        match event.get("type"):
+            case "response.output_text.delta" if not self._in_commentary:
+                self._texts.append(event["delta"])
+                return self._texts[-1]
+            case "response.output_item.added":
+                self._in_commentary = event["item"].get("phase") == "commentary"
+            case "response.output_item.done":
+                self._items.append(event["item"])
+            case "error":
+                raise reported(event)
+            case kind if kind in _ENDINGS:
+                self._ending = event["response"]
+        return ""
+
+    def body(self) -> Json:
+        if self._ending is None:
+            output = Responses().assistant("".join(self._texts), ()) if self._texts else []
+            return {"status": "incomplete", "output": output}
+        # Only the item's own event is sure to hold its encrypted reasoning.
+        done = {item.get("id"): item for item in self._items if item["type"] == "reasoning"}
+        output = [done.get(item.get("id") or "", item) for item in self._ending.get("output") or ()]
+        return self._ending | {"output": output or self._items}
