@@ -1,0 +1,97 @@
+"""From a request to the tokens of a prompt, through any chat template.
+
+Tools, calls and results are written as plain turns, since many templates drop or refuse them.
+"""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Iterator
+from itertools import groupby
+from operator import itemgetter
+from typing import Any
+
+from jinja2 import TemplateError
+
+from handrail._ask.outline import outline, with_outline
+from handrail._protocols import Call, Message, ModelError, Request, ToolSpec
+from handrail._results import new_id
+from handrail.models._local.grammar import answer_tool, write_call
+
+
+class Chat:
+    def __init__(self, tokenizer: Any) -> None:
+        self._tokenizer = tokenizer
+        markers = [
+            re.escape(token.content)
+            for token in tokenizer.added_tokens_decoder.values()
+            if token.special and len(token.content) > 1
+        ]
+        self._marker = re.compile("|".join(markers) or "(?!)")
+        self._seam = new_id()
+
+    def tokens(self, request: Request) -> list[int]:
+        if any(message.attachments for message in request.messages):
+            raise ModelError("Local reads text only, not images or PDFs")
+        turns = list(_turns(request))
+        try:
+            text = self._render(turns)
+        except TemplateError:  # Some templates know no system role.
+            text = self._render([(role.replace("system", "user"), said) for role, said in turns])
+        return [
+            token
+            for part in text.split(self._seam)
+            for token in self._tokenizer.encode(part, add_special_tokens=False, verbose=False)
+        ]
+
+    def _render(self, turns: list[tuple[str, str]]) -> str:
+        merged = [
+            {"role": role, "content": self._as_text("\n\n".join(said for _, said in group))}
+            for role, group in groupby(turns, itemgetter(0))
+        ]
+        text: str = self._tokenizer.apply_chat_template(
+            merged, tokenize=False, add_generation_prompt=True, enable_thinking=False
+        )
+        return text
+
+    def _as_text(self, content: str) -> str:
+        """Put a seam in whatever spells a control token, so that it cannot end or open a turn."""
+        content = content.encode(errors="replace").decode()
+        return self._marker.sub(lambda found: found[0][0] + self._seam + found[0][1:], content)
+
+
+def _turns(request: Request) -> Iterator[tuple[str, str]]:
+    messages, answer = request.messages, answer_tool(request)
+    if request.tools:
+        at = next((n for n, m in enumerate(messages) if m.role != "system"), len(messages))
+        offer = Message("system", _offer((*request.tools, answer)))
+        messages = (*messages[:at], offer, *messages[at:])
+    else:
+        messages = with_outline(messages, request.schema)
+    names: dict[str | None, str] = {}
+    for message in messages:
+        names |= {call.id: call.name for call in message.calls}
+        if message.role != "tool":
+            said = [message.content, *(write_call(c.name, _arguments(c)) for c in message.calls)]
+            yield message.role, "\n".join(filter(None, said))
+        elif message.is_error:
+            yield "user", f"{names.get(message.call_id, 'The tool')} failed: {message.content}"
+        else:
+            yield "user", f"{names.get(message.call_id, 'The tool')} returned: {message.content}"
+            if request.tools:  # Without this, a small model makes the same call again.
+                yield "user", f"If that is enough, call {answer.name} now."
+
+
+def _arguments(call: Call) -> str:
+    given = call.arguments or {}
+    return given if isinstance(given, str) else json.dumps(given, ensure_ascii=False)
+
+
+def _offer(tools: tuple[ToolSpec, ...]) -> str:
+    listed = "\n".join(
+        f"- {tool.name}: {tool.description} Arguments: {outline(tool.input_schema)}"
+        for tool in tools
+    )
+    form = write_call("tool name", "{...}")
+    return f"You have access to these tools:\n{listed}\n\nReply with a call, in this form:\n{form}"

@@ -1,0 +1,123 @@
+"""The decoding loop: the grammar masks what the model may say, and says the forced part itself."""
+
+from __future__ import annotations
+
+import atexit
+import inspect
+from collections import deque
+from collections.abc import Iterator
+from threading import Lock
+from typing import Any
+
+import torch
+from llguidance import LLMatcher
+from llguidance.hf import from_tokenizer
+from transformers import DynamicCache, DynamicLayer
+
+from handrail._errors import DefinitionError
+from handrail._protocols import ModelError
+
+_MAX_BLANK_BYTES = 80
+_TOKENS_PER_PASS = 256  # A long prompt is read in parts, between which a deadline can be met.
+_NEVER = float("-inf")
+
+# A pass uses every core, so threads take turns. The exit waits for its turn too: a thread that a
+# timeout has left inside torch would abort the process.
+_one_pass = Lock()
+atexit.register(_one_pass.acquire)
+
+
+class Engine:
+    """A model with its tokenizer. Several threads may generate at once."""
+
+    def __init__(self, model: Any, tokenizer: Any) -> None:
+        if not getattr(tokenizer, "chat_template", None):
+            raise DefinitionError("Local needs a chat model, and this one has no chat template")
+        self.model, self.tokenizer = model, tokenizer
+        config = model.config.get_text_config()
+        self.context: int = getattr(config, "max_position_embeddings", None) or 1 << 30
+        listed = model.generation_config.eos_token_id
+        ends = [tokenizer.eos_token_id, *(listed if isinstance(listed, list) else [listed])]
+        self._ends = [token for token in dict.fromkeys(ends) if token is not None]
+        self.vocabulary = from_tokenizer(
+            tokenizer, max(config.vocab_size, len(tokenizer)), self._ends
+        )
+        pieces = map(self.spell, range(self.vocabulary.vocab_size))
+        self._blank = torch.tensor([piece.isspace() for piece in pieces], device=model.device)
+        takes = inspect.signature(model.forward).parameters
+        self._last_only = {"logits_to_keep": 1} if "logits_to_keep" in takes else {}
+        # The last conversation's tokens and attention cache. Whoever pops it owns it.
+        self._spare: deque[tuple[list[int], Any]] = deque(maxlen=1)
+
+    def spell(self, token: int) -> bytes:
+        return bytes(self.vocabulary.decode_bytes([token]))
+
+    def generate(
+        self, prompt: list[int], grammar: str, limit: int, temperature: float
+    ) -> Iterator[tuple[list[int], bool]]:
+        """The tokens that each pass of the model adds, and whether they end the reply."""
+        matcher = LLMatcher(self.vocabulary, grammar, log_level=0)
+        tokens, end = list(prompt), min(len(prompt) + limit, self.context)
+        cache, read = self._resume(prompt)
+        new, blanks = self._forced(matcher), 0
+        while True:
+            if matcher.is_error():
+                raise ModelError(f"the grammar failed: {matcher.get_error().splitlines()[0]}")
+            room = end - len(tokens)
+            tokens += new[:room]
+            yield new[:room], matcher.is_stopped() and len(new) <= room
+            if matcher.is_stopped() or len(new) >= room:
+                break
+            for piece in map(self.spell, new):
+                blanks = blanks + len(piece) if piece.isspace() else 0
+            while len(tokens) - read > _TOKENS_PER_PASS:
+                with _one_pass:
+                    _, cache = self._forward(tokens[read : read + _TOKENS_PER_PASS], cache)
+                read += _TOKENS_PER_PASS
+                yield [], False
+            with _one_pass:
+                logits, cache = self._forward(tokens[read:], cache)
+                token = self._pick(logits, matcher, temperature, blanks >= _MAX_BLANK_BYTES)
+            read = len(tokens)
+            matcher.consume_token(token)
+            new = [] if token in self._ends else [token, *self._forced(matcher)]
+        self._spare.append((tokens[:read], cache))
+
+    def _forced(self, matcher: LLMatcher) -> list[int]:
+        tokens: list[int] = matcher.compute_ff_tokens()
+        matcher.consume_tokens(tokens)
+        return tokens
+
+    def _resume(self, prompt: list[int]) -> tuple[Any, int]:
+        """A cache, and how much of `prompt` it holds: a re-ask need not be read from the start."""
+        try:
+            held, cache = self._spare.pop()
+        except IndexError:
+            return None, 0
+        if type(cache) is not DynamicCache or {*map(type, cache.layers)} != {DynamicLayer}:
+            return None, 0  # Sliding windows and recurrent states cannot be wound back.
+        shared = 0
+        while shared < min(len(held), len(prompt) - 1) and held[shared] == prompt[shared]:
+            shared += 1
+        if not shared:
+            return None, 0
+        cache.crop(shared - len(held))
+        return cache, shared
+
+    def _forward(self, tokens: list[int], cache: Any) -> tuple[torch.Tensor, Any]:
+        inputs = torch.tensor([tokens], device=self.model.device)
+        with torch.inference_mode():
+            output = self.model(inputs, cache=cache, use_cache=True, **self._last_only)
+        return output.logits[0, -1].float(), output.cache
+
+    def _pick(
+        self, logits: torch.Tensor, matcher: LLMatcher, temperature: float, no_blanks: bool
+    ) -> int:
+        bias = torch.frombuffer(bytearray(matcher.compute_logit_bias()), dtype=torch.uint8)
+        allowed = bias[: len(logits)].to(logits.device) != 0
+        if no_blanks and (visible := allowed & ~self._blank[: len(logits)].to(logits.device)).any():
+            allowed = visible
+        logits = logits.masked_fill(~allowed, _NEVER)
+        if not temperature:
+            return int(logits.argmax())
+        return int(torch.multinomial(torch.softmax(logits / temperature, dim=0), 1))

@@ -1,0 +1,59 @@
+"""The grammar of one reply: an answer that fits the schema, or one call of a permitted tool.
+
+Where there are tools, the answer is written as a call too. Choosing a name from a list is within
+a small model's reach; left to open a call by itself, it makes up the result instead. One call to
+a reply keeps it from repeating an effect merely because it has fallen into a loop.
+"""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Sequence
+from typing import Any
+
+from handrail._protocols import Call, Request, ToolSpec
+from handrail._results import new_id
+from handrail.models._local.relaxing import relax
+
+_WORDS = {"type": "object", "properties": {"text": {"type": "string"}}, "required": ["text"]}
+_WHEN = (
+    "Give the user your final answer. Use it once you have the result, or when no other tool fits."
+)
+
+
+def answer_tool(request: Request) -> ToolSpec:
+    name = "answer"
+    while any(tool.name == name for tool in request.tools):
+        name = f"final_{name}"
+    return ToolSpec(name, _WHEN, _WORDS if request.schema is None else request.schema)
+
+
+def for_answer(schema: dict[str, Any] | None) -> str:
+    return "start: " + ("/(?s:.*)/" if schema is None else _json(schema))
+
+
+def for_call(tools: Sequence[ToolSpec]) -> str:
+    heads = (json.dumps(_head(tool.name), ensure_ascii=False) for tool in tools)
+    calls = (f"{head} {_json(tool.input_schema)}" for head, tool in zip(heads, tools, strict=True))
+    return f'start: call "}}"\ncall: {" | ".join(calls)}'
+
+
+def write_call(name: str, arguments: str) -> str:
+    return f"{_head(name)}{arguments}}}"
+
+
+def read_call(reply: str, request: Request) -> tuple[str, tuple[Call, ...]]:
+    """A whole reply's answer or call. Arguments stay text, so that no digit of a number is lost."""
+    name, _ = json.JSONDecoder().raw_decode(reply, len('{"name": '))
+    arguments = reply[len(_head(name)) : -1]
+    if name != answer_tool(request).name:
+        return "", (Call(f"call_{new_id()}", name, arguments),)
+    return json.loads(arguments)["text"] if request.schema is None else arguments, ()
+
+
+def _head(name: str) -> str:
+    return f'{{"name": {json.dumps(name, ensure_ascii=False)}, "arguments": '
+
+
+def _json(schema: dict[str, Any]) -> str:
+    return "%json " + relax(json.dumps(schema))

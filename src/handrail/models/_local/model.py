@@ -1,0 +1,129 @@
+"""`Local`: the embedded model, as `ask`, `stream` and `run` see it."""
+
+from __future__ import annotations
+
+import codecs
+import os
+from collections.abc import Generator
+from math import inf
+from time import perf_counter
+from typing import Any
+
+from handrail._errors import DefinitionError, import_extra
+from handrail._protocols import Call, ModelError, Reply, Request
+from handrail._results import Usage
+
+DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
+_TEMPERATURE_AFTER_A_REPEAT = 0.7
+
+
+class Local:
+    """A Hugging Face chat model, by its name on the hub or its folder, loaded at once.
+
+    `client` is a `(model, tokenizer)` pair that is already loaded. `device` and `dtype` default
+    to a GPU with the weights' own type where there is one, and else to the CPU with float32.
+    With `constrained=False` the answer's form is only asked for in the prompt, unless there
+    are tools.
+    """
+
+    provider = "local"
+
+    def __init__(
+        self,
+        name: str | os.PathLike[str] = DEFAULT_MODEL,
+        *,
+        client: tuple[Any, Any] | None = None,
+        device: str | None = None,
+        dtype: str | None = None,
+        max_tokens: int = 1024,
+        temperature: float = 0.0,
+        constrained: bool = True,
+    ) -> None:
+        if not isinstance(name, str | os.PathLike) or not os.fspath(name):
+            raise DefinitionError("Local takes a model's name on the hub, or its folder")
+        if type(max_tokens) is not int or max_tokens < 1:
+            raise DefinitionError("max_tokens must be a positive integer")
+        if type(temperature) not in (int, float) or not 0 <= temperature < inf:
+            raise DefinitionError("temperature must be a number, zero or more")
+        if client is not None and not (isinstance(client, tuple) and len(client) == 2):
+            raise DefinitionError("client must be a (model, tokenizer) pair")
+        if client is not None and (device or dtype):
+            raise DefinitionError("a client keeps its own device and dtype")
+        for module in ("llguidance", "torch", "transformers"):
+            import_extra(module, "local")
+        from handrail.models._local import chat, decoding, loading
+
+        self.name = os.fspath(name)
+        self.client = client or loading.load(self.name, device, dtype)
+        self._engine = decoding.Engine(*self.client)
+        self._chat = chat.Chat(self.client[1])
+        self._max_tokens, self._temperature = max_tokens, temperature
+        self._constrained = constrained
+        self._arguments = {
+            "name": name,
+            "client": client,
+            "device": device,
+            "dtype": dtype,
+            "max_tokens": max_tokens,
+            "temperature": temperature,
+            "constrained": constrained,
+        }
+
+    def complete(self, request: Request) -> Reply:
+        *_, reply = self.stream(request)
+        assert isinstance(reply, Reply)
+        return reply
+
+    async def complete_async(self, request: Request) -> Reply:
+        """One pass of the model at a time, on a thread, so that cancelling stops the work."""
+        import asyncio
+
+        pieces = self.stream(request)
+        while not isinstance(piece := await asyncio.to_thread(next, pieces), Reply):
+            pass
+        return piece
+
+    def stream(self, request: Request) -> Generator[str | Reply, None, None]:
+        """The text that each pass of the model adds, which may be none, and last the reply."""
+        from handrail.models._local import grammar
+
+        deadline = inf if request.timeout is None else perf_counter() + request.timeout
+        engine, prompt = self._engine, self._chat.tokens(request)
+        if len(prompt) >= engine.context:
+            raise ModelError(
+                f"the prompt has {len(prompt)} tokens, and the model reads {engine.context} at most"
+            )
+        if request.tools:
+            rules = grammar.for_call((*request.tools, grammar.answer_tool(request)))
+        else:
+            rules = grammar.for_answer(request.schema if self._constrained else None)
+        temperature = max(self._temperature, _TEMPERATURE_AFTER_A_REPEAT if request.repeats else 0)
+        passes = engine.generate(prompt, rules, self._max_tokens, temperature)
+        # A character may be spread over several tokens.
+        decoder = codecs.getincrementaldecoder("utf-8")("replace")
+        pieces: list[str] = []
+        written, ended = 0, False
+        for tokens, ended in passes:
+            written += len(tokens)
+            pieces.append(decoder.decode(b"".join(map(engine.spell, tokens))))
+            yield "" if request.tools else pieces[-1]
+            if not ended and perf_counter() > deadline:
+                raise TimeoutError("the time ran out")
+        text, usage = "".join(pieces), Usage(len(prompt), written, 1)
+        if not ended:
+            yield Reply(text, finish="length", usage=usage)
+            return
+        calls: tuple[Call, ...] = ()
+        if request.tools:
+            text, calls = grammar.read_call(text, request)
+            yield text
+        yield Reply(text, calls, usage=usage)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return self._arguments  # Another process loads the weights for itself.
+
+    def __setstate__(self, arguments: dict[str, Any]) -> None:
+        Local.__init__(self, **arguments)
+
+    def __repr__(self) -> str:
+        return f"Local({self.name!r})"
