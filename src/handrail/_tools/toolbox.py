@@ -1,58 +1,72 @@
-"""The allow-list of tools, and the way a call goes through it."""
+"""The allow-list of tools, and the ways into it."""
 
 from __future__ import annotations
 
-import inspect
-from collections.abc import Callable, Iterable
-from difflib import get_close_matches
+from collections.abc import Callable
 from time import perf_counter
-from typing import Any, Literal, TypedDict, TypeVar, Unpack, overload
+from typing import Any, Protocol, TypeVar, Unpack, overload
 
-from handrail._errors import DefinitionError
+from handrail import _tracing
+from handrail._errors import DefinitionError, Executed
 from handrail._faults import shorten, show_key
 from handrail._protocols import ToolSpec
 from handrail._records import logging_on, record
 from handrail._results import Failure, Result, failed
-from handrail._tools.context import Caller, Context
+from handrail._tools.context import Caller
+from handrail._tools.invocation import Approver, Invocation
+from handrail._tools.ledger import Ledger
+from handrail._tools.policy import ToolOptions
+from handrail._tools.spans import describe_result, tool_span
 from handrail._tools.tool import Tool
+from handrail._tools.waiting import BLOCKING, YIELDING, Waits, complete, on_new_loop
 
 F = TypeVar("F", bound=Callable[..., Any])
 
+_NO_JOURNAL = "a key needs a journal to remember it: Toolbox(journal=Journal(path))"
 
-class ToolOptions(TypedDict, total=False):
-    name: str | None
-    description: str | None
-    input: object
-    output: object
-    ensure: Callable[[Any, Any], bool] | None
-    requires: Iterable[str]
-    allow: Callable[[Any, Any], bool] | None
-    approval: bool | Callable[[Any], bool]
-    key: Callable[[Any], str] | None
-    timeout: float | None
-    attempts: int
-    retry_on: type[Exception] | tuple[type[Exception], ...]
-    idempotent: bool
-    isolation: Literal["process"] | None
-    max_concurrency: int | None
-    rate: tuple[int, float] | None
-    max_result_bytes: int | None
+
+class Journal(Protocol):
+    """`handrail.Journal`, as far as this layer knows it."""
+
+    @property
+    def _ledger(self) -> Ledger: ...
 
 
 class Toolbox:
-    """The tools that a model may call. A name is only ever looked up here."""
+    """The tools that a model may call. A name is only ever looked up here.
 
-    def __init__(self, *, journal: Any = None, approver: Any = None, repair: bool = True) -> None:
-        self._journal, self._approver = journal, approver
+    `journal` remembers keys and approvals. `approver(request)` answers `True`, `False` or `None`
+    (not yet). With `repair=False`, arguments given as text must be plain JSON.
+    """
+
+    def __init__(
+        self,
+        *,
+        journal: Journal | None = None,
+        approver: Approver | None = None,
+        repair: bool = True,
+    ) -> None:
+        if journal is not None and not hasattr(journal, "_ledger"):
+            raise DefinitionError("journal must be a handrail.Journal, such as Journal(path)")
+        if approver is not None and not callable(approver):
+            raise DefinitionError("approver must be a function of (request)")
         self._tools: dict[str, Tool] = {}
+        self._ledger = None if journal is None else journal._ledger
+        self._approver = approver
         self._repair = repair
 
     @overload
     def tool(self, function: F, /, **options: Unpack[ToolOptions]) -> F: ...
     @overload
     def tool(self, /, **options: Unpack[ToolOptions]) -> Callable[[F], F]: ...
-    def tool(self, function: Any = None, /, **options: Any) -> Any:
-        """Register a function, which is returned unchanged."""
+    def tool(self, function: Any = None, /, **options: Unpack[ToolOptions]) -> Any:
+        """Register a function, which is returned unchanged.
+
+        Its contract: `name`, `description`, `input`, `output`, `ensure`.
+        Who may run it: `requires`, `allow`, `approval`. At most once: `key`.
+        How: `timeout`, `attempts`, `retry_on`, `idempotent`, `isolation`.
+        How much: `max_concurrency`, `rate`, `max_result_bytes`.
+        """
 
         def register(function: F) -> F:
             tool = self._define(function, options)
@@ -62,32 +76,9 @@ class Toolbox:
 
         return register if function is None else register(function)
 
-    def _define(self, function: Any, options: Any) -> Tool:
-        unset = dict.fromkeys(("name", "description", "input", "output", "ensure"))
-        try:
-            return Tool(function, **(unset | options))
-        except DefinitionError as error:
-            label = options.get("name") or getattr(function, "__name__", repr(function))
-            raise DefinitionError(f"tool {label!r}: {error}") from error.__cause__
-
-    def _replace(self, function: Callable[..., Any], **options: Unpack[ToolOptions]) -> None:
-        tool = self._define(function, options)
-        self._tools[tool.name] = tool
-
-    def _remove(self, name: str) -> None:
-        self._tools.pop(name, None)
-
-    def _is_idempotent(self, name: str) -> bool:
-        return name in self._tools and self._tools[name].idempotent
-
-    @property
-    def _has_journal(self) -> bool:
-        return self._journal is not None
-
     def describe(self, *, caller: Caller | None = None) -> tuple[ToolSpec, ...]:
-        """The tools as a model should see them."""
-        scopes = caller.scopes if caller else frozenset()
-        return tuple(tool.spec() for tool in self._tools.values() if tool.requires <= scopes)
+        """The tools that `caller` has the scopes for, as a model should see them."""
+        return tuple(tool.spec() for tool in self._visible(caller))
 
     def call(
         self,
@@ -99,7 +90,32 @@ class Toolbox:
         deps: Any = None,
     ) -> Result[Any]:
         """Run a tool on `args`, a dict or JSON text, if and only if they meet its contract."""
-        return self._call(name, args, caller=caller, key=key, deps=deps)
+        started = perf_counter()
+        tool = self._tools.get(name) if type(name) is str else None
+        if (
+            tool is None
+            or not tool.is_plain
+            or key is not None
+            or _tracing.tracer is not None
+            or (caller is not None and type(caller) is not Caller)
+        ):
+            return self._call(name, args, caller=caller, key=key, deps=deps)
+        # All that is left of an `Invocation` when there is nothing to wait for.
+        executed: Executed = "no"
+        try:
+            checked = tool.admit(args, self._repair, started)
+            if isinstance(checked, Failure):
+                result: Result[Any] = checked
+            else:
+                executed = "unknown"
+                result = tool.run_plain(checked, started)
+        except BaseException:
+            result = failed("cancelled", f"{name} was cancelled.", started, executed=executed)
+            record(result, "call", name, (), caller.id if caller else None)
+            raise
+        if logging_on():
+            record(result, "call", name, tool.declared, caller.id if caller else None, "yes")
+        return result
 
     async def call_async(
         self,
@@ -111,88 +127,99 @@ class Toolbox:
         deps: Any = None,
     ) -> Result[Any]:
         """`call`, for async code. A sync tool runs on a thread."""
-        return await self._call_async(name, args, caller=caller, key=key, deps=deps)
+        return await self._invoke(YIELDING, name, args, caller, key, deps)
 
     def _call(self, name: str, args: object = None, **options: Any) -> Result[Any]:
+        """`call`, with the further options of `_invoke`."""
         tool = self._tools.get(name) if isinstance(name, str) else None
-        call = self._call_async(name, args, inline=True, **options)
-        if tool is not None and tool.is_async:
-            return _run_to_completion(call)
-        try:
-            call.send(None)
-        except StopIteration as stop:
-            return stop.value  # type: ignore[no-any-return]
-        raise DefinitionError("a tool that returns an awaitable needs call_async")
+        if tool is not None and tool.is_async and not tool.workers:
+            return on_new_loop(self._invoke(YIELDING, name, args, **options))
+        return complete(self._invoke(BLOCKING, name, args, **options))
 
-    async def _call_async(
+    async def _call_async(self, name: str, args: object = None, **options: Any) -> Result[Any]:
+        return await self._invoke(YIELDING, name, args, **options)
+
+    async def _invoke(
         self,
+        waits: Waits,
         name: str,
-        args: object = None,
-        *,
+        args: object,
         caller: Caller | None = None,
         key: str | None = None,
         deps: Any = None,
         call_id: str | None = None,
-        approver: Any = None,
+        approver: Approver | None = None,
         timeout: float | None = None,
-        inline: bool = False,
     ) -> Result[Any]:
+        """`call_id` is a provider's; `approver` replaces the box's; `timeout` caps the tool's."""
         started = perf_counter()
+        _check_caller(caller)
+        if key is not None and not (isinstance(key, str) and key):
+            raise DefinitionError("a key must be a non-empty string")
+        if key is not None and self._ledger is None:
+            raise DefinitionError(_NO_JOURNAL)
         tool = self._tools.get(name) if isinstance(name, str) else None
         if tool is None:
-            return self._unknown(name, started)
-        checked: Any
-        if tool.requires <= (caller.scopes if caller else frozenset()):
-            checked = tool.admit(args, self._repair, started)
-        else:
-            checked = failed("permission_denied", f"{name} is not permitted.", started)
-        if tool.allow and not isinstance(checked, Failure) and not tool.allow(caller, checked[0]):
-            checked = failed("permission_denied", f"{name} is not permitted.", started)
-        result: Result[Any]
-        if isinstance(checked, Failure):
-            result = checked
-        else:
-            arguments, _, repairs = checked
-            context = Context(caller=caller, deps=deps, call_id=call_id or "", key=key)
-            try:
-                if tool.is_async or inline:
-                    value = tool.invoke(arguments, context)
-                else:
-                    import asyncio
+            return self._unknown(name, caller, call_id, started)
+        if (own := tool.policy.timeout) is not None and (timeout is None or own < timeout):
+            timeout = own
+        approver = self._approver if approver is None else approver
+        call = Invocation(
+            tool, waits, started, caller, key, deps, call_id, approver, timeout, self._ledger
+        )
+        return await call.run(args, self._repair)
 
-                    value = await asyncio.to_thread(tool.invoke, arguments, context)
-                if inspect.isawaitable(value):
-                    value = await value
-            except Exception as error:
-                result = tool.raised(error, repairs, started)
-            else:
-                result = tool.returned(arguments, value, repairs, started)
-        if logging_on():
-            record(result, "call", name, tool.declared, caller.id if caller else None, "yes")
-        return result
+    def _unknown(
+        self, name: object, caller: Caller | None, call_id: str | None, started: float
+    ) -> Failure:
+        from difflib import get_close_matches
 
-    def _unknown(self, name: object, started: float) -> Failure:
         asked = (
             shorten(name, 128).encode(errors="replace").decode() if isinstance(name, str) else ""
         )
+        names = [tool.name for tool in self._visible(caller)]
         message = f"There is no tool named {show_key(asked)}."
-        if near := get_close_matches(asked, self._tools, n=1):
+        if near := get_close_matches(asked, names, n=1):
             message += f" Did you mean {near[0]}?"
-        message += f" Available tools: {', '.join(self._tools) or 'none'}."
+        message += f" Available tools: {', '.join(names) or 'none'}."
         result = failed("unknown_tool", message, started)
-        record(result, "call", asked)
+        with tool_span(asked, "", call_id) as span:
+            describe_result(span, result)
+            record(result, "call", asked, (), caller.id if caller else None)
         return result
 
+    def _visible(self, caller: Caller | None) -> list[Tool]:
+        _check_caller(caller)
+        return [tool for tool in self._tools.copy().values() if tool.permits(caller)]
 
-def _run_to_completion(call: Any) -> Result[Any]:
-    import asyncio
+    def _define(self, function: Any, options: ToolOptions) -> Tool:
+        try:
+            if strange := options.keys() - ToolOptions.__optional_keys__:
+                raise DefinitionError(f"there is no option named {min(strange)!r}")
+            if options.get("key") is not None and self._ledger is None:
+                raise DefinitionError(_NO_JOURNAL)
+            return Tool(function, **options)
+        except DefinitionError as error:
+            label = options.get("name") or getattr(function, "__name__", repr(function))
+            raise DefinitionError(f"tool {label!r}: {error}") from error.__cause__
 
-    try:
-        asyncio.get_running_loop()
-    except RuntimeError:
-        pass
-    else:
-        call.close()
-        raise DefinitionError("inside an event loop, an async tool needs `await box.call_async(…)`")
-    result: Result[Any] = asyncio.run(call)
-    return result
+    def _replace(self, function: Callable[..., Any], **options: Unpack[ToolOptions]) -> None:
+        """Add a tool, or replace the one of its name. Calls in flight finish on the old one."""
+        tool = self._define(function, options)
+        self._tools[tool.name] = tool
+
+    def _remove(self, name: str) -> None:
+        self._tools.pop(name, None)
+
+    def _is_idempotent(self, name: str) -> bool:
+        tool = self._tools.get(name)
+        return tool is not None and tool.idempotent
+
+    @property
+    def _has_journal(self) -> bool:
+        return self._ledger is not None
+
+
+def _check_caller(caller: object) -> None:
+    if caller is not None and not isinstance(caller, Caller):
+        raise DefinitionError('caller must be a handrail.Caller, such as Caller("ana")')

@@ -1,0 +1,1 @@
+"""The journal: claims on keys and requests for approval, in SQLite or PostgreSQL."""

@@ -1,0 +1,100 @@
+"""All that differs between `call` and `call_async`: how to wait.
+
+A call is written once, as a coroutine. Given `BLOCKING`, that coroutine never suspends, so
+`complete` runs it to its end with no event loop.
+"""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Awaitable, Coroutine
+from contextlib import suppress
+from typing import Any, TypeVar
+
+from handrail._errors import DefinitionError
+from handrail._tools.outcomes import discard
+
+T = TypeVar("T")
+
+
+class Blocking:
+    may_block = True
+
+    async def wait(self, future: Any, deadline: float | None) -> bool:
+        """Whether `future` is done by `deadline`. It is never cancelled from here."""
+        with suppress(TimeoutError):
+            future.exception(None if deadline is None else max(0, deadline - time.monotonic()))
+        return bool(future.done())
+
+    async def sleep(self, seconds: float) -> None:
+        time.sleep(seconds)
+
+    async def resolve(self, awaitable: Awaitable[T]) -> T:
+        return on_new_loop(awaitable)
+
+
+class Yielding:
+    may_block = False
+
+    async def wait(self, future: Any, deadline: float | None) -> bool:
+        import asyncio
+
+        if future.done():
+            return True
+        loop = asyncio.get_running_loop()
+        woken = loop.create_future()
+
+        def wake() -> None:
+            if not woken.done():
+                woken.set_result(None)
+
+        def notify(_: object) -> None:
+            with suppress(RuntimeError):  # The loop has closed since.
+                loop.call_soon_threadsafe(wake)
+
+        future.add_done_callback(notify)
+        timer = None if deadline is None else loop.call_later(deadline - time.monotonic(), wake)
+        try:
+            await woken
+        finally:
+            if timer:
+                timer.cancel()
+        return bool(future.done())
+
+    async def sleep(self, seconds: float) -> None:
+        import asyncio
+
+        await asyncio.sleep(seconds)
+
+    async def resolve(self, awaitable: Awaitable[T]) -> T:
+        return await awaitable
+
+
+Waits = Blocking | Yielding
+BLOCKING, YIELDING = Blocking(), Yielding()
+
+
+def complete(coroutine: Coroutine[Any, Any, T]) -> T:
+    try:
+        coroutine.send(None)
+    except StopIteration as stop:
+        return stop.value  # type: ignore[no-any-return]
+    raise AssertionError("a blocking call suspended")
+
+
+def on_new_loop(awaitable: Awaitable[T]) -> T:
+    import asyncio
+
+    async def main() -> T:
+        return await awaitable
+
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        pass
+    else:
+        discard(awaitable)
+        raise DefinitionError("inside an event loop, async code needs `await box.call_async(…)`")
+    # With a factory of its own, the runner leaves the thread's current loop as it found it.
+    with asyncio.Runner(loop_factory=asyncio.new_event_loop) as runner:
+        return runner.run(main())
