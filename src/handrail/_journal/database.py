@@ -7,7 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from threading import Semaphore
-from time import monotonic
+from time import monotonic, sleep
 from typing import Any, TypeVar
 
 from handrail._journal.schema import MIGRATIONS, Execute, migrate, read_version
@@ -55,6 +55,17 @@ class Database(ABC):
             return self._transact(checked, deadline)
         finally:
             self._turns.release()
+
+    def insist(self, work: Callable[[Execute], T]) -> T:
+        """`transact`, outlasting a restart of the database: for what cannot be told again."""
+        deadline = monotonic() + self.timeout
+        while True:
+            try:
+                return self.transact(work)
+            except JournalError as error:
+                if error.reason != UNREACHABLE or monotonic() >= deadline:
+                    raise
+            sleep(0.05)
 
     def submit(self, function: Callable[..., T], *arguments: Any) -> Future[T]:
         self._notice_fork()

@@ -113,6 +113,7 @@ class Journal:
             raise DefinitionError('executed must be "yes" or "no"')
         if executed == "no" and result is not _NO_RESULT:
             raise DefinitionError("a tool that did not run has no result")
+        _check_id("claim", id)
         change, values = "DELETE FROM handrail_claims", list[object]()
         if executed == "yes":
             change = (
@@ -158,6 +159,8 @@ class Journal:
         self.close()
 
     def _answer(self, id: str, answer: str) -> None:
+        _check_id("request", id)
+
         def work(execute: Execute) -> None:
             if execute(
                 "UPDATE handrail_approvals SET state = ? "
@@ -188,6 +191,11 @@ def _database_at(path_or_url: object, timeout: float) -> Database:
     from handrail._journal.sqlite import SQLite
 
     return SQLite(where, timeout)
+
+
+def _check_id(kind: str, id: object) -> None:
+    if not (isinstance(id, str) and id.isascii() and id.isalnum()):
+        raise LookupError(f"{kind} {id!r} not found")
 
 
 def _decoded(id: str, tool: str, text: str, caller: str, state: str, *times: float) -> list[Any]:

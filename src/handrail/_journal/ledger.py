@@ -107,7 +107,7 @@ class SqlLedger(Ledger):
         )
 
     def _change(self, sql: str, *values: object) -> None:
-        self._database.transact(lambda execute: execute(sql, values).rowcount)
+        self._database.insist(lambda execute: execute(sql, values).rowcount)
 
 
 def _take(execute: Execute, subject: Subject, key: str) -> Earlier | None:

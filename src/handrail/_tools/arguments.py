@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import json
 from collections import deque
+from collections.abc import Callable
 from copy import copy, deepcopy
 from dataclasses import fields, is_dataclass
+from functools import lru_cache
 from typing import Any
 
-from pydantic import BaseModel
+from pydantic import BaseModel, RootModel
 from pydantic_core import to_jsonable_python
 
 from handrail._contract.checker import Checker
@@ -16,6 +18,15 @@ from handrail._faults import Refused
 
 _SCALARS = frozenset({str, int, float, bool, type(None)})
 _MASK = "**********"  # How Pydantic dumps a secret.
+_set_values, _set_given, _set_extra, _set_private = (
+    vars(BaseModel)[slot].__set__
+    for slot in (
+        "__dict__",
+        "__pydantic_fields_set__",
+        "__pydantic_extra__",
+        "__pydantic_private__",
+    )
+)
 
 
 def duplicate(value: Any) -> Any:
@@ -23,28 +34,55 @@ def duplicate(value: Any) -> Any:
 
     Validating again would not do: a default such as a fresh UUID would come out different.
     """
-    kind = type(value)
-    if kind in _SCALARS:
-        return value
+    kind: Any = type(value)
+    return value if kind in _SCALARS else _copier(kind)(value)
+
+
+@lru_cache(1024)
+def _copier(kind: type) -> Callable[[Any], Any]:
     if kind is dict:
-        return {key: duplicate(item) for key, item in value.items()}
+        return _copy_dict
     if kind in (list, tuple, set):
-        return kind(map(duplicate, value))
-    if isinstance(value, BaseModel):
-        twin = value.__copy__()
-        for held in (twin.__dict__, twin.__pydantic_extra__ or {}):
-            for name, item in held.items():
-                if type(item) not in _SCALARS:
-                    held[name] = duplicate(item)
-        return twin
+        return lambda value: kind(map(duplicate, value))
+    if issubclass(kind, BaseModel):
+        return _copy_root_model if issubclass(kind, RootModel) else _copy_model
     if is_dataclass(kind):
-        twin = copy(value)
-        for name in (field.name for field in fields(kind) if hasattr(value, field.name)):
-            object.__setattr__(twin, name, duplicate(getattr(value, name)))
-        return twin
-    if isinstance(value, dict | deque | bytearray):
-        return deepcopy(value)
-    return value
+        return _copy_dataclass
+    if issubclass(kind, tuple) and hasattr(kind, "_make"):
+        return lambda value: value._make(map(duplicate, value))
+    return deepcopy if issubclass(kind, dict | deque | bytearray) else lambda value: value
+
+
+def _copy_dict(value: dict[Any, Any]) -> dict[Any, Any]:
+    twin = value.copy()
+    for key, item in value.items():
+        if type(item) not in _SCALARS:
+            twin[key] = duplicate(item)
+    return twin
+
+
+def _copy_model(value: BaseModel) -> BaseModel:
+    """What `copy` does, in a third of its time, which would be a fifth of a whole call."""
+    twin = object.__new__(type(value))
+    extra, private = value.__pydantic_extra__, value.__pydantic_private__
+    _set_values(twin, _copy_dict(value.__dict__))
+    _set_given(twin, value.__pydantic_fields_set__.copy())
+    _set_extra(twin, extra if extra is None else _copy_dict(extra))
+    _set_private(twin, private if private is None else _copy_dict(private))
+    return twin
+
+
+def _copy_root_model(value: RootModel[Any]) -> RootModel[Any]:
+    twin = copy(value)
+    _set_values(twin, _copy_dict(value.__dict__))
+    return twin
+
+
+def _copy_dataclass(value: Any) -> Any:
+    twin = copy(value)
+    for name in (field.name for field in fields(value) if hasattr(value, field.name)):
+        object.__setattr__(twin, name, duplicate(getattr(value, name)))
+    return twin
 
 
 def fingerprint(sent: bytes) -> str:

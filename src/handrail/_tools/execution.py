@@ -82,6 +82,9 @@ class Execution:
 
     async def _attempt(self, arguments: Any) -> Outcome:
         tool = self._tool
+        if len(tool.abandoned) >= MAX_ABANDONED:
+            reason = f"{MAX_ABANDONED} earlier calls that were given up are still running"
+            raise Stopped("limit_exceeded", f"was not started, because {reason}.", retryable=True)
         if tool.workers:
             return await self._in_process(tool.workers, arguments)
         context = self._call.context(self)
@@ -93,7 +96,7 @@ class Execution:
         if not isawaitable(value):
             return value, error
         try:
-            return await self._waits.resolve(self._on_loop(value))
+            return await self._waits.resolve(self._on_loop(value), self.deadline is not None)
         except DefinitionError as misuse:
             discard(value)
             return None, misuse
@@ -117,9 +120,6 @@ class Execution:
             raise
 
     async def _on_thread(self, function: Callable[..., Outcome], *arguments: Any) -> Outcome:
-        if len(self._tool.abandoned) >= MAX_ABANDONED:
-            reason = f"{MAX_ABANDONED} earlier calls that were given up are still running"
-            raise Stopped("limit_exceeded", f"was not started, because {reason}.", retryable=True)
         before, self.executed = self.executed, "unknown"
         future: Future[Outcome] | None = None
         try:

@@ -14,7 +14,7 @@ from typing import Any
 
 from handrail import _tracing
 from handrail._contract.checker import Repairs
-from handrail._records import logging_on, record
+from handrail._records import logging_on
 from handrail._results import Failure, Result, failed, new_id, stamp
 from handrail._tools import rules
 from handrail._tools.approval import approve_now, approve_stored, open_request
@@ -58,14 +58,13 @@ class Invocation:
     _execution: Execution | None = None
     _outcome: Result[Any] | None = None
     _replayed: bool = False
+    _span: _tracing.Span | None = None
 
     async def run(self, args: object, repair: bool) -> Result[Any]:
         if _tracing.tracer is None:
             return await self._recorded(args, repair)
-        with tool_span(self.tool.name, self.tool.description, self.call_id) as span:
-            result = await self._recorded(args, repair)
-            describe_result(span, result, self.tool.inputs, self.arguments)
-            return result
+        with tool_span(self.tool.name, self.tool.description, self.call_id) as self._span:
+            return await self._recorded(args, repair)
 
     def context(self, execution: Execution, portable: bool = False) -> Context[Any] | None:
         if self.tool.context_name is None:
@@ -123,14 +122,17 @@ class Invocation:
     async def _journaled(self, entry: Entry, gated: bool) -> Result[Any]:
         while True:  # Round again only if another call spent the approval first.
             # A repeat needs no second approval, and must not be told that a limit kept it out.
-            peek = self.key if gated or self.tool.throttle else None
-            if peek and (earlier := await entry.do(entry.ledger.find, entry.subject, peek)):
+            if (gated or self.tool.throttle) and (earlier := await entry.find(self.key)):
                 return self._answer(entry, earlier)
             request = None
             if gated:
                 request, arguments = await open_request(self, entry)
                 if arguments is not self.arguments:
                     self._adopt(arguments)
+                # A rival may have spent the last request since: then this one is needless.
+                if request.state == "pending" and (earlier := await entry.find(self.key)):
+                    await entry.do(entry.ledger.withdraw, request.id)
+                    return self._answer(entry, earlier)
                 await approve_stored(self, entry, request)
             if (result := await self._execute(request.id if request else None)) is not None:
                 return result
@@ -196,6 +198,7 @@ class Invocation:
             )
             stamp(result, meta)
         if logging_on():
-            caller = self.caller.id if self.caller else None
-            record(result, "call", self.tool.name, self.tool.declared, caller, "yes")
+            self.tool.record(result, self.caller)
+        if self._span:
+            describe_result(self._span, result, self.tool.inputs, self.arguments)
         return result

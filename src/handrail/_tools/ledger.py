@@ -112,6 +112,9 @@ class Entry:
             predicate = f"{_RAN[executed]}{link} the journal {reason}."
             raise Stopped("internal", predicate, executed=executed) from error
 
+    async def find(self, key: str | None) -> Earlier | None:
+        return None if key is None else await self.do(self.ledger.find, self.subject, key)
+
     async def begin(self, key: str | None, approval: str | None) -> Earlier | bool:
         self._claimed = key  # Already: an interruption may come between the commit and the answer.
         answer = await self.do(self.ledger.begin, self.subject, key, approval)

@@ -16,6 +16,7 @@ from handrail._contract.specs import as_dict
 from handrail._errors import DefinitionError, Executed, ToolError
 from handrail._faults import Fault, Refused
 from handrail._protocols import ToolSpec
+from handrail._records import record
 from handrail._results import Failure, Result, failed, succeeded, worst
 from handrail._tools.arguments import duplicate
 from handrail._tools.context import Caller, Context
@@ -85,7 +86,7 @@ class Tool:
 
             self.workers = workers.Workers(function, policy.max_concurrency)
         checks_only = Policy(idempotent=policy.idempotent, max_result_bytes=policy.max_result_bytes)
-        self.is_plain = policy == checks_only and not self.is_async and not self.context_name
+        self.is_plain = policy == checks_only and not self.context_name
 
     def spec(self) -> ToolSpec:
         input_schema = as_dict(self.inputs.schema)
@@ -148,6 +149,25 @@ class Tool:
         except CRASHES as error:
             return self.raised(error, repairs, started)
         return result
+
+    async def await_plain(self, checked: Checked, started: float) -> Result[Any]:
+        """`run_plain`, for an async tool."""
+        arguments, _, repairs = checked
+        as_sent = arguments if self.ensure is None else duplicate(arguments)
+        try:
+            if self.takes_whole_input:
+                value = await self.function(arguments)
+            else:
+                value = await self.function(**arguments)
+        except CRASHES as error:
+            return self.raised(error, repairs, started)
+        return self.returned(as_sent, value, repairs, started, "yes")
+
+    def record(self, result: Result[Any], caller: Caller | None) -> None:
+        record(result, "call", self.name, self.declared, caller.id if caller else None, "yes")
+
+    def cancelled(self, started: float, executed: Executed) -> Failure:
+        return failed("cancelled", f"{self.name} was cancelled.", started, executed=executed)
 
     def raised(
         self, error: BaseException, repairs: Repairs, started: float, before: Executed = "no"

@@ -7,7 +7,7 @@ from time import perf_counter
 from typing import Any, Protocol, TypeVar, Unpack, overload
 
 from handrail import _tracing
-from handrail._errors import DefinitionError, Executed
+from handrail._errors import DefinitionError
 from handrail._faults import shorten, show_key
 from handrail._protocols import ToolSpec
 from handrail._records import logging_on, record
@@ -18,7 +18,7 @@ from handrail._tools.ledger import Ledger
 from handrail._tools.policy import ToolOptions
 from handrail._tools.spans import describe_result, tool_span
 from handrail._tools.tool import Tool
-from handrail._tools.waiting import BLOCKING, YIELDING, Waits, complete, on_new_loop
+from handrail._tools.waiting import BLOCKING, YIELDING, Waits, complete, expect_no_loop
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -91,30 +91,18 @@ class Toolbox:
     ) -> Result[Any]:
         """Run a tool on `args`, a dict or JSON text, if and only if they meet its contract."""
         started = perf_counter()
-        tool = self._tools.get(name) if type(name) is str else None
-        if (
-            tool is None
-            or not tool.is_plain
-            or key is not None
-            or _tracing.tracer is not None
-            or (caller is not None and type(caller) is not Caller)
-        ):
+        tool = self._plain(name, caller, key)
+        if tool is None or tool.is_async:
             return self._call(name, args, caller=caller, key=key, deps=deps)
-        # All that is left of an `Invocation` when there is nothing to wait for.
-        executed: Executed = "no"
+        checked = None
         try:
             checked = tool.admit(args, self._repair, started)
-            if isinstance(checked, Failure):
-                result: Result[Any] = checked
-            else:
-                executed = "unknown"
-                result = tool.run_plain(checked, started)
+            result = checked if isinstance(checked, Failure) else tool.run_plain(checked, started)
         except BaseException:
-            result = failed("cancelled", f"{name} was cancelled.", started, executed=executed)
-            record(result, "call", name, (), caller.id if caller else None)
+            tool.record(tool.cancelled(started, "unknown" if checked else "no"), caller)
             raise
         if logging_on():
-            record(result, "call", name, tool.declared, caller.id if caller else None, "yes")
+            tool.record(result, caller)
         return result
 
     async def call_async(
@@ -127,13 +115,37 @@ class Toolbox:
         deps: Any = None,
     ) -> Result[Any]:
         """`call`, for async code. A sync tool runs on a thread."""
-        return await self._invoke(YIELDING, name, args, caller, key, deps)
+        started = perf_counter()
+        tool = self._plain(name, caller, key)
+        if tool is None or not tool.is_async:
+            return await self._invoke(YIELDING, name, args, caller, key, deps)
+        checked = None
+        try:
+            checked = tool.admit(args, self._repair, started)
+            result = (
+                checked
+                if isinstance(checked, Failure)
+                else await tool.await_plain(checked, started)
+            )
+        except BaseException:
+            tool.record(tool.cancelled(started, "unknown" if checked else "no"), caller)
+            raise
+        if logging_on():
+            tool.record(result, caller)
+        return result
+
+    def _plain(self, name: str, caller: Caller | None, key: str | None) -> Tool | None:
+        """The tool, if this call asks for nothing that takes an `Invocation`."""
+        tool = self._tools.get(name) if type(name) is str else None
+        if tool is None or not tool.is_plain or key is not None or _tracing.tracer is not None:
+            return None
+        return tool if caller is None or type(caller) is Caller else None
 
     def _call(self, name: str, args: object = None, **options: Any) -> Result[Any]:
         """`call`, with the further options of `_invoke`."""
         tool = self._tools.get(name) if isinstance(name, str) else None
         if tool is not None and tool.is_async and not tool.workers:
-            return on_new_loop(self._invoke(YIELDING, name, args, **options))
+            expect_no_loop()  # Now, before anything is claimed.
         return complete(self._invoke(BLOCKING, name, args, **options))
 
     async def _call_async(self, name: str, args: object = None, **options: Any) -> Result[Any]:

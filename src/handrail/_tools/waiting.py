@@ -15,6 +15,7 @@ from handrail._errors import DefinitionError
 from handrail._tools.outcomes import discard
 
 T = TypeVar("T")
+_CLOSING_SECONDS = 0.05
 
 
 class Blocking:
@@ -29,8 +30,8 @@ class Blocking:
     async def sleep(self, seconds: float) -> None:
         time.sleep(seconds)
 
-    async def resolve(self, awaitable: Awaitable[T]) -> T:
-        return on_new_loop(awaitable)
+    async def resolve(self, awaitable: Awaitable[T], punctual: bool = False) -> T:
+        return on_new_loop(awaitable, punctual)
 
 
 class Yielding:
@@ -66,7 +67,7 @@ class Yielding:
 
         await asyncio.sleep(seconds)
 
-    async def resolve(self, awaitable: Awaitable[T]) -> T:
+    async def resolve(self, awaitable: Awaitable[T], punctual: bool = False) -> T:
         return await awaitable
 
 
@@ -82,19 +83,35 @@ def complete(coroutine: Coroutine[Any, Any, T]) -> T:
     raise AssertionError("a blocking call suspended")
 
 
-def on_new_loop(awaitable: Awaitable[T]) -> T:
+def expect_no_loop() -> None:
+    import asyncio
+
+    with suppress(RuntimeError):
+        asyncio.get_running_loop()
+        raise DefinitionError("inside an event loop, async code needs `await box.call_async(…)`")
+
+
+def on_new_loop(awaitable: Awaitable[T], punctual: bool = False) -> T:
+    """With `punctual`, what the awaitable leaves behind, such as a `to_thread`, delays nobody."""
     import asyncio
 
     async def main() -> T:
         return await awaitable
 
     try:
-        asyncio.get_running_loop()
-    except RuntimeError:
-        pass
-    else:
+        expect_no_loop()
+    except DefinitionError:
         discard(awaitable)
-        raise DefinitionError("inside an event loop, async code needs `await box.call_async(…)`")
+        raise
     # With a factory of its own, the runner leaves the thread's current loop as it found it.
-    with asyncio.Runner(loop_factory=asyncio.new_event_loop) as runner:
+    runner = asyncio.Runner(loop_factory=asyncio.new_event_loop)
+    try:
         return runner.run(main())
+    finally:
+        if punctual:
+            from handrail._tools.threads import submit
+
+            with suppress(TimeoutError, RuntimeError):
+                submit(runner.close).result(_CLOSING_SECONDS)
+        else:
+            runner.close()

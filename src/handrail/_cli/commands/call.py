@@ -8,18 +8,27 @@ import click
 from handrail._cli.inputs import load_toolbox, read_text
 from handrail._cli.logs import log_option
 from handrail._cli.output import finish
+from handrail._tools.context import Caller
 
 
 @click.command("call")
 @click.argument("target", metavar="MODULE:BOX")
 @click.argument("name")
 @click.argument("args", default="")
+@click.option("--caller", metavar="ID", help='Who calls. With --scope alone, it is "local".')
+@click.option("--scope", multiple=True, help="A scope of the caller. Repeat it for several.")
+@click.option("--key", help="Run at most once for this key. The toolbox needs a journal.")
 @log_option
-def command(target: str, name: str, args: str) -> None:
+def command(
+    target: str, name: str, args: str, caller: str | None, scope: tuple[str, ...], key: str | None
+) -> None:
     """Call a tool. ARGS is JSON text, or - to read it from stdin."""
+    who = None
+    if caller is not None or scope:
+        who = Caller("local" if caller is None else caller, scopes=scope)
     box = load_toolbox(target)
     if args == "-":
         args = read_text(sys.stdin.buffer)
     with redirect_stdout(sys.stderr):
-        result = box.call(name, args)
+        result = box.call(name, args, caller=who, key=key)
     finish(result, of_tool=True)
