@@ -99,13 +99,18 @@ def command(
     finish(result)
 
 
-def load_model(name: str, base_url: str | None = None, **options: Any) -> Model:
-    """The model for `--model` and `--base-url`."""
+def model_recipe(name: str, base_url: str | None) -> tuple[str, dict[str, Any]]:
+    """The PROVIDER:NAME and the options that `--model` and `--base-url` stand for."""
     provider, _, rest = name.partition(":")
-    if base_url and provider != "local":
-        options["base_url"] = base_url
-        if provider == "openai" or provider not in PROVIDERS:
-            name = f"openai-chat:{rest if provider == 'openai' else name}"
+    if not base_url or provider == "local":
+        return name, {}
+    if provider == "openai" or provider not in PROVIDERS:
+        name = f"openai-chat:{rest if provider == 'openai' else name}"
+    return name, {"base_url": base_url}
+
+
+def load_model(name: str, base_url: str | None = None) -> Model:
+    name, options = model_recipe(name, base_url)
     return from_name(name, **options)
 
 
