@@ -9,12 +9,13 @@ from typing import Any, Literal
 from jiter import from_json
 from pydantic_core import ValidationError, to_json
 
-from handrail._contract.closing import close_objects
+from handrail._contract.closing import closed
 from handrail._contract.gate import Gate
 from handrail._contract.graph import Node, SchemaGraph
 from handrail._contract.numbers import NumberGate, settle
 from handrail._contract.python_type import faults_of
 from handrail._contract.specs import Shape, copy_json
+from handrail._contract.unions import builder
 from handrail._errors import DefinitionError
 from handrail._faults import Path, Refused
 from handrail._json.compiled import has_long_number
@@ -48,7 +49,8 @@ class Checker:
         if self.extra == "forbid":
             self.schema, self.open_gate = closed(shape.advertised), self.gate
         self.admits = self.open_gate.admits
-        self._build = shape.python.validator.validate_json if shape.python else None
+        self._builder = builder(shape.python, formats) if shape.python else None
+        self._build = self._builder and self._builder.validate_json
         self._drops_keys = self.extra == "ignore"
 
     def _compile(self, schema: Node | bool) -> Gate:
@@ -98,9 +100,9 @@ class Checker:
         raise Refused(*faults)
 
     def _build_from(self, value: Any) -> Any:
-        assert self.python is not None
+        assert self._builder is not None
         try:
-            return self.python.validator.validate_python(value, strict=False)
+            return self._builder.validate_python(value, strict=False)
         except ValidationError as error:
             faults = faults_of(error, value)
         raise Refused(*faults)
@@ -113,10 +115,3 @@ def _without(value: Any, dropped: set[Path], path: Path = ()) -> Any:
     if type(value) is list:
         return [_without(item, dropped, (*path, index)) for index, item in enumerate(value)]
     return value
-
-
-def closed(schema: Node | bool) -> Any:
-    closed = copy_json(schema)
-    if isinstance(closed, dict):
-        close_objects(closed)
-    return closed

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
-from contextlib import suppress
 from typing import Any, NoReturn
 
 from handrail._contract.checker import Checked, Checker
@@ -72,7 +71,8 @@ class Choice:
     def _begin(self, offset: int) -> None:
         self.answer_start = offset
         self.valid: tuple[Document, Checked] | None = None
-        self.nearest: tuple[tuple[bool, int], Document] | None = None  # The best of the rest.
+        # The best of the rest: its rank, itself, and its refusal if it has been checked in full.
+        self.nearest: tuple[tuple[bool, int], Document, Refused | None] | None = None
         self.verdict = None
         self.others: dict[str, None] = {}
         self.saw_broken = False
@@ -93,7 +93,10 @@ class Choice:
             around = wrapping_repairs(self.text[: document.start], self.text[document.end :])
             return data, snapshot, (*around, *repairs, *self.others)
         if self.nearest:
-            return self._check(self.nearest[1])
+            _, document, refused = self.nearest
+            if refused:
+                raise refused
+            return self._check(document)
         raise Refused(NO_JSON)
 
     def _check(self, document: Document) -> Checked:
@@ -125,20 +128,23 @@ class Choice:
             self.others["repeated_document"] = None
         elif self.alone and earlier and earlier.committed and document.committed:
             self.verdict = _TWO_CALLS
-        elif checked := self._try(document):
+        elif isinstance(checked := self._try(document), tuple):
             self.verdict = _TWO_ANSWERS if self.valid else None
             self.valid = document, checked
             self.answer_keys = self.answer_keys or frozenset(_keys_in(document.value))
         else:
-            self._weigh_invalid(document)
+            self._weigh_invalid(document, checked)
 
-    def _try(self, document: Document) -> Checked | None:
-        if not document.fault and self.checker.admits(document.value):
-            with suppress(Refused):
-                return self._check(document)
-        return None
+    def _try(self, document: Document) -> Checked | Refused | None:
+        """Faults are slow to work out, so those of the schema wait until they are wanted."""
+        if document.fault or not self.checker.admits(document.value):
+            return None
+        try:
+            return self._check(document)
+        except Refused as refused:
+            return refused
 
-    def _weigh_invalid(self, document: Document) -> None:
+    def _weigh_invalid(self, document: Document, refused: Refused | None) -> None:
         self.others["other_documents"] = None
         self.saw_broken |= document.committed and document.fault is not None
         if document.fault:
@@ -156,7 +162,7 @@ class Choice:
             return
         rank = (related, document.start if related else document.end - document.start)
         if self.nearest is None or rank >= self.nearest[0]:
-            self.nearest = rank, document
+            self.nearest = rank, document, refused
 
     def _weigh_stray(self, stray: Stray) -> None:
         if not self.valid or self.verdict:

@@ -18,6 +18,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from handrail._contract.graph import Node, SchemaGraph, children, keys_of
+from handrail._contract.specs import copy_json
 
 _UNIONS = ("anyOf", "oneOf")
 _PARTS = ("allOf", *_UNIONS, "then", "else", "dependentSchemas", "dependencies")
@@ -25,6 +26,14 @@ _ABOUT_OTHERS = {"additionalProperties", "unevaluatedProperties", "$dynamicRef",
 _ITEMS = ("items", "prefixItems", "additionalItems", "unevaluatedItems")
 _VALUES = ("patternProperties", "additionalProperties", "unevaluatedProperties")
 _SHAPING = {*_PARTS, *_ABOUT_OTHERS, *_ITEMS, *_VALUES, "$ref", "if", "properties"}
+
+
+def closed(schema: Node | bool) -> Any:
+    """A closed copy."""
+    copy = copy_json(schema)
+    if isinstance(copy, dict):
+        close_objects(copy)
+    return copy
 
 
 def close_objects(schema: Node) -> None:

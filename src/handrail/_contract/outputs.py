@@ -7,18 +7,19 @@ anything. So the object is dumped through its declared type and the dump meets a
 from __future__ import annotations
 
 from collections import deque
+from decimal import Decimal
 from functools import cached_property
-from math import isfinite
 from typing import Any, Literal
 
 from pydantic_core import PydanticSerializationError, SchemaSerializer, ValidationError
 
-from handrail._contract.checker import Checked, Checker, closed
+from handrail._contract.checker import Checked, Checker
+from handrail._contract.closing import closed
 from handrail._contract.gate import Gate
 from handrail._contract.python_schema import Advertised
 from handrail._contract.python_type import faults_of, schema_of
 from handrail._faults import Fault, Path, Refused
-from handrail._json.values import NOT_FINITE, NotJson, encode_value
+from handrail._json.values import NOT_FINITE, NotJson, encode_value, same
 
 _JSON_TYPES = frozenset({dict, list, str, int, float, bool, type(None)})
 _SEQUENCES = (list, tuple, set, frozenset, deque)
@@ -89,7 +90,7 @@ class Outputs:
         except NotJson:
             raise
         except Refused:
-            if self.checker.admits(value) or not self._dumps_back(value):
+            if not self._dumps_back(value):
                 raise
         return self._validate(value, strict=False, extra="ignore")
 
@@ -97,10 +98,10 @@ class Outputs:
         """Whether this is a dump that differs from the input form, as by a computed field."""
         try:
             encode_value(value, self.checker.limits)
-            if not self.gate.admits(value):
+            if self.checker.admits(value) or not self.gate.admits(value):
                 return False
             data = self._validate(value, strict=False, extra="ignore")
-            return bool(self._dump(data, mode="json", by_alias=True, warnings="error") == value)
+            return same(self._dump(data, mode="json", by_alias=True, warnings="error"), value)
         except (Refused, PydanticSerializationError, ValueError):
             return False
 
@@ -134,7 +135,7 @@ def _customized(part: dict[str, Any]) -> bool:
 
 def _refuse_changes(held: Any, dump: Any, path: Path) -> None:
     """Refuse what Pydantic changes without a warning: NaN to null, `True` to 1, two keys to one."""
-    if isinstance(held, float) and not isfinite(held):
+    if isinstance(held, float | Decimal) and not Decimal(held).is_finite():
         raise Refused(Fault(path, "type", NOT_FINITE))
     if type(held) is bool and type(dump) in (int, float):
         raise Refused(Fault(path, "type", "expected a number, got boolean"))

@@ -7,14 +7,15 @@ from typing import Any
 
 from pydantic import PydanticUndefinedAnnotation, PydanticUserError, TypeAdapter
 from pydantic.json_schema import JsonSchemaMode
-from pydantic_core import ErrorDetails, SchemaError, ValidationError
+from pydantic_core import CoreSchema, ErrorDetails, SchemaError, ValidationError
 
+from handrail._contract.core_schemas import parts_of
 from handrail._contract.python_schema import KEYS_KEYWORD, Advertised, Enforced
 from handrail._contract.specs import Shape, copy_json
 from handrail._errors import DefinitionError
 from handrail._faults import Fault, Path, shorten
 
-_NOT_SCHEMAS = ("metadata", "default", "expected", "members", "config")
+OTHER_BRANCH = "other_branch"  # The error of a union's branch that the value was not meant for.
 _KINDS = {"missing": "missing", "extra_forbidden": "extra", "recursion_loop": "limit"}
 
 
@@ -24,11 +25,11 @@ class PythonType:
         self.adapter: TypeAdapter[Any] = TypeAdapter(annotation)
         self.adapter.rebuild(raise_errors=True)
         self.validator = self.adapter.validator
-        self.parts = list(_parts(self.adapter.core_schema))
+        self.parts = list(parts_of(self.adapter.core_schema))
         self.holds_decimals = any(part["type"] == "decimal" for part in self.parts)
         # A Decimal's digits reach Pydantic as a string, unless a `str` beside it would take them.
         self.decimal_beside_str = self.holds_decimals and any(
-            {"decimal", "str"} <= {choice["type"] for choice in _parts(part["choices"])}
+            {"decimal", "str"} <= {choice["type"] for choice in parts_of(part["choices"])}
             for part in self.parts
             if part["type"] == "union"
         )
@@ -57,9 +58,13 @@ def from_python(annotation: Any) -> Shape:
 
 def schema_of(python: PythonType, generator: Advertised, mode: JsonSchemaMode) -> Any:
     try:
-        return copy_json(_without_infinities(generator.generate(python.adapter.core_schema, mode)))
+        return generated(python.adapter.core_schema, generator, mode)
     except PydanticUserError as error:
         raise _unusable(error) from error
+
+
+def generated(schema: CoreSchema, generator: Advertised, mode: JsonSchemaMode) -> Any:
+    return copy_json(_without_infinities(generator.generate(schema, mode)))
 
 
 def _unusable(error: Exception) -> DefinitionError:
@@ -77,24 +82,12 @@ def _without_infinities(schema: Any) -> Any:
     return schema
 
 
-def _parts(schema: Any) -> Iterator[dict[str, Any]]:
-    """Every node of one of Pydantic's core schemas."""
-    if isinstance(schema, list | tuple):
-        for item in schema:
-            yield from _parts(item)
-    elif isinstance(schema, dict):
-        is_node = isinstance(schema.get("type"), str)
-        if is_node:
-            yield schema
-        for key, item in schema.items():
-            if not (is_node and key in _NOT_SCHEMAS):
-                yield from _parts(item)
-
-
 def faults_of(error: ValidationError, value: Any) -> list[Fault]:
     """Pydantic's errors as faults: at their place in `value`, and without what was sent."""
     by_place: dict[Path, Fault] = {}
     for detail in error.errors(include_url=False, include_context=False):
+        if detail["type"] == OTHER_BRANCH:
+            continue
         path = _place(detail, value)
         kind = _KINDS.get(
             detail["type"], "type" if detail["type"].endswith("_type") else "constraint"

@@ -75,7 +75,7 @@ def _is_prose(core: str, document: Document) -> bool:
     """Whether a text that starts like a scalar is better searched for a document."""
     if document.fault and document.fault.kind == "truncated":
         return not core.startswith('"') or any(opener in core for opener in OPENERS)
-    return document.end < len(core)
+    return document.end < len(core) or "comments" in document.repairs
 
 
 def _is_encoded(value: Any) -> bool:

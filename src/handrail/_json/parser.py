@@ -8,7 +8,7 @@ from typing import Any, Protocol
 
 from handrail._faults import Fault, Path
 from handrail._json.source import Reading, Source
-from handrail._json.strings import BadString, unescape
+from handrail._json.strings import LATEX_LOOKALIKE, BadString, unescape
 from handrail._json.values import NOT_FINITE, read_float, same, too_deep
 
 INVISIBLE = "\ufeff\u200b\u200c\u200d\u200e\u200f\u2060\u00a0\u3000"
@@ -261,12 +261,14 @@ class Parser:
             self.repairs["raw_newlines"] = None
         if "\\" in body:
             try:
-                body, kept = unescape(body, quote, lenient=self.lenient)
+                body, kept, doubtful = unescape(body, quote)
             except BadString as bad:
-                self._note(bad.kind, bad.message)
-            else:
-                if kept:
-                    self.repairs["backslashes"] = None
+                self._note("syntax", str(bad))
+                return body
+            if kept:
+                self.repairs["backslashes"] = None
+            if doubtful and self.lenient:  # No listener is told: with repair off, this is valid.
+                self.fault = self.fault or Fault(self.path, "ambiguous", LATEX_LOOKALIKE)
         return body
 
     def _skip_filler(self, character: str, expected: str) -> Reading[bool]:

@@ -25,6 +25,7 @@ OPENERS = "{[｛［"
 _REASONING = "think|thinking|thought|reasoning"
 _LOOKAHEAD = 16  # Enough for any tag, quoted bracket or start of an encoded document.
 _LANDMARK = re.compile(r"""["'`](?=[{\[]|\Z)|[][{}｛｝［］<]""")
+_TAG_START = re.compile("<")
 _TAG = re.compile(rf"<(/?)({_REASONING})>", re.IGNORECASE)
 _QUOTED_BRACKET = re.compile(r"""(["'`])[{\[]\1[\s,.;:)]""")
 _ENCODED = re.compile(r'"[{\[]{1,8} {0,4}\\["n]')
@@ -140,9 +141,15 @@ class Scanner:
         if tag and tag[1]:
             yield self._end_draft()
         elif tag:
-            if not (yield from self.source.skip_past(f"</{tag[2]}>")):
-                raise Broken(Fault((), "truncated", "cut off while reasoning, before any answer"))
+            yield from self._skip_reasoning(tag[2].lower())
             yield Reasoned(self.source.offset, lone=False)
+
+    def _skip_reasoning(self, name: str) -> Reading[None]:
+        while (yield from self._find(_TAG_START)):
+            tag = yield from self._read_tag()
+            if tag and tag[1] and tag[2].lower() == name:
+                return
+        raise Broken(Fault((), "truncated", "cut off while reasoning, before any answer"))
 
     def _end_draft(self) -> Reasoned:
         self._strays.clear()

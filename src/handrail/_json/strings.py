@@ -18,16 +18,15 @@ _CERTAIN = re.compile(
 )
 _MEANINGS = {'"': '"', "\\": "\\", "/": "/", "b": "\b", "f": "\f", "n": "\n", "r": "\r", "t": "\t"}
 _DOUBLE_THEM = r"write every backslash as \\"
+LATEX_LOOKALIKE = rf"\b or \f may start a word, as in \frac; {_DOUBLE_THEM}"
 
 
 class BadString(Exception):
-    def __init__(self, kind: str, message: str) -> None:
-        self.kind = kind
-        self.message = message
+    pass
 
 
-def unescape(body: str, quote: str, *, lenient: bool = True) -> tuple[str, bool]:
-    """The string between two quotes, and whether backslashes were kept as they stood."""
+def unescape(body: str, quote: str) -> tuple[str, bool, bool]:
+    """The string between two quotes; whether it kept backslashes; whether it may have lost one."""
     meanings = _MEANINGS | {quote: quote}
     letters: set[str] = set()  # Every escaped character.
     word_starts: set[str] = set()  # Those followed by a lower-case letter.
@@ -40,13 +39,9 @@ def unescape(body: str, quote: str, *, lenient: bool = True) -> tuple[str, bool]
     unescaped = not letters <= meanings.keys()
     if unescaped:
         if "\\" in letters or "n" in word_starts or (quote == "'" and _PYTHON_ESCAPE.search(body)):
-            raise BadString("syntax", f"the backslashes can be read in two ways; {_DOUBLE_THEM}")
+            raise BadString(f"the backslashes can be read in two ways; {_DOUBLE_THEM}")
         if "'" in letters and quote != "'":
-            raise BadString(
-                "syntax", rf"\' can be read in two ways; write ' alone or {_DOUBLE_THEM}"
-            )
-    elif lenient and word_starts & {"b", "f"}:
-        raise BadString("ambiguous", rf"\b or \f may start a word, as in \frac; {_DOUBLE_THEM}")
+            raise BadString(rf"\' can be read in two ways; write ' alone or {_DOUBLE_THEM}")
 
     def meaning(escape: re.Match[str]) -> str:
         if escape[1]:
@@ -60,8 +55,8 @@ def unescape(body: str, quote: str, *, lenient: bool = True) -> tuple[str, bool]
         try:
             text = text.encode("utf-16", "surrogatepass").decode("utf-16")
         except UnicodeDecodeError:
-            raise BadString("syntax", NOT_UNICODE) from None
-    return text, unescaped
+            raise BadString(NOT_UNICODE) from None
+    return text, unescaped, not unescaped and not word_starts.isdisjoint("bf")
 
 
 class GrowingString:
@@ -82,7 +77,7 @@ class GrowingString:
         rest = body[certain.end() :]
         self._held = rest if len(rest) < len(r"\ud83c\udf75") else None
         try:
-            return unescape(certain[0], self._quote, lenient=False)[0]
+            return unescape(certain[0], self._quote)[0]
         except BadString:
             self._held = None
             return ""

@@ -47,7 +47,10 @@ def only_candidate(text: str) -> tuple[int, int] | None:
         return start, end
     if end <= start or _NOT_PLAIN_PROSE.search(before) or _NOT_PLAIN_PROSE.search(after + " "):
         return None
-    return None if after.lstrip().startswith(",") or ends_in_opened_fence(after) else (start, end)
+    may_be_a_string = after.rstrip(BLANK + "`~").endswith(('"', "'", "”", "’"))
+    if may_be_a_string or after.lstrip().startswith(",") or ends_in_opened_fence(after):
+        return None
+    return start, end
 
 
 def wrapping_repairs(before: str, after: str) -> tuple[str, ...]:
