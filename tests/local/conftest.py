@@ -31,9 +31,15 @@ def tiny_model(tokenizer, kind="llama", **settings):
     torch.manual_seed(0)
     config = AutoConfig.for_model(
         kind,
-        vocab_size=len(tokenizer) + 5, hidden_size=16, intermediate_size=16,
-        num_hidden_layers=2, num_attention_heads=2, num_key_value_heads=2,
-        bos_token_id=None, eos_token_id=tokenizer.eos_token_id, initializer_range=0.5,
+        vocab_size=len(tokenizer) + 5,
+        hidden_size=16,
+        intermediate_size=16,
+        num_hidden_layers=2,
+        num_attention_heads=2,
+        num_key_value_heads=2,
+        bos_token_id=None,
+        eos_token_id=tokenizer.eos_token_id,
+        initializer_range=0.5,
         **{"max_position_embeddings": 4096, **settings},
     )
     return AutoModelForCausalLM.from_config(config).eval()

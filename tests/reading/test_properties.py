@@ -1,0 +1,53 @@
+import json
+
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from handrail import Contract
+from handrail._contract.reading import _read_leniently
+from handrail._faults import Refused
+from tests.strategies import WRAPPINGS, documents, dress, junk
+
+ANY = Contract.from_schema(True)
+CONTAINER = Contract({"type": ["object", "array"]})
+randoms = st.randoms(use_true_random=True)
+
+
+@settings(max_examples=400)
+@given(documents, st.sampled_from(WRAPPINGS), randoms)
+def test_a_dressed_document_parses_back_to_itself(value, wrapping, random):
+    text = wrapping.format(dress(value, random))
+    assert json.dumps(ANY.parse(text).unwrap()) == json.dumps(value)
+
+
+@given(documents, st.sampled_from(["{}", "```json\n{}\n```", "<think>x</think>{}"]))
+def test_a_document_encoded_twice_parses_back_to_itself(value, wrapping):
+    assert CONTAINER.parse(wrapping.format(json.dumps(json.dumps(value)))).unwrap() == value
+
+
+@given(documents, randoms)
+def test_no_proper_prefix_is_accepted(value, random):
+    for text in (json.dumps(value), dress(value, random)):
+        for end in range(1, len(text)):
+            assert ANY.parse(text[:end]).error.faults[0].kind == "truncated", text[:end]
+
+
+@settings(max_examples=500)
+@given(junk | st.text(st.characters()), st.booleans())
+def test_arbitrary_text_never_raises(text, repair):
+    result = ANY.parse(text, repair=repair)
+    assert result.success or result.error.category == "output_validation"
+    json.loads(result.to_json())
+
+
+@settings(max_examples=400)
+@given(junk, documents, junk)
+def test_the_fast_path_agrees_with_the_reader(before, value, after):
+    text = before[:6] + json.dumps(value) + after[:6]
+    result = ANY.parse(text)
+    try:
+        data, _, repairs = _read_leniently(ANY._checker, text, False)
+    except Refused as refused:
+        assert result.error.faults == refused.faults
+    else:
+        assert (json.dumps(result.unwrap()), result.meta.repairs) == (json.dumps(data), repairs)
