@@ -5,7 +5,10 @@ import os
 import subprocess
 import sys
 import venv
+from itertools import pairwise
 from pathlib import Path
+
+import local_extra
 
 ROOT = Path(__file__).resolve().parent.parent
 VENV = ROOT / ".venv"
@@ -16,6 +19,7 @@ DEV = ROOT / "requirements" / "dev.txt"
 TESTED_EXTRAS = (
     "openai,anthropic,gemini,mcp,postgres,dask,report,otel,langchain,pydantic-ai,openai-agents"
 )
+EXTRA_OF = {"mcp": "mcp", "--workers": "dask", "--scheduler": "dask", "--html": "report"}
 
 
 def install(label, *requirements):
@@ -49,8 +53,31 @@ def hand_over(*arguments):
     os.execv(PYTHON, [PYTHON, *arguments])
 
 
+def extras_for(arguments):
+    """The extras that a command line will need, so that it works at the first try."""
+    words = [word for argument in arguments for word in argument.split("=", 1)]
+    options = words[: words.index("--")] if "--" in words else words
+    if not {"-h", "--help"}.isdisjoint(options):
+        return set()
+    models = [value for option, value in pairwise(options) if option == "--model"]
+    providers = {model.partition(":")[0].removesuffix("-chat") for model in models}
+    needed = providers & {"openai", "anthropic", "gemini", "local"}
+    if "ask" in options and not models:
+        needed.add("local")
+    if "--base-url" in options and not needed:
+        needed.add("openai")
+    if any(word.startswith(("postgresql://", "postgres://")) for word in options):
+        needed.add("postgres")
+    return needed | {EXTRA_OF[word] for word in options if word in EXTRA_OF}
+
+
 def run(arguments):
     install("handrail", "--editable", str(ROOT))
+    for extra in sorted(extras_for(arguments)):
+        if extra == "local":
+            local_extra.prefer_cpu_build(PYTHON)
+        torch = [local_extra.TORCH] * (extra == "local")
+        install(f"the-{extra}-extra", "--editable", f"{ROOT}[{extra}]", *torch)
     hand_over("-P", "-m", "handrail", *arguments)
 
 
