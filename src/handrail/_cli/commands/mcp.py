@@ -1,0 +1,235 @@
+from __future__ import annotations
+
+import logging
+import os
+import signal
+import sys
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from math import isfinite
+from pathlib import Path
+from string import Template
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import click
+
+from handrail._cli.inputs import Misuse, load_toolbox
+from handrail._cli.logs import log_option
+from handrail._cli.output import on_terminal, print_json, printable
+from handrail._tools.context import Caller
+
+if TYPE_CHECKING:
+    from handrail.mcp._listening.http import Http
+    from handrail.mcp._listening.stdio import Stdio
+    from handrail.mcp._listening.tokens import Tokens
+    from handrail.mcp._upstream.addresses import Address
+
+T = TypeVar("T")
+_ENDS_AT_COMMAND = {"allow_interspersed_args": False}
+
+
+def _options(*decorators: Callable[[Any], Any]) -> Callable[[T], T]:
+    def apply(function: T) -> T:
+        for decorator in reversed(decorators):
+            function = decorator(function)
+        return function
+
+    return apply
+
+
+def _seconds(_: click.Context, __: click.Parameter, value: float | None) -> float | None:
+    if value is not None and not (isfinite(value) and value > 0):
+        raise click.BadParameter("must be a positive number")
+    return value
+
+
+_listening_options = _options(
+    click.option("--http", metavar="[HOST:]PORT", help="Listen on HTTP instead of stdio."),
+    click.option("--tokens", metavar="FILE", help="Callers and their bearer tokens, in TOML."),
+    click.option("--allow-host", metavar="NAME", multiple=True, help="Another name of this host."),
+    click.option("--scope", multiple=True, help="A scope of the caller, where there is no token."),
+    log_option,
+)
+_server_options = _options(
+    click.option("--url", help="Reach the server by HTTP, instead of running COMMAND."),
+    click.option(
+        "--header",
+        metavar="'NAME: VALUE'",
+        multiple=True,
+        help="A header for --url. ${VARIABLE} is read from the environment.",
+    ),
+    click.option(
+        "--timeout",
+        type=float,
+        metavar="SECONDS",
+        callback=_seconds,
+        help="How long the server may take to answer.  [default: 60]",
+    ),
+    click.argument("words", metavar="-- COMMAND...", nargs=-1, type=click.UNPROCESSED),
+)
+
+
+@click.group("mcp")
+def command() -> None:
+    """Serve a toolbox over MCP, or guard another MCP server."""
+
+
+@command.command()
+@click.argument("target", metavar="MODULE:BOX")
+@_listening_options
+def serve(target: str, scope: tuple[str, ...], **listening: Any) -> None:
+    """Serve a toolbox's tools, on stdio or HTTP."""
+    from handrail.mcp import server
+
+    listener, _ = _listener(scope, **listening)  # First, as importing the toolbox may print.
+    served = server(load_toolbox(target), caller=Caller("local", scopes=scope))
+    _run(lambda: listener.serve(served))
+
+
+@command.command(context_settings=_ENDS_AT_COMMAND)
+@click.option("--policy", metavar="FILE", help="Which tools may be used, and how, in TOML.")
+@click.option("--lock", metavar="FILE", help="Withhold any tool that differs from this lock.")
+@_server_options
+@_listening_options
+def proxy(
+    policy: str | None,
+    lock: str | None,
+    url: str | None,
+    header: tuple[str, ...],
+    timeout: float | None,
+    words: tuple[str, ...],
+    scope: tuple[str, ...],
+    **listening: Any,
+) -> None:
+    """Stand in front of an MCP server, and enforce its tools' contracts."""
+    from handrail.mcp._listening.http import Http
+    from handrail.mcp._proxy.catalog import Catalog
+    from handrail.mcp._proxy.proxy import MAX_SESSIONS, Proxy, run_unsettled_era
+    from handrail.mcp._upstream.lock import Lock
+    from handrail.mcp._upstream.policy import Policy
+
+    listener, tokens = _listener(scope, **listening)
+    address = _address(words, url, header, tokens)
+    catalog = Catalog(Policy(policy, timeout), None if lock is None else Lock.read(lock))
+    guard = Proxy(address, catalog, Caller("local", scopes=scope))
+    if isinstance(listener, Http):
+        _run(lambda: listener.serve(guard.server, MAX_SESSIONS))
+    else:
+        _run(lambda: listener.serve(guard.server, run_unsettled_era))
+    sys.exit(int(guard.lost_server))
+
+
+@command.command("lock", context_settings=_ENDS_AT_COMMAND)
+@click.option("--lock", "path", metavar="FILE", default="handrail.lock", show_default=True)
+@click.option("--check", is_flag=True, help="Write nothing, and exit 1 if the server differs.")
+@_server_options
+def lock_command(
+    path: str,
+    check: bool,
+    url: str | None,
+    header: tuple[str, ...],
+    timeout: float | None,
+    words: tuple[str, ...],
+) -> None:
+    """Pin the descriptions and schemas of an MCP server's tools."""
+    from handrail.mcp._upstream.lock import Lock  # isort: skip
+    from mcp import MCPError
+
+    from handrail.mcp._upstream.policy import DEFAULT_TIMEOUT
+
+    address = _address(words, url, header, None)
+    # A file that is there is read first, so that nothing but a lock is ever overwritten.
+    old = Lock.read(path) if check or Path(path).exists() else Lock({})
+    try:
+        new = _run(lambda: Lock.of_server(address, timeout or DEFAULT_TIMEOUT))
+    except MCPError as error:
+        raise Misuse(printable(error.message)) from None
+    if new is None:
+        raise click.Abort
+    difference = old.difference(new)
+    if not check:
+        new.write(path)
+    differs = bool(difference["diff"])
+    if not on_terminal():
+        print_json({"lock": path, "tools": len(new.tools), **difference})
+    else:
+        if check or old.tools:
+            for line in printable(difference["diff"]).splitlines():
+                click.secho(line, fg={"+": "green", "-": "red"}.get(line[:1]))
+        verdict = ("differ from" if differs else "match") if check else "are pinned in"
+        click.echo(f"The server's {len(new.tools)} tools {verdict} {path}.")
+    sys.exit(int(check and differs))
+
+
+def _listener(
+    scope: tuple[str, ...], http: str | None, tokens: str | None, allow_host: tuple[str, ...]
+) -> tuple[Http | Stdio, Tokens | None]:
+    from handrail.mcp._listening.http import Http
+    from handrail.mcp._listening.stdio import Stdio
+    from handrail.mcp._listening.tokens import Tokens
+
+    if http is None:
+        if tokens is not None or allow_host:
+            raise Misuse("--tokens and --allow-host are for --http")
+        return Stdio(), None
+    if tokens is not None and scope:
+        raise Misuse("with --tokens, each caller's scopes are in that file; leave out --scope")
+    callers = None if tokens is None else Tokens(tokens)
+    return Http(http, callers, allow_host), callers
+
+
+def _address(
+    words: tuple[str, ...], url: str | None, headers: tuple[str, ...], tokens: Tokens | None
+) -> Address:
+    from handrail.mcp._upstream.addresses import Command, Url
+
+    if bool(words) == (url is not None):
+        raise Misuse("name the server once: by its command after --, or by --url")
+    if url is not None:
+        return Url(url, dict(map(_header, headers)))
+    if headers:
+        raise Misuse("--header is for --url")
+    kept = {name: value for name, value in os.environ.items() if not (tokens and value in tokens)}
+    return Command(words, kept)
+
+
+def _header(text: str) -> tuple[str, str]:
+    name, colon, value = text.partition(":")
+    if not colon:
+        raise Misuse("--header takes 'NAME: VALUE'")
+    try:
+        return name.strip(), Template(value).substitute(os.environ).strip()
+    except KeyError as error:
+        raise Misuse(f"--header {name}: the variable {error.args[0]} is not set") from None
+    except ValueError:
+        raise Misuse(f"--header {name}: write $$ for a dollar sign") from None
+
+
+class _OneLine(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        return f"handrail: {printable(record.getMessage())}"
+
+
+def _run(work: Callable[[], Awaitable[T]]) -> T | None:
+    """Run until done, or until a signal, which still lets calls be logged and children stopped."""
+    import asyncio
+
+    import anyio
+
+    notices = logging.StreamHandler()
+    notices.setFormatter(_OneLine())
+    for name in ("handrail.mcp", "mcp", "uvicorn"):
+        logger = logging.getLogger(name)
+        logger.addHandler(notices)
+        logger.setLevel(logging.INFO if name == "handrail.mcp" else logging.WARNING)
+        logger.propagate = False  # `--log` is for outcomes alone.
+
+    async def until_signalled() -> T | None:
+        with anyio.CancelScope() as scope:
+            for number in (signal.SIGINT, signal.SIGTERM):
+                with suppress(NotImplementedError):  # Windows.
+                    asyncio.get_running_loop().add_signal_handler(number, scope.cancel)
+            return await work()
+        return None
+
+    return asyncio.run(until_signalled())

@@ -1,0 +1,10 @@
+"""The Model Context Protocol: serve a toolbox, or put a server's tools behind one."""
+
+from handrail._errors import import_extra
+
+import_extra("mcp.server.lowlevel", "mcp")
+
+from handrail.mcp._mount import mount  # noqa: E402
+from handrail.mcp._server import server  # noqa: E402
+
+__all__ = ["mount", "server"]

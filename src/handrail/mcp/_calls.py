@@ -1,0 +1,106 @@
+"""What serving and proxying share: a `tools/call` on its way into a toolbox, and a failure out."""
+
+from __future__ import annotations
+
+import json
+import logging
+import re
+from contextvars import ContextVar
+from typing import Any
+
+from mcp import MCPError
+from mcp.server.auth.middleware.bearer_auth import AuthenticatedUser
+from mcp.server.context import ServerRequestContext
+from mcp.types import INVALID_PARAMS
+
+from handrail._errors import DefinitionError, ToolError
+from handrail._results import Failure, Result, Success
+from handrail._tools.context import Caller
+from handrail._tools.toolbox import Toolbox
+
+Json = dict[str, Any]
+Request = ServerRequestContext[Any, Any]
+
+KEY = "handrail/key"
+ERROR = "handrail/error"
+
+logger = logging.getLogger("handrail.mcp")
+# Set for each line of stdin. The SDK runs a handler in the context that its message was read in.
+line_in_hand: ContextVar[str | None] = ContextVar("handrail_mcp_line", default=None)
+
+_decode_at = json.JSONDecoder().raw_decode
+_PUNCTUATION = re.compile(r"[\s:,]*")
+
+
+def caller_of(request: Request, default: Caller | None) -> Caller | None:
+    user = request.request.scope.get("user") if request.request is not None else None
+    if not isinstance(user, AuthenticatedUser):
+        return default
+    token = user.access_token
+    return Caller(token.subject or token.client_id, scopes=token.scopes)
+
+
+async def call_tool(box: Toolbox, request: Request, name: str, **options: Any) -> Result[Any]:
+    params = request.params or {}
+    key = (params.get("_meta") or {}).get(KEY)
+    arguments = await _arguments_as_sent(request) if params.get("arguments") else None
+    try:
+        result = await box._call_async(name, arguments, key=key, **options)
+    except DefinitionError as error:  # Such as a key, where there is no journal to honour it.
+        raise MCPError(INVALID_PARAMS, f"{name} did not run: {error}") from None
+    if (cause := result.exception) is not None and not isinstance(cause, ToolError):
+        logger.error("%s failed: %s: %s", name, type(cause).__name__, cause)
+    return result
+
+
+async def _arguments_as_sent(request: Request) -> object:
+    """The arguments' own text: the SDK's decoding has lost repeated keys and long decimals."""
+    if request.request is not None:
+        text = (await request.request.body()).decode(errors="replace")
+    elif (text := line_in_hand.get()) is None:
+        return (request.params or {})["arguments"]
+    return _member(_member(text, "params"), "arguments")
+
+
+def _member(text: str, name: str) -> str:
+    """The text of one member of a well-formed JSON object."""
+    spans: dict[str, slice] = {}
+    at = text.index("{") + 1
+    while text[at := _skip_punctuation(text, at)] != "}":
+        key, at = _decode_at(text, at)
+        start = _skip_punctuation(text, at)
+        _, at = _decode_at(text, start)
+        if key in spans:
+            raise MCPError(INVALID_PARAMS, "The tool did not run: the request repeats a key.")
+        spans[key] = slice(start, at)
+    return text[spans[name]]
+
+
+def _skip_punctuation(text: str, at: int) -> int:
+    skipped = _PUNCTUATION.match(text, at)
+    assert skipped is not None
+    return skipped.end()
+
+
+def text_block(text: str) -> Json:
+    return {"type": "text", "text": text}
+
+
+def replay_mark(result: Json, success: Success[Any]) -> Json:
+    if not success.meta.replayed:
+        return result
+    return {**result, "_meta": {**(result.get("_meta") or {}), "handrail/replayed": True}}
+
+
+def details(failure: Failure) -> Json:
+    return {ERROR: {**failure.to_dict()["error"], "id": failure.meta.id}}
+
+
+def error_result(failure: Failure) -> Json:
+    """The result for a model to act on. An unknown tool is an error of the protocol instead."""
+    error = failure.error
+    if error.category == "unknown_tool":
+        raise MCPError(INVALID_PARAMS, error.message, details(failure))
+    text = f"{error.message}\n[{error.category}; executed: {error.executed}]"
+    # Not in `structuredContent`, which clients check against the tool's output schema.
+    return {"content": [text_block(text)], "isError": True, "_meta": details(failure)}

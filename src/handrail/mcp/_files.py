@@ -1,0 +1,48 @@
+"""The files that people write or keep for the commands: policies, tokens and locks."""
+
+from __future__ import annotations
+
+import json
+import tomllib
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from handrail._contract.contract import Contract
+from handrail._errors import DefinitionError
+from handrail._faults import Refused, summarize
+
+File = str | PathLike[str]
+
+
+def read_text(path: File) -> str:
+    try:
+        data = Path(path).read_bytes()
+        return data.decode(json.detect_encoding(data))
+    except OSError as error:
+        raise DefinitionError(f"cannot read {path}: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise DefinitionError(f"{path} is not UTF-8 or UTF-16; save it as UTF-8") from None
+
+
+def read_toml(path: File, schema: dict[str, Any]) -> Any:
+    try:
+        return checked(tomllib.loads(read_text(path)), schema, path)
+    except tomllib.TOMLDecodeError as error:
+        raise DefinitionError(f"{path} is not valid TOML: {error}") from None
+
+
+def checked(value: Any, schema: dict[str, Any], path: File) -> Any:
+    """A file's content, if it meets `schema` and has no key that the schema does not list."""
+    try:
+        return Contract(schema, extra="forbid")._checker.take(value)[0]
+    except Refused as refused:
+        raise DefinitionError(summarize(f"{path} cannot be used:", refused.faults)) from None
+
+
+def table(properties: dict[str, Any], *required: str) -> dict[str, Any]:
+    return {"type": "object", "properties": properties, "required": list(required)}
+
+
+NAME = {"type": "string", "minLength": 1}
+NAMES = {"type": "array", "items": NAME}

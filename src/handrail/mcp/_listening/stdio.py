@@ -1,0 +1,95 @@
+"""This process's stdin and stdout as an MCP transport.
+
+The SDK frames the messages. Its own reading and writing are replaced because they hide a line's
+text from the handler, cannot be interrupted, and cost three thread hops for each call.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import os
+import sys
+from collections.abc import AsyncIterator, Callable, Coroutine
+from contextlib import suppress
+from threading import Thread
+from typing import Any, cast
+
+import anyio
+from mcp.os.win32.utilities import rebind_std_handle_to_fd
+from mcp.server.context import CallNext, HandlerResult
+from mcp.server.lowlevel import Server
+from mcp.server.stdio import stdio_server
+
+from handrail.mcp._calls import Request, line_in_hand
+
+Run = Callable[[Server[Any], Any, Any], Coroutine[Any, Any, None]]
+
+_LAST_ANSWERS_SECONDS = 5
+
+
+async def run_either_era(server: Server[Any], read: Any, write: Any) -> None:
+    await server.run(read, write, server.create_initialization_options())
+
+
+class Stdio:
+    """Takes stdin and stdout for good: other code, and any child, gets nothing and stderr."""
+
+    def __init__(self) -> None:
+        self._input = os.fdopen(os.dup(0), "rb", closefd=False)
+        self._output = os.dup(1)
+        with open(os.devnull, "rb") as nothing:
+            os.dup2(nothing.fileno(), 0)
+        os.dup2(2, 1)
+        sys.stdout = sys.stderr
+        if sys.platform == "win32":
+            rebind_std_handle_to_fd(0)
+            rebind_std_handle_to_fd(1)
+        self._lines: asyncio.Queue[bytes] = asyncio.Queue()
+        self._ended = asyncio.Event()
+        self._unanswered = 0
+
+    async def serve(self, server: Server[Any], run: Run = run_either_era) -> None:
+        server.middleware.insert(0, self._count)
+        Thread(target=self._read, args=[asyncio.get_running_loop()], daemon=True).start()
+        files = cast("anyio.AsyncFile[str]", self)
+        async with anyio.create_task_group() as group, stdio_server(files, files) as streams:
+            group.start_soon(run, server, *streams)
+            await self._ended.wait()
+            with anyio.move_on_after(_LAST_ANSWERS_SECONDS):  # For requests that came by a pipe.
+                await anyio.wait_all_tasks_blocked()
+                while self._unanswered:
+                    await anyio.sleep(0.02)
+                    await anyio.wait_all_tasks_blocked()
+            group.cancel_scope.cancel()
+
+    async def _count(self, ctx: Request, call_next: CallNext) -> HandlerResult:
+        awaited = ctx.method != "subscriptions/listen"
+        self._unanswered += awaited
+        try:
+            return await call_next(ctx)
+        finally:
+            self._unanswered -= awaited
+
+    def _read(self, loop: asyncio.AbstractEventLoop) -> None:
+        with suppress(RuntimeError):  # The loop has closed.
+            with suppress(OSError):
+                for line in self._input:
+                    loop.call_soon_threadsafe(self._lines.put_nowait, line)
+            loop.call_soon_threadsafe(self._ended.set)
+
+    async def __aiter__(self) -> AsyncIterator[str]:
+        while True:
+            line = (await self._lines.get()).decode("utf-8-sig", errors="replace")
+            line_in_hand.set(line)
+            yield line
+
+    async def write(self, text: str) -> None:
+        data = memoryview(text.encode())
+        try:
+            while data:
+                data = data[os.write(self._output, data) :]
+        except OSError:  # The client has gone.
+            self._ended.set()
+
+    async def flush(self) -> None:
+        """Nothing is buffered."""

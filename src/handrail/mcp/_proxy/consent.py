@@ -1,0 +1,125 @@
+"""Approval by the person at the client, through elicitation.
+
+Before 2026 the proxy asks and waits. Since then it answers `input_required`, and the client repeats
+the call with the answer and a ticket. A ticket is for one caller, tool and set of arguments, and
+is spent once.
+"""
+
+from __future__ import annotations
+
+import json
+import secrets
+from dataclasses import dataclass
+from hashlib import sha256
+from time import monotonic
+from typing import Any
+
+from mcp import MCPError
+from mcp.types import CLIENT_CAPABILITIES_META_KEY
+from pydantic import ValidationError
+
+from handrail._tools.context import ApprovalRequest, Caller
+from handrail.mcp._calls import Json, Request
+from handrail.mcp._proxy.relay import ask
+from handrail.mcp._upstream.connection import meta_of
+
+_QUESTION = "handrail/approval"
+_PREFIX = "handrail."
+_TICKET_SECONDS = 3600
+_MAX_TICKETS = 10_000
+_FORM = {
+    "type": "object",
+    "properties": {"approve": {"type": "boolean", "title": "Approve this call"}},
+    "required": ["approve"],
+}
+
+
+@dataclass(frozen=True)
+class Ticket:
+    call: bytes
+    expires: float
+    approved: bool  # The question is then the server's own, asked after the approval.
+    servers_state: Any
+
+
+class Consent:
+    """The approver of one call. `round` is what the server gets of its answers and state."""
+
+    def __init__(
+        self, tickets: dict[str, Ticket], client: Request, caller: Caller | None, may_ask: bool
+    ) -> None:
+        self._tickets, self._client, self._caller, self._may_ask = tickets, client, caller, may_ask
+        self._params = params = client.params or {}
+        self.round = {
+            key: params[key] for key in ("inputResponses", "requestState") if key in params
+        }
+        self.question: Json | None = None
+        self._ticket: Ticket | None = None
+        state = params.get("requestState")
+        if isinstance(state, str) and state.startswith(_PREFIX):
+            ticket = tickets.pop(state, None)
+            if ticket and ticket.call == self._call() and monotonic() < ticket.expires:
+                self._ticket = ticket
+            del self.round["requestState"]
+            if not (self._ticket and self._ticket.approved):
+                self.round = {}
+            elif self._ticket.servers_state is not None:
+                self.round["requestState"] = self._ticket.servers_state
+
+    async def approve(self, request: ApprovalRequest) -> bool | None:
+        if self._ticket:
+            answers = self._params.get("inputResponses")
+            answer = answers.get(_QUESTION) if isinstance(answers, dict) else None
+            return self._ticket.approved or _verdict(answer)
+        if not (self._may_ask and self._has_forms()):
+            return None
+        form = {"message": _message(request), "requestedSchema": _FORM}
+        if CLIENT_CAPABILITIES_META_KEY in meta_of(self._params):
+            question = {"method": "elicitation/create", "params": {"mode": "form", **form}}
+            self.question = {"resultType": "input_required", "inputRequests": {_QUESTION: question}}
+            self.question["requestState"] = self._issue(approved=False)
+            return None
+        try:
+            return _verdict(await ask(self._client, "elicitation/create", form))
+        except (MCPError, ValidationError):
+            return None
+
+    def carried_over(self, result: Json) -> Json:
+        """The server's own question, with the approval kept for the round that answers it."""
+        return {**result, "requestState": self._issue(True, result.get("requestState"))}
+
+    def _issue(self, approved: bool, servers_state: Any = None) -> str:
+        if len(self._tickets) >= _MAX_TICKETS:
+            del self._tickets[next(iter(self._tickets))]
+        state = _PREFIX + secrets.token_urlsafe()
+        expires = monotonic() + _TICKET_SECONDS
+        self._tickets[state] = Ticket(self._call(), expires, approved, servers_state)
+        return state
+
+    def _call(self) -> bytes:
+        who = self._caller and self._caller.id
+        call = [who, self._params.get("name"), self._params.get("arguments") or {}]
+        return sha256(json.dumps(call, sort_keys=True).encode()).digest()
+
+    def _has_forms(self) -> bool:
+        declared = meta_of(self._params).get(CLIENT_CAPABILITIES_META_KEY)
+        if declared is None and (agreed := self._client.session.client_capabilities):
+            declared = agreed.model_dump(exclude_none=True)
+        modes = declared.get("elicitation") if isinstance(declared, dict) else None
+        return isinstance(modes, dict) and ("form" in modes or "url" not in modes)
+
+
+def _verdict(answer: Any) -> bool | None:
+    match answer:
+        case {"action": "accept", "content": {"approve": True}}:
+            return True
+        case {"action": "accept" | "decline"}:
+            return False
+    return None
+
+
+def _message(request: ApprovalRequest) -> str:
+    """All of the arguments, with nothing invisible in them."""
+    text = json.dumps(request.args, ensure_ascii=False, indent=2)
+    shown = (c if c.isprintable() or c == "\n" else json.dumps(c)[1:-1] for c in text)
+    return f"Run {request.tool} with these arguments?\n{''.join(shown)}"

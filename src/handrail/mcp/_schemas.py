@@ -1,0 +1,37 @@
+"""Schemas in the shapes that MCP's clients take."""
+
+from __future__ import annotations
+
+from handrail._contract.graph import Node, SchemaGraph, children
+from handrail._contract.specs import as_dict
+
+
+def as_object(schema: Node) -> Node | None:
+    """`schema` as clients of every era take it, or `None` if it admits more than objects."""
+    target = SchemaGraph(schema).target(schema)
+    described = target if isinstance(target, dict) and "type" not in schema else schema
+    if described.get("type") != "object":
+        return None
+    plain = {**schema, "type": "object"}
+    if "properties" in schema:  # Before 2026, a property's schema may not be a boolean.
+        plain["properties"] = {key: as_dict(held) for key, held in schema["properties"].items()}
+    return plain
+
+
+def nested(schema: Node, key: str) -> Node:
+    """The schema of an object that holds a value of `schema` under `key`."""
+    inner = as_dict(schema)
+    dialect = {"$schema": inner.pop("$schema")} if "$schema" in inner else {}
+    _move_references(inner, f"#/properties/{key}")
+    return {**dialect, "type": "object", "properties": {key: inner}, "required": [key]}
+
+
+def _move_references(node: Node, root: str) -> None:
+    identifier = node.get("$id", node.get("id"))
+    if isinstance(identifier, str) and not identifier.startswith("#"):
+        return  # Its references start from itself, wherever it lies.
+    reference = node.get("$ref")
+    if isinstance(reference, str) and reference.partition("/")[0] == "#":
+        node["$ref"] = root + reference[1:]
+    for child in children(node):
+        _move_references(child, root)

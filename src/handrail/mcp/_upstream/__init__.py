@@ -1,0 +1,1 @@
+"""Another program's MCP server: reaching it, and deciding which of its tools may be used."""

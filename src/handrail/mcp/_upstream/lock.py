@@ -1,0 +1,101 @@
+"""A lock: what each of a server's tools said of itself when a person last looked."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import dataclass
+from difflib import unified_diff
+from pathlib import Path
+
+from handrail._contract.contract import Contract
+from handrail._errors import DefinitionError
+from handrail._json.values import DEEPEST, Limits, same
+from handrail.mcp._calls import Json
+from handrail.mcp._files import File, checked, read_text, table
+from handrail.mcp._upstream.addresses import Address
+from handrail.mcp._upstream.tools import open_session
+
+VERSION = 1
+
+# All that a model reads, and the hints by which a client may skip its own confirmation.
+_PINNED = ("title", "description", "inputSchema", "outputSchema", "annotations")
+_TOOLS = {"type": "object", "additionalProperties": table({key: {} for key in _PINNED})}
+_SCHEMA = table({"version": {"const": VERSION}, "tools": _TOOLS}, "version", "tools")
+# A server may list some tools only to a client that can answer its requests.
+_EVERY_CAPABILITY: Json = {"elicitation": {"form": {}, "url": {}}, "roots": {}, "sampling": {}}
+
+
+def pinned_part(definition: Json) -> Json:
+    return {key: definition[key] for key in _PINNED if definition.get(key) is not None}
+
+
+def objections(definitions: list[Json], lock: Lock | None) -> dict[str, str]:
+    """The tools to withhold, by name, and why."""
+    found, seen = {}, set()
+    for definition in definitions:
+        name = definition["name"]
+        if name in seen:
+            found[name] = "the server lists it twice"
+        elif lock and name not in lock.tools:
+            found[name] = "it is not in the lock"
+        elif lock and not same(lock.tools[name], pinned_part(definition)):
+            found[name] = "it differs from the lock"
+        seen.add(name)
+    return found
+
+
+@dataclass(frozen=True)
+class Lock:
+    tools: dict[str, Json]
+
+    @classmethod
+    async def of_server(cls, address: Address, timeout: float) -> Lock:
+        async with open_session(address, timeout, _EVERY_CAPABILITY) as session:
+            definitions = await session.list_tools()
+        for name, why in objections(definitions, None).items():
+            raise DefinitionError(f"{name!r} cannot be pinned: {why}")
+        tools = {definition["name"]: pinned_part(definition) for definition in definitions}
+        return cls(checked(tools, _TOOLS, "the server's list of tools"))
+
+    @classmethod
+    def read(cls, path: File) -> Lock:
+        anything = Contract({"type": "object"}, limits=Limits(max_depth=DEEPEST))
+        result = anything._parse(read_text(path), repair=False)
+        if not result.success:
+            raise DefinitionError(f"{path} is not a lock: {result.error.faults[0]}")
+        version = result.data.get("version")
+        if type(version) is int and version > VERSION:
+            raise DefinitionError(
+                f"{path} has format {version}, and this handrail reads {VERSION}; upgrade handrail"
+            )
+        return cls(checked(result.data, _SCHEMA, path)["tools"])
+
+    def write(self, path: File) -> None:
+        draft = Path(f"{path}.new")  # So that a full disk cannot cost the lock that was there.
+        try:
+            draft.write_bytes(_show({"version": VERSION, "tools": self.tools}).encode())
+            draft.replace(path)
+        except OSError as error:
+            draft.unlink(missing_ok=True)
+            raise DefinitionError(f"cannot write {path}: {error.strerror}") from None
+
+    def difference(self, now: Lock) -> Json:
+        """The names that were added, removed and changed, and a unified diff."""
+        old, new = self.tools, now.tools
+        names = {
+            "added": sorted(new.keys() - old.keys()),
+            "removed": sorted(old.keys() - new.keys()),
+            "changed": sorted(n for n in old.keys() & new.keys() if not same(old[n], new[n])),
+        }
+        lines: list[str] = []
+        for name in sorted(name for listed in names.values() for name in listed):
+            before, after = (
+                _show(t[name]).splitlines(True) if name in t else [] for t in (old, new)
+            )
+            lines += unified_diff(before, after, f"{name} (lock)", f"{name} (server)")
+        return {**names, "diff": "".join(lines)}
+
+
+def _show(value: Json) -> str:
+    # In ASCII, so that a reviewer sees the characters that would be invisible.
+    return json.dumps(value, indent=2, sort_keys=True) + "\n"

@@ -1,0 +1,109 @@
+"""Adds a policy's schema to a tool's own, so that arguments must meet both."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from difflib import get_close_matches
+from typing import Any
+
+from handrail._contract.checker import closed
+from handrail._contract.graph import Node, SchemaGraph, children, keys_of
+from handrail._contract.specs import as_dict
+from handrail._errors import DefinitionError
+from handrail._faults import show_key
+from handrail._json.values import same
+
+# These mean the same whatever stands beside them, so they can be written into another schema.
+_INDEPENDENT = (
+    *("type", "enum", "const", "pattern", "format", "minLength", "maxLength"),
+    *("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"),
+    *("minItems", "maxItems", "uniqueItems", "minProperties", "maxProperties", "required"),
+    "description",
+)
+_FORMATS = (
+    *("date", "time", "date-time", "email", "hostname", "ipv4", "ipv6"),
+    *("uri", "uri-reference", "regex"),
+)
+_SELF = {"$ref": "#/$defs/narrowing"}
+_ONE = ("items", "contains", "additionalProperties", "propertyNames", "not", "if", "then", "else")
+# What a policy may write: the keywords that drafts 7 and later agree on. JSON Schema ignores
+# any other, so a misspelt one would narrow nothing.
+NARROWING = {
+    "type": ["object", "boolean"],
+    "properties": {
+        **{keyword: {} for keyword in _INDEPENDENT},
+        "format": {"enum": list(_FORMATS)},
+        **dict.fromkeys(_ONE, _SELF),
+        **{key: {"type": "array", "items": _SELF} for key in ("allOf", "anyOf", "oneOf")},
+        **{
+            key: {"type": "object", "additionalProperties": _SELF}
+            for key in ("properties", "patternProperties")
+        },
+    },
+    "dependentRequired": {"then": ["if"], "else": ["if"]},
+}
+_DRAFT_7 = "http://json-schema.org/draft-07/schema#"
+
+
+def narrow(schema: Node, extra: Node) -> Node:
+    """`schema`, closed and narrowed. Its root stays plain if it can: providers refuse `allOf`."""
+    _check_names(schema, extra)
+    narrowed: Node = closed(schema)
+    extra = as_dict(extra)
+    dialect = str(schema.get("$schema"))
+    embed = {"$schema": _DRAFT_7} if "draft-04" in dialect or "draft-06" in dialect else {}
+    if "$ref" in narrowed:  # Before 2019, nothing beside a reference counts.
+        narrowed.setdefault("allOf", []).append({"$ref": narrowed.pop("$ref")})
+    own = narrowed.get("properties", {})
+    if extra.get("properties", {}).keys() <= own.keys() and "additionalProperties" not in extra:
+        for name, more in extra.pop("properties", {}).items():
+            own[name] = _both(own[name], more, embed)
+    if required := extra.pop("required", None):
+        narrowed["required"] = list(dict.fromkeys([*narrowed.get("required", ()), *required]))
+    if extra and extra != {"type": "object"}:
+        narrowed.setdefault("allOf", []).append(embed | extra)
+    return narrowed
+
+
+def _both(own: Node | bool, more: Node | bool, embed: Node) -> Node:
+    own, more = as_dict(own), as_dict(more)
+    clash = not all(same(own[key], more[key]) for key in own.keys() & more.keys())
+    if embed or clash or "$ref" in own or not more.keys() <= set(_INDEPENDENT):
+        # Beside the tool's own keywords if possible, as references into those must still hold.
+        holder = {"allOf": [own]} if "$ref" in own else own
+        return {**holder, "allOf": [*holder.get("allOf", ()), embed | more]}
+    return own | more
+
+
+def _check_names(schema: Node, extra: Node) -> None:
+    """A rule for a key that the tool does not have would never apply."""
+    graph = SchemaGraph(schema)
+    places: list[tuple[list[Any], Any]] = [([schema], extra)]
+    while places:
+        owners, rule = places.pop()
+        own = [node for owner in owners for node in _same_place(owner, graph)]
+        known = [key for node in own for key in keys_of(node)]
+        for part in _same_place(rule, graph):
+            for key in keys_of(part):
+                if known and key not in known:
+                    raise DefinitionError(f"the tool has no argument {suggest(key, known)}")
+            for key, child in part.get("properties", {}).items():
+                places.append(([n.get("properties", {}).get(key) for n in own], child))
+            for child in children(part, ("items", "contains")):
+                places.append(([node.get("items") for node in own], child))
+
+
+def _same_place(node: Any, graph: SchemaGraph) -> Iterator[Node]:
+    seen: set[int] = set()
+    waiting = [node]
+    while waiting:
+        if isinstance(node := waiting.pop(), dict) and id(node) not in seen:
+            seen.add(id(node))
+            yield node
+            waiting += children(node, ("allOf", "anyOf", "oneOf", "not", "if", "then", "else"))
+            waiting.append(graph.target(node))
+
+
+def suggest(wrong: str, names: list[str]) -> str:
+    near = get_close_matches(wrong, names, n=1)
+    return show_key(wrong) + (f"; did you mean {show_key(near[0])}?" if near else "")
