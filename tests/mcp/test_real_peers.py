@@ -1,0 +1,188 @@
+"""The MCP project's own servers, client and conformance suite, from `scripts/outside/node.sh`."""
+
+import json
+import os
+import re
+import subprocess
+from pathlib import Path
+
+import pytest
+from mcp import Client, StdioServerParameters, types
+
+from tests.mcp.helpers import BOX, ENV, SDK_SERVER, listening, outcome, text_of, until
+from tests.support import HANDRAIL, ROOT, handrail
+
+pytestmark = [pytest.mark.outside, pytest.mark.anyio]
+
+HOME = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "handrail-tests" / "node"
+NODE = str(HOME / "runtime" / "bin" / "node")
+PACKAGES = HOME / "node_modules" / "@modelcontextprotocol"
+FOR_BOTH = [
+    *("server-initialize", "ping", "dns-rebinding-protection", "tools-list"),
+    *("tools-call-simple-text", "tools-call-error", "tools-call-image", "tools-call-audio"),
+    *("tools-call-embedded-resource", "tools-call-mixed-content"),
+]
+# A toolbox's tool has no way to speak to the client, but a proxied one has.
+FOR_PROXY = [
+    *("tools-call-with-logging", "tools-call-with-progress"),
+    *("tools-call-sampling", "tools-call-elicitation"),
+]
+
+
+@pytest.fixture(autouse=True, scope="module")
+def installed():
+    assert (HOME / "installed").exists(), "run scripts/outside/node.sh"
+
+
+def node(package, *arguments):
+    return [NODE, str(PACKAGES / package / "dist" / "index.js"), *map(str, arguments)]
+
+
+def connect(command, env=None, **options):
+    server = StdioServerParameters(command=command[0], args=command[1:], env=env)
+    return Client(server, read_timeout_seconds=90, **options)
+
+
+def proxied(command, *options):
+    return [*HANDRAIL, "mcp", "proxy", *map(str, options), "--", *command]
+
+
+async def test_the_dry_run_call_leaves_the_file_untouched(tmp_path):
+    file, server = tmp_path / "note.txt", node("server-filesystem", tmp_path)
+    edit = {"path": str(file), "edits": [{"oldText": "old", "newText": "new"}]}
+    file.write_text("old")
+    async with connect(server) as direct:
+        assert not (await direct.call_tool("edit_file", edit | {"dry_run": True})).is_error
+    assert file.read_text() == "new"
+
+    file.write_text("old")
+    async with connect(proxied(server)) as client:
+        assert len((await client.list_tools()).tools) == 14
+        refused = await client.call_tool("edit_file", edit | {"dry_run": True})
+        assert outcome(refused) == ("input_validation", "no") and "dryRun" in text_of(refused)
+        assert "+new" in text_of(await client.call_tool("edit_file", edit | {"dryRun": True}))
+        assert file.read_text() == "old"
+        await client.call_tool("edit_file", edit)
+        assert text_of(await client.call_tool("read_text_file", {"path": str(file)})) == "new"
+        missing = await client.call_tool("read_text_file", {"path": str(tmp_path / "none")})
+        assert missing.is_error and "ENOENT" in text_of(missing)
+
+
+async def test_the_example_policy_and_a_lock_fit_the_filesystem_server(tmp_path):
+    server, lock = node("server-filesystem", tmp_path), tmp_path / "handrail.lock"
+    policy = tmp_path / "policy.toml"
+    policy.write_bytes((ROOT / "examples" / "policy.toml").read_bytes())
+    assert handrail("mcp", "lock", "--lock", lock, "--", *server).returncode == 0
+
+    async def approve(_, params):
+        return types.ElicitResult(action="accept", content={"approve": "a.md" in params.message})
+
+    command = proxied(server, "--policy", policy, "--lock", lock, "--scope", "write")
+    async with connect(command, elicitation_callback=approve) as client:
+        assert "move_file" not in [tool.name for tool in (await client.list_tools()).tools]
+        for name in ("a.md", "b.md", "a.md.sh"):
+            await client.call_tool("write_file", {"path": str(tmp_path / name), "content": "x"})
+    assert [path.name for path in tmp_path.glob("*.md*")] == ["a.md"]
+
+
+async def test_memory_gets_its_environment(tmp_path):
+    ada = {"name": "Ada", "entityType": "cat", "observations": ["purrs"]}
+    env = {"MEMORY_FILE_PATH": str(tmp_path / "memory.jsonl")}
+    async with connect(proxied(node("server-memory")), env) as client:
+        nested = await client.call_tool("create_entities", {"entities": [ada | {"notes": []}]})
+        assert outcome(nested) == ("input_validation", "no")
+        await client.call_tool("create_entities", {"entities": [ada]})
+        assert (await client.call_tool("read_graph")).structured_content["entities"] == [ada]
+    assert "Ada" in (tmp_path / "memory.jsonl").read_text()
+
+
+async def test_everything_looks_the_same_through_the_proxy():
+    async def sample(_, params):
+        content = types.TextContent(text="sampled")
+        return types.CreateMessageResult(role="assistant", content=content, model="none")
+
+    async def roots(_):
+        return types.ListRootsResult(roots=[types.Root(uri="file:///notes")])
+
+    async def tour(command):
+        steps = []
+
+        async def progress(step, total, message):
+            steps.append(step)
+
+        async with connect(command, sampling_callback=sample, list_roots_callback=roots) as client:
+            resources = await client.list_resources()
+            slow = {"duration": 0.2, "steps": 2}
+            seen = [
+                client.instructions,
+                client.server_capabilities,
+                [tool.name for tool in (await client.list_tools()).tools],
+                resources,
+                await client.read_resource(resources.resources[0].uri),
+                await client.list_resource_templates(),
+                await client.list_prompts(),
+                await client.get_prompt("args-prompt", {"city": "Oslo"}),
+                await client.call_tool("get-sum", {"a": 1, "b": 2.5}),
+                await client.call_tool("get-tiny-image"),
+                await client.call_tool("get-resource-links", {"count": 2}),
+                await client.call_tool("get-structured-content", {"location": "Chicago"}),
+                await client.call_tool("trigger-sampling-request", {"prompt": "Hello"}),
+                await client.call_tool("get-roots-list"),
+                await client.call_tool(
+                    "trigger-long-running-operation", slow, progress_callback=progress
+                ),
+            ]
+            await until(lambda: steps == [1, 2])
+        assert not any(getattr(result, "is_error", False) for result in seen)
+        return seen
+
+    server = node("server-everything", "stdio")
+    assert await tour(proxied(server)) == await tour(server)
+
+
+@pytest.mark.parametrize("era", ["legacy", "modern"])
+@pytest.mark.parametrize("which", ["serve", "proxy"])
+def test_the_inspector_lists_and_calls_tools(which, era, tmp_path):
+    command = proxied(SDK_SERVER) if which == "proxy" else [*HANDRAIL, "mcp", "serve", BOX]
+    entry = {"command": command[0], "args": command[1:], "env": {"PYTHONPATH": str(ROOT)}}
+    (tmp_path / "config.json").write_text(json.dumps({"mcpServers": {"it": entry}}))
+
+    def inspect(*arguments):
+        launcher = PACKAGES / "inspector" / "clients" / "launcher" / "build" / "index.js"
+        target = ["--config", tmp_path / "config.json", "--server", "it", "--protocol-era", era]
+        done = subprocess.run(
+            [NODE, launcher, "--cli", *target, "--method", *arguments],
+            env=ENV | {"MCP_INSPECTOR_SECRET_STORE": "memory", "HOME": str(tmp_path)},
+            capture_output=True,
+            timeout=90,
+        )
+        assert done.returncode == 0, done.stderr
+        return json.loads(done.stdout)
+
+    assert "add" in [tool["name"] for tool in inspect("tools/list")["tools"]]
+    result = inspect("tools/call", "--tool-name", "add", "--tool-arg", "a=41")
+    assert result["structuredContent"] == {"result": 42}
+
+
+@pytest.fixture(scope="module")
+def urls(tmp_path_factory):
+    folder, command = tmp_path_factory.mktemp("conformance"), [*HANDRAIL, "mcp"]
+    with (
+        listening([*command, "serve", BOX, "--http", "0"], folder / "serve") as (served, _),
+        listening([*SDK_SERVER, "--http"], folder / "sdk") as (sdk, _),
+        listening([*command, "proxy", "--http", "0", "--url", sdk], folder / "proxy") as (proxy, _),
+    ):
+        yield {"serve": served, "proxy": proxy}
+
+
+@pytest.mark.parametrize(
+    ("which", "scenario"),
+    [*(("serve", name) for name in FOR_BOTH), *(("proxy", name) for name in FOR_BOTH + FOR_PROXY)],
+)
+def test_conformance(urls, which, scenario, tmp_path):
+    command = node("conformance", "server", "--url", urls[which], "--scenario", scenario)
+    done = subprocess.run(
+        command, cwd=tmp_path, env=ENV, capture_output=True, text=True, timeout=90
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert re.search(r"Passed: ([1-9]\d*)/\1, 0 failed", done.stdout), done.stdout
