@@ -7,18 +7,24 @@ import sys
 from datetime import date
 from decimal import Decimal
 
+import agents
 import pydantic_ai
 import pytest
+from agents.testing import ScriptedModel
 from langchain.agents import create_agent
 from langchain_core.messages import AIMessage, AIMessageChunk, message_chunk_to_message
+from pydantic import BaseModel
+from pydantic_ai.messages import ModelResponse, TextPart, ToolCallPart
+from pydantic_ai.models.function import FunctionModel
 
-from handrail import Caller, Context, DefinitionError, Toolbox, run_scope
-from handrail.integrations import langchain_tools, pydantic_ai_toolset
+from handrail import Caller, Context, Contract, DefinitionError, Toolbox, run_scope
+from handrail.integrations import langchain_tools, openai_agents_tools, pydantic_ai_toolset
 from tests.integrations.frameworks import (
     PLAYERS,
     ChatModel,
     Played,
     langchain_call,
+    openai_agents_steps,
     play_langchain,
     play_openai_agents,
     play_pydantic_ai,
@@ -181,6 +187,56 @@ def test_a_call_that_langchain_completed_is_refused_if_the_provider_says_why(box
     model = ChatModel(messages=iter([reply, AIMessage("done")]))
     create_agent(model, langchain_tools(box)).invoke({"messages": [("user", "go")]})
     assert ran == runs
+
+
+@pytest.mark.parametrize(
+    ("args", "stop", "runs"),
+    [
+        ({"amount": 12}, "length", []),
+        ("", "length", []),
+        (None, "length", []),
+        ('{"amount": 12}', "length", [12]),
+        ({"amount": 12}, "tool_call", [12]),
+    ],
+)
+def test_pydantic_ai_runs_a_cut_off_call_only_if_its_text_is_whole(box, ran, args, stop, runs):
+    whole, last = ToolCallPart("refund", {"amount": 1}), ToolCallPart("refund", args)
+    replies = [ModelResponse([whole, last], finish_reason=stop), ModelResponse([TextPart("done")])]
+    model = FunctionModel(lambda *_: replies.pop(0))
+    asyncio.run(pydantic_ai.Agent(model, toolsets=[pydantic_ai_toolset(box)]).run("go"))
+    assert sorted(ran) == [1, *runs]
+
+
+@pytest.mark.parametrize(("status", "runs"), [("incomplete", []), ("completed", [100])])
+def test_the_agents_sdk_does_not_run_a_call_cut_off_before_its_arguments(box, ran, status, runs):
+    steps = openai_agents_steps([("refund", "")])
+    steps[0][0].status = status
+    agent = agents.Agent("test", model=ScriptedModel(steps), tools=openai_agents_tools(box))
+    asyncio.run(agents.Runner.run(agent, "go"))
+    assert ran == runs
+
+
+class Section(BaseModel):
+    title: str
+    parts: list["Section"] = []
+
+
+@everywhere
+def test_nested_and_recursive_arguments_are_offered_and_enforced(play):
+    box = Toolbox()
+
+    @box.tool
+    async def count(title: str, section: Section) -> int:
+        return len(section.parts)
+
+    good = '{"title": "a", "section": {"title": "b", "parts": [{"title": "c"}]}}'
+    bad = good.replace('"title": "c"', '"titel": "c"')
+    played = play(box, [("count", good), ("count", bad)])
+    assert played.told[0] == "1" and "[input_validation; executed: no]" in played.told[1]
+    offered = Contract.from_schema(played.offered["count"])
+    assert offered.parse(good) and not offered.parse(good.replace('"title": "b"', '"titel": "b"'))
+    # LangChain writes references out, and leaves a type empty where it recurs.
+    assert bool(offered.parse(bad)) == ("langchain" in play.__name__)
 
 
 def test_a_langchain_tool_works_outside_a_graph(box):

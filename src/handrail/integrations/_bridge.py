@@ -6,7 +6,6 @@ import json
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
-from functools import lru_cache
 from hashlib import sha256
 from typing import Any, TypeAlias
 
@@ -43,8 +42,6 @@ class Bridge:
         if not (caller is None or isinstance(caller, Caller) or callable(caller)):
             raise DefinitionError("caller must be a Caller, or a function from deps to a Caller")
         self._box, self._caller, self._deps = box, caller, deps
-        # A framework that asks about each tool in turn would otherwise take quadratic time.
-        self._names_for = lru_cache(64)(lambda who: {s.name for s in box.describe(caller=who)})
 
     def specs_for_any_run(self) -> tuple[ToolSpec, ...]:
         if callable(self._caller):
@@ -55,7 +52,8 @@ class Bridge:
         return self._box.describe(caller=self._identify(run_deps)[0])
 
     def permits(self, name: str, run_deps: Any) -> bool:
-        return name in self._names_for(self._identify(run_deps)[0])
+        tool = self._box._tools.get(name)
+        return tool is not None and tool.permits(self._identify(run_deps)[0])
 
     def call(self, name: str, args: object, origin: Origin) -> Result[Any]:
         with _scope(origin):
@@ -83,6 +81,16 @@ class Bridge:
 
 def _scope(origin: Origin) -> AbstractContextManager[object]:
     return run_scope(origin.run_id) if origin.run_id and not current_run_id() else nullcontext()
+
+
+def reopened(args: object) -> str:
+    """The last arguments of a reply that was cut off, as text that shows it.
+
+    Whoever decoded them closed what was open, so that 1250 can be 12 and `dry_run` can be missing.
+    """
+    if isinstance(args, str) and args.strip():
+        return args
+    return json.dumps(args if isinstance(args, dict) else {})[:-1]
 
 
 def as_text(result: Result[Any]) -> str:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Mapping
 from typing import Any
 
@@ -12,7 +11,7 @@ from langgraph.prebuilt import ToolRuntime
 
 from handrail._protocols import ToolSpec
 from handrail._results import Result
-from handrail.integrations._bridge import Bridge, Origin, as_text
+from handrail.integrations._bridge import Bridge, Origin, as_text, reopened
 
 _STOP_KEYS = ("finish_reason", "stop_reason", "stopReason", "done_reason", "status")
 _CUT_OFF = ("length", "max_tokens", "model_context_window_exceeded", "incomplete")
@@ -60,8 +59,7 @@ def _request(
         return args, Origin(call_id)
     reply = _reply_holding(call_id, runtime.state)
     if reply is not None and reply.tool_calls[-1]["id"] == call_id and _was_cut_off(reply):
-        # LangChain closes what a stream left open, so that 1250 can become 12. Open it again.
-        args = json.dumps(args)[:-1]
+        args = reopened(args)
     info = runtime.execution_info
     if info is None:
         return args, Origin(call_id, runtime.context)

@@ -9,7 +9,7 @@ from agents.tool_context import ToolContext
 from agents.tracing.traces import NoOpTrace
 
 from handrail._protocols import ToolSpec
-from handrail.integrations._bridge import Bridge, Origin, as_text
+from handrail.integrations._bridge import Bridge, Origin, as_text, reopened
 
 
 def tools_of(bridge: Bridge) -> list[Tool]:
@@ -18,6 +18,8 @@ def tools_of(bridge: Bridge) -> list[Tool]:
 
 def _tool(bridge: Bridge, spec: ToolSpec) -> FunctionTool:
     async def call(context: ToolContext[Any], text: str) -> str:
+        if context.tool_call and context.tool_call.status == "incomplete":
+            text = reopened(text)
         return as_text(await bridge.call_async(spec.name, text, _origin(context)))
 
     return FunctionTool(

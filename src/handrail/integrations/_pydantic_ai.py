@@ -10,7 +10,7 @@ from pydantic_ai.messages import ModelResponse
 from pydantic_ai.toolsets import AbstractToolset, ToolsetTool
 
 from handrail._contract.contract import Contract
-from handrail.integrations._bridge import Bridge, Origin, as_text
+from handrail.integrations._bridge import Bridge, Origin, as_text, reopened
 
 _OBJECT: Contract[dict[str, Any]] = Contract.from_schema({"type": "object"})
 
@@ -78,4 +78,6 @@ def _request(args: dict[str, Any], ctx: RunContext[Any]) -> tuple[Any, Origin]:
     origin = Origin(ctx.tool_call_id, ctx.deps, ctx.run_id, made)
     # The model's own text, unless a hook or an approver has changed the arguments since.
     untouched = isinstance(call.args, str) and _DECODER.validate_json(call.args) == args
-    return (call.args if untouched else args), origin
+    sent = call.args if untouched else args
+    is_cut_off = reply.finish_reason == "length" and call is reply.parts[-1]
+    return (reopened(sent) if is_cut_off else sent), origin
