@@ -58,9 +58,9 @@ def process(*command, env=None, **options):
             child.kill()
 
 
-def driver(*arguments, env=None):
+def driver(*arguments, **options):
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-    return process(*HANDRAIL, "batch", *arguments, env=env, **pipes)
+    return process(*HANDRAIL, "batch", *arguments, **options, **pipes)
 
 
 def loopback_only(folder):

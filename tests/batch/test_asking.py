@@ -196,6 +196,11 @@ async def async_model(prompt):
         ({"model": Counter(), "prompt": "{n}", "workers": 1}, "whatever key"),
         ({"model": lambda text: text, "prompt": "{n}", "workers": 1}, "whatever key"),
         ({"token_budget": 5}, "only with a model"),
+        (
+            {"model": "openai:m", "prompt": "{n}", "workers": 1, "model_options": {"api_key": "k"}},
+            "api_key",
+        ),
+        ({"model": Counter(), "prompt": "{n}", "model_options": {"temperature": 0}}, "by name"),
         ({"concurrency": 0}, "concurrency"),
         ({"rate": 5}, "rate must"),
         ({"rate": (0, 1)}, "rate must"),

@@ -12,6 +12,7 @@ from tests.batch.helpers import SPEC, read_lines, replies, write_rows
 from tests.support import cases, shared, shared_path
 
 ROWS = [("a", '{"s": "café, 5;6"}'), ("b", '{\n  "s": "two\\nlines"\n}')]
+DATED = [(5, *row, "Monday") for row in ROWS]
 EXPECTED = [("a", {"s": "café, 5;6"}), ("b", {"s": "two\nlines"})]
 JSON_LINES = "".join(json.dumps({"id": i, "reply": r}, ensure_ascii=False) + "\n" for i, r in ROWS)
 
@@ -36,6 +37,8 @@ SAVED = {
     "hinted.csv": ("sep=;\r\n" + table(delimiter=";")).encode(),
     "unicode.txt": table(delimiter="\t").encode("utf-16"),
     "titled.csv": ("Replies, March\r\n,\r\n" + table((" ID", "Reply ")) + ",\r\n\r\n").encode(),
+    "wrapped.csv": table(("Cost\n(EUR)", "id", "reply", "Paid\non"), DATED).encode(),
+    "typed.csv": table().replace("id,", "id, ").replace(',"', ', "').encode(),
     "padded.csv": table(("", "id", "reply", ""), [("", *row, "", "") for row in ROWS]).encode(),
 }
 
@@ -175,3 +178,10 @@ def test_no_rows_is_a_finished_job(source, out):
     source.touch()
     summary = run_batch(source, out, SPEC)
     assert (summary.finished, summary.total, out.read_bytes()) == (True, 0, b"")
+
+
+def test_the_total_is_estimated_before_the_input_is_read(tmp_path, out):
+    (tmp_path / "in.csv").write_text("Title\n\nreply\n" + "1\n" * 500)
+    seen = []
+    run_batch(tmp_path / "in.csv", out, int, on_progress=seen.append)
+    assert seen[0].succeeded < seen[0].total == 500

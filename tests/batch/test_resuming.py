@@ -196,3 +196,11 @@ def test_a_newer_format_is_refused(stored, suffix):
     write_rows(path, [{"v": 2, "format": "handrail-batch-job"}])
     with pytest.raises(DefinitionError, match="newer handrail"):
         run_batch(*stored, SPEC)
+
+
+def test_a_private_output_stays_private_through_a_retry(source, out):
+    run_batch(write_rows(source, replies(5)), out, SPEC)
+    out.chmod(0o600)
+    mode = out.stat().st_mode
+    run_batch(source, out, SPEC, retry_failed=True)
+    assert out.stat().st_mode == mode

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import logging
 import pickle
+import signal
+import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import CancelledError
@@ -82,6 +84,7 @@ def connect(workers: int | None, scheduler: str | None) -> Iterator[Cluster]:
                 dashboard_address=None,
                 scheduler_kwargs={"dashboard_address": f"{_LOOPBACK}:0"},
                 memory_limit=0,
+                preload=[__name__],
                 silence_logs=logging.CRITICAL,
             )
         )
@@ -117,13 +120,20 @@ def _translated() -> Iterator[None]:
 
 # The rest runs on the workers, each of which compiles a contract or builds a model only once.
 _unpack = lru_cache(maxsize=8)(pickle.loads)
+_unpacking = threading.Lock()
+
+
+def dask_setup(worker: object) -> None:
+    """Dask calls this in each local worker. Ctrl-C reaches them too, but is for the driver."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
 
 
 def _compute(function: bytes, item: bytes) -> bytes:
-    return pickle.dumps(_unpack(function)(pickle.loads(item)))
+    with _unpacking:
+        unpacked = _unpack(function)
+    return pickle.dumps(unpacked(pickle.loads(item)))
 
 
 def _wait_for(function: bytes, item: bytes) -> bytes:
-    _unpack(function)  # While this still holds the worker's thread, so that it is done once.
     import_extra("distributed", "dask").secede()  # Frees that thread for the next request.
     return _compute(function, item)

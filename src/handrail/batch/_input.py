@@ -27,7 +27,7 @@ class Input:
         self._columns = columns
         self._stamp = self._current_stamp()
         self.size = self._stamp[0]
-        self._lines = self._lines_read = self._rows_read = 0
+        self._lines = self._line = self._rows_read = 0
         self._exhausted = False
         digest = hashlib.sha256()
         with path.open("rb") as file:
@@ -41,23 +41,25 @@ class Input:
                 block = file.read(_BLOCK)
         self.digest = digest.hexdigest()
         next(self.rows(), None)  # A file that cannot be read is refused before anything is written.
+        self._first_line = self._line
 
     @property
     def total(self) -> int:
         """The number of rows: exact once all are read, and until then judged by the lines left."""
         if self._exhausted or not self._rows_read:
             return self._rows_read
-        return max(self._rows_read, self._rows_read * self._lines // self._lines_read)
+        passed, left = self._line - self._first_line + 1, max(0, self._lines - self._line)
+        return self._rows_read + self._rows_read * left // passed
 
     def rows(self) -> Iterator[Row]:
         # An undecodable byte becomes a lone surrogate, which spoils its own row and no other.
-        with self.path.open(encoding=self.encoding, errors="surrogateescape", newline="") as file:
+        with self.path.open(encoding=self.encoding, errors="surrogateescape") as file:
             try:
                 is_table = self._is_table(file)
                 file.seek(0)
                 contents = read_table(file, self._columns) if is_table else _read_lines(file)
                 for number, (line, content) in enumerate(contents, 1):
-                    self._rows_read, self._lines_read = number, line
+                    self._rows_read, self._line = number, line
                     yield number, line, content
             except UnicodeError as error:
                 raise DefinitionError(f"{self.path} is not {self.encoding}: {error}") from None
@@ -95,8 +97,8 @@ def _read_lines(file: TextIO) -> Iterator[tuple[int, Content]]:
     number = 0
     while text := file.readline(LONGEST_ROW):
         number += 1
-        if len(text) == LONGEST_ROW and text[-1] not in "\r\n":
-            while text and text[-1] not in "\r\n":
+        if len(text) == LONGEST_ROW and text[-1] != "\n":
+            while text and text[-1] != "\n":
                 text = file.readline(LONGEST_ROW)
             yield number, TOO_LONG
         elif text[0] == "{" or (text := text.lstrip("\ufeff").strip()):  # Joined files keep BOMs.

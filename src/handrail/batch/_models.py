@@ -3,44 +3,82 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable
+import threading
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 from handrail._ask.gateway import MAX_RETRIES, complete
-from handrail._ask.resolving import name_of, resolve
+from handrail._ask.resolving import from_name, name_of, resolve
 from handrail._errors import DefinitionError
-from handrail._protocols import ModelError, Reply, Request
+from handrail._protocols import Model, ModelError, Reply, Request
 from handrail._results import Usage
 from handrail.batch._cluster import Cluster, ClusterError
 from handrail.batch._pace import Pace
 
 # A 429 is no fault of the row, so it gets this many tries for each one that `ask` allows.
 _TRIES_WHEN_THROTTLED = 4
+_SECRET_OPTIONS = frozenset({"api_key", "client", "extra_headers"})
+_building = threading.Lock()
 
 
-def label(model: object) -> str:
-    return model if isinstance(model, str) else name_of(model)
+@dataclass(frozen=True)
+class Recipe:
+    """A model as it was given. A named one is built where it is called, with keys from there."""
+
+    given: object
+    options: Mapping[str, Any]
+
+    @property
+    def name(self) -> str:
+        return self.given if isinstance(self.given, str) else name_of(self.given)
+
+    def __call__(self, request: Request) -> Any:
+        """One try. What the model raises is returned, not to be taken for the cluster's failure."""
+        try:
+            with _building:  # Or the first requests would each load their own copy.
+                model = self.model
+            return complete(model, request)
+        except (ModelError, TimeoutError, DefinitionError) as error:
+            return error
+        except Exception as error:  # Its text may hold a secret, and it may not pickle.
+            return ModelError(type(error).__name__)
+
+    @cached_property
+    def model(self) -> Model:
+        if isinstance(self.given, str):
+            return from_name(self.given, **self.options)
+        return resolve(self.given)[0]
 
 
-def usable(model: object, on_cluster: bool) -> list[object]:
-    """The model and its fallbacks, as they were given: a worker builds its own from a name."""
-    models = list(model) if isinstance(model, list | tuple) else [model]
+def recipes(model: object, options: Mapping[str, Any], on_cluster: bool) -> list[Recipe]:
+    """The model and its fallbacks."""
+    models = model if isinstance(model, list | tuple) else [model]
     if not models:
         raise DefinitionError("the list of models is empty")
-    for each in models:
-        _check(each, on_cluster)
-    return models
+    if options and not all(isinstance(each, str) for each in models):
+        raise DefinitionError("model_options apply only to a model that is given by name")
+    found = [Recipe(each, options) for each in models]
+    for recipe in found:
+        (_check_for_cluster if on_cluster else _check_for_threads)(recipe)
+    return found
 
 
-def _check(model: object, on_cluster: bool) -> None:
-    if not on_cluster:
-        if inspect.iscoroutinefunction(model) or not hasattr(resolve(model)[0], "complete"):
-            raise DefinitionError("a batch calls its model on threads, so it cannot be async only")
-    elif not isinstance(model, str) and not _is_importable(model):
+def _check_for_threads(recipe: Recipe) -> None:
+    if inspect.iscoroutinefunction(recipe.given) or not hasattr(recipe.model, "complete"):
+        raise DefinitionError("a batch calls its model on threads, so it cannot be async only")
+
+
+def _check_for_cluster(recipe: Recipe) -> None:
+    if not (isinstance(recipe.given, str) or _is_importable(recipe.given)):
         raise DefinitionError(
             'on a cluster, a model is a name such as "openai:NAME" or a function that the workers '
             "can import; any other would be sent to them, with whatever key it holds"
+        )
+    if secret := _SECRET_OPTIONS.intersection(recipe.options):
+        raise DefinitionError(
+            f"{min(secret)} would be sent to the workers; put keys in their environment instead"
         )
 
 
@@ -52,33 +90,18 @@ def _is_importable(model: object) -> bool:
     )
 
 
-@dataclass(frozen=True)
-class _OneTry:
-    """Gives back what the model raised, so that it is not taken for a failure of the cluster."""
-
-    model: object
-
-    def __call__(self, request: Request) -> Any:
-        try:
-            return complete(resolve(self.model)[0], request)
-        except (ModelError, TimeoutError, DefinitionError) as error:
-            return error
-        except Exception as error:  # Its text may hold a secret, and it may not pickle.
-            return ModelError(type(error).__name__)
-
-
 class Paced:
     """A `Model` whose every try waits its turn. What no row can get past halts the job."""
 
     def __init__(
-        self, model: object, pace: Pace, timeout: float | None, cluster: Cluster | None
+        self, recipe: Recipe, pace: Pace, timeout: float | None, cluster: Cluster | None
     ) -> None:
-        self.name = label(model)
-        self.max_retries = getattr(model, "max_retries", MAX_RETRIES)
+        self.name = recipe.name
+        self.max_retries = getattr(
+            recipe.given, "max_retries", recipe.options.get("max_retries", MAX_RETRIES)
+        )
         self._pace, self._timeout = pace, timeout
-        self._try: Callable[[Request], Any] = _OneTry(model)
-        if cluster:
-            self._try = cluster.remote(self._try)
+        self._try: Callable[[Request], Any] = cluster.remote(recipe) if cluster else recipe
 
     def complete(self, request: Request) -> Any:
         request, refused = replace(request, timeout=self._timeout), Usage()

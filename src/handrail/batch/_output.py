@@ -7,6 +7,7 @@ cuts off. Nothing is changed until the file is known to be this job's.
 from __future__ import annotations
 
 import os
+import shutil
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -131,6 +132,7 @@ class Output:
         job, dropped = self._job, Tally()
         job.mark = None
         with self._path.open("rb") as file, self._pruned_path.open("wb") as kept:
+            shutil.copymode(self._path, self._pruned_path)
             for text in file:
                 line = from_json(text)
                 if line["error"]:

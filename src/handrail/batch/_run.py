@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import nullcontext
 from math import inf
 from os import PathLike
@@ -19,7 +19,7 @@ from handrail.batch._asking import Asker, Budget, ask_all
 from handrail.batch._cluster import connect
 from handrail.batch._input import Input
 from handrail.batch._job import contract_digest
-from handrail.batch._models import Paced, label, usable
+from handrail.batch._models import Paced, recipes
 from handrail.batch._output import open_output
 from handrail.batch._pace import Pace
 from handrail.batch._parsing import Parser, chunks
@@ -41,6 +41,7 @@ def run_batch(
     encoding: str | None = None,
     repair: bool = True,
     model: AnyModel | None = None,
+    model_options: Mapping[str, Any] | None = None,
     prompt: Prompt | None = None,
     attempts: int = 3,
     timeout: float | None = None,
@@ -68,10 +69,10 @@ def run_batch(
         raise DefinitionError("give either workers or a scheduler, not both")
     if (model is None) != (prompt is None):
         raise DefinitionError("a model and a prompt go together: give both or neither")
-    if model is None and (rate or token_budget or timeout):
-        raise DefinitionError("a rate, a token budget and a timeout apply only with a model")
+    if model is None and (rate or token_budget or timeout or model_options):
+        raise DefinitionError("a rate, budget, timeout or model option applies only with a model")
     on_cluster = bool(workers or scheduler)
-    models = [] if model is None else usable(model, on_cluster)
+    models = [] if model is None else recipes(model, model_options or {}, on_cluster)
     contract = None if spec is None else as_contract(spec)
     template = None if prompt is None else Template(prompt)
 
@@ -86,7 +87,7 @@ def run_batch(
         "repair": repair,
         "column": None if template else column,
         "prompt": template and template.digest(),
-        "model": ", ".join(map(label, models)) or None,
+        "model": ", ".join(each.name for each in models) or None,
     }
     with (
         open_output(Path(output), identity, source.size, retry_failed) as written,

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import csv
+import io
 from collections.abc import Collection, Iterator
-from typing import TextIO
+from itertools import islice, product
+from typing import NamedTuple, TextIO
 
 from handrail._errors import DefinitionError
 from handrail._faults import Fault, shorten
@@ -15,38 +17,48 @@ _HEADER_WITHIN = 50
 _LONGEST_HEADER = 2**20
 
 
+class _Header(NamedTuple):
+    names: list[str]
+    last_line: int
+    separator: str
+    spaced: bool  # Typed by hand, with a space after each separator.
+
+
 def read_table(file: TextIO, columns: Collection[str]) -> Iterator[tuple[int, Content]]:
     """Each row after the header that is not empty, with the line on which it starts."""
     csv.field_size_limit(max(csv.field_size_limit(), LONGEST_ROW))
-    header_line, separator, header = _find_header(file, columns)
-    places = _places(header, {*columns, "id"})
-    reader = csv.reader(file, delimiter=separator, strict=True)
+    header = _find_header(file, columns)
+    places = _places(header.names, {*columns, "id"})
+    reader = csv.reader(
+        file, delimiter=header.separator, skipinitialspace=header.spaced, strict=True
+    )
     while True:
-        line = header_line + reader.line_num + 1
+        line = header.last_line + reader.line_num + 1
         try:
             cells = next(reader)
         except StopIteration:
             return
         except csv.Error as error:
-            last = header_line + reader.line_num
+            last = header.last_line + reader.line_num
             yield line, Fault((), "syntax", f"not CSV, up to line {last}: {error}")
         else:
             if any(map(str.strip, cells)):
-                yield line, _content(cells, places, len(header))
+                yield line, _content(cells, places, len(header.names))
 
 
-def _find_header(file: TextIO, columns: Collection[str]) -> tuple[int, str, list[str]]:
-    """Read up to the first line that has every column, under any of the separators."""
+def _find_header(file: TextIO, columns: Collection[str]) -> _Header:
+    """The first record that has every column, under any separator. The file is left after it."""
     wanted = {_plain(name) for name in columns}
-    first = ""
-    for line in range(1, _HEADER_WITHIN + 1):
-        text = file.readline(_LONGEST_HEADER)
-        first = first or text.strip()
-        for separator in _SEPARATORS:
-            header = next(csv.reader([text], delimiter=separator, skipinitialspace=True), [])
-            header = [_plain(cell) for cell in header]
-            if wanted.issubset(header):
-                return line, separator, header
+    lines = io.StringIO(file.read(_LONGEST_HEADER)).readlines()
+    for start, separator in product(range(_HEADER_WITHIN), _SEPARATORS):
+        reader = csv.reader(islice(lines, start, None), delimiter=separator, skipinitialspace=True)
+        names = [_plain(cell) for cell in next(reader, [])]
+        if wanted.issubset(names):
+            end = start + reader.line_num  # A wrapped heading takes more than one line.
+            file.seek(0)
+            file.read(sum(map(len, lines[:end])))
+            return _Header(names, end, separator, f"{separator} " in "".join(lines[start:end]))
+    first = next(filter(None, map(str.strip, lines)), "")
     raise DefinitionError(
         f"{file.name} has no header with {' and '.join(map(repr, columns))}; "
         + (f"it starts with {shorten(first, 200)!r}" if first else "it is empty")

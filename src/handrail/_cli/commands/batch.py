@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, BinaryIO
 
 import click
 
+from handrail._cli.commands.ask import model_recipe
 from handrail._cli.inputs import Misuse, load_contract, read_text
 from handrail._cli.logs import log_option
 from handrail._cli.output import console, on_terminal, print_json, printable
@@ -42,7 +43,14 @@ def _rate(_: click.Context, __: click.Parameter, text: str | None) -> tuple[floa
 @click.option("--column", default="reply", show_default=True, help="The field to parse.")
 @click.option("--encoding", help="The input's, if not UTF-8 or UTF-16; such as cp1252.")
 @click.option("--no-repair", is_flag=True, help="Accept only one plain JSON document.")
-@click.option("--model", metavar="M", help="Ask this model for each row: PROVIDER:NAME.")
+@click.option(
+    "--model",
+    "names",
+    multiple=True,
+    metavar="NAME",
+    help="Ask this model, PROVIDER:NAME, for each row. Repeat it for fallbacks.",
+)
+@click.option("--base-url", metavar="URL", help="Another server, as for `handrail ask`.")
 @click.option("--prompt", metavar="TEXT", help="What to ask, with {field} for a row's field.")
 @click.option("--prompt-file", type=click.File("rb"), help="The same, from a file.")
 @click.option("--attempts", type=_COUNT, default=3, show_default=True, help="Replies for a row.")
@@ -57,6 +65,8 @@ def _rate(_: click.Context, __: click.Parameter, text: str | None) -> tuple[floa
 def command(
     schema: str | None,
     no_repair: bool,
+    names: tuple[str, ...],
+    base_url: str | None,
     prompt: str | None,
     prompt_file: BinaryIO | None,
     **options: Any,
@@ -71,6 +81,13 @@ def command(
         if prompt is not None:
             raise Misuse("give either --prompt or --prompt-file, not both")
         prompt = read_text(prompt_file).replace("\r\n", "\n")
+    if names:
+        models, settings = zip(*(model_recipe(name, base_url) for name in names), strict=True)
+        if any(each != settings[0] for each in settings):
+            raise Misuse("--base-url applies to every --model, so none can be an embedded one")
+        options |= {"model": models, "model_options": settings[0]}
+    elif base_url:
+        raise Misuse("--base-url applies only with a model")
     spec = load_contract(schema) if schema else None
     try:
         with _progress_bar() as show, redirect_stdout(sys.stderr):

@@ -1,0 +1,143 @@
+"""Batches: python benchmarks/batch.py [rate] [scale] [workers] [model]   (default: all four)
+
+`scale` writes about 2.5 GB to the temporary folder, and needs Linux or macOS.
+"""
+
+import json
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
+
+from handrail import Contract
+from handrail.batch import run_batch
+from tests.batch import helpers
+
+ITEM = {
+    "type": "object",
+    "properties": {
+        "sku": {"type": "string"},
+        "name": {"type": "string"},
+        "qty": {"type": "integer"},
+        "price": {"type": "number"},
+    },
+    "required": ["sku", "name", "qty", "price"],
+}
+SCHEMA = {"type": "object", "properties": {"items": {"type": "array", "items": ITEM}}}
+
+# A child's peak memory starts at its parent's, so the parent must be smaller than this script.
+LAUNCHER = """
+import os, sys
+used = os.wait4(os.spawnv(os.P_NOWAIT, sys.argv[1], sys.argv[1:]), 0)[2]
+print([used.ru_maxrss, used.ru_utime + used.ru_stime])
+"""
+
+
+def order(n):
+    """About 1 KB as JSON."""
+    items = range(n % 1000, n % 1000 + 14)
+    return {
+        "items": [
+            {"sku": f"A{i}", "name": f"Widget no. {i}", "qty": i, "price": 9.5} for i in items
+        ]
+    }
+
+
+def write_input(path, rows, spell=json.dumps):
+    replies = [json.dumps(spell(order(n))) for n in range(1000)]
+    with path.open("w") as file:
+        file.writelines(f'{{"id": "r{n}", "reply": {replies[n % 1000]}}}\n' for n in range(rows))
+    return path
+
+
+def judge(label, ratio, least=None, most=None):
+    met = ratio >= least if least else ratio <= most
+    target = f"at least {least}" if least else f"at most {most}"
+    print(f"{label:<76}{ratio:6.2f}x  target {target}x {'met' if met else 'MISSED'}")
+
+
+def rate(folder, rows=10_000):
+    """The whole job, files and all, against a compiled contract on replies already in memory."""
+    source, contract = write_input(folder / "in.jsonl", rows), Contract(SCHEMA)
+    replies = [line["reply"] for line in helpers.read_lines(source)]
+    bare = ours = float("inf")
+    for _ in range(9):
+        start = time.process_time()
+        for reply in replies:
+            contract.parse(reply)
+        middle = time.process_time()
+        assert run_batch(source, folder / "out", contract).succeeded == rows
+        bare, ours = min(bare, middle - start), min(ours, time.process_time() - middle)
+        (folder / "out").unlink()
+    label = f"in process {rows / ours:,.0f} rows/s / bare parse {rows / bare:,.0f} (CPU time)"
+    judge(label, bare / ours, least=0.5)
+
+
+def scale(folder):
+    (folder / "schema.json").write_text(json.dumps(SCHEMA))
+
+    def measure(rows):
+        source = write_input(folder / "in.jsonl", rows)
+        job = (source, "--schema", folder / "schema.json", "--output", folder / f"out{rows}")
+        start = time.perf_counter()
+        command = [sys.executable, "-S", "-c", LAUNCHER, *helpers.HANDRAIL, "batch", *job]
+        summary, (peak, cpu) = map(json.loads, subprocess.check_output(command).splitlines())
+        assert summary["succeeded"] == rows
+        return (
+            peak / 2 ** (20 if sys.platform == "darwin" else 10),
+            time.perf_counter() - start,
+            cpu,
+        )
+
+    names = (("peak memory, MB", 1.3), ("time, s", 11), ("CPU time, s", 11))
+    for (name, most), few, many in zip(names, measure(10**5), measure(10**6), strict=True):
+        judge(f"{name}: 1,000,000 rows {many:.1f} / 100,000 rows {few:.1f}", many / few, most=most)
+
+
+def workers(folder, rows=40_000):
+    """Timed from the first rows written, which leaves out starting the cluster."""
+    source = write_input(folder / "in.jsonl", rows, spell=repr)  # Single quotes need repair.
+
+    def measure(count):
+        seen = []
+
+        def note(summary):
+            seen.append((summary.succeeded, time.perf_counter(), time.process_time()))
+
+        last = run_batch(source, folder / f"out{count}", SCHEMA, workers=count, on_progress=note)
+        assert last.repaired == rows
+        done, seconds, busy = (end - start for start, end in zip(seen[0], seen[-1], strict=True))
+        return done / seconds, last.seconds, done / busy
+
+    (one, whole_one, _), (two, whole_two, most) = measure(1), measure(2)
+    print(f"driver and scheduler fill a core at {most:,.0f} rows/s, or {most / one:.0f} workers")
+    judge(f"two workers {two:,.0f} rows/s / one {one:,.0f}", two / one, least=1.5)
+    label = f"the same with start-up: {whole_one:.1f} s / {whole_two:.1f} s"
+    judge(label, whole_one / whole_two, least=1.5)
+
+
+def model(folder, rows=2560, latency=0.5, concurrency=64):
+    source = helpers.write_rows(folder / "in.jsonl", ({"n": n} for n in range(rows)))
+    (folder / "schema.json").write_text(json.dumps(helpers.SPEC))
+    with helpers.ChatServer(lambda n: time.sleep(latency)) as server:
+        with helpers.driver(
+            *(source, "--schema", folder / "schema.json", "--output", folder / "out"),
+            *("--model", "m", "--base-url", server.url, "--prompt", "<row {n}>"),
+            *("--concurrency", concurrency),
+            env={"OPENAI_API_KEY": "none"},
+        ) as child:
+            assert json.load(child.stdout)["succeeded"] == rows
+        reached = rows / (time.monotonic() - server.times[0])
+    ideal = concurrency / latency
+    label = f"from the first request, {reached:.1f} rows/s / ideal {ideal:.0f}"
+    judge(label, reached / ideal, least=0.9)
+
+
+if __name__ == "__main__":
+    benchmarks = {function.__name__: function for function in (rate, scale, workers, model)}
+    for name in sys.argv[1:] or benchmarks:
+        with tempfile.TemporaryDirectory() as folder:
+            benchmarks[name](Path(folder))
