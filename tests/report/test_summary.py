@@ -161,6 +161,7 @@ def test_a_damaged_line_is_named_and_the_rest_is_read(log, line):
     log.write_text(f"{json.dumps(record())}\n{line}\n{json.dumps(unknown())}\n")
     summary = summary_of(log)
     assert (summary["total"], summary["skipped"]["first_damaged"]) == (2, [f"{log}:2"])
+    assert "Skipped 1 damaged line" in invoke(log).stderr
 
 
 def test_reads_records_nested_by_another_formatter_from_stdin():

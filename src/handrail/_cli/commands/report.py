@@ -9,6 +9,7 @@ import click
 from handrail._cli.inputs import Misuse
 from handrail._cli.output import console, on_terminal, print_json
 from handrail._errors import import_extra
+from handrail._report import words
 
 
 @click.command("report")
@@ -39,6 +40,8 @@ def command(files: tuple[str, ...], html: Path | None) -> None:
             screen.print(line, soft_wrap=False)
     else:
         print_json(summary)
+        for caveat in words.caveats(summary):  # A program that reads one key would miss them.
+            click.echo(words.visible(caveat), err=True)
     if html:
         from handrail._report.page import render
 
