@@ -1,11 +1,11 @@
 import json
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from handrail import Contract
-from handrail._contract.reading import _read_leniently
-from handrail._faults import Refused
+from tests.reading.agreement import assert_both_paths_agree
 from tests.strategies import WRAPPINGS, documents, dress, junk
 
 ANY = Contract.from_schema(True)
@@ -43,11 +43,22 @@ def test_arbitrary_text_never_raises(text, repair):
 @settings(max_examples=400)
 @given(junk, documents, junk)
 def test_the_fast_path_agrees_with_the_reader(before, value, after):
-    text = before[:6] + json.dumps(value) + after[:6]
-    result = ANY.parse(text)
-    try:
-        data, _, repairs = _read_leniently(ANY._checker, text, False)
-    except Refused as refused:
-        assert result.error.faults == refused.faults
-    else:
-        assert (json.dumps(result.unwrap()), result.meta.repairs) == (json.dumps(data), repairs)
+    assert_both_paths_agree(before[:6] + json.dumps(value) + after[:6])
+
+
+@settings(max_examples=400)
+@given(documents, st.sampled_from(["{}", "```python\n{}\n```"]), randoms)
+def test_respelling_agrees_with_the_reader(value, wrapping, random):
+    text = repr(value)
+    for _ in range(random.randrange(3)):
+        at = random.choice([at for at, mark in enumerate(text) if mark in "[]{},:'"])
+        text = text[:at] + random.choice([",", ",", ", ", "'", '"', "\\", "None"]) + text[at:]
+    assert_both_paths_agree(wrapping.format(text))
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["[,]", "{ ,}", "[1,,]", '{"a":,}', "{True: 1}", "[Nonesuch]", """['a", "b']""", r"['\frac']"],
+)
+def test_respelling_adds_no_reading_of_its_own(text):
+    assert_both_paths_agree(text)

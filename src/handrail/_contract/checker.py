@@ -25,6 +25,8 @@ Extra = Literal["forbid", "ignore"] | None
 Repairs = tuple[str, ...]
 Checked = tuple[Any, Any, Repairs]  # The typed value, its JSON snapshot, and the repairs.
 
+_AS_TEXT = object()
+
 
 class Checker:
     """Its methods raise `Refused`, or whatever one of the user's own validators raises."""
@@ -50,7 +52,7 @@ class Checker:
             self.schema, self.open_gate = closed(shape.advertised), self.gate
         self.admits = self.open_gate.admits
         self._builder = builder(shape.python, formats) if shape.python else None
-        self._build = self._builder and self._builder.validate_json
+        self._is_plain = bool(shape.python and shape.python.is_plain)
         self._drops_keys = self.extra == "ignore"
 
     def _compile(self, schema: Node | bool) -> Gate:
@@ -83,26 +85,21 @@ class Checker:
             repairs = (*repairs, "extra_keys_dropped")
             if not self.gate.admits(value):
                 raise Refused(*self.gate.faults(value))
+        for_python = value if self._is_plain else _AS_TEXT
         if delicate and (decimals := self._numbers.decimal_places(written)):
             value, raw = settle(written, decimals), None
             if self.python and self.python.decimal_beside_str:
-                return self._build_from(settle(written, decimals, Decimal)), to_json(value), repairs
+                for_python = settle(written, decimals, Decimal)
         if raw is None:
             raw = to_json(value)
-        if self._build is None:
+        if self._builder is None:
             return value, raw, repairs
         try:
-            # Lax, as the schema has refused every coercion; from text, where a union picks the
-            # branch whose JSON form this is.
-            return self._build(raw, strict=False), raw, repairs
-        except ValidationError as error:
-            faults = faults_of(error, value)
-        raise Refused(*faults)
-
-    def _build_from(self, value: Any) -> Any:
-        assert self._builder is not None
-        try:
-            return self._builder.validate_python(value, strict=False)
+            # Lax, as the schema has refused every coercion. From text unless that makes no
+            # difference, so that a union picks the branch whose JSON form this is.
+            if for_python is _AS_TEXT:
+                return self._builder.validate_json(raw, strict=False), raw, repairs
+            return self._builder.validate_python(for_python, strict=False), raw, repairs
         except ValidationError as error:
             faults = faults_of(error, value)
         raise Refused(*faults)

@@ -23,12 +23,7 @@ from handrail._json.values import NOT_FINITE, NotJson, encode_value, same
 
 _JSON_TYPES = frozenset({dict, list, str, int, float, bool, type(None)})
 _SEQUENCES = (list, tuple, set, frozenset, deque)
-# Parts whose Python dump is already their JSON, and in which the schema sees every mistake.
-_PLAIN_PARTS = {
-    *("model", "model-fields", "model-field", "typed-dict", "typed-dict-field"),
-    *("dataclass", "dataclass-args", "dataclass-field", "nullable", "default", "list"),
-    *("int", "float", "bool", "none", "str"),
-}
+_SCALARS = {"int": int, "float": float, "str": str, "bool": bool, "none": type(None)}
 _UNSERIALIZABLE = Fault(
     (), "type", "holds a value that is not of its declared type, or has no JSON form"
 )
@@ -50,14 +45,16 @@ class Outputs:
         self._dump = SchemaSerializer(
             python.adapter.core_schema, {"ser_json_inf_nan": "constants"}
         ).to_python
-        self._plain = all(
-            part["type"] in _PLAIN_PARTS and not _customized(part) for part in python.parts
-        )
+        self._plain = python.is_plain
+        root = python.adapter.core_schema
+        self._scalar = _SCALARS.get(root["type"]) if len(root) == 1 else None
 
     def check(self, value: Any) -> Checked:
         """Check an instance of the contract's type, or that instance's JSON form."""
         if self.python is None:
             return self.checker.take(value)
+        if type(value) is self._scalar:
+            return value, encode_value(value, self.checker.limits), ()
         data = self.instance(value)
         if self._plain:
             try:
@@ -126,11 +123,6 @@ class Outputs:
             with_formats = Gate(self.schema, formats=True).faults(dump)
             raise Refused(*(with_formats or [_UNSERIALIZABLE])) from None
         return raw
-
-
-def _customized(part: dict[str, Any]) -> bool:
-    allows_extra = part.get("config", {}).get("extra_fields_behavior") == "allow"
-    return allows_extra or "serialization" in part or bool(part.get("computed_fields"))
 
 
 def _refuse_changes(held: Any, dump: Any, path: Path) -> None:

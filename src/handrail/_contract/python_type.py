@@ -9,13 +9,18 @@ from pydantic import PydanticUndefinedAnnotation, PydanticUserError, TypeAdapter
 from pydantic.json_schema import JsonSchemaMode
 from pydantic_core import CoreSchema, ErrorDetails, SchemaError, ValidationError
 
-from handrail._contract.core_schemas import parts_of
+from handrail._contract.core_schemas import Part, parts_of
 from handrail._contract.python_schema import KEYS_KEYWORD, Advertised, Enforced
 from handrail._contract.specs import Shape, copy_json
 from handrail._errors import DefinitionError
 from handrail._faults import Fault, Path, shorten
 
 OTHER_BRANCH = "other_branch"  # The error of a union's branch that the value was not meant for.
+_PLAIN_PARTS = {
+    *("model", "model-fields", "model-field", "typed-dict", "typed-dict-field"),
+    *("dataclass", "dataclass-args", "dataclass-field", "nullable", "default", "list"),
+    *("int", "float", "bool", "none", "str"),
+}
 _KINDS = {"missing": "missing", "extra_forbidden": "extra", "recursion_loop": "limit"}
 
 
@@ -26,6 +31,7 @@ class PythonType:
         self.adapter.rebuild(raise_errors=True)
         self.validator = self.adapter.validator
         self.parts = list(parts_of(self.adapter.core_schema))
+        self.is_plain = all(map(_is_plain, self.parts))
         self.holds_decimals = any(part["type"] == "decimal" for part in self.parts)
         # A Decimal's digits reach Pydantic as a string, unless a `str` beside it would take them.
         self.decimal_beside_str = self.holds_decimals and any(
@@ -33,6 +39,16 @@ class PythonType:
             for part in self.parts
             if part["type"] == "union"
         )
+
+
+def _is_plain(part: Part) -> bool:
+    """Whether its Python form is its JSON form, and the schema sees every mistake in it."""
+    allows_extra = part.get("config", {}).get("extra_fields_behavior") == "allow"
+    if allows_extra or "serialization" in part or part.get("computed_fields"):
+        return False
+    if part["type"] == "literal":
+        return all(type(choice) is str for choice in part["expected"])
+    return part["type"] in _PLAIN_PARTS
 
 
 def from_python(annotation: Any) -> Shape:

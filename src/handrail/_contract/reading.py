@@ -8,6 +8,7 @@ from handrail._contract.checker import Checked, Checker, Repairs
 from handrail._contract.choosing import NO_JSON, Choice, echoes_schema, refuse_echo
 from handrail._faults import Fault, Refused
 from handrail._json.compiled import encode_text, load
+from handrail._json.respelling import respell
 from handrail._json.scanner import OPENERS, Document, read_whole
 from handrail._json.wrapping import BLANK, only_candidate, unfence, wrapping_repairs
 
@@ -21,18 +22,20 @@ def read(checker: Checker, text: str, repair: bool, alone: bool = False) -> Chec
         start, end = span
         raw = text[start:end].encode()
         repairs = wrapping_repairs(text[:start], text[end:])
-    try:
-        value, delicate = load(raw, limits.max_depth, checker.keep_digits)
-    except ValueError:
-        pass
-    else:
-        if not repair:
-            return checker.accept(value, raw, delicate, repairs)
-        if type(value) is not str:
-            if type(value) is dict and "properties" in value and echoes_schema(checker, value):
-                refuse_echo()
-            return checker.accept(value, raw, delicate, repairs)
-    return _read_leniently(checker, text, alone) if repair else _read_strictly(checker, text)
+    loaded = load(raw, limits.max_depth, checker.keep_digits)
+    if not repair:
+        if loaded is None:
+            return _read_strictly(checker, text)
+        return checker.accept(loaded[0], raw, loaded[1], repairs)
+    if loaded is None and (respelt := respell(raw)):
+        raw, repairs = respelt[0], repairs + respelt[1]
+        loaded = load(raw, limits.max_depth, checker.keep_digits)
+    if loaded is None or type(loaded[0]) is str:
+        return _read_leniently(checker, text, alone)
+    value, delicate = loaded
+    if type(value) is dict and "properties" in value and echoes_schema(checker, value):
+        refuse_echo()
+    return checker.accept(value, raw, delicate, repairs)
 
 
 def _read_strictly(checker: Checker, text: str) -> Checked:

@@ -1,6 +1,6 @@
 """The fast path: well-formed JSON, read by compiled code.
 
-It takes a text only where the lenient reader would give the same value, and raises `ValueError`
+It takes a text only where the lenient reader would give the same value, and gives `None`
 for the rest, leaving it to that reader to repair the text or to name the fault.
 """
 
@@ -18,7 +18,7 @@ from handrail._json.values import NOT_UNICODE, deeper_than, read_float, too_larg
 # One translation reduces the text to the shapes that matter, for compiled searches to find.
 _SHAPES = bytes.maketrans(b"123456789.E+-{", b"0000000000eee[")
 _LONG_NUMBER = b"0" * 16
-_EXPONENT = re.compile(rb"0ee?0++[\s,\]}]|0ee?0++\Z")
+_EXPONENT = re.compile(rb"0ee?0++(?:[\s,\]}]|\Z)")
 _LATEX_LOOKALIKE = re.compile(rb"\\(?<!\\\\)(?:\\\\)*+[bf][a-z]")
 _BACKSLASH = ord("\\")
 
@@ -35,20 +35,20 @@ def encode_text(text: str, max_bytes: int) -> bytes:
     return raw
 
 
-def load(raw: bytes, max_depth: int, keep_digits: bool) -> tuple[Any, bool]:
+def load(raw: bytes, max_depth: int, keep_digits: bool) -> tuple[Any, bool] | None:
     """The value, and whether it may hold numbers that a float or an int would change."""
-    value = from_json(raw, allow_inf_nan=False, catch_duplicate_keys=True)
-    if _BACKSLASH in raw and _LATEX_LOOKALIKE.search(raw):
-        raise ValueError
-    shapes = raw.translate(_SHAPES)
-    if len(raw) > max_depth and shapes.count(b"[") > max_depth and deeper_than(value, max_depth):
-        raise ValueError
-    if (
-        keep_digits
-        or shapes.find(_LONG_NUMBER) >= 0
-        or (shapes.find(b"0e") >= 0 and _EXPONENT.search(shapes))
-    ):
-        return _decode_with_digits(raw.decode()), True
+    try:
+        value = from_json(raw, allow_inf_nan=False, catch_duplicate_keys=True)
+        if _BACKSLASH in raw and _LATEX_LOOKALIKE.search(raw):
+            return None
+        shapes = raw.translate(_SHAPES)
+        may_be_deep = len(raw) > max_depth and shapes.count(b"[") > max_depth
+        if may_be_deep and deeper_than(value, max_depth):
+            return None
+        if keep_digits or shapes.find(_LONG_NUMBER) >= 0 or _EXPONENT.search(shapes):
+            return _decode_with_digits(raw.decode()), True
+    except ValueError:
+        return None
     return value, False
 
 

@@ -6,7 +6,6 @@ every digit, escape and slip. A document that the reader would refuse is not tou
 
 from __future__ import annotations
 
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -28,9 +27,8 @@ class Undo:
     def restore(self, text: str) -> str:
         if not self.wrapper and not (self.nulls and any(null in text for null in NULLS)):
             return text
-        with suppress(ValueError):
-            value, _ = load(text.encode(), DEEPEST, keep_digits=False)
-            return self._edited(text) if self._applies_to(value) else text
+        if loaded := load(text.encode(errors="surrogatepass"), DEEPEST, keep_digits=False):
+            return self._edited(text) if self._applies_to(loaded[0]) else text
         return self._restore_within(text)
 
     def editor(self) -> Editor:
