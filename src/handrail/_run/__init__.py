@@ -1,0 +1,1 @@
+"""The bounded agent loop: a model calls tools until it gives an answer."""
