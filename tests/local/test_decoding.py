@@ -103,6 +103,15 @@ def test_running_out_of_tokens_is_a_length_stop(babbler, limit):
     assert len(reply.text) == limit.get("max_tokens", 40 - reply.usage.input_tokens)
 
 
+def test_a_reply_that_ran_away_is_not_shown_again(babbler):
+    model = babbler(wants='"' + "loop " * 20, max_tokens=30)
+    result = handrail.ask(model, "Go.", str, attempts=2)
+    assert "loop loop" in result.transcript[1].content
+    reask = model.client[1].decode(next(part for part in model.passes[1:] if len(part) > 20))
+    assert "cut off" in reask
+    assert "loop" not in reask
+
+
 def test_a_number_cut_short_is_not_an_answer(babbler):
     result = handrail.ask(babbler(wants="123456", max_tokens=3), "Go.", int, attempts=1)
     assert (result.raw, faults(result)) == ("123", [((), "truncated")])

@@ -19,6 +19,10 @@ from handrail._protocols import Call, Message, ModelError, Request, ToolSpec
 from handrail._results import new_id
 from handrail.models._local.grammar import answer_tool, write_call
 
+# The `turn` of a reply that ran out of tokens. That is most often a loop, which a model that is
+# shown it falls into again, so such a reply is left out of later prompts.
+CUT_OFF = {"local": "cut off"}
+
 
 class Chat:
     def __init__(self, tokenizer: Any) -> None:
@@ -62,7 +66,8 @@ class Chat:
 
 
 def _turns(request: Request) -> Iterator[tuple[str, str]]:
-    messages, answer = request.messages, answer_tool(request)
+    messages = tuple(message for message in request.messages if message.turn != CUT_OFF)
+    answer = answer_tool(request)
     if request.tools:
         at = next((n for n, m in enumerate(messages) if m.role != "system"), len(messages))
         offer = Message("system", _offer((*request.tools, answer)))

@@ -85,7 +85,7 @@ class Local:
 
     def stream(self, request: Request) -> Generator[str | Reply, None, None]:
         """The text that each pass of the model adds, which may be none, and last the reply."""
-        from handrail.models._local import grammar
+        from handrail.models._local import chat, grammar
 
         deadline = inf if request.timeout is None else perf_counter() + request.timeout
         engine, prompt = self._engine, self._chat.tokens(request)
@@ -111,7 +111,7 @@ class Local:
                 raise TimeoutError("the time ran out")
         text, usage = "".join(pieces), Usage(len(prompt), written, 1)
         if not ended:
-            yield Reply(text, finish="length", usage=usage)
+            yield Reply(text, finish="length", usage=usage, turn=dict(chat.CUT_OFF))
             return
         calls: tuple[Call, ...] = ()
         if request.tools:
