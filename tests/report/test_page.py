@@ -83,9 +83,16 @@ def test_text_from_a_log_stays_text_in_tables_and_charts(page):
     assert TOOL not in page and FIELD not in page and "\x00" not in page
     assert html.escape(TOOL) in page
     labels = [label for chart in chart_labels(page) for label in chart]
-    assert any(label.startswith(TOOL) for label in labels)
-    assert any(FIELD[:-3] in label for label in labels)
-    assert any(label.startswith("_$\\frac{$ &amp; ]]> 返金") for label in labels)
+    assert "<img src=/to…error=top.hit=1> (call)" in labels
+    assert any(label.startswith('"</td><scrip') and "</script>" in label for label in labels)
+    assert any(label.startswith("_$\\frac{$ &a…") for label in labels)
+
+
+def test_long_paths_can_be_told_apart_in_a_chart(tmp_path):
+    faults = [{"path": ["a_long_list" * 5, 0, key], "kind": "type"} for key in ("price", "name")]
+    page = page_for([record(success=False, category="c", executed="no", faults=faults)], tmp_path)
+    ends = [label.rpartition("[].")[2] for chart in chart_labels(page) for label in chart]
+    assert {"price", "name"} <= set(ends)
 
 
 @pytest.mark.filterwarnings("error")

@@ -17,12 +17,13 @@ from hypothesis import strategies as st
 from rich.console import Console
 
 from benchmarks.report import made_up_records, write_log
-from handrail import JsonFormatter, Toolbox, ask, parse
+from handrail import Journal, JsonFormatter, Toolbox, ask
 from handrail._cli.logs import records_to
 from handrail._cli.main import cli
 from handrail._report import reading, terminal
 from handrail._report.summary import MAX_UNKNOWN
 from handrail._report.tallies import Latencies, Series, Top
+from handrail.batch import run_batch
 from handrail.testing import Scripted
 from tests.report.logs import record, unknown
 from tests.support import ROOT, handrail
@@ -51,6 +52,12 @@ def on_screen(summary):
     return screen.file.getvalue()
 
 
+def logged_to(path):
+    handler = logging.FileHandler(path, encoding="utf-8")
+    handler.setFormatter(JsonFormatter())
+    return records_to(handler)
+
+
 @pytest.fixture
 def log(tmp_path):
     return tmp_path / "log.jsonl"
@@ -65,14 +72,12 @@ def test_counts_what_handrail_logged(log):
             raise ConnectionError
         return amount or "none"
 
-    handler = logging.FileHandler(log, encoding="utf-8")
-    handler.setFormatter(JsonFormatter())
-    with records_to(handler):
+    with logged_to(log):
         for args in ("{'amount': 1}", '{"amount": true}', '{"amount": "1"}', '{"amount": 0}'):
             box.call("refund", args)
         lost = box.call("refund", {"amount": 13})
         asked = ask(Scripted(["no idea", '{"a": 1}']), "?", {"a": "int"})
-        handler.handle(logging.makeLogRecord({"msg": "someone else's line"}))
+        logging.getLogger("handrail").info("someone else's line")
     summary = summary_of(log)
 
     assert summary["outcomes"] == {
@@ -88,9 +93,12 @@ def test_counts_what_handrail_logged(log):
     assert summary["fields"][0] == {
         "operation": "call",
         "name": "refund",
+        "category": "input_validation",
         "field": "amount",
         "total": 2,
         "kinds": {"type": 2},
+        "file": str(log),
+        "line": 2,
     }
     assert summary["repairs"] == {"single_quotes": 1}
     assert {"attempts": 2, "succeeded": 1, "failed": 0} in summary["attempts"]
@@ -99,16 +107,37 @@ def test_counts_what_handrail_logged(log):
     assert on_screen(summary).startswith("! 1 call with an unknown outcome")
 
 
-def test_a_batch_counts_a_list_field_once_for_each_row(log):
-    replies = ['{"items": ["a", "b", "c"]}', '{"items": [1, "b"]}', "{}", '```\n{"items": []}\n```']
-    write_log(log, (parse(r, ORDER).to_dict() | {"id": n, "v": 1} for n, r in enumerate(replies)))
+def test_a_tools_result_is_kept_apart_from_its_arguments_and_a_replay_is_marked(log, tmp_path):
+    box = Toolbox(journal=Journal(tmp_path / "journal.db"))
+    box.tool(lambda args: {"n": "1"}, name="count", input={"n": "int"}, output={"n": "int"})
+    box.tool(lambda args: 1 / 0, name="pay", input={"n": "int"}, output=int)
+    with logged_to(log):
+        box.call("count", {"n": "1"})
+        box.call("count", {"n": 1})
+        for _ in range(2):
+            box.call("pay", {"n": 1}, key="once")
     summary = summary_of(log)
-    assert [(f["field"], f["kinds"]) for f in summary["fields"]] == [
-        ("items[]", {"type": 2}),
-        ("items", {"missing": 1}),
+    assert [(f["field"], f["category"], f["line"]) for f in summary["fields"]] == [
+        ("n", "input_validation", 1),
+        ("n", "output_validation", 2),
+    ]
+    assert [(c["line"], c["replayed"]) for c in summary["unknown"]] == [(4, True), (3, False)]
+    assert "n (result)" in on_screen(summary) and "tool_error, replayed" in on_screen(summary)
+
+
+def test_a_batch_counts_a_list_field_once_for_each_row(log, tmp_path):
+    replies = ['{"items": ["a", "b", "c"]}', '{"items": [1, "b"]}', "{}", None, '{"items": [],}']
+    write_log(tmp_path / "replies.jsonl", ({"reply": reply} for reply in replies))
+    run_batch(tmp_path / "replies.jsonl", log, ORDER)
+    summary = summary_of(*tmp_path.glob(f"{log.name}*"))
+    assert [(f["field"], f["kinds"], f["line"]) for f in summary["fields"]] == [
+        ("items[]", {"type": 2}, 1),
+        ("items", {"missing": 1}, 3),
+        ("reply", {"missing": 1}, 4),
     ]
     assert (summary["by_name"][0]["name"], summary["period"]) == ("log.jsonl", None)
-    assert summary["over_rows"]["buckets"][-1] == {"start": 4, "succeeded": 1}
+    assert summary["over_rows"]["buckets"][-1] == {"start": 5, "succeeded": 1}
+    assert "reply (input row)" in on_screen(summary) and not any(summary["skipped"].values())
 
 
 def test_totals_match_a_plain_count_in_any_order_of_files(tmp_path):
@@ -232,7 +261,7 @@ def test_unknown_outcomes_are_all_counted_and_listed_newest_first(log):
 
 def test_memory_stops_growing_when_every_line_is_different(log, monkeypatch):
     monkeypatch.setattr("handrail._report.summary.MAX_NAMES", 50)
-    monkeypatch.setattr("handrail._report.summary.MAX_FIELD_FAULTS", 50)
+    monkeypatch.setattr("handrail._report.summary.MAX_FIELDS", 50)
 
     def peak(count):
         faults = ([{"path": [f"k{n}"], "kind": "extra"}] for n in range(count))

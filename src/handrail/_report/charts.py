@@ -172,8 +172,12 @@ def _legend(axes: Axes, handles: dict[str, Any]) -> None:
 
 
 def _label(text: str, length: int) -> str:
+    """Cut in the middle, since paths that start alike differ at their ends."""
     text = words.visible(text)
-    return text if cell_len(text) <= length else set_cell_size(text, length - 1) + "…"
+    if cell_len(text) <= length:
+        return text
+    start = length // 3
+    return f"{set_cell_size(text, start)}…{set_cell_size(text[::-1], length - start - 1)[::-1]}"
 
 
 def _svg(axes: Axes) -> bytes:

@@ -91,7 +91,9 @@ def _cards(summary: Row) -> Iterator[Element]:
         chart = charts.bars(
             [(words.field(r) + owner, r["kinds"]) for r, owner in zip(fields, owners, strict=True)]
         )
-        note = "And how. * is a key that the contract does not declare."
+        note = "By kind of fault."
+        if any("*" in row["field"] for row in fields):
+            note += " * is a key that the contract does not declare."
         yield _card("Fields that fail most", note, chart, words.field_table(summary))
     for title, note, column, counts in (
         ("Failures", "By category.", "Category", summary["categories"]),
@@ -103,9 +105,9 @@ def _cards(summary: Row) -> Iterator[Element]:
     if summary["attempts"]:
         yield _attempts(summary["attempts"])
     if timed := [group for group in groups if group["latency_ms"]]:
-        yield _latency(timed)
+        yield _latency(timed, words.subjects(summary))
     if paid := [g for g in groups if g["usage"]["input_tokens"] or g["usage"]["output_tokens"]]:
-        yield _tokens(paid)
+        yield _tokens(paid, words.subjects(summary))
 
 
 def _by_name(summary: Row) -> Element:
@@ -118,7 +120,9 @@ def _by_name(summary: Row) -> Element:
         [words.share(g["outcomes"]["succeeded"], g["total"]) for g in groups],
     )
     note = "Busiest first, with the share that succeeded."
-    return _card("Outcomes by tool or model", note, chart, words.outcome_table(summary))
+    return _card(
+        f"Outcomes by {words.subjects(summary).lower()}", note, chart, words.outcome_table(summary)
+    )
 
 
 def _attempts(rows: list[Row]) -> Element:
@@ -137,22 +141,22 @@ def _attempts(rows: list[Row]) -> Element:
     return _card("Attempts", "How many it took.", charts.bars(list(counts.items())), table)
 
 
-def _latency(groups: list[Row]) -> Element:
+def _latency(groups: list[Row], heading: str) -> Element:
     table = Table(
-        ("Tool or model", "p50>", "p90>", "p99>", "Longest>"),
+        (heading, "p50>", "p90>", "p99>", "Longest>"),
         [(words.subject(g), *map(words.duration, g["latency_ms"].values())) for g in groups],
     )
     return _card("Latency", "Percentiles, on a log scale.", charts.latencies(groups), table)
 
 
-def _tokens(groups: list[Row]) -> Element:
+def _tokens(groups: list[Row], heading: str) -> Element:
     spent = [
         (words.subject(g), {end: g["usage"][f"{end}_tokens"] for end in ("input", "output")})
         for g in groups
     ]
     spent.sort(key=lambda item: -sum(item[1].values()))
     table = Table(
-        ("Model", "Input>", "Output>", "Requests>"),
+        (heading, "Input>", "Output>", "Requests>"),
         [(words.subject(g), *(f"{n:,}" for n in g["usage"].values())) for g in groups],
     )
     return _card("Tokens", "Failed attempts included.", charts.bars(spent), table)

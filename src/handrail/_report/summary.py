@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections import Counter, deque
+from collections import deque
 from dataclasses import asdict
 from datetime import UTC, datetime
 from typing import Any
@@ -16,10 +16,11 @@ SUMMARY_VERSION = 1
 VERDICTS = ("succeeded", "failed", "failed_after_running", "unknown")
 MAX_UNKNOWN = 1000
 MAX_NAMES = 1000
-MAX_FIELD_FAULTS = 10_000
+MAX_FIELDS = 10_000
 MAX_FIELDS_LISTED = 200
 MAX_ATTEMPTS = 10
 _MAX_WORDS = 200
+_MAX_KINDS = 20
 _MAX_TEXT = 200
 _MINUTE, _HOUR, _DAY = 60, 3600, 86400
 _SECONDS = (1, 5, 15, 30, _MINUTE, 5 * _MINUTE, 15 * _MINUTE, 30 * _MINUTE)
@@ -60,13 +61,34 @@ class _Group:
         }
 
 
+class _Field:
+    """The faults at one field, and a line on which to see one."""
+
+    def __init__(self) -> None:
+        self.kinds: Top[str, int] = Top(_MAX_KINDS, int, int)
+        self.total = 0
+        self._example: tuple[str, int] | None = None
+
+    def add(self, outcome: Outcome, kind: str) -> None:
+        self.kinds[kind] += 1
+        self.total += 1
+        self._example = self._example or (outcome.file, outcome.line)
+
+    def to_dict(self) -> dict[str, Any]:
+        file, line = self._example or (None, None)
+        return {"total": self.total, "kinds": dict(self.kinds.ranked()), "file": file, "line": line}
+
+
 class Summary:
     def __init__(self) -> None:
         self.files: list[str] = []
         self.skipped = Skipped()
         self._all = _Group()
         self._subjects: Top[Subject, _Group] = Top(MAX_NAMES, _Group, _Group.total)
-        self._faults: Top[tuple[Subject, str, str], int] = Top(MAX_FIELD_FAULTS, int, int)
+        # The category keeps a tool's argument apart from its result's field of the same name.
+        self._fields: Top[tuple[Subject, str, str], _Field] = Top(
+            MAX_FIELDS, _Field, lambda field: field.total
+        )
         self._categories: Top[str, int] = Top(_MAX_WORDS, int, int)
         self._repairs: Top[str, int] = Top(_MAX_WORDS, int, int)
         self._attempts = [[0, 0] for _ in range(MAX_ATTEMPTS + 1)]
@@ -102,15 +124,16 @@ class Summary:
         # Once for each outcome, or one long list of bad items would outweigh everything else.
         faults = ((_field(f["path"]), _short(f["kind"])) for f in error.get("faults", ()))
         for field, kind in dict.fromkeys(faults):
-            self._faults[subject, field, kind] += 1
+            self._fields[subject, category, field].add(outcome, kind)
         if verdict == "unknown":
             self._unknown.append(_unknown_call(outcome, subject, category))
 
     def to_dict(self) -> dict[str, Any]:
-        tallies = (self._subjects, self._faults, self._categories, self._repairs)
+        tallies = (self._subjects, self._fields, self._categories, self._repairs)
+        worst_fields = self._fields.ranked()[:MAX_FIELDS_LISTED]
         return {
             "v": SUMMARY_VERSION,
-            "unknown": sorted(self._unknown, key=_time_of, reverse=True),
+            "unknown": sorted(self._unknown, key=_time_of)[::-1],
             **self._all.to_dict(),
             "repaired": self._repaired,
             "replayed": self._replayed,
@@ -123,7 +146,11 @@ class Summary:
                 for (operation, name), group in self._subjects.ranked()
             ],
             "categories": dict(self._categories.ranked()),
-            "fields": self._fields(),
+            "fields": [
+                {"operation": operation, "name": name, "category": category, "field": field}
+                | faults.to_dict()
+                for ((operation, name), category, field), faults in worst_fields
+            ],
             "repairs": dict(self._repairs.ranked()),
             "attempts": [
                 {"attempts": attempts, "succeeded": succeeded, "failed": failed}
@@ -146,30 +173,15 @@ class Summary:
             },
         }
 
-    def _fields(self) -> list[dict[str, Any]]:
-        kinds: dict[tuple[Subject, str], Counter[str]] = {}
-        for (subject, field, kind), count in self._faults.ranked():
-            kinds.setdefault((subject, field), Counter())[kind] = count
-        worst = sorted(kinds.items(), key=lambda item: -item[1].total())[:MAX_FIELDS_LISTED]
-        return [
-            {
-                "operation": operation,
-                "name": name,
-                "field": field,
-                "total": counts.total(),
-                "kinds": dict(counts),
-            }
-            for ((operation, name), field), counts in worst
-        ]
-
 
 def _unknown_call(outcome: Outcome, subject: Subject, category: str) -> dict[str, Any]:
     row_id = outcome.id
     return {
-        "time": outcome.time and _stamp(outcome.time),
+        "time": outcome.time and outcome.time.isoformat(timespec="milliseconds"),
         "operation": subject[0],
         "name": subject[1],
         "category": category,
+        "replayed": outcome.meta.get("replayed", False),
         "caller": outcome.caller and _short(outcome.caller),
         "id": _short(row_id if isinstance(row_id, str) else json.dumps(row_id)),
         "run_id": outcome.run_id and _short(outcome.run_id),

@@ -23,8 +23,9 @@ def lines(summary: Row) -> Iterator[RenderableType]:
     yield Text(words.headline(summary), style="bold")
     if summary["total"]:
         yield Text(
-            " · ".join(
-                f"{count:,} {words.VERDICT_NAMES[verdict]} ({words.share(count, summary['total'])})"
+            "\n".join(
+                f"{count:>10,}  {words.share(count, summary['total']):>6}  "
+                + words.VERDICT_NAMES[verdict]
                 for verdict, count in outcomes.items()
                 if count
             )

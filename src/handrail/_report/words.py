@@ -12,6 +12,8 @@ VERDICT_NAMES = {
     "failed_after_running": "ran, then failed",
     "unknown": "outcome unknown",
 }
+# Where a field is not one of a reply or of a call's arguments.
+_PARTS = {("call", "output_validation"): "result", ("batch", "input_validation"): "input row"}
 
 
 class Table(NamedTuple):
@@ -54,8 +56,19 @@ def subject(row: Row) -> str:
     return f"{row['name']} ({row['operation']})" if row["name"] else str(row["operation"])
 
 
+def subjects(summary: Row) -> str:
+    return "Tool or model" if summary["period"] else "File"
+
+
 def field(row: Row) -> str:
-    return row["field"] or "(as a whole)"
+    part = _PARTS.get((row["operation"], row["category"]))
+    if not row["field"]:
+        return f"(the whole {part})" if part else "(as a whole)"
+    return f"{row['field']} ({part})" if part else str(row["field"])
+
+
+def place(row: Row) -> str:
+    return f"{row['file']}:{row['line']}"
 
 
 def listed(counts: dict[str, int]) -> str:
@@ -95,8 +108,8 @@ def unknown_table(summary: Row) -> Table:
         (
             moment(call["time"]),
             subject(call),
-            call["category"],
-            f"{call['file']}:{call['line']}",
+            call["category"] + ", replayed" * call["replayed"],
+            place(call),
             call["caller"] or "",
             call["id"],
             call["run_id"] or "",
@@ -117,15 +130,15 @@ def outcome_table(summary: Row) -> Table:
         for group in summary["by_name"]
     ]
     counts = ("Total>", "Succeeded>", "Failed>", "Ran, failed>", "Unknown>")
-    return Table(("Tool or model", *counts), rows)
+    return Table((subjects(summary), *counts), rows)
 
 
 def field_table(summary: Row) -> Table:
     rows: list[tuple[str, ...]] = [
-        (field(row), subject(row), f"{row['total']:,}", listed(row["kinds"]))
+        (field(row), subject(row), f"{row['total']:,}", listed(row["kinds"]), place(row))
         for row in summary["fields"]
     ]
-    return Table(("Field", "In", "Faults>", "How"), rows)
+    return Table(("Field", "In", "Faults>", "How", "Example"), rows)
 
 
 def count_table(heading: str, counts: dict[str, int]) -> Table:
