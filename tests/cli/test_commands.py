@@ -25,6 +25,16 @@ def test_parse_reads_files_as_they_are_saved(schema, tmp_path, encoding):
     assert '"data":{"città":"Тула"}' in done.stdout and '"repairs":[]' in done.stdout
 
 
+@pytest.mark.parametrize(
+    "text",
+    ['{"a": "int",}', '// A note.\n{"a": /* whole */ "int"}', '```json\n{"a": "int"}\n```\n'],
+)
+def test_a_schema_may_be_typed_loosely(schema, text):
+    schema.write_text(text)
+    done = handrail("parse", "--schema", schema, stdin='{"a": 1.5}')
+    assert json.loads(done.stdout)["error"]["faults"][0]["path"] == ["a"]
+
+
 def test_parse_refuses_with_status_one_and_logs(tmp_path):
     log = tmp_path / "log.jsonl"
     done = handrail(

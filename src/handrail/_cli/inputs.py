@@ -15,8 +15,11 @@ from typing import Any, BinaryIO
 import click
 
 from handrail._contract.contract import Contract, as_contract
+from handrail._contract.numbers import settle
 from handrail._errors import DefinitionError
-from handrail._json.values import DEEPEST, Limits
+from handrail._json.scanner import read_whole
+from handrail._json.values import DEEPEST
+from handrail._json.wrapping import unfence
 from handrail._tools.toolbox import Toolbox
 
 
@@ -41,11 +44,12 @@ def read_json(path: str) -> Any:
             text = read_text(file)
     except OSError as error:
         raise Misuse(f"cannot read {path}: {error.strerror}") from None
-    anything = Contract.from_schema(True, limits=Limits(max_depth=DEEPEST))
-    result = anything._parse(text, repair=False)
-    if not result.success:
-        raise Misuse(f"{path}: {result.error.faults[0]}")
-    return result.data
+    if not (text := unfence(text)):
+        raise Misuse(f"{path} is empty")
+    document = read_whole(text, DEEPEST, lenient=False)  # People type comments and spare commas.
+    if document.fault:
+        raise Misuse(f"{path}: {document.fault}")
+    return settle(document.value)
 
 
 def load_contract(source: str) -> Contract[Any]:

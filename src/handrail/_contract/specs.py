@@ -55,12 +55,18 @@ def as_dict(schema: Node | bool) -> Node:
 
 
 def from_dict(spec: dict[str, Any]) -> Shape:
-    if spec and all(isinstance(name, str) and name in SHORTHAND for name in spec.values()):
+    odd = [key for key, name in spec.items() if not (isinstance(name, str) and name in SHORTHAND)]
+    if spec and not odd:
         return from_shorthand(spec)
     if not any(sign in spec for sign in _SCHEMA_SIGNS):
+        fault = (
+            f'the value of {odd[0]!r} is not "str", "int", "float" or "bool"'
+            if odd
+            else "it is empty"
+        )
         raise DefinitionError(
-            'this dict is neither shorthand (every value "str", "int", "float" or "bool") nor a '
-            f"JSON Schema (it has none of {', '.join(_SCHEMA_SIGNS)}); "
+            f"this dict is neither shorthand ({fault}) nor a JSON Schema "
+            f"(it has none of {', '.join(_SCHEMA_SIGNS)}); "
             "to use it as a schema all the same, call Contract.from_schema"
         )
     return from_schema(spec)
