@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import logging
 from collections.abc import Container, Iterator
 from contextlib import contextmanager
@@ -11,7 +12,7 @@ from datetime import UTC, datetime
 from functools import partial
 from typing import Any
 
-from pydantic_core import to_json
+from pydantic_core import PydanticSerializationError, to_json
 
 from handrail._errors import DefinitionError, Executed
 from handrail._results import Result, new_id
@@ -88,7 +89,7 @@ def record(
 
 
 class JsonFormatter(logging.Formatter):
-    """Writes each record as one line of JSON: handrail's own whole, any other by its message."""
+    """Writes a record as one line of ASCII JSON: handrail's whole, any other by its message."""
 
     def format(self, record: logging.LogRecord) -> str:
         fields = getattr(record, "handrail", None) or {
@@ -97,4 +98,7 @@ class JsonFormatter(logging.Formatter):
             "level": record.levelname,
             "message": super().format(record),
         }
-        return to_json(fields).decode()
+        try:
+            return to_json(fields, ensure_ascii=True).decode()
+        except PydanticSerializationError:  # A lone surrogate, as in an undecodable file name.
+            return json.dumps(fields, separators=(",", ":"), default=str)

@@ -25,6 +25,7 @@ class Span:
 
     def __init__(self, source: Tracer | None = None, span: Any = None) -> None:
         self._source, self._span = source, span
+        self._failed = False
         self.captures_content = source is not None and source.captures_content
 
     def set(self, attributes: Mapping[str, Any]) -> None:
@@ -32,7 +33,9 @@ class Span:
             self._span.set_attributes(_known(attributes))
 
     def fail(self, error_type: str) -> None:
-        if self._source is not None:
+        """The first reason stands."""
+        if self._source is not None and not self._failed:
+            self._failed = True
             self._source.fail(self._span, error_type)
 
 
@@ -47,12 +50,13 @@ def span(name: str, attributes: Mapping[str, Any], *, client: bool = False) -> I
         yield Span()
         return
     with source.open(name, _known(attributes), client) as opened:
+        current = Span(source, opened)
         try:
-            yield Span(source, opened)
+            yield current
         except GeneratorExit:
             raise
         except BaseException as error:
-            source.fail(opened, type(error).__qualname__)
+            current.fail(type(error).__qualname__)
             raise
 
 

@@ -32,6 +32,7 @@ def needs_approval(policy: Policy, arguments: Any) -> bool:
     answer = _consult("approval", policy.approval, duplicate(arguments))
     if answer is not False and not answer:
         raise unclear("its approval rule", answer, "True or False")
+    discard(answer)
     return bool(answer)
 
 
