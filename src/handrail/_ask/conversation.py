@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 from math import inf
 from time import perf_counter
-from typing import Any
+from typing import Any, Self
 
 from handrail._ask.feedback import Corrections, judge
 from handrail._ask.gateway import Answer, Gateway, Unanswered
@@ -14,7 +14,7 @@ from handrail._contract.contract import as_contract
 from handrail._errors import DefinitionError
 from handrail._protocols import Call, Message, Reply, Request
 from handrail._records import record
-from handrail._results import Result, Usage, stamp
+from handrail._results import Result, Usage, failed, stamp
 
 
 def check_timeout(timeout: object) -> None:
@@ -46,6 +46,13 @@ class Conversation:
         self._usage = Usage()
         self._corrections = Corrections()
 
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        if kind and not issubclass(kind, Exception):  # Cancelled or interrupted.
+            self.abandon()
+
     @property
     def on_last_attempt(self) -> bool:
         return self._used == self._attempts
@@ -67,6 +74,9 @@ class Conversation:
             return self.conclude(verdict), True
         self._messages += (self._corrections.after(answer.text, verdict.error.faults),)
         return verdict, False
+
+    def abandon(self) -> Result[Any]:
+        return self.conclude(failed("cancelled", "The answer was not waited for.", self.started))
 
     def conclude(self, result: Result[Any]) -> Result[Any]:
         elapsed_ms = round((perf_counter() - self.started) * 1000, 4)

@@ -43,11 +43,12 @@ def ask(
     repair: bool = True,
 ) -> Result[Any]:
     """Take the model's first valid reply, re-asking with the faults for `attempts` in all."""
-    conversation = Conversation(model, prompt, spec, attempts, timeout, repair)
-    while True:
-        result, final = conversation.hear(conversation.gateway.put(conversation.request()))
-        if final:
-            return result
+    with Conversation(model, prompt, spec, attempts, timeout, repair) as conversation:
+        while True:
+            answer = conversation.gateway.put(conversation.request())
+            result, final = conversation.hear(answer)
+            if final:
+                return result
 
 
 @overload
@@ -80,10 +81,9 @@ async def ask_async(
     repair: bool = True,
 ) -> Result[Any]:
     """`ask`, for async code. A model with no async method runs on a thread."""
-    conversation = Conversation(model, prompt, spec, attempts, timeout, repair)
-    while True:
-        result, final = conversation.hear(
-            await conversation.gateway.put_async(conversation.request())
-        )
-        if final:
-            return result
+    with Conversation(model, prompt, spec, attempts, timeout, repair) as conversation:
+        while True:
+            answer = await conversation.gateway.put_async(conversation.request())
+            result, final = conversation.hear(answer)
+            if final:
+                return result

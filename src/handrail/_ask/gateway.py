@@ -71,7 +71,7 @@ class Gateway:
                 request = replace(request, timeout=left)
             model = self._models[0]
             with chat_span(model, request) as note:
-                outcome = _understood((yield model, request))
+                outcome = understood((yield model, request))
                 note(outcome)
             if isinstance(outcome, Reply):
                 return replace(outcome, usage=spent + outcome.usage) if spent.requests else outcome
@@ -151,7 +151,7 @@ async def complete_async(model: Model, request: Request) -> Any:
         return await reply if inspect.isawaitable(reply) else reply
 
 
-def _understood(outcome: object) -> Reply | Exception:
+def understood(outcome: object) -> Reply | Exception:
     if isinstance(outcome, DefinitionError):
         raise outcome
     if isinstance(outcome, str):

@@ -8,9 +8,9 @@ from functools import partial
 from time import perf_counter
 from typing import Any
 
-from handrail._ask.gateway import complete, complete_async
+from handrail._ask.gateway import complete, complete_async, understood
 from handrail._ask.worker import Worker
-from handrail._protocols import Model, Reply, Request
+from handrail._protocols import Model, Request
 
 _TIME_TO_CLOSE = 5.0
 
@@ -67,7 +67,7 @@ def _pieces(model: Model, request: Request) -> Generator[Any, None, None]:
     if method := getattr(model, "stream", None):
         yield from method(request)
     else:
-        yield _whole(complete(model, request))
+        yield understood(complete(model, request))
 
 
 async def _pieces_async(model: Model, request: Request) -> AsyncGenerator[Any, None]:
@@ -93,8 +93,4 @@ async def _pieces_async(model: Model, request: Request) -> AsyncGenerator[Any, N
             if not reading:
                 await asyncio.wrap_future(closed)
     else:
-        yield _whole(await complete_async(model, request))
-
-
-def _whole(reply: object) -> object:
-    return Reply(reply) if isinstance(reply, str) else reply
+        yield understood(await complete_async(model, request))

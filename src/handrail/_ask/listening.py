@@ -14,7 +14,7 @@ from handrail._contract.events import Event, Invalid, Restart
 from handrail._faults import Fault
 from handrail._json.values import too_large
 from handrail._protocols import Model, Reply, Request
-from handrail._results import Result, failed
+from handrail._results import Result
 
 MOST_WHITESPACE = 4096
 _ENDLESS_WHITESPACE = Fault((), "truncated", "cut off, as only whitespace was coming")
@@ -46,9 +46,7 @@ class Listening:
     def abandon(self) -> None:
         self.steps.close()
         if self.result is None:
-            message = "The stream was closed before its end."
-            failure = failed("cancelled", message, self._conversation.started)
-            self.result = self._conversation.conclude(failure)
+            self.result = self._conversation.abandon()
 
     def _steps(self) -> Generator[Step, Any, None]:
         conversation = self._conversation

@@ -15,11 +15,13 @@ from typing import Any
 
 from pydantic_core import from_json, to_json
 
+from handrail._contract.dialects.loose import DEFINITIONS
 from handrail._contract.dialects.wording import in_words
 from handrail._contract.graph import Node, SchemaGraph, children
 from handrail._protocols import Message
 
 _DEEPEST = 24
+_LONG_ENUM = 20
 
 
 def outline(schema: Node | bool) -> str:
@@ -46,27 +48,44 @@ def _outline_of(schema: bytes) -> str:
 
 
 class _Writer:
-    """A definition with many uses is named and written once, so the outline's size is linear."""
+    """A part with many uses is named and written once, so the outline's size is linear."""
 
     def __init__(self, graph: SchemaGraph) -> None:
         self.graph = graph
-        self.uses = Counter(id(graph.target(node)) for node in graph.nodes if "$ref" in node)
-        self.uses[id(graph.root)] += 1
+        references = [(node["$ref"], graph.target(node)) for node in graph.nodes if "$ref" in node]
+        defined = {id(each) for node in graph.nodes for each in children(node, DEFINITIONS)}
+        uses = Counter(id(target) for _, target in references)
+        self.addresses = {
+            id(target): address
+            for address, target in references
+            if isinstance(target, dict)
+            and (uses[id(target)] > 1 or id(target) not in defined)
+            and not _is_plain(target)
+        }
         self.names: dict[int, str] = {}
         self.named: list[Node] = []
 
     def document(self) -> str:
         lines = [self.value(self.graph.root, 0)]
         for node in self.named:  # It grows while it is read.
-            lines.append(f"where {self.names[id(node)]} is {self.value(node, 0)}")
+            lines.append(f"where {self.names[id(node)]} is {self.in_full(node, 0)}")
         return "\n".join(lines)
 
     def value(self, node: Any, depth: int) -> str:
         if not isinstance(node, dict) or depth > _DEEPEST:
             return "nothing" if node is False else "any"
-        forms = [self.own_form(node, depth)]
-        if (target := self.graph.target(node)) is not None:
-            forms.append(self.reference(node["$ref"], target, depth))
+        return self.name(node) if id(node) in self.addresses else self.in_full(node, depth)
+
+    def name(self, node: Node) -> str:
+        if id(node) not in self.names:
+            name = self.addresses[id(node)].rpartition("/")[2].strip("#") or "Answer"
+            taken = name in self.names.values()
+            self.names[id(node)] = f"{name}{len(self.names)}" if taken else name
+            self.named.append(node)
+        return self.names[id(node)]
+
+    def in_full(self, node: Node, depth: int) -> str:
+        forms = [self.own_form(node, depth), self.value(self.graph.target(node), depth + 1)]
         forms += (self.value(part, depth + 1) for part in children(node, ("allOf",)))
         for union in ("anyOf", "oneOf"):
             branches = (self.value(branch, depth + 1) for branch in node.get(union, ()))
@@ -77,19 +96,10 @@ class _Writer:
             notes.append(" ".join(description.split()))
         return f"{form} ({'; '.join(notes)})" if notes else form
 
-    def reference(self, address: str, target: Node | bool, depth: int) -> str:
-        if not isinstance(target, dict) or self.uses[id(target)] == 1 or _is_plain(target):
-            return self.value(target, depth + 1)
-        if id(target) not in self.names:
-            name = address.rpartition("/")[2].strip("#") or "Answer"
-            taken = name in self.names.values()
-            self.names[id(target)] = f"{name}{len(self.names)}" if taken else name
-            self.named.append(target)
-        return self.names[id(target)]
-
     def own_form(self, node: Node, depth: int) -> str:
         if "const" in node or "enum" in node:
-            return " or ".join(map(_json, [node["const"]] if "const" in node else node["enum"]))
+            values = [node["const"]] if "const" in node else node["enum"]
+            return (" or " if len(values) <= _LONG_ENUM else "|").join(map(_json, values))
         kinds = node.get("type") or (
             "object" if "properties" in node else "array" if "items" in node else []
         )
@@ -124,7 +134,7 @@ class _Writer:
 
 
 def _is_plain(node: Node) -> bool:
-    return "$ref" not in node and not any(children(node)) and len(to_json(node)) < 200
+    return "$ref" not in node and not any(children(node)) and len(to_json(node)) < 100
 
 
 def _json(value: Any) -> str:

@@ -60,7 +60,8 @@ def _from_mapping(
     """A `Message`'s own fields, or those of a Chat Completions message."""
     calls = [call if isinstance(call, Call) else Call(**call) for call in fields.pop("calls", ())]
     calls += (Call(call["id"], **call["function"]) for call in tool_calls or ())
-    fields.setdefault("call_id", tool_call_id)
+    # The SDK's dump of a message has `refusal`, `audio` and more, all empty.
+    fields = {"call_id": tool_call_id} | {name: value for name, value in fields.items() if value}
     role = "system" if role == "developer" else role
     return Message(role, "" if content is None else content, tuple(calls), **fields)
 

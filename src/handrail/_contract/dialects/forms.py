@@ -88,6 +88,8 @@ class Flattener:
             for union in _UNIONS:
                 if union in node and not self.only_narrows(node, union):
                     yield [choice for branch in node[union] for choice in self._spread(branch)]
+        elif "properties" in node:
+            raise Inexpressible("it lists keys beside a $ref, where its draft ignores them")
         if target is not None:
             yield self._spread(target)
 

@@ -10,8 +10,8 @@ from handrail._contract.graph import Node, SchemaGraph
 from handrail._contract.specs import as_dict
 
 _NOT_AT_ROOT = {"$ref", "anyOf", "oneOf", "allOf", "not", "enum", "const"}
-_DEFINITIONS = ("$defs", "definitions")
-_BESIDE_A_REFERENCE = ("$ref", "description", *_DEFINITIONS)
+DEFINITIONS = ("$defs", "definitions")
+_BESIDE_A_REFERENCE = ("$ref", "description", "properties", *DEFINITIONS)
 
 
 def fits_root(schema: Node) -> bool:
@@ -36,7 +36,7 @@ def loosen(schema: Node, wrapper: str | None) -> Node:
     for node in graph.nodes:
         _modernize(node, graph.ref_hides_siblings)
     if wrapper:
-        root = wrap(root, wrapper) | {key: root.pop(key) for key in _DEFINITIONS if key in root}
+        root = wrap(root, wrapper) | {key: root.pop(key) for key in DEFINITIONS if key in root}
     else:
         root = {"type": "object", "properties": {}} | root
     pointers = {id(graph.root): "#"} | _pointers(root, "#")
@@ -54,6 +54,8 @@ def _modernize(node: Node, old_draft: bool) -> None:
         kept = {keyword: node[keyword] for keyword in _BESIDE_A_REFERENCE if keyword in node}
     if isinstance(kept.get("items"), list):
         kept["prefixItems"], kept["items"] = kept["items"], kept.pop("additionalItems", True)
+    if not isinstance(kept.get("deprecated", False), bool):  # Older drafts do not know the word.
+        del kept["deprecated"]
     node.clear()
     node.update({key: value for key, value in kept.items() if key not in ("$schema", "$id", "id")})
 

@@ -1,0 +1,104 @@
+"""A real model, behind a real `llama-server`. `scripts/outside/llama.sh` installs both."""
+
+import os
+import socket
+import subprocess
+import time
+from pathlib import Path
+from typing import Literal
+
+import httpx2
+import pytest
+from pydantic import BaseModel, Field
+
+from handrail import Delta, models, parse
+from tests.models.providers import ask, stream
+
+pytestmark = pytest.mark.outside
+
+CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "handrail-tests"
+
+
+class Person(BaseModel):
+    name: str
+    age: int = Field(ge=0, le=150)
+
+
+EXAMPLES = [
+    {"role": "user", "content": "Bob is 20 years old."},
+    {"role": "assistant", "content": '{"name": "Bob", "age": 20}'},
+    {"role": "user", "content": "Eve is 51 years old."},
+    {"role": "assistant", "content": '{"name": "Eve", "age": 51}'},
+    {"role": "user", "content": "Ada is 36 years old."},
+]
+
+
+def is_up(url):
+    try:
+        return httpx2.get(f"{url}/health", trust_env=False).status_code == 200
+    except httpx2.TransportError:
+        return False
+
+
+@pytest.fixture(scope="module")
+def url():
+    program, weights = CACHE / "llama" / "bin" / "llama-server", CACHE / "smollm2-135m.gguf"
+    assert program.exists() and weights.exists(), "run scripts/outside/llama.sh"
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    command = f"--host 127.0.0.1 --port {port} --ctx-size 2048 --threads 1 --temp 0 --offline"
+    server = subprocess.Popen(
+        [program, "--model", weights, *command.split()], stderr=subprocess.DEVNULL
+    )
+    try:
+        deadline = time.monotonic() + 120
+        while not is_up(f"http://127.0.0.1:{port}"):
+            assert server.poll() is None and time.monotonic() < deadline
+            time.sleep(0.1)
+        yield f"http://127.0.0.1:{port}"
+    finally:
+        server.kill()
+        server.wait()
+
+
+@pytest.fixture(params=["chat", "responses", "anthropic"])
+def model(request, url):
+    if request.param == "chat":
+        return models.OpenAIChat("smollm2", base_url=f"{url}/v1", max_tokens=48)
+    if request.param == "responses":
+        return models.OpenAI("smollm2", base_url=f"{url}/v1", max_output_tokens=48)
+    return models.Anthropic("smollm2", base_url=url, max_tokens=48)
+
+
+def test_ask(model, is_async):
+    result = ask(is_async, model, EXAMPLES, Person)
+    assert result.data == Person(name="Ada", age=36)
+    assert result.meta.usage.input_tokens > 0 < result.meta.usage.output_tokens
+
+
+def test_stream(model, is_async):
+    seen, _, result = stream(is_async, model, EXAMPLES, Person)
+    assert result.data == Person(name="Ada", age=36)
+    assert "".join(event.text for event in seen if isinstance(event, Delta)) == "Ada"
+
+
+def test_a_reply_is_checked_and_asked_again_whatever_the_server_enforces(model):
+    spec = {
+        "type": "object",
+        "properties": {"name": {"type": "string", "not": {}}},
+        "required": ["name"],
+    }
+    result = ask(False, model, EXAMPLES, spec, attempts=2)
+    assert (result.error.category, result.meta.usage.requests) == ("output_validation", 2)
+    assert not parse(result.raw, spec)
+
+
+def test_the_server_enforces_a_wrapped_schema_and_it_is_undone(url):
+    class Weather(BaseModel):
+        sky: Literal["clear", "cloudy"]
+        windy: bool = False
+
+    model = models.OpenAIChat("smollm2", base_url=f"{url}/v1", max_tokens=64)
+    result = ask(False, model, "The sky is clear.", tuple[Weather], attempts=1)
+    assert isinstance(result.unwrap()[0], Weather)
+    assert '"value"' in result.transcript[-1].turn["messages"][0]["content"]
