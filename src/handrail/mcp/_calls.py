@@ -25,8 +25,8 @@ KEY = "handrail/key"
 ERROR = "handrail/error"
 
 logger = logging.getLogger("handrail.mcp")
-# Set for each line of stdin. The SDK runs a handler in the context that its message was read in.
-line_in_hand: ContextVar[str | None] = ContextVar("handrail_mcp_line", default=None)
+# Set for each line read. The SDK runs a handler in the context that its message was read in.
+line_in_hand: ContextVar[bytes | None] = ContextVar("handrail_mcp_line", default=None)
 
 _decode_at = json.JSONDecoder().raw_decode
 _PUNCTUATION = re.compile(r"[\s:,]*")
@@ -43,23 +43,24 @@ def caller_of(request: Request, default: Caller | None) -> Caller | None:
 async def call_tool(box: Toolbox, request: Request, name: str, **options: Any) -> Result[Any]:
     params = request.params or {}
     key = (params.get("_meta") or {}).get(KEY)
-    arguments = await _arguments_as_sent(request) if params.get("arguments") else None
+    arguments = await _arguments_as_sent(request)
     try:
         result = await box._call_async(name, arguments, key=key, **options)
     except DefinitionError as error:  # Such as a key, where there is no journal to honour it.
         raise MCPError(INVALID_PARAMS, f"{name} did not run: {error}") from None
     if (cause := result.exception) is not None and not isinstance(cause, ToolError):
-        logger.error("%s failed: %s: %s", name, type(cause).__name__, cause)
+        logger.error("%s failed: %s: %s", name, type(cause).__name__, cause, exc_info=cause)
     return result
 
 
 async def _arguments_as_sent(request: Request) -> object:
     """The arguments' own text: the SDK's decoding has lost repeated keys and long decimals."""
-    if request.request is not None:
-        text = (await request.request.body()).decode(errors="replace")
-    elif (text := line_in_hand.get()) is None:
-        return (request.params or {})["arguments"]
-    return _member(_member(text, "params"), "arguments")
+    message = line_in_hand.get() if request.request is None else await request.request.body()
+    line_in_hand.set(None)  # The tool may call a server of its own, in this process.
+    decoded = (request.params or {}).get("arguments")
+    if not (message and decoded):
+        return decoded
+    return _member(_member(message.decode(), "params"), "arguments")
 
 
 def _member(text: str, name: str) -> str:

@@ -7,7 +7,6 @@ import sys
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from math import isfinite
-from pathlib import Path
 from string import Template
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -139,7 +138,7 @@ def lock_command(
 
     address = _address(words, url, header, None)
     # A file that is there is read first, so that nothing but a lock is ever overwritten.
-    old = Lock.read(path) if check or Path(path).exists() else Lock({})
+    old = Lock.read(path) if check or (os.path.exists(path) and os.path.getsize(path)) else Lock({})
     try:
         new = _run(lambda: Lock.of_server(address, timeout or DEFAULT_TIMEOUT))
     except MCPError as error:
@@ -232,4 +231,4 @@ def _run(work: Callable[[], Awaitable[T]]) -> T | None:
             return await work()
         return None
 
-    return asyncio.run(until_signalled())
+    return anyio.run(until_signalled)

@@ -1,26 +1,22 @@
-"""This process's stdin and stdout as an MCP transport.
-
-The SDK frames the messages. Its own reading and writing are replaced because they hide a line's
-text from the handler, cannot be interrupted, and cost three thread hops for each call.
-"""
+"""This process's stdin and stdout as an MCP transport."""
 
 from __future__ import annotations
 
 import asyncio
 import os
 import sys
-from collections.abc import AsyncIterator, Callable, Coroutine
+from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from threading import Thread
-from typing import Any, cast
+from typing import Any
 
 import anyio
 from mcp.os.win32.utilities import rebind_std_handle_to_fd
 from mcp.server.context import CallNext, HandlerResult
 from mcp.server.lowlevel import Server
-from mcp.server.stdio import stdio_server
 
-from handrail.mcp._calls import Request, line_in_hand
+from handrail.mcp._calls import Request
+from handrail.mcp._lines import Lines
 
 Run = Callable[[Server[Any], Any, Any], Coroutine[Any, Any, None]]
 
@@ -51,9 +47,9 @@ class Stdio:
     async def serve(self, server: Server[Any], run: Run = run_either_era) -> None:
         server.middleware.insert(0, self._count)
         Thread(target=self._read, args=[asyncio.get_running_loop()], daemon=True).start()
-        files = cast("anyio.AsyncFile[str]", self)
-        async with anyio.create_task_group() as group, stdio_server(files, files) as streams:
-            group.start_soon(run, server, *streams)
+        lines = Lines(self._lines.get, self._write)
+        async with anyio.create_task_group() as group:
+            group.start_soon(run, server, lines, lines)
             await self._ended.wait()
             with anyio.move_on_after(_LAST_ANSWERS_SECONDS):  # For requests that came by a pipe.
                 await anyio.wait_all_tasks_blocked()
@@ -77,19 +73,10 @@ class Stdio:
                     loop.call_soon_threadsafe(self._lines.put_nowait, line)
             loop.call_soon_threadsafe(self._ended.set)
 
-    async def __aiter__(self) -> AsyncIterator[str]:
-        while True:
-            line = (await self._lines.get()).decode("utf-8-sig", errors="replace")
-            line_in_hand.set(line)
-            yield line
-
-    async def write(self, text: str) -> None:
-        data = memoryview(text.encode())
+    async def _write(self, line: bytes) -> None:
+        data = memoryview(line)
         try:
             while data:
                 data = data[os.write(self._output, data) :]
         except OSError:  # The client has gone.
             self._ended.set()
-
-    async def flush(self) -> None:
-        """Nothing is buffered."""

@@ -14,6 +14,7 @@ from handrail._contract.contract import Contract
 from handrail._errors import DefinitionError
 from handrail._journal.journal import Journal
 from handrail._tools.context import Caller, Context
+from handrail._tools.limits import Throttle
 from handrail._tools.tool import Tool
 from handrail._tools.toolbox import Toolbox
 from handrail.mcp._calls import Json, logger
@@ -57,12 +58,13 @@ class Shelf:
 
 
 class Catalog:
-    """Shared by all connections, so that neither listing nor reconnecting resets a tool's rate."""
+    """Shared by all connections, so that no new connection or definition resets a tool's rate."""
 
     def __init__(self, policy: Policy, lock: Lock | None) -> None:
         self.policy, self.lock = policy, lock
         self._journal = Journal(policy.journal) if policy.journal else None
         self._known: dict[str, Entry] = {}
+        self._throttles: dict[str, Throttle | None] = {}
         self._policy_fits = False
 
     def check_policy(self, every_definition: list[Json]) -> None:
@@ -96,6 +98,7 @@ class Catalog:
             tool = box._define(_forward, {**options, "name": name, "output": _output(definition)})
         except DefinitionError as error:
             return _withhold(name, source, f"its definition cannot be enforced ({error})")
+        tool.throttle = self._throttles.setdefault(name, tool.throttle)
         enforced = as_object({**tool.spec().input_schema, "type": "object"})
         return Entry(source, tool, {**definition, "inputSchema": enforced})
 

@@ -34,7 +34,7 @@ class Proxy:
         self.server: Server[Any] = Server(
             "handrail", version=version("handrail"), lifespan=self._lifespan
         )
-        self.server.middleware.append(self._handle)
+        self.server.middleware = [self._handle]  # With no span here, trace context passes as it is.
         self.lost_server = False
 
     @asynccontextmanager

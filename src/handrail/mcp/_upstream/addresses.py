@@ -2,23 +2,19 @@
 
 from __future__ import annotations
 
-import os
 import re
 import shutil
-import sys
 from collections.abc import AsyncIterator, Mapping, Sequence
-from contextlib import asynccontextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from dataclasses import dataclass, field
-from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import httpx2
-from mcp.client.stdio import StdioServerParameters, stdio_client
 from mcp.client.streamable_http import streamable_http_client
 
 from handrail._errors import DefinitionError
+from handrail.mcp._upstream.process import spawn
 
-_WARDEN = str(Path(__file__).with_name("warden.py"))
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 
 
@@ -26,23 +22,19 @@ _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 class Command:
     words: Sequence[str] = field(repr=False)
     env: Mapping[str, str] = field(repr=False)
+    start_seconds: ClassVar[float] = 10
 
-    @asynccontextmanager
-    async def connect(self) -> AsyncIterator[tuple[Any, Any]]:
-        words = list(self.words)
-        if not shutil.which(words[0], path=self.env.get("PATH")):
-            raise FileNotFoundError(f"there is no program {words[0]!r}")
-        if sys.platform != "win32":  # There, the SDK's job object does the warden's work.
-            words = [sys.executable, "-I", "-S", _WARDEN, str(os.getpid()), *words]
-        server = StdioServerParameters(command=words[0], args=words[1:], env=dict(self.env))
-        async with stdio_client(server, sys.__stderr__ or sys.stderr) as streams:
-            yield streams
+    def connect(self) -> AbstractAsyncContextManager[tuple[Any, Any]]:
+        if not shutil.which(self.words[0], path=self.env.get("PATH")):
+            raise FileNotFoundError(f"there is no program {self.words[0]!r}")
+        return spawn(self.words, self.env)
 
 
 @dataclass(frozen=True)
 class Url:
     url: str = field(repr=False)
     headers: Mapping[str, str] = field(repr=False)
+    start_seconds: ClassVar[float] = 0
 
     def __post_init__(self) -> None:
         try:

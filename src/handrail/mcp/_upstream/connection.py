@@ -5,6 +5,8 @@ from __future__ import annotations
 import asyncio
 from collections.abc import Awaitable, Callable, Mapping
 from itertools import count
+from math import ceil
+from time import monotonic
 from typing import Any
 
 import anyio
@@ -53,6 +55,7 @@ class Connection:
         self._dispatcher: JSONRPCDispatcher[Any] | None = None
         self._agreed_version: str | None = None
         self._settled = asyncio.Event()
+        self._starting_until = monotonic() + address.start_seconds
         self._scope = anyio.CancelScope()
         self._task = asyncio.create_task(self._run(address))
 
@@ -111,6 +114,8 @@ class Connection:
             "headers": {**self._headers(method, params or {}), **(headers or {})},
             "cancel_on_abandon": method not in ("initialize", "server/discover"),
         }
+        if timeout is not None:  # A short timeout is for answers, not for a program's start.
+            timeout = max(timeout, ceil(self._starting_until - monotonic()))
         try:
             # Not the SDK's own clock, which starts only once the request has been written.
             with anyio.fail_after(timeout):
@@ -124,6 +129,7 @@ class Connection:
             if _never_connected(error.__cause__):
                 raise Unanswered("cannot be reached", "no") from error.__cause__
             raise Unanswered("went away without answering", "unknown") from None
+        self._starting_until = 0
         if method == "initialize" and isinstance(agreed := result.get("protocolVersion"), str):
             self._agreed_version = agreed
         return result

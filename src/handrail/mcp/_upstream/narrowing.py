@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from difflib import get_close_matches
 from typing import Any
 
-from handrail._contract.checker import closed
+from handrail._contract.closing import closed
 from handrail._contract.graph import Node, SchemaGraph, children, keys_of
 from handrail._contract.specs import as_dict
 from handrail._errors import DefinitionError

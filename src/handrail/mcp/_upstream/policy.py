@@ -17,13 +17,12 @@ from handrail.mcp._upstream.narrowing import NARROWING, narrow, suggest
 
 DEFAULT_TIMEOUT = 60.0
 
-_SECONDS = {"type": "number", "exclusiveMinimum": 0}
+_SECONDS = {"type": "number", "exclusiveMinimum": 0, "maximum": 10**9}
 _COUNT = {"type": "integer", "minimum": 1}
+_COUNTS = ("attempts", "max_concurrency", "max_result_bytes")
 _TERMS = {
     "timeout": _SECONDS,
-    "attempts": _COUNT,
-    "max_concurrency": _COUNT,
-    "max_result_bytes": _COUNT,
+    **dict.fromkeys(_COUNTS, _COUNT),
     "rate": table({"calls": _COUNT, "seconds": _SECONDS}, "calls", "seconds"),
     "requires": NAMES,
     "approval": {"enum": [True, False, "journal"]},
@@ -86,8 +85,9 @@ class Policy:
         options["input"] = Contract.from_schema(schema)  # type: ignore[arg-type]
         if extra := options.pop("schema", None):
             options["input"] = Contract.from_schema(self._narrow(definition, extra))
+        options |= {key: int(options[key]) for key in _COUNTS if key in options}  # Such as 1e6.
         if rate := options.get("rate"):
-            options["rate"] = (rate["calls"], rate["seconds"])
+            options["rate"] = (int(rate["calls"]), rate["seconds"])
         options["approval"] = bool(options.get("approval"))
         description = definition.get("description")
         options["description"] = description if isinstance(description, str) else ""

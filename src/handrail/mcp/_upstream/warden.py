@@ -1,19 +1,19 @@
-"""Runs a server, and ends its whole process group once it or its parent has gone. POSIX only.
+"""Runs a server, and ends its whole process group when told to, or once it or its parent has gone.
 
-A script, with no import of handrail: `python warden.py PARENT_PID COMMAND...`, as a group's leader.
-The parent cannot do this itself, as it may be killed outright.
+A POSIX script, with no import of handrail: `python warden.py PARENT_PID COMMAND...`, run as a
+group's leader. The parent cannot do this itself, as it may be killed outright.
 """
 
 import os
 import signal
 import subprocess
 import sys
-from contextlib import suppress
+import time
 
 
 def watch(parent: int, command: list[str]) -> None:
-    # The group is asked to end as one, and the warden has to be the last.
-    signal.signal(signal.SIGTERM, lambda *_: None)
+    told: list[int] = []
+    signal.signal(signal.SIGTERM, lambda number, _: told.append(number))
     try:
         server = subprocess.Popen(command)
     except OSError as error:
@@ -21,9 +21,8 @@ def watch(parent: int, command: list[str]) -> None:
     try:
         os.close(0)  # The pipes must close when the server closes them.
         os.close(1)
-        while server.returncode is None and os.getppid() == parent:
-            with suppress(subprocess.TimeoutExpired):
-                server.wait(0.1)
+        while not told and server.poll() is None and os.getppid() == parent:
+            time.sleep(0.1)
         os.killpg(os.getpid(), signal.SIGTERM)
         server.wait(1)
     finally:

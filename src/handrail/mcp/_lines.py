@@ -1,0 +1,88 @@
+"""JSON-RPC messages on a pair of pipes, one to a line.
+
+The SDK's own stdio transports hide a line's text from its handler, and hand each message through
+threads and queues that cost a proxy more than all of its checks.
+"""
+
+from __future__ import annotations
+
+import json
+from codecs import BOM_UTF8
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from typing import Any, Self
+
+import anyio
+from mcp import types
+from mcp.shared.dispatcher import as_request_id
+from mcp.shared.message import SessionMessage
+from pydantic import ValidationError
+
+from handrail.mcp._calls import line_in_hand, logger
+
+
+class Lines:
+    """Both of a dispatcher's streams. `read` gives a line, or nothing at the end."""
+
+    def __init__(
+        self, read: Callable[[], Awaitable[bytes]], write: Callable[[bytes], Awaitable[None]]
+    ) -> None:
+        self._read, self._write = read, write
+
+    async def send(self, item: SessionMessage) -> None:
+        text = item.message.model_dump_json(by_alias=True, exclude_unset=True)
+        await self._write(f"{text}\n".encode())
+
+    async def __anext__(self) -> SessionMessage:
+        while line := await self._read():
+            line = line.removeprefix(BOM_UTF8)
+            with suppress(ValidationError):
+                message = types.jsonrpc_message_adapter.validate_json(line, by_name=False)
+                line_in_hand.set(line)
+                return SessionMessage(message)
+            if line.strip() and (stand_in := await self._unreadable(line)):
+                return stand_in
+        raise StopAsyncIteration
+
+    async def _unreadable(self, line: bytes) -> SessionMessage | None:
+        """Nobody is left waiting: a request is refused, and a response becomes an error."""
+        logger.warning("a line of %d bytes is not an MCP message", len(line))
+        try:
+            # This decoder also takes lone surrogates and deeper nesting.
+            loose = json.loads(line.decode(errors="replace"), parse_int=_short_integer)
+        except json.JSONDecodeError:
+            return None
+        except RecursionError:
+            loose = {"id": None, "method": None}
+        if not isinstance(loose, dict) or "id" not in loose:
+            return None
+        if "method" not in loose:
+            return _error(loose["id"], types.INTERNAL_ERROR, "The response could not be read.")
+        refusal = "Nothing was done, because the request could not be read."
+        with suppress(anyio.BrokenResourceError, anyio.ClosedResourceError):
+            await self.send(_error(loose["id"], types.INVALID_REQUEST, refusal))
+        return None
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        """The pipes are closed by whoever opened them."""
+
+    aclose = __aexit__
+
+
+def _short_integer(digits: str) -> int | None:
+    return int(digits) if len(digits) < 100 else None
+
+
+def _error(request_id: Any, code: int, message: str) -> SessionMessage:
+    if isinstance(request_id, str) and not request_id.isprintable():
+        request_id = None  # A lone surrogate cannot be sent back.
+    error = types.ErrorData(code=code, message=message)
+    return SessionMessage(
+        types.JSONRPCError(jsonrpc="2.0", id=as_request_id(request_id), error=error)
+    )
