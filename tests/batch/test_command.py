@@ -114,6 +114,7 @@ def test_a_prompt_file_a_rate_and_a_budget(batch, source, tmp_path):
         (("--prompt", "{id}", "--prompt-file", __file__), "not both"),
         (("--base-url", "http://127.0.0.1:1"), "only with a model"),
         (("--base-url", "http://127.0.0.1:1", "--model", "m", "--model", "local:m"), "embedded"),
+        (("--output", "-"), "only from files"),
         (("--workers", 0), "--workers"),
     ],
 )
@@ -121,6 +122,24 @@ def test_misuse(batch, source, options, cause):
     write_rows(source, replies(1))
     done = batch(*options)
     assert done.exit_code == 2 and cause in done.stderr
+
+
+def test_a_log_is_never_mixed_into_the_input_or_the_output(batch, source, out):
+    rows = write_rows(source, replies(2)).read_bytes()
+    for file in (source, out):
+        done = batch("--log", file)
+        assert done.exit_code == 2 and "a file of its own" in done.stderr
+    assert (source.read_bytes(), written(out)) == (rows, 0)
+
+
+def test_a_missing_key_stops_the_job_before_any_request(batch, source, out, monkeypatch):
+    write_rows(source, ({"n": n} for n in range(99)))
+    monkeypatch.delenv("OPENAI_API_KEY")
+    with ChatServer() as server:
+        monkeypatch.setenv("OPENAI_BASE_URL", server.url)
+        done = batch("--model", "openai:m", "--prompt", "<row {n}>")
+    assert done.exit_code == 2 and "OPENAI_API_KEY" in done.stderr
+    assert (server.asked, written(out)) == ([], 0)
 
 
 def test_a_missing_extra_says_how_to_install_it(batch, source, monkeypatch):

@@ -6,6 +6,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stdout
 from dataclasses import asdict
 from datetime import timedelta
+from logging import FileHandler
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO
 
 import click
@@ -14,6 +16,7 @@ from handrail._cli.commands.ask import model_recipe
 from handrail._cli.inputs import Misuse, load_contract, read_text
 from handrail._cli.logs import log_option
 from handrail._cli.output import console, on_terminal, print_json, printable
+from handrail._records import logger
 
 if TYPE_CHECKING:
     from handrail.batch import Summary
@@ -77,6 +80,7 @@ def command(
     """
     from handrail.batch import run_batch
 
+    _check_files(options["input"], options["output"])
     if prompt_file:
         if prompt is not None:
             raise Misuse("give either --prompt or --prompt-file, not both")
@@ -106,6 +110,15 @@ def command(
     if not summary.finished:
         click.echo("The token budget is spent. Raise --token-budget to go on.", err=True)
     sys.exit(0 if summary.finished and not summary.failed else 1)
+
+
+def _check_files(*files: str) -> None:
+    logs = [each.baseFilename for each in logger.handlers if isinstance(each, FileHandler)]
+    for file in files:
+        if file == "-":
+            raise Misuse("a batch can resume only from files, so it takes no - for stdin or stdout")
+        if Path(file).exists() and any(map(Path(file).samefile, logs)):
+            raise Misuse(f"--log would write into {file}; give the log a file of its own")
 
 
 @contextmanager
