@@ -1,0 +1,127 @@
+"""Measures handrail beside its peers, and prints the tables as Markdown."""
+
+import argparse
+import json
+import os
+import platform
+import subprocess
+import sys
+from collections import Counter
+from functools import partial
+from pathlib import Path
+
+from benchmarks.peers import tables
+from benchmarks.peers.environments import CACHE, NAMES, ROOT, Contender
+from benchmarks.peers.work import TASKS
+
+COMPARED = (*TASKS, "import", "replies", "probes")
+OWN = ("core", "ask")
+_PATIENCE = 6  # CPU seconds, after which a slow contender sits out the remaining rounds.
+
+
+def take_turns(measures, rounds):
+    """Each measure's best time. They take turns, so that a busy spell falls on all alike."""
+    best, spent = {}, Counter()
+    for _ in range(rounds):
+        for name, measure in measures.items():
+            if spent[name] > _PATIENCE:
+                continue
+            if isinstance(seconds := measure(), float):
+                best[name] = min(seconds, best.get(name, seconds))
+                spent[name] += seconds
+            else:
+                spent[name] = float("inf")
+                best |= {name: seconds} if seconds else {}
+    return best
+
+
+def answers(contenders, *request):
+    return {c.name: answer for c in contenders if (answer := c.ask(*request)) is not None}
+
+
+def times(contenders, kind, form, rounds):
+    measures = {}
+    for contender in contenders:
+        measures[contender.name] = partial(contender.ask, "timed", kind, form)
+        if (contender.name, kind) == ("handrail", "stream"):
+            measures[tables.SNAPSHOTS] = partial(contender.ask, "timed", "snapshots", form)
+    return take_turns(measures, rounds)
+
+
+def first_uses(contenders, rounds):
+    def first_use(contender):
+        contender.stop()
+        return contender.ask("first_use")
+
+    for contender in contenders:
+        first_use(contender)  # Writes its bytecode.
+    return take_turns({c.name: partial(first_use, c) for c in contenders}, rounds)
+
+
+def measure(contenders, part, rounds):
+    if part in TASKS:
+        return {form: times(contenders, part, form, rounds) for form in TASKS[part]}
+    if part == "import":
+        return {"first use": first_uses(contenders, rounds)}
+    if part == "replies":
+        return [answers(contenders, "scores", strict) for strict in (False, True)]
+    return answers(contenders, "probes")
+
+
+def compare(names, parts, rounds):
+    """Print each part's table as it is ready, and return the figures."""
+    contenders, figures = [Contender(name) for name in names], {}
+    try:
+        for contender in contenders:
+            contender.install()
+        print(tables.versions(answers(contenders, "about")), flush=True)
+        for part in parts:
+            figures[part] = measure(contenders, part, rounds)
+            print(tables.of_part(part, figures[part]), flush=True)
+    finally:
+        for contender in contenders:
+            contender.stop()
+    print(tables.targets(figures), tables.lost(figures), sep="", end="", flush=True)
+    (CACHE / "figures.json").write_text(json.dumps(figures, indent=1), encoding="utf-8")
+    return figures
+
+
+def run_own(name):
+    print(f"### benchmarks/{name}.py\n\n```text", flush=True)
+    status = subprocess.call([sys.executable, ROOT / "benchmarks" / f"{name}.py"], cwd=ROOT)
+    print("```\n", flush=True)
+    return status
+
+
+def main():
+    known = (*COMPARED, *OWN)
+    parser = argparse.ArgumentParser("scripts/bench", description=__doc__)
+    parser.add_argument("parts", nargs="*", metavar="PART", help=f"any of: {', '.join(known)}")
+    parser.add_argument("--peer", action="append", choices=NAMES[1:], help="only these peers")
+    parser.add_argument("--rounds", type=int, default=21, help="turns for each contender")
+    picture = ROOT / "docs" / "images" / "peers.png"
+    parser.add_argument("--chart", type=Path, default=picture, help="drawn after a whole run")
+    options = parser.parse_args()
+    if unknown := set(options.parts) - set(known):
+        parser.error(f"no part is named {min(unknown)}; choose from {', '.join(known)}")
+    if options.rounds < 1:
+        parser.error("--rounds must be at least 1")
+    wanted = options.parts or known
+
+    sys.stdout.reconfigure(encoding="utf-8")
+    machine = f"{platform.system()} {platform.machine()}, {os.cpu_count()} cores"
+    print(f"Python {platform.python_version()} on {machine}. Times are CPU time, best round.\n")
+    if parts := tuple(part for part in COMPARED if part in wanted):
+        names = [name for name in NAMES if name in ("handrail", *(options.peer or NAMES))]
+        figures = compare(names, parts, options.rounds)
+        if not options.peer and parts == COMPARED:
+            from benchmarks.peers.chart import draw
+
+            draw(figures, options.chart)
+            print(f"Drew {options.chart}", file=sys.stderr)
+    statuses = [run_own(name) for name in OWN if name in wanted]
+    sys.exit(any(statuses))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,74 @@
+import handrail
+
+
+def parser(model):
+    parse = handrail.Contract(model).parse
+    return lambda text: parse(text).unwrap()
+
+
+def streamer(model, snapshots=False):
+    contract = handrail.Contract(model)
+
+    def stream(chunks):
+        reader = contract.reader()
+        for chunk in chunks:
+            reader.feed(chunk)
+            if snapshots:
+                reader.snapshot()
+        return reader.finish().unwrap()
+
+    return stream
+
+
+def _box(function, journal=None, **options):
+    box = handrail.Toolbox(journal=journal)
+    box.tool(function, name="tool", **options)
+    return box
+
+
+def sync_tool(function):
+    box = _box(function)
+    return lambda text: box.call("tool", text).unwrap()
+
+
+def tool(function, **options):
+    box = _box(function, **options)
+
+    async def call(text):
+        return (await box.call_async("tool", text)).unwrap()
+
+    return call
+
+
+def returned(answer):
+    return answer
+
+
+def tool_with_timeout(function, seconds):
+    return tool(function, timeout=seconds)
+
+
+def tool_in_process(function, seconds):
+    return tool(function, timeout=seconds, isolation="process")
+
+
+async def call_with_retries(function):
+    await _box(function, attempts=3, retry_on=ConnectionError).call_async("tool", "{}")
+
+
+async def approve_and_resume_twice(function):
+    from pathlib import Path
+    from tempfile import TemporaryDirectory
+
+    from handrail.testing import Scripted
+
+    with TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+        journal = handrail.Journal(Path(folder) / "journal.db")
+        box = _box(function, journal, approval=True)
+        model = Scripted(
+            [handrail.Reply(calls=(handrail.Call("1", "tool", "{}"),)), "done", "done"]
+        )
+        paused = await handrail.run_async(model, "go", box)
+        journal.approve(journal.approvals()[0].id)
+        for _ in range(2):
+            (await handrail.run_async(model, paused.transcript, box)).unwrap()

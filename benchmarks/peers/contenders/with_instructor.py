@@ -1,0 +1,28 @@
+"""Only the reading of a reply that has arrived: no client, no request and no re-ask."""
+
+from collections import deque
+
+import instructor
+from openai.types.chat import ChatCompletion
+
+
+def parser(model):
+    """In `MD_JSON`, its mode for a model that may write more than the JSON."""
+    schema = instructor.openai_schema(model)
+    choice = {"index": 0, "finish_reason": "stop", "message": {"role": "assistant"}}
+    completion = ChatCompletion(
+        id="1", choices=[choice], created=0, model="none", object="chat.completion"
+    )
+    message = completion.choices[0].message
+
+    def parse(text):
+        message.content = text
+        # `strict` is on by default in `create`.
+        return schema.from_response(completion, mode=instructor.Mode.MD_JSON, strict=True)
+
+    return parse
+
+
+def streamer(model):
+    partial = instructor.Partial[model]
+    return lambda chunks: deque(partial.model_from_chunks(chunks), maxlen=1)[0].model_dump()
