@@ -32,9 +32,9 @@ _NOTES = {
     "replies": "The cases are model-labelled, hard on purpose, and written to handrail's own rules:"
     ' the counts are no error rates, and some of what is wrong here, such as reading `"yes"` as'
     " true, is a feature elsewhere. Right is the expected value or a due refusal. Refused is a"
-    " reply that had one reading. Silently wrong is another value than that one (misread), or a value"
-    " where a refusal was due. All get the same Pydantic models, and none is told why the reply"
-    " ended. The last column has strict models, and json-repair's `strict=True`.",
+    " reply that had one reading. Silently wrong is another value than that one (misread), or a"
+    " value where a refusal was due. All get the same Pydantic models, and none is told why the"
+    " reply ended. The last column has strict models, and json-repair's `strict=True`.",
     "probes": "Default settings, except the option that a row names; handrail's approval is kept in"
     " its journal. A dash is a feature that the library lacks, or that was not probed.",
 }

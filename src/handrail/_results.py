@@ -306,6 +306,14 @@ def failed(
     return result
 
 
+def as_text(result: Result[Any]) -> str:
+    """What a model is told of a call: its checked data, or its failure and whether the tool ran."""
+    if error := result.error:
+        return f"{error.message}\n[{error.category}; executed: {error.executed}]"
+    data = result.to_dict()["data"]
+    return data if data and isinstance(data, str) else to_json(data).decode()
+
+
 def stamp(result: R, meta: Meta, transcript: Any = None) -> R:
     """Give a result that the user has not yet seen the `meta` of the whole operation."""
     result._meta = meta

@@ -4,9 +4,8 @@ import time
 
 import pytest
 
-from handrail import DefinitionError, Reply, Usage
+from handrail import DefinitionError, ModelError, Reply, Usage
 from handrail.batch import _pace, run_batch
-from handrail.models import ModelError
 from handrail.testing import Scripted
 from tests.batch.helpers import SPEC, read_lines, verdicts, wait_until, write_rows, written
 

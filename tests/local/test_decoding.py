@@ -9,8 +9,8 @@ import pytest
 from pydantic import BaseModel, Field
 
 import handrail
-from handrail import Caller, DefinitionError, Message, Request, Toolbox
-from handrail.models import Attachment, Local
+from handrail import Attachment, Caller, DefinitionError, Message, Request, Toolbox
+from handrail.models import Local
 from tests.support import faults
 
 pytestmark = pytest.mark.outside

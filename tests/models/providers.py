@@ -48,7 +48,7 @@ def _chat(says):
 
 
 def _responses(says):
-    output = [{"type": "reasoning", "id": "rs_1", "summary": [], "encrypted_content": "sig+/="}]
+    output = [{"type": "reasoning", "id": "rs_1", "summary": [], "encrypted_content": "sig+/w=="}]
     if says.text:
         content = [{"type": "output_text", "text": says.text, "annotations": []}]
         output.append({"type": "message", "id": "m_1", "role": "assistant", "content": content})
@@ -72,7 +72,7 @@ def _responses(says):
 
 
 def _anthropic(says):
-    content = [{"type": "thinking", "thinking": "Hm.", "signature": "sig+/="}]
+    content = [{"type": "thinking", "thinking": "Hm.", "signature": "sig+/w=="}]
     content += [{"type": "text", "text": says.text}] if says.text else []
     content += (
         {"type": "tool_use", "id": id, "name": name, "input": f"@{at}"}
@@ -90,7 +90,7 @@ def _anthropic(says):
 
 
 def _gemini(says):
-    parts = [{"text": "Hm.", "thought": True, "thoughtSignature": "sig+/="}]
+    parts = [{"text": "Hm.", "thought": True, "thoughtSignature": "sig+/w=="}]
     parts += [{"text": says.text}] if says.text else []
     parts += (
         {"functionCall": {"id": id, "name": name, "args": f"@{at}"}}

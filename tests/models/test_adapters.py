@@ -11,7 +11,7 @@ import pytest
 from pydantic import BaseModel, Field
 
 import handrail
-from handrail import Call, DefinitionError, Message, Request, Toolbox, Usage, models
+from handrail import Attachment, Call, DefinitionError, Message, Request, Toolbox, Usage, models
 from handrail.testing import Scripted
 from tests.models.providers import CLASSES, KEY, PROVIDERS, Mock, Says
 from tests.support import faults
@@ -42,7 +42,7 @@ def test_a_bad_reply_is_asked_again_with_its_reasoning_replayed(provider, is_asy
     first, second = mock.history(0), mock.history(1)
     assert second[: len(first)] == first
     assert "name" in json.dumps(second[-1])
-    assert ("sig+/=" in json.dumps(second)) == (provider != "openai-chat")
+    assert ("sig+/w==" in json.dumps(second)) == (provider != "openai-chat")
 
 
 def test_usage_is_summed_over_failed_attempts(provider):
@@ -64,7 +64,7 @@ def test_a_reply_cut_off_while_reasoning_leaves_a_history_that_can_be_sent(provi
     mock = Mock(provider, [Says(finish="length"), '{"name": "Ada"}'])
     assert mock.ask("Who?", Person)
     if provider in ("openai", "anthropic"):
-        assert "sig+/=" not in json.dumps(mock.history())
+        assert "sig+/w==" not in json.dumps(mock.history())
 
 
 def test_a_refusal_is_not_asked_again(provider, is_async):
@@ -146,12 +146,12 @@ def test_a_fallback_takes_over_the_history_of_another_provider(provider, second)
     first, other = Mock(provider, ["{}", error(400)]), Mock(second, ['{"name": "Ada"}'])
     assert handrail.ask([first.model, other.model], "Who?", Person).data.name == "Ada"
     assert '"{}"' in json.dumps(other.history())
-    assert "sig+/=" not in json.dumps(other.history()) or provider == second
+    assert "sig+/w==" not in json.dumps(other.history()) or provider == second
 
 
 def test_system_message_image_and_pdf(provider, tmp_path):
     (tmp_path / "shot.PNG").write_bytes(b"\x89PNG image")
-    pdf = models.Attachment.from_bytes(b"%PDF invoice", "application/pdf", "invoice.pdf")
+    pdf = Attachment.from_bytes(b"%PDF invoice", "application/pdf", "invoice.pdf")
     mock = Mock(provider, ['{"name": "Ada"}'])
     prompt = [{"role": "system", "content": "Be exact."}, "Who?", tmp_path / "shot.PNG", pdf]
     assert mock.ask(prompt, Person)

@@ -6,8 +6,7 @@ import json
 import httpx2
 import pytest
 
-from handrail import Message, Request
-from handrail.models import ModelError
+from handrail import Message, ModelError, Request
 from tests.models.providers import Mock, sse
 from tests.support import shared
 

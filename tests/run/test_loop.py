@@ -9,8 +9,17 @@ from hypothesis import strategies as st
 from pydantic import BaseModel
 
 import handrail
-from handrail import Call, Caller, Context, DefinitionError, Message, Reply, Toolbox, Usage
-from handrail.models import ModelError
+from handrail import (
+    Call,
+    Caller,
+    Context,
+    DefinitionError,
+    Message,
+    ModelError,
+    Reply,
+    Toolbox,
+    Usage,
+)
 from handrail.testing import Scripted
 from tests.run.bank import (
     BALANCE,

@@ -7,8 +7,17 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import handrail
-from handrail import Call, Caller, DefinitionError, Journal, Message, Reply, Toolbox, Transcript
-from handrail.models import Attachment
+from handrail import (
+    Attachment,
+    Call,
+    Caller,
+    DefinitionError,
+    Journal,
+    Message,
+    Reply,
+    Toolbox,
+    Transcript,
+)
 from handrail.testing import Scripted
 from tests.models.providers import PROVIDERS, Mock, Says
 from tests.run.bank import BALANCE, answers, assert_every_id_is_answered, bank, calling, pay

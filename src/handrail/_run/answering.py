@@ -4,19 +4,12 @@ from __future__ import annotations
 
 from typing import Any
 
-from pydantic_core import to_json
-
 from handrail._protocols import Call, Message
-from handrail._results import Result
+from handrail._results import Result, as_text
 
 
 def answer_to(call: Call, result: Result[Any]) -> Message:
-    """A failure is told by its message, a string as it is, and other data as the checked JSON."""
-    if result.error:
-        return Message("tool", result.error.message, call_id=call.id, is_error=True)
-    data = result.to_dict()["data"]
-    text = data if data and isinstance(data, str) else to_json(data).decode()
-    return Message("tool", text, call_id=call.id)
+    return Message("tool", as_text(result), call_id=call.id, is_error=not result.success)
 
 
 def not_run(call: Call, reason: str) -> Message:

@@ -9,8 +9,6 @@ from dataclasses import dataclass
 from hashlib import sha256
 from typing import Any, TypeAlias
 
-from pydantic_core import to_json
-
 from handrail._errors import DefinitionError
 from handrail._protocols import ToolSpec
 from handrail._records import current_run_id, run_scope
@@ -91,12 +89,3 @@ def reopened(args: object) -> str:
     if isinstance(args, str) and args.strip():
         return args
     return json.dumps(args if isinstance(args, dict) else {})[:-1]
-
-
-def as_text(result: Result[Any]) -> str:
-    """What the model reads: the checked JSON, or the failure and whether the tool ran."""
-    if result.success:
-        data = result.to_dict()["data"]
-        return data if data and isinstance(data, str) else to_json(data).decode()
-    error = result.error
-    return f"{error.message}\n[{error.category}; executed: {error.executed}]"

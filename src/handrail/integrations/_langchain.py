@@ -10,8 +10,8 @@ from langchain_core.tools import BaseTool, StructuredTool
 from langgraph.prebuilt import ToolRuntime
 
 from handrail._protocols import ToolSpec
-from handrail._results import Result
-from handrail.integrations._bridge import Bridge, Origin, as_text, reopened
+from handrail._results import Result, as_text
+from handrail.integrations._bridge import Bridge, Origin, reopened
 
 _STOP_KEYS = ("finish_reason", "stop_reason", "stopReason", "done_reason", "status")
 _CUT_OFF = ("length", "max_tokens", "model_context_window_exceeded", "incomplete")

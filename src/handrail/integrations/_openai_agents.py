@@ -9,7 +9,8 @@ from agents.tool_context import ToolContext
 from agents.tracing.traces import NoOpTrace
 
 from handrail._protocols import ToolSpec
-from handrail.integrations._bridge import Bridge, Origin, as_text, reopened
+from handrail._results import as_text
+from handrail.integrations._bridge import Bridge, Origin, reopened
 
 
 def tools_of(bridge: Bridge) -> list[Tool]:

@@ -10,7 +10,8 @@ from pydantic_ai.messages import ModelResponse
 from pydantic_ai.toolsets import AbstractToolset, ToolsetTool
 
 from handrail._contract.contract import Contract
-from handrail.integrations._bridge import Bridge, Origin, as_text, reopened
+from handrail._results import as_text
+from handrail.integrations._bridge import Bridge, Origin, reopened
 
 _OBJECT: Contract[dict[str, Any]] = Contract.from_schema({"type": "object"})
 

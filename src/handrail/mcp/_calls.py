@@ -14,7 +14,7 @@ from mcp.server.context import ServerRequestContext
 from mcp.types import INVALID_PARAMS
 
 from handrail._errors import DefinitionError, ToolError
-from handrail._results import Failure, Result, Success
+from handrail._results import Failure, Result, Success, as_text
 from handrail._tools.context import Caller
 from handrail._tools.toolbox import Toolbox
 
@@ -102,6 +102,5 @@ def error_result(failure: Failure) -> Json:
     error = failure.error
     if error.category == "unknown_tool":
         raise MCPError(INVALID_PARAMS, error.message, details(failure))
-    text = f"{error.message}\n[{error.category}; executed: {error.executed}]"
     # Not in `structuredContent`, which clients check against the tool's output schema.
-    return {"content": [text_block(text)], "isError": True, "_meta": details(failure)}
+    return {"content": [text_block(as_text(failure))], "isError": True, "_meta": details(failure)}

@@ -3,29 +3,36 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from handrail._protocols import Attachment, ModelError
-
-if TYPE_CHECKING:
-    from handrail.models._gemini import Gemini
-    from handrail.models._stainless import Anthropic, OpenAI, OpenAIChat
-
-__all__ = [
-    "Anthropic",
-    "Attachment",
-    "Gemini",
-    "ModelError",
-    "OpenAI",
-    "OpenAIChat",
-]
-
 _LAZY = {
     **dict.fromkeys(("Anthropic", "OpenAI", "OpenAIChat"), "_stainless"),
+    **dict.fromkeys(("answer_calls", "answer_calls_async", "tool_definitions"), "_own_loop"),
     "Gemini": "_gemini",
     "Local": "_local",
 }
 
+if TYPE_CHECKING:
+    from handrail.models._gemini import Gemini
+    from handrail.models._local import Local
+    from handrail.models._own_loop import answer_calls, answer_calls_async, tool_definitions
+    from handrail.models._stainless import Anthropic, OpenAI, OpenAIChat
+else:
 
-def __getattr__(name: str) -> object:
-    if name not in _LAZY:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.{_LAZY[name]}"), name)
+    def __getattr__(name: str) -> object:
+        if name not in _LAZY:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(import_module(f"{__name__}.{_LAZY[name]}"), name)
+
+    def __dir__() -> list[str]:
+        return list(__all__)
+
+
+__all__ = [
+    "Anthropic",
+    "Gemini",
+    "Local",
+    "OpenAI",
+    "OpenAIChat",
+    "answer_calls",
+    "answer_calls_async",
+    "tool_definitions",
+]
