@@ -30,7 +30,7 @@ def connect(where):
     if where.startswith("postgresql://"):
         import psycopg
 
-        return lambda: psycopg.connect(where, autocommit=True)
+        return lambda: psycopg.connect(where, autocommit=True, client_encoding="utf8")
     return lambda: closing(sqlite3.connect(where, isolation_level=None, check_same_thread=False))
 
 

@@ -25,6 +25,7 @@ class Server:
         with socket.create_server(("127.0.0.1", 0)) as probe:
             port = probe.getsockname()[1]
         self._url = f"postgresql://handrail@127.0.0.1:{port}/postgres"
+        # With no locale the encoding is SQL_ASCII, for which a driver assumes the least.
         self._run("initdb", "--no-sync", "--auth=trust", "--username=handrail", "--no-locale")
         with open(self._folder / "data" / "postgresql.conf", "a") as settings:
             settings.write(f"port={port}\nlisten_addresses='127.0.0.1'\n")

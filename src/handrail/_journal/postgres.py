@@ -51,6 +51,7 @@ class Postgres(Database):
             "keepalives_idle": 10,
             "prepare_threshold": None,
             **given,
+            "client_encoding": "utf8",  # Else a SQL_ASCII database gives bytes for text.
         }
         super().__init__(timeout)
 
