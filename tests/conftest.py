@@ -1,8 +1,16 @@
 import logging
+import os
 
 import pytest
 from hypothesis import settings
 
+# The frameworks report to their makers by default, and some decide that when they are imported.
+os.environ.update(
+    DO_NOT_TRACK="1",
+    LANGSMITH_TRACING="false",
+    OPENAI_AGENTS_DISABLE_TRACING="1",
+    PYDANTIC_AI_NO_VERSION_CHECK="1",
+)
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
 settings.load_profile("seeded")
 
@@ -17,6 +25,14 @@ def pytest_collection_modifyitems(config, items):
     if not config.getoption("--all"):
         config.hook.pytest_deselected(items=[i for i in items if i.get_closest_marker("outside")])
         items[:] = [item for item in items if not item.get_closest_marker("outside")]
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    """A worker of pytest-xdist dies if captured output holds a lone surrogate."""
+    report = yield
+    report.sections = [(n, text.encode(errors="replace").decode()) for n, text in report.sections]
+    return report
 
 
 @pytest.fixture

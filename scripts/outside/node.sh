@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Node 22 and the MCP project's own servers, client and conformance suite, for tests/mcp.
+# Node 22, the MCP project's own servers, client and conformance suite, and pyright.
 # The conformance suite does not start on Node 20.
 set -euo pipefail
 
@@ -10,6 +10,7 @@ packages=(
   @modelcontextprotocol/server-memory@2026.8.31
   @modelcontextprotocol/conformance@0.1.16
   @modelcontextprotocol/inspector@2.12.0
+  pyright@1.1.414
 )
 
 if [ ! -x "$home/runtime/bin/node" ]; then

@@ -159,7 +159,7 @@ class Model(Protocol):
 
     It may also have:
 
-    - `name`, for log records, and `max_retries`, which is 2 if absent;
+    - `name` and `provider`, for log records and spans, and `max_retries`, which is 2 if absent;
     - `async def complete_async(request) -> Reply`;
     - `stream(request)`, a generator of pieces of text and, last, the `Reply`. Closing it hangs up;
     - `stream_async(request)`, the same as an async generator.

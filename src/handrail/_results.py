@@ -6,7 +6,7 @@ import os
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from time import perf_counter
-from typing import Any, Generic, Literal, NoReturn, TypeAlias, TypeVar, final, get_args
+from typing import Any, Final, Generic, Literal, NoReturn, TypeAlias, TypeVar, final, get_args
 
 from pydantic_core import from_json, to_json, to_jsonable_python
 
@@ -159,16 +159,13 @@ class Success(_Result, Generic[T_co]):
 
     __slots__ = ("_data", "_snapshot")
     __match_args__ = ("data",)
+    success: Final[Literal[True]] = True  # No property, on which pyright would not narrow.
     _snapshot: Any  # JSON text as bytes, or a JSON value that nothing else refers to.
 
     def __init__(self, data: T_co, *, meta: Meta | None = None) -> None:
         self._data = data
         self._snapshot = to_jsonable_python(data, by_alias=True)
         self._meta = meta or Meta()
-
-    @property
-    def success(self) -> Literal[True]:
-        return True
 
     @property
     def data(self) -> T_co:
@@ -210,6 +207,7 @@ class Failure(_Result):
 
     __slots__ = ("_error", "_exception")
     __match_args__ = ("error",)
+    success: Final[Literal[False]] = False
 
     def __init__(self, error: Error, *, meta: Meta | None = None) -> None:
         if not isinstance(error, Error):
@@ -217,10 +215,6 @@ class Failure(_Result):
         self._error = error
         self._exception: BaseException | None = None
         self._meta = meta or Meta()
-
-    @property
-    def success(self) -> Literal[False]:
-        return False
 
     @property
     def data(self) -> None:

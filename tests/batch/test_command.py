@@ -135,11 +135,11 @@ def test_a_log_is_never_mixed_into_the_input_or_the_output(batch, source, out):
 def test_a_missing_key_stops_the_job_before_any_request(batch, source, out, monkeypatch):
     write_rows(source, ({"n": n} for n in range(99)))
     monkeypatch.delenv("OPENAI_API_KEY")
-    with ChatServer() as server:
-        monkeypatch.setenv("OPENAI_BASE_URL", server.url)
-        done = batch("--model", "openai:m", "--prompt", "<row {n}>")
+    monkeypatch.delenv("OPENAI_BASE_URL", raising=False)
+    monkeypatch.setattr("openai.OpenAI", None)  # No client may be made.
+    done = batch("--model", "openai:m", "--prompt", "<row {n}>")
     assert done.exit_code == 2 and "OPENAI_API_KEY" in done.stderr
-    assert (server.asked, written(out)) == ([], 0)
+    assert written(out) == 0
 
 
 def test_a_missing_extra_says_how_to_install_it(batch, source, monkeypatch):
@@ -150,6 +150,7 @@ def test_a_missing_extra_says_how_to_install_it(batch, source, monkeypatch):
 
 def test_a_scheduler_that_is_not_there(batch, source):
     import dask
+    import distributed  # noqa: F401  (Its defaults must be there before one is overridden.)
 
     write_rows(source, replies(1))
     with socket.socket() as closed, dask.config.set({"distributed.comm.timeouts.connect": "0.2s"}):

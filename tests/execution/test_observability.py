@@ -30,15 +30,14 @@ def login(box):
 
 
 @pytest.fixture
-def lines(caplog, monkeypatch):
+def lines(caplog):
     """Call it for the JSON that a handler with the formatter has written."""
     caplog.set_level(logging.INFO, logger="handrail")
     handler = logging.StreamHandler(stream := io.StringIO())
     handler.setFormatter(JsonFormatter())
-    for name in ("handrail", "app"):  # Kept from pytest, whose workers cannot report surrogates.
-        monkeypatch.setattr(logging.getLogger(name), "handlers", [handler])
-        monkeypatch.setattr(logging.getLogger(name), "propagate", False)
-    return lambda: [json.loads(line) for line in stream.getvalue().splitlines()]
+    logging.getLogger().addHandler(handler)
+    yield lambda: [json.loads(line) for line in stream.getvalue().splitlines()]
+    logging.getLogger().removeHandler(handler)
 
 
 @pytest.fixture

@@ -1,20 +1,18 @@
 """The MCP project's own servers, client and conformance suite, from `scripts/outside/node.sh`."""
 
 import json
-import os
 import re
 import subprocess
-from pathlib import Path
 
 import pytest
 from mcp import Client, StdioServerParameters, types
 
 from tests.mcp.helpers import BOX, ENV, SDK_SERVER, listening, outcome, text_of, until
-from tests.support import HANDRAIL, ROOT, handrail
+from tests.support import HANDRAIL, OUTSIDE, ROOT, handrail
 
 pytestmark = [pytest.mark.outside, pytest.mark.anyio]
 
-HOME = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "handrail-tests" / "node"
+HOME = OUTSIDE / "node"
 NODE = str(HOME / "runtime" / "bin" / "node")
 PACKAGES = HOME / "node_modules" / "@modelcontextprotocol"
 FOR_BOTH = [

@@ -1,10 +1,8 @@
 """A real model, behind a real `llama-server`. `scripts/outside/llama.sh` installs both."""
 
-import os
 import socket
 import subprocess
 import time
-from pathlib import Path
 from typing import Literal
 
 import httpx2
@@ -13,10 +11,9 @@ from pydantic import BaseModel, Field
 
 from handrail import Delta, models, parse
 from tests.models.providers import ask, stream
+from tests.support import OUTSIDE
 
 pytestmark = pytest.mark.outside
-
-CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "handrail-tests"
 
 
 class Person(BaseModel):
@@ -42,7 +39,7 @@ def is_up(url):
 
 @pytest.fixture(scope="module")
 def url():
-    program, weights = CACHE / "llama" / "bin" / "llama-server", CACHE / "smollm2-135m.gguf"
+    program, weights = OUTSIDE / "llama" / "bin" / "llama-server", OUTSIDE / "smollm2-135m.gguf"
     assert program.exists() and weights.exists(), "run scripts/outside/llama.sh"
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]

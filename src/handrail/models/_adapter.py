@@ -1,4 +1,4 @@
-"""What every adapter does. A subclass adds only its SDK, and its `wire` the vendor's JSON."""
+"""What every adapter does. A subclass adds only its SDK, and its `_wire` the vendor's JSON."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ _OURS = {"model", "messages", "input", "stream", "n", "candidate_count", "backgr
 
 
 class Adapter(ABC):
-    wire: ClassVar[Wire]
+    _wire: ClassVar[Wire]
     provider: ClassVar[str]
     _key_variable: ClassVar[str]
 
@@ -67,7 +67,7 @@ class Adapter(ABC):
         try:
             client = self._client
             offer, arguments = self._prepare(client, request)
-            return offer.restore(self.wire.read(self._post(client, arguments)))
+            return offer.restore(self._wire.read(self._post(client, arguments)))
         except Exception as error:
             failure = self._failure(error)
         raise failure  # Out here, so that the SDK's exception is not its context.
@@ -76,7 +76,7 @@ class Adapter(ABC):
         try:
             client = await self._async_client()
             offer, arguments = self._prepare(client, request)
-            return offer.restore(self.wire.read(await self._post_async(client, arguments)))
+            return offer.restore(self._wire.read(await self._post_async(client, arguments)))
         except Exception as error:
             failure = self._failure(error)
         raise failure
@@ -85,11 +85,11 @@ class Adapter(ABC):
         try:
             client = self._client
             offer, arguments = self._prepare(client, request)
-            assembler, editor = self.wire.assembler(), offer.undo.editor()
+            assembler, editor = self._wire.assembler(), offer.undo.editor()
             with closing(self._events(client, arguments)) as events:
                 for event in events:
                     yield editor.feed(assembler.add(event))
-            yield offer.restore(self.wire.reply(assembler.body()))
+            yield offer.restore(self._wire.reply(assembler.body()))
             return
         except Exception as error:
             failure = self._failure(error)
@@ -99,11 +99,11 @@ class Adapter(ABC):
         try:
             client = await self._async_client()
             offer, arguments = self._prepare(client, request)
-            assembler, editor = self.wire.assembler(), offer.undo.editor()
+            assembler, editor = self._wire.assembler(), offer.undo.editor()
             async with aclosing(self._events_async(client, arguments)) as events:
                 async for event in events:
                     yield editor.feed(assembler.add(event))
-            yield offer.restore(self.wire.reply(assembler.body()))
+            yield offer.restore(self._wire.reply(assembler.body()))
             return
         except Exception as error:
             failure = self._failure(error)
@@ -119,10 +119,10 @@ class Adapter(ABC):
                 messages, offer.answer.schema if offer.answer else request.schema
             )
         arguments: Json = self._defaults(client) | self._options | {"model": self.name}
-        for key, value in self.wire.request(messages, offer).items():
+        for key, value in self._wire.request(messages, offer).items():
             arguments[key] = arguments.get(key, {}) | value if isinstance(value, dict) else value
         if offer.tools:
-            arguments["tools"] = [*self.wire.tools(offer), *arguments.get("tools", ())]
+            arguments["tools"] = [*self._wire.tools(offer), *arguments.get("tools", ())]
         if request.timeout is not None:
             own = arguments.get("timeout")
             arguments["timeout"] = min(
@@ -171,7 +171,7 @@ class Adapter(ABC):
 
     @property
     def _dialect(self) -> Dialect:
-        return self.wire.dialect
+        return self._wire.dialect
 
     def _mixes_tools_and_schema(self, hosted: bool) -> bool:
         """A server that holds all output to the answer's schema would never call a tool."""

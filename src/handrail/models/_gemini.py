@@ -22,7 +22,7 @@ _MOST_BUFFERED = 1000
 class Gemini(Adapter):
     """Gemini's `generate_content`. `client` is a `google.genai.Client`."""
 
-    wire = GenerateContent()
+    _wire = GenerateContent()
     provider = "gcp.gemini"
     _key_variable = "GEMINI_API_KEY"
 

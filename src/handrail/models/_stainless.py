@@ -95,7 +95,7 @@ class _OpenAI(_Stainless):
 class OpenAI(_OpenAI):
     """OpenAI's Responses API. `client` is an `openai.OpenAI` or `openai.AsyncOpenAI`."""
 
-    wire = Responses()
+    _wire = Responses()
     _resource = "responses"
 
     def _defaults(self, client: Any) -> Json:
@@ -106,7 +106,7 @@ class OpenAI(_OpenAI):
 class OpenAIChat(_OpenAI):
     """Chat Completions, for OpenAI and for Ollama, vLLM, llama.cpp, OpenRouter and the like."""
 
-    wire = Chat()
+    _wire = Chat()
     _resource = "chat.completions"
     _stream_arguments: ClassVar[Json] = {"stream_options": {"include_usage": True}}
 
@@ -114,7 +114,7 @@ class OpenAIChat(_OpenAI):
 class Anthropic(_Stainless):
     """Anthropic's Messages API. `client` is any of the `anthropic` SDK's clients."""
 
-    wire = Messages()
+    _wire = Messages()
     provider = "anthropic"
     _key_variable = "ANTHROPIC_API_KEY"
     _client_class = "Anthropic"

@@ -1,0 +1,145 @@
+"""The manual's examples run, its commands exist, and its links lead somewhere.
+
+A page's `python` blocks run as they are, in one namespace. Its `py` blocks name a model or a client
+that the reader supplies, so they run beside the stand-ins below.
+"""
+
+import ast
+import asyncio
+import inspect
+import os
+import re
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+from types import ModuleType, SimpleNamespace
+
+import click
+import pytest
+
+from handrail._cli.main import cli
+from tests.support import ROOT
+
+PAGES = {page.stem: page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
+BLOCK = re.compile(r"^```(\w+)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
+
+
+def blocks(page, *languages):
+    text = PAGES[page].read_text(encoding="utf-8")
+    return [code for language, code in BLOCK.findall(text) if language in languages]
+
+
+def pages_with(*languages):
+    return [page for page in PAGES if blocks(page, *languages)]
+
+
+@pytest.fixture
+def execute(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setitem(sys.modules, "example", module := ModuleType("example"))
+
+    def execute(sources, **names):
+        vars(module).update(names)
+        for source in sources:
+            flags = ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
+            outcome = eval(compile(source, "example", "exec", flags), vars(module))
+            if inspect.iscoroutine(outcome):
+                asyncio.run(outcome)
+        return module
+
+    return execute
+
+
+@pytest.mark.parametrize("page", pages_with("python"))
+def test_examples(page, execute):
+    sources = blocks(page, "python")
+    assert "assert " in "".join(sources)
+    execute(sources)
+
+
+def test_every_page_with_sketches_has_stand_ins():
+    assert pages_with("py") == ["frameworks", "local-model", "models"]
+
+
+def test_the_sketches_of_models(execute, monkeypatch):
+    from handrail import models
+    from tests.models.providers import Mock, Says
+
+    person = '{"name": "Mara", "age": 34}'
+    ollama, reader = Mock("openai-chat", [person]), Mock("anthropic", [person])
+    looper = Mock("anthropic", [Says(calls=[("t1", "math_double", '{"n": 21}')]), "It is 42."])
+    monkeypatch.setattr(models.OpenAIChat, "_connect", lambda *_, **__: ollama.client)
+    monkeypatch.setattr(models.Anthropic, "_connect", lambda *_, **__: reader.client)
+    Path("invoice.pdf").write_bytes(b"%PDF")
+    page = execute(blocks("models", "python"))
+    clients = {"my_client": reader.client, "client": looper.client}
+    execute(blocks("models", "py"), **clients, Path=Path, Invoice=page.Person, messages=[])
+    assert len(ollama.sent) == 1 and reader.history()[0]["content"][0]["type"] == "document"
+    assert looper.history()[-1]["content"][0]["content"] == "42"
+
+
+def test_the_sketches_of_frameworks(execute):
+    import agents
+    import langchain.agents
+    import pydantic_ai
+
+    from handrail import Caller, integrations
+    from tests.integrations.frameworks import Played, langchain_model, pydantic_ai_model
+
+    execute(blocks("frameworks", "python"))
+    played, (handing_over, per_user) = Played(), blocks("frameworks", "py")
+    model = pydantic_ai_model([("refund", '{"order": "A7", "cents": 5}')], played)
+    names = {name: getattr(integrations, name) for name in integrations.__all__}
+    names |= {"agents": agents, "langchain": langchain, "pydantic_ai": pydantic_ai}
+    for line in handing_over.splitlines():
+        execute([line], **names, model=langchain_model() if "langchain" in line else model)
+    user = SimpleNamespace(id="ana", scopes=[])
+    execute([per_user], Agent=pydantic_ai.Agent, Caller=Caller, user=user, model=model)
+    assert played.told == ["5"]
+
+
+@pytest.mark.outside
+def test_the_sketch_of_the_embedded_model(execute):
+    assert execute(blocks("local-model", "py")).result.data == {"name": "Mara", "age": 34}
+
+
+@pytest.mark.skipif(os.name == "nt", reason="the examples are for a POSIX shell")
+@pytest.mark.parametrize("page", pages_with("console"))
+def test_terminal_examples_print_what_they_show(page):
+    path = {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
+    for example in "".join(blocks(page, "console")).split("$ ")[1:]:
+        command, shown = example.split("\n", 1)
+        done = subprocess.run(
+            command, shell=True, cwd=ROOT, env=os.environ | path, capture_output=True, text=True
+        )
+        assert re.fullmatch(".*".join(map(re.escape, shown.split("…"))), done.stdout), done
+
+
+@pytest.mark.parametrize("page", pages_with("sh"))
+def test_commands_and_their_options_exist(page):
+    for line in "".join(blocks(page, "sh")).replace("\\\n", "").splitlines():
+        for script in re.findall(r"(?:scripts|benchmarks|examples)/[\w./]+", line):
+            assert (ROOT / script).exists()
+        if found := re.search(r"(?:^|\| )(?:handrail|scripts/run) ([^|<#]*)", line):
+            command, words = cli, shlex.split(found[1])
+            while isinstance(command, click.Group):
+                command = command.get_command(None, words.pop(0))
+            assert command, line
+            command.make_parser(click.Context(command)).parse_args(words)
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_links_lead_somewhere(page):
+    prose = BLOCK.sub("", PAGES[page].read_text(encoding="utf-8"))
+    for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", prose):
+        target = PAGES[page].parent / file if file else PAGES[page]
+        assert target.exists(), file
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(encoding="utf-8"), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", h).replace(" ", "-").lower() for h in headings]
+
+
+def test_the_readme_lists_every_page():
+    readme = PAGES["README"].read_text(encoding="utf-8")
+    assert [page for page in PAGES if f"docs/{page}.md" not in readme] == ["README"]

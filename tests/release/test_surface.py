@@ -1,0 +1,32 @@
+"""`surface.txt` records what is released. Lines may be added to it, never changed or removed."""
+
+import pkgutil
+import subprocess
+import sys
+from pathlib import Path
+
+import handrail
+from tests.release.surface import MODULES, surface
+
+RECORDED = Path(__file__).with_name("surface.txt").read_text(encoding="utf-8").splitlines()
+
+
+def test_nothing_released_is_gone_or_changed():
+    assert sorted(set(RECORDED) - set(surface())) == []
+
+
+def test_nothing_becomes_public_unnoticed():
+    assert sorted(set(surface()) - set(RECORDED)) == []
+
+
+def test_every_other_module_is_private():
+    found = pkgutil.walk_packages(handrail.__path__, "handrail.")
+    public = {module.name for module in found if "._" not in module.name}
+    assert public == {f"handrail{name}" for name in MODULES if name}
+
+
+def test_a_first_parse_loads_no_extra_and_no_command_line():
+    code = "import sys, handrail; handrail.parse('1', int).unwrap(); print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    heavy = {"anthropic", "asyncio", "click", "mcp", "openai", "rich", "sqlite3", "torch"}
+    assert "handrail" in loaded and heavy.isdisjoint(loaded)
