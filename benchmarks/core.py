@@ -6,6 +6,7 @@ import os
 import subprocess
 import sys
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 from peers.work import ARGUMENTS, REPLIES, Order, multiply
@@ -89,18 +90,15 @@ def logging_to_nowhere():
 
 
 def logged_calls():
+    """Against `logging` writing the same record, whose fields it is handed ready-made."""
     with logging_to_nowhere() as logger:
         written = []
         logger.addFilter(written.append)
         BOX.call("with_models", ARGUMENTS)
         logger.filters.clear()
-        extra = {"handrail": written[0].handrail}
-        compare(
-            "logged call, against logging that record",
-            lambda: BOX.call("with_models", ARGUMENTS),
-            lambda: logger.info("call", extra=extra),
-            2,
-        )
+        write = partial(logger.info, "call", extra={"handrail": written[0].handrail})
+        for form, name in (("models in and out", "with_models"), ("plain signature", "multiply")):
+            compare(f"logged call, {form}", partial(BOX.call, name, ARGUMENTS), write, 2)
 
 
 def parses():

@@ -4,17 +4,18 @@ from __future__ import annotations
 
 import json
 import logging
-from collections.abc import Container, Iterator
+from collections.abc import Container, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import asdict
-from datetime import UTC, datetime
-from functools import partial
+from functools import lru_cache, partial
+from time import gmtime, strftime
 from typing import Any
 
 from pydantic_core import PydanticSerializationError, to_json
 
 from handrail._errors import DefinitionError, Executed
+from handrail._faults import Fault
 from handrail._results import Result, new_id
 
 RECORD_VERSION = 1
@@ -57,9 +58,12 @@ def record(
     if not logging_on():
         return
     meta, error = result.meta, result.error
-    fields = {
+    words = (operation, name, error.category if error else "success")
+    # Built here, not by `logger.info`, which would search the stack only to find this line.
+    entry = logger.makeRecord(logger.name, logging.INFO, "handrail", 0, "%s %r: %s", words, None)
+    entry.handrail = {
         "v": RECORD_VERSION,
-        "time": datetime.now(UTC).isoformat(timespec="milliseconds"),
+        "time": _time_of(entry),
         "run_id": _run_id.get() or meta.id,
         "id": meta.id,
         "operation": operation,
@@ -70,22 +74,31 @@ def record(
         "executed": error.executed if error else executed,
         "attempts": meta.attempts,
         "elapsed_ms": meta.elapsed_ms,
-        "faults": [
-            {
-                "path": [s if isinstance(s, int) or s in declared else "*" for s in fault.path],
-                "kind": fault.kind,
-            }
-            for fault in (error.faults[:_MAX_FAULTS] if error else ())
-        ],
+        "faults": _masked(error.faults, declared) if error else [],
         "repairs": list(meta.repairs),
         "usage": asdict(meta.usage) if meta.usage else None,
         "replayed": meta.replayed,
     }
-    words = (operation, name, error.category if error else "success")
-    # Built here, not by `logger.info`, which would search the stack only to find this line.
-    entry = logger.makeRecord(logger.name, logging.INFO, __file__, 0, "%s %r: %s", words, None)
-    entry.handrail = fields
     logger.handle(entry)
+
+
+def _masked(faults: Sequence[Fault], declared: Container[str]) -> list[dict[str, Any]]:
+    return [
+        {
+            "path": [s if isinstance(s, int) or s in declared else "*" for s in fault.path],
+            "kind": fault.kind,
+        }
+        for fault in faults[:_MAX_FAULTS]
+    ]
+
+
+def _time_of(entry: logging.LogRecord) -> str:
+    return f"{_second(int(entry.created))}.{int(entry.msecs):03}+00:00"
+
+
+@lru_cache(maxsize=1)
+def _second(since_epoch: int) -> str:
+    return strftime("%Y-%m-%dT%H:%M:%S", gmtime(since_epoch))
 
 
 class JsonFormatter(logging.Formatter):
@@ -93,7 +106,7 @@ class JsonFormatter(logging.Formatter):
 
     def format(self, record: logging.LogRecord) -> str:
         fields = getattr(record, "handrail", None) or {
-            "time": datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds"),
+            "time": _time_of(record),
             "logger": record.name,
             "level": record.levelname,
             "message": super().format(record),

@@ -159,7 +159,7 @@ class Success(_Result, Generic[T_co]):
 
     __slots__ = ("_data", "_snapshot")
     __match_args__ = ("data",)
-    success: Final[Literal[True]] = True  # No property, on which pyright would not narrow.
+    success: Final[Literal[True]] = True
     _snapshot: Any  # JSON text as bytes, or a JSON value that nothing else refers to.
 
     def __init__(self, data: T_co, *, meta: Meta | None = None) -> None:

@@ -18,7 +18,7 @@ def results(text: str) -> None:
     result = handrail.parse(text, Ticket)
     assert_type(result.unwrap(), Ticket)
     print(result.data.title)  # type: ignore
-    if result.success:
+    if result.success is True:
         assert_type(result.data, Ticket)
     else:
         assert_type(result.error, Error)
