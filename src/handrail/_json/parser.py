@@ -239,19 +239,24 @@ class Parser:
         source, quote = self.source, _CLOSING_QUOTES[opening]
         pieces = []
         while True:
-            piece = _STRING_BODIES[quote].match(source.text, source.pos)
-            assert piece is not None
-            pieces.append(piece[0])
-            source.pos = piece.end()
-            if source.text.startswith(quote, source.pos):
-                source.pos += 1
-                break
+            text = source.text
+            if source.pos or quote in text or "\\" in text:
+                found = _STRING_BODIES[quote].match(text, source.pos)
+                assert found is not None
+                piece, source.pos = found[0], found.end()
+                if text.startswith(quote, source.pos):
+                    break
+            else:  # A chunk from the middle of the string, as most are.
+                piece, source.pos = text, len(text)
             if source.closed:
-                source.pos = len(source.text)
+                source.pos = len(text)
                 raise self._cut_off()
+            pieces.append(piece)
             if listener:
-                listener.grew(piece[0], quote)
+                listener.grew(piece, quote)
             yield
+        source.pos += 1
+        pieces.append(piece)
         body = "".join(pieces)
         if quote != '"':
             self.repairs[_QUOTE_REPAIRS[quote]] = None

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+import marshal
 from collections.abc import Callable
 from dataclasses import dataclass
 from decimal import Decimal
+from itertools import repeat
 from typing import Any
 
 from handrail._contract.checker import Checker
 from handrail._contract.events import Delta, Event, Invalid, Item, Value
-from handrail._contract.numbers import settle
 from handrail._contract.streaming.foresight import Form
 from handrail._faults import Fault, Path, Refused
 from handrail._json.strings import GrowingString
@@ -53,7 +54,7 @@ class Follower:
         self.closed = False
 
     def snapshot(self) -> Any:
-        snapshot = settle(self._root)
+        snapshot = marshal.loads(marshal.dumps(self._root))  # The quickest exact copy.
         if self._string is None:
             return snapshot
         top = self._stack[-1]
@@ -77,29 +78,30 @@ class Follower:
         self._wake()
         top = self._stack[-1]
         top.key = key
-        self._narrow(top, lambda form: form.entering(key))
+        self._narrow(top, Form.entering, key)
 
     def grew(self, piece: str, quote: str) -> None:
         if self._string is None:
             self._wake()
             self._stack.append(self._enter([]))
-            self._narrow(self._stack[-1], lambda form: form.opening(""))
+            self._narrow(self._stack[-1], Form.opening, "")
             self._string, self._length, self._start = GrowingString(quote), 0, ""
         if text := self._string.extend(piece):
             top = self._stack[-1]
             top.value.append(text)
             self._length += len(text)
-            self._start = (self._start + text)[:_LONGEST_CHOICE]
             self._events.append(Delta(top.path, text))
-            self._narrow(top, lambda form: form.growing(self._start, self._length))
+            if len(top.forms) != 1 or top.forms[0].limits_growth:
+                self._start = (self._start + text)[:_LONGEST_CHOICE]
+                self._narrow(top, Form.growing, (self._start, self._length))
 
     def finished(self, value: Any) -> None:
         self._wake()
-        if isinstance(value, dict | list):
+        if isinstance(value, (dict, list)):
             done = self._stack.pop()
         else:
             done = self._finish_scalar(float(value) if type(value) is Decimal else value)
-        self._narrow(done, lambda form: form.finishing(done.value))
+        self._narrow(done, Form.finishing, done.value)
         if not self.faults:
             self._events.append(Value(done.path, done.value))
         if not self._stack:
@@ -132,7 +134,7 @@ class Follower:
         step: str | int = parent.key
         if type(parent.value) is list:
             step = len(parent.value)
-            self._narrow(parent, lambda form: form.entering(step))
+            self._narrow(parent, Form.entering, step)
         if len(parent.forms) == 1:
             forms = parent.forms[0].child(step)
         else:
@@ -149,7 +151,7 @@ class Follower:
         entered = self._enter(empty)
         self._place(entered)
         self._stack.append(entered)
-        self._narrow(entered, lambda form: form.opening(empty))
+        self._narrow(entered, Form.opening, empty)
 
     def _finish_scalar(self, value: Any) -> _Open:
         done, sent = (self._stack.pop(), self._length) if self._string else (self._enter(value), 0)
@@ -159,11 +161,11 @@ class Follower:
             self._events.append(Delta(done.path, value[sent:]))
         return done
 
-    def _narrow(self, place: _Open, check: Callable[[Form], Fault | None]) -> None:
+    def _narrow(self, place: _Open, check: Callable[[Form, Any], Fault | None], news: Any) -> None:
         forms = place.forms
-        if len(forms) == 1 and not check(forms[0]):
+        if len(forms) == 1 and check(forms[0], news) is None:
             return
-        verdicts = [check(form) for form in forms]
+        verdicts = list(map(check, forms, repeat(news)))
         place.forms = [form for form, fault in zip(forms, verdicts, strict=True) if not fault]
         if forms and not place.forms:
             fault = min(filter(None, verdicts), key=lambda fault: fault.kind == "type")

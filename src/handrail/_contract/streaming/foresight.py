@@ -96,6 +96,9 @@ class Form:
             *self._all("enum"),
             *([c] for c in self._all("const") if foresight.has_const),
         ]
+        self._closed = [node for node in nodes if node.get("additionalProperties") is False]
+        self._welcome = self._names.intersection(*(n.get("properties", ()) for n in self._closed))
+        self.limits_growth = self._longest is not None or bool(self._choices)
 
     def _all(self, keyword: str) -> list[Any]:
         return [node[keyword] for node in self._nodes if keyword in node]
@@ -125,12 +128,14 @@ class Form:
         """An object, an array or a string has begun."""
         if not self._types.admits(empty):
             return self._types.faults(empty)[0]
-        if any(all(type(c) is not type(empty) for c in choices) for choices in self._choices):
-            return self._scalars.faults(empty)[0]
+        for choices in self._choices:
+            if all(type(choice) is not type(empty) for choice in choices):
+                return self._scalars.faults(empty)[0]
         return None
 
-    def growing(self, start: str, length: int) -> Fault | None:
-        """A string is `length` characters long so far. `start` is its beginning."""
+    def growing(self, so_far: tuple[str, int]) -> Fault | None:
+        """A string has this beginning, and this length so far."""
+        start, length = so_far
         if self._longest is not None and length > self._longest:
             return Fault((), "constraint", f"must have at most {self._longest} characters")
         for choices in self._choices:
@@ -139,7 +144,7 @@ class Form:
         return None
 
     def finishing(self, value: Any) -> Fault | None:
-        gate = self._sizes if isinstance(value, dict | list) else self._scalars
+        gate = self._sizes if isinstance(value, (dict, list)) else self._scalars
         return None if gate.admits(value) else gate.faults(value)[0]
 
     def entering(self, step: str | int) -> Fault | None:
@@ -147,9 +152,9 @@ class Form:
         if isinstance(step, int):
             if self._most_items is not None and step >= self._most_items:
                 return Fault((), "constraint", f"must have at most {self._most_items} items")
-        elif step not in self._names or len(self._nodes) > 1:
-            for node in self._nodes:
-                if node.get("additionalProperties") is False and not self._declares(node, step):
+        elif step not in self._welcome:
+            for node in self._closed:
+                if not self._declares(node, step):
                     known = dict.fromkeys(node.get("properties", ()), True)
                     closed = Gate(
                         {"properties": known, "additionalProperties": False}, formats=False

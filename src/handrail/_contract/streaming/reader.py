@@ -41,7 +41,7 @@ class Reader(Generic[T]):
         self._foresight, self._items = _prepared[checker]
         self._limits = checker.limits
         self._chunks: list[str] = []
-        self._bytes = self._characters = 0
+        self._room = checker.limits.max_bytes
         self._recent = ""  # The latest chunk and a little before it.
         self._source = Source()
         self._findings: Iterator[Finding | None] | None = self._scan()
@@ -53,16 +53,15 @@ class Reader(Generic[T]):
         """Take the next piece of the reply, and return what it brought about."""
         if not isinstance(chunk, str) or self._result is not None:
             raise DefinitionError("feed takes a str, and only until finish is called")
-        if self._bytes > self._limits.max_bytes:
+        if self._room < 0:
             return []
         self._chunks.append(chunk)
-        self._characters += len(chunk)
         try:
-            self._bytes += len(chunk.encode())
+            self._room -= len(chunk.encode())
         except UnicodeEncodeError:
-            self._bytes += len(chunk)
+            self._room -= len(chunk)
             self._stop(Fault((), "syntax", NOT_UNICODE))
-        if self._bytes > self._limits.max_bytes:
+        if self._room < 0:
             self._stop(too_large(self._limits.max_bytes))
         if self._findings:
             self._recent = self._recent[-2 * _LOOK_BACK :] + chunk
@@ -102,7 +101,7 @@ class Reader(Generic[T]):
         earlier = self._follower
         if earlier and earlier.closed and not earlier.faults:
             return None  # It stands, unless `finish` finds the reply ambiguous.
-        at = offset - (self._characters - len(self._recent))
+        at = offset - (self._source.dropped + len(self._source.text) - len(self._recent))
         before = self._recent[max(0, at - _LOOK_BACK) : at]
         leading = opens_answer(before, from_start=offset <= _LOOK_BACK)
         if leading or self._may_open_with({} if self._recent[at] in "{｛" else []):
