@@ -9,7 +9,8 @@ from timing import best_times, report
 
 import handrail
 
-SHAPE = {"type": "object", "properties": {"a": {"type": "array"}}, "required": ["a"]}
+LIST = {"type": "array", "items": {"type": ["object", "integer", "string"]}}
+SHAPE = {"type": "object", "properties": {"a": LIST}, "required": ["a"]}
 CONTRACT = handrail.Contract(SHAPE)
 SCHEMAS = Path(__file__).resolve().parents[2] / "shared" / "data" / "real_schemas.jsonl"
 
@@ -18,6 +19,7 @@ TEXTS = {
     "clean": ('{"a": [', '{"n": 1.5, "s": "some text"}, ', "0]}"),
     "single quotes": ("{'a': [", "{'n': 1.5, 's': 'some text'}, ", "0]}"),
     "empty objects": ('{"a": [', "{},", "0]}"),
+    "a fault in every item": ('{"a": [', "null,", "0]}"),
     "one escaped string": ("{'a': ['", r"a\n\u00e9 ", "']}"),
     "{]a": ("", "{]a", ""),
     "open brackets": ("", "[", ""),

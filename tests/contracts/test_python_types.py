@@ -297,3 +297,12 @@ class Dangling(BaseModel):
 def test_a_bad_spec_raises(spec):
     with pytest.raises(DefinitionError):
         Contract(spec)
+
+
+@pytest.mark.parametrize(
+    ("spec", "layout"),
+    [(date, "YYYY-MM-DD"), (datetime, "YYYY-MM-DDTHH:MM:SS"), (Decimal, "with no unit")],
+)
+def test_a_model_is_told_the_layout_in_words(spec, layout):
+    message = Contract(spec).validate("5 June").error.message
+    assert layout in message and "^" not in message

@@ -273,3 +273,20 @@ def test_a_record_masks_keys_that_are_data(records):
     (record,) = records()
     assert (record["operation"], record["name"]) == ("parse", "Pair")
     assert record["faults"] == [{"path": ["*"], "kind": "extra"}]
+
+
+@pytest.mark.parametrize("spec", [list[int], list[int] | None, list[list[int]], dict[str, int]])
+def test_a_flood_of_faults_is_one_limit(spec):
+    flood = {
+        list[list[int]]: [["x"] * 500] * 500,
+        dict[str, int]: dict.fromkeys(map(str, range(250_000)), "x"),
+    }.get(spec, [0] * 100_000 + ["x"] * 250_000)
+    assert faults(Contract(spec).validate(flood)) == [((), "limit")]
+
+
+def test_a_large_value_with_few_faults_has_them_all():
+    rows = [{"n": n} for n in range(100_000)]
+    rows[0], rows[-1] = {}, {"n": "x"}
+    row = {"type": "object", "properties": {"n": {"type": "integer"}}, "required": ["n"]}
+    contract = Contract({"type": "array", "items": row, "minItems": len(rows)})
+    assert faults(contract.validate(rows)) == [((0, "n"), "missing"), ((99_999, "n"), "type")]

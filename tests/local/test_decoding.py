@@ -213,6 +213,16 @@ def test_a_repeated_reply_is_sampled(babbler):
     assert len({model.complete(asking(repeats=1)).text for _ in range(3)}) > 1
 
 
+def test_after_a_repeat_the_task_is_put_afresh(babbler):
+    model = babbler(wants='{"n": "wrong"}', constrained=False)
+    prompts, tokens = [], model._chat.tokens
+    model._chat.tokens = lambda request: prompts.append(tokens(request)) or prompts[-1]
+    assert handrail.ask(model, "The task.", {"n": "int"}).meta.attempts == 3
+    _, second, third = map(model.client[1].decode, prompts)
+    assert "wrong" in second and "wrong" not in third
+    assert third.index("The task.") < third.index('{"n": integer}')
+
+
 def test_a_deadline_stops_the_work(babbler):
     model = babbler(wants="x" * 99)
     with pytest.raises(TimeoutError):

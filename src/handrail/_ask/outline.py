@@ -28,15 +28,19 @@ def outline(schema: Node | bool) -> str:
     return _outline_of(to_json(schema))
 
 
+def instruction(schema: Node) -> str:
+    return f"Answer with JSON only, in this form, with real values filled in:\n{outline(schema)}"
+
+
 def with_outline(messages: tuple[Message, ...], schema: Node | None) -> tuple[Message, ...]:
     """The messages, with the form of the answer at the end of the system message.
 
-    That place never moves as a conversation grows, and a small model that reads the outline last
-    tends to copy it.
+    That place never moves as a conversation grows. A small model that reads the outline last
+    keeps to it more often, but also makes up more values.
     """
     if schema is None:
         return messages
-    text = f"Answer with JSON only, in this form, with real values filled in:\n{outline(schema)}"
+    text = instruction(schema)
     if messages and messages[0].role == "system":
         return (replace(messages[0], content=f"{messages[0].content}\n\n{text}"), *messages[1:])
     return (Message("system", text), *messages)

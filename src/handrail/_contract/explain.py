@@ -11,6 +11,7 @@ from typing import Any
 from jsonschema_rs import ValidationError
 
 from handrail._contract.graph import SchemaGraph
+from handrail._contract.layouts import IN_WORDS
 from handrail._faults import Fault, Path, shorten, show_key
 
 _SUGGESTIONS = 20  # Finding a near key is slow, and a message has room for only so many.
@@ -177,7 +178,10 @@ class Explanation:
 
 def _word(error: ValidationError) -> str:
     if wording := _WORDING.get(error.kind.name):
-        return shorten(wording.format(*error.kind.as_dict().values()), 300)
+        settings = error.kind.as_dict().values()
+        if layout := IN_WORDS.get((error.kind.name, "".join(map(str, settings)))):
+            return f"must be {layout}"
+        return shorten(wording.format(*settings), 300)
     return shorten(error.message, 300)
 
 

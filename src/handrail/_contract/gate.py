@@ -8,14 +8,18 @@ from math import log
 from typing import Any
 
 import jsonschema_rs
+from pydantic_core import to_json
 
 from handrail._contract.explain import Explanation
 from handrail._contract.graph import Node, SchemaGraph, children
 from handrail._errors import DefinitionError
 from handrail._faults import Fault
-from handrail._json.values import deeper_than
+from handrail._json.values import deeper_than, thinned
 
 _MOST_BRANCH_VISITS = 5000
+_MOST_FAULTS = 150_000
+_SAMPLE_BYTES = 10_000
+_TOO_MANY = Fault((), "limit", f"has too many faults to list: more than about {_MOST_FAULTS:,}")
 
 Keyword = Callable[[Any, Any], None]
 
@@ -59,7 +63,17 @@ class Gate:
         if self._fan_out > 1 and deeper_than(value, int(log(_MOST_BRANCH_VISITS, self._fan_out))):
             unfit = Fault((), "constraint", "a nested part fits none of the allowed forms")
             return [] if self.admits(value) else [unfit]
+        if self._has_too_many_faults(value):
+            return [_TOO_MANY]
         return Explanation(self.graph, value, minor).of(self._validator.iter_errors(value))
+
+    def _has_too_many_faults(self, value: Any) -> bool:
+        """Judged on a sample: the validator builds all its errors at once, a kilobyte for each."""
+        if not isinstance(value, dict | list) or (size := _size(value)) < 2 * _MOST_FAULTS:
+            return False
+        sample = thinned(value, _SAMPLE_BYTES / size)
+        found = Explanation(self.graph, sample, "extra").of(self._validator.iter_errors(sample))
+        return len(found) * size / _size(sample) > _MOST_FAULTS and not self.admits(value)
 
     @cached_property
     def _fan_out(self) -> int:
@@ -77,6 +91,10 @@ class Gate:
             ),
             default=1,
         )
+
+
+def _size(value: Any) -> int:
+    return len(to_json(value, fallback=repr))
 
 
 def _keyword(check: Keyword) -> Any:

@@ -7,19 +7,12 @@ from typing import Any
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 from pydantic_core import SchemaValidator, ValidationError, core_schema
 
+from handrail._contract.layouts import DECIMAL, PATTERNS
 from handrail._contract.numbers import NUMBER_KEYWORD
 from handrail._contract.specs import WHOLE_NUMBER
 
 KEYS_KEYWORD = "x-handrail-keys"
 
-# RFC 3339 with the offset optional, and durations as Pydantic writes them. It checks the calendar.
-_TIME = r"[0-9]{2}:[0-9]{2}(:[0-9]{2}(\.[0-9]+)?)?([Zz]|[+-][0-9]{2}:[0-9]{2})?"
-_PATTERNS = {
-    "date-time": rf"^[0-9]{{4}}-[0-9]{{2}}-[0-9]{{2}}[Tt ]{_TIME}$",
-    "time": f"^{_TIME}$",
-    "duration": r"^-?P",
-}
-_DECIMAL = r"^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?$"
 _KEY_PATTERNS = {"int": r"^(0|-?[1-9][0-9]*)$", "bool": r"^(true|false)$"}
 _BOUNDS = {"gt": "exclusiveMinimum", "ge": "minimum", "lt": "exclusiveMaximum", "le": "maximum"}
 
@@ -80,8 +73,8 @@ class Enforced(Advertised):
             self._definitions_in_scope = schema["definitions"]
         made = super().generate_inner(schema)
         self._strict = outer
-        if schema["type"] in ("datetime", "time", "timedelta") and made.get("format") in _PATTERNS:
-            made["pattern"] = _PATTERNS[made.pop("format")]
+        if schema["type"] in ("datetime", "time", "timedelta") and made.get("format") in PATTERNS:
+            made["pattern"] = PATTERNS[made.pop("format")]
         return made
 
     def int_schema(self, schema: core_schema.IntSchema) -> JsonSchemaValue:
@@ -95,7 +88,7 @@ class Enforced(Advertised):
 
     def decimal_schema(self, schema: core_schema.DecimalSchema) -> JsonSchemaValue:
         # Bounds are left to Pydantic, which compares every digit.
-        return {"type": ["number", "string"], "pattern": _DECIMAL, NUMBER_KEYWORD: "decimal"}
+        return {"type": ["number", "string"], "pattern": DECIMAL, NUMBER_KEYWORD: "decimal"}
 
     def dict_schema(self, schema: core_schema.DictSchema) -> JsonSchemaValue:
         made = super().dict_schema(schema)

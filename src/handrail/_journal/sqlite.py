@@ -64,7 +64,7 @@ class SQLite(Database):
             sleep(0.001)
 
     def _try(self, work: Callable[[Execute], T], deadline: float) -> T:
-        connection = sqlite3.connect(self._uri, _PATIENCE, isolation_level=None, uri=True)
+        connection = sqlite3.connect(self._uri, timeout=_PATIENCE, isolation_level=None, uri=True)
         with closing(connection):
             connection.executescript(
                 "PRAGMA synchronous = EXTRA; PRAGMA fullfsync = ON; BEGIN IMMEDIATE"

@@ -37,15 +37,18 @@ def encode_text(text: str, max_bytes: int) -> bytes:
 
 def load(raw: bytes, max_depth: int, keep_digits: bool) -> tuple[Any, bool] | None:
     """The value, and whether it may hold numbers that a float or an int would change."""
+    shapes = raw.translate(_SHAPES)
+    may_be_deep = len(raw) > max_depth and shapes.count(b"[") > max_depth
+    delicate = keep_digits or shapes.find(_LONG_NUMBER) >= 0 or _EXPONENT.search(shapes)
+    del shapes  # Before the value is built, which is when memory peaks.
     try:
         value = from_json(raw, allow_inf_nan=False, catch_duplicate_keys=True)
         if _BACKSLASH in raw and _LATEX_LOOKALIKE.search(raw):
             return None
-        shapes = raw.translate(_SHAPES)
-        may_be_deep = len(raw) > max_depth and shapes.count(b"[") > max_depth
         if may_be_deep and deeper_than(value, max_depth):
             return None
-        if keep_digits or shapes.find(_LONG_NUMBER) >= 0 or _EXPONENT.search(shapes):
+        if delicate:
+            del value
             return _decode_with_digits(raw.decode()), True
     except ValueError:
         return None

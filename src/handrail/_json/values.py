@@ -14,6 +14,7 @@ from handrail._faults import Fault, Path, Refused
 
 DEEPEST = 200  # The compiled parsers and validators stop here.
 _LONGEST_EXPONENT = 3
+_SMALL_OBJECT = 256
 NOT_FINITE = "must be a finite number"
 NOT_UNICODE = "holds half of a surrogate pair, which is not text"
 
@@ -85,6 +86,25 @@ def deeper_than(value: Any, max_depth: int) -> bool:
         if not level:
             break
     return bool(level)
+
+
+def thinned(value: Any, share: float) -> Any:
+    """A copy with about that share of the items, taken from all over. Small objects stay whole."""
+    from random import Random
+
+    pick = Random(0).sample
+
+    def thin(value: Any, share: float) -> Any:
+        if share >= 1 or not value or not isinstance(value, dict | list):
+            return value
+        fewest = min(len(value), _SMALL_OBJECT) if isinstance(value, dict) else 1
+        count = max(fewest, int(len(value) * share))
+        share *= len(value) / count
+        if isinstance(value, dict):
+            return {key: thin(value[key], share) for key in pick(list(value), count)}
+        return [thin(value[at], share) for at in sorted(pick(range(len(value)), count))]
+
+    return thin(value, share)
 
 
 class NotJson(Refused):

@@ -13,7 +13,7 @@ _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400}
 
 def _age(text: str) -> float:
     if not (age := re.fullmatch(r"(\d{1,9}(?:\.\d+)?) ?([smhd])", text, re.ASCII)):
-        raise ValueError("expected a number and a unit (s, m, h or d), such as 30d")
+        raise click.BadParameter("expected a number and a unit (s, m, h or d), such as 30d")
     return float(age[1]) * _SECONDS[age[2]]
 
 

@@ -14,7 +14,7 @@ from typing import Any
 
 from jinja2 import TemplateError
 
-from handrail._ask.outline import outline, with_outline
+from handrail._ask.outline import instruction, outline, with_outline
 from handrail._protocols import Call, Message, ModelError, Request, ToolSpec
 from handrail._results import new_id
 from handrail.models._local.grammar import answer_tool, write_call
@@ -63,6 +63,22 @@ class Chat:
         """Put a seam in whatever spells a control token, so that it cannot end or open a turn."""
         content = content.encode(errors="replace").decode()
         return self._marker.sub(lambda found: found[0][0] + self._seam + found[0][1:], content)
+
+
+def afresh(request: Request) -> Request | None:
+    """The task once more, if a refused reply has come back word for word.
+
+    A small model copies a reply that it can see, whatever it is told of it. So that reply and
+    all after it go, and the form of the answer comes last.
+    """
+    if not request.repeats or request.tools or request.schema is None:
+        return None
+    messages = request.messages
+    said = [m.content.strip() if m.role == "assistant" else None for m in messages]
+    latest = next((text for text in reversed(said) if text is not None), None)
+    if latest is None or said.count(latest) < 2:
+        return None
+    return Request((*messages[: said.index(latest)], Message("user", instruction(request.schema))))
 
 
 def _turns(request: Request) -> Iterator[tuple[str, str]]:

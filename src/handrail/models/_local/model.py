@@ -88,7 +88,8 @@ class Local:
         from handrail.models._local import chat, grammar
 
         deadline = inf if request.timeout is None else perf_counter() + request.timeout
-        engine, prompt = self._engine, self._chat.tokens(request)
+        fresh = chat.afresh(request)
+        engine, prompt = self._engine, self._chat.tokens(fresh or request)
         if len(prompt) >= engine.context:
             raise ModelError(
                 f"the prompt has {len(prompt)} tokens, and the model reads {engine.context} at most"
@@ -97,7 +98,8 @@ class Local:
             rules = grammar.for_call((*request.tools, grammar.answer_tool(request)))
         else:
             rules = grammar.for_answer(request.schema if self._constrained else None)
-        temperature = max(self._temperature, _TEMPERATURE_AFTER_A_REPEAT if request.repeats else 0)
+        stuck = request.repeats > (1 if fresh else 0)  # The first fresh start is change enough.
+        temperature = max(self._temperature, _TEMPERATURE_AFTER_A_REPEAT if stuck else 0)
         passes = engine.generate(prompt, rules, self._max_tokens, temperature)
         # A character may be spread over several tokens.
         decoder = codecs.getincrementaldecoder("utf-8")("replace")
