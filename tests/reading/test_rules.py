@@ -210,3 +210,9 @@ def test_misuse_raises():
     ):
         with pytest.raises(DefinitionError):
             misuse()
+
+
+def test_no_document_is_picked_out_of_a_string_that_may_be_a_cut_off_answer():
+    text = '"The empty set is {} and'
+    assert faults(parse(text, str | dict)) == faults(parse(text, str)) == [((), "truncated")]
+    assert parse(text, dict).data == {}

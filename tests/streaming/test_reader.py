@@ -9,10 +9,9 @@ from hypothesis import strategies as st
 from pydantic import BaseModel, BeforeValidator, Field, field_validator, model_validator
 
 from handrail import Contract, DefinitionError, Delta, Invalid, Item, Limits, Restart, Value
+from tests.reading.agreement import ANY, assert_streaming_agrees
 from tests.strategies import WRAPPINGS, documents, dress, junk
 from tests.support import cases, faults, shared
-
-ANY = Contract.from_schema(True)
 
 
 class Address(BaseModel):
@@ -253,3 +252,11 @@ def test_no_valid_instance_draws_an_invalid(name, formats):
             assert not (invalid and test["valid"]), (row["id"], invalid)
             caught += bool(invalid)
     assert caught > 200
+
+
+@pytest.mark.parametrize("size", [1, 4, 99])
+@pytest.mark.parametrize("text", ['"Sure," it said: {"a": 1}', '"Here is {"a": 1}', "Is '{a:1}'"])
+def test_a_quote_that_opens_prose_is_not_kept_for_the_answer(text, size):
+    result = ANY.parse(text)
+    assert result.data == {"a": 1}
+    assert_streaming_agrees(text, size, ANY, result)

@@ -62,7 +62,7 @@ def _lone_scalar(checker: Checker, text: str, start: int) -> Checked | None:
     if not core or core[0] in OPENERS:
         return None
     document = read_whole(core, checker.limits.max_depth)
-    if isinstance(document.value, dict | list) or _is_prose(core, document):
+    if isinstance(document.value, dict | list) or _is_prose(checker, core, document):
         return None
     at = text.rindex(core, start)
     repairs = (*wrapping_repairs(text[:at], text[at + len(core) :]), *document.repairs)
@@ -74,10 +74,11 @@ def _lone_scalar(checker: Checker, text: str, start: int) -> Checked | None:
     return _accept(checker, document, tuple(dict.fromkeys(repairs)))
 
 
-def _is_prose(core: str, document: Document) -> bool:
+def _is_prose(checker: Checker, core: str, document: Document) -> bool:
     """Whether a text that starts like a scalar is better searched for a document."""
     if document.fault and document.fault.kind == "truncated":
-        return not core.startswith('"') or any(opener in core for opener in OPENERS)
+        may_be_the_answer = not any(opener in core for opener in OPENERS) or checker.admits(core)
+        return not (core.startswith('"') and may_be_the_answer)
     return document.end < len(core) or "comments" in document.repairs
 
 

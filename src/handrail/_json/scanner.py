@@ -23,12 +23,13 @@ from handrail._json.values import too_deep
 
 OPENERS = "{[｛［"
 _REASONING = "think|thinking|thought|reasoning"
-_LOOKAHEAD = 16  # Enough for any tag, quoted bracket or start of an encoded document.
+_LOOKAHEAD = 16  # Enough for any tag.
 _LANDMARK = re.compile(r"""["'`](?=[{\[]|\Z)|[][{}｛｝［］<]""")
 _TAG_START = re.compile("<")
 _TAG = re.compile(rf"<(/?)({_REASONING})>", re.IGNORECASE)
 _QUOTED_BRACKET = re.compile(r"""(["'`])[{\[]\1[\s,.;:)]""")
 _ENCODED = re.compile(r'"[{\[]{1,8} {0,4}\\["n]')
+_MAY_BECOME_EITHER = re.compile(r"""(["'`])[{\[]\1?|"[{\[]{1,8} {0,4}\\?""")
 _BRACKET_OR_TAG = re.compile(r"[][{}｛｝［］<]")
 
 
@@ -118,7 +119,8 @@ class Scanner:
         source = self.source
         yield from source.wait_for(2)
         if source.text.startswith(("{", "["), source.pos + 1):
-            yield from source.wait_for(_LOOKAHEAD)
+            while not source.closed and _MAY_BECOME_EITHER.fullmatch(source.text, source.pos):
+                yield None
             if _ENCODED.match(source.text, source.pos):
                 yield from self._document()
                 return

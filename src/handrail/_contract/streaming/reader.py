@@ -15,7 +15,7 @@ from handrail._errors import DefinitionError
 from handrail._faults import Fault
 from handrail._json.parser import Broken, Parser
 from handrail._json.scanner import Finding, Reasoned, Scanner, Stop
-from handrail._json.source import Source
+from handrail._json.source import Reading, Source
 from handrail._json.values import NOT_UNICODE, too_large
 from handrail._json.wrapping import BLANK, opens_answer
 from handrail._results import Result
@@ -84,15 +84,25 @@ class Reader(Generic[T]):
 
     def _scan(self) -> Iterator[Finding | None]:
         source, max_depth = self._source, self._limits.max_depth
-        while not (start := source.text[source.pos :].lstrip(BLANK)):
-            source.pos = len(source.text)
-            yield None
-        if start[0] == '"' and self._may_open_with(""):
+        if (yield from self._peek()) == '"' and self._may_open_with(""):
             try:
                 yield from Parser(source, max_depth, listener=self._follow(True)).read()
             except Broken:
                 return
+            yield from self._peek()
+            # More has come, so that was prose, and a document may have begun between its quotes.
+            self._begin(None)
+            self._recent = "".join(self._chunks)
+            self._source = source = Source(self._recent)
         yield from Scanner(source, max_depth, self._listen).scan()
+
+    def _peek(self) -> Reading[str]:
+        """Wait for the next character that is not blank."""
+        source = self._source
+        while not (rest := source.text[source.pos :].lstrip(BLANK)):
+            source.pos = len(source.text)
+            yield
+        return rest[0]
 
     def _may_open_with(self, empty: Any) -> bool:
         return any(not form.opening(empty) for form in self._foresight.root)
