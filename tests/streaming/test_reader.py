@@ -255,8 +255,10 @@ def test_no_valid_instance_draws_an_invalid(name, formats):
 
 
 @pytest.mark.parametrize("size", [1, 4, 99])
-@pytest.mark.parametrize("text", ['"Sure," it said: {"a": 1}', '"Here is {"a": 1}', "Is '{a:1}'"])
-def test_a_quote_that_opens_prose_is_not_kept_for_the_answer(text, size):
+@pytest.mark.parametrize(
+    "text", ['"Sure," it said: {"a": 1}', '"Here is {"a": 1}', "Is '{a:1}'", "1 < 2: {a:1}"]
+)
+def test_a_quote_or_a_sign_in_prose_does_not_hold_the_answer_back(text, size):
     result = ANY.parse(text)
     assert result.data == {"a": 1}
     assert_streaming_agrees(text, size, ANY, result)

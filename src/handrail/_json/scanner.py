@@ -23,10 +23,10 @@ from handrail._json.values import too_deep
 
 OPENERS = "{[｛［"
 _REASONING = "think|thinking|thought|reasoning"
-_LOOKAHEAD = 16  # Enough for any tag.
 _LANDMARK = re.compile(r"""["'`](?=[{\[]|\Z)|[][{}｛｝［］<]""")
 _TAG_START = re.compile("<")
 _TAG = re.compile(rf"<(/?)({_REASONING})>", re.IGNORECASE)
+_MAY_BECOME_A_TAG = re.compile(r"</?\w{0,9}")
 _QUOTED_BRACKET = re.compile(r"""(["'`])[{\[]\1[\s,.;:)]""")
 _ENCODED = re.compile(r'"[{\[]{1,8} {0,4}\\["n]')
 _MAY_BECOME_EITHER = re.compile(r"""(["'`])[{\[]\1?|"[{\[]{1,8} {0,4}\\?""")
@@ -119,8 +119,7 @@ class Scanner:
         source = self.source
         yield from source.wait_for(2)
         if source.text.startswith(("{", "["), source.pos + 1):
-            while not source.closed and _MAY_BECOME_EITHER.fullmatch(source.text, source.pos):
-                yield None
+            yield from source.wait_while(_MAY_BECOME_EITHER)
             if _ENCODED.match(source.text, source.pos):
                 yield from self._document()
                 return
@@ -130,10 +129,7 @@ class Scanner:
 
     def _read_tag(self) -> Reading[re.Match[str] | None]:
         source = self.source
-        while source.text.find(">", source.pos, source.pos + _LOOKAHEAD) < 0:
-            if source.closed or len(source.text) - source.pos >= _LOOKAHEAD:
-                break
-            yield
+        yield from source.wait_while(_MAY_BECOME_A_TAG)
         tag = _TAG.match(source.text, source.pos)
         source.pos = tag.end() if tag else source.pos + 1
         return tag

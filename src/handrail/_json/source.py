@@ -7,6 +7,7 @@ again is longer than a fixed bound, so the cost is linear however the text is cu
 
 from __future__ import annotations
 
+import re
 from collections.abc import Generator
 from typing import TypeAlias, TypeVar
 
@@ -36,6 +37,11 @@ class Source:
     def wait_for(self, count: int) -> Reading[None]:
         """Go on once `count` characters are unread, or no more will come."""
         while len(self.text) - self.pos < count and not self.closed:
+            yield
+
+    def wait_while(self, undecided: re.Pattern[str]) -> Reading[None]:
+        """Go on once the unread text no longer matches, whole, or no more will come."""
+        while not self.closed and undecided.fullmatch(self.text, self.pos):
             yield
 
     def skip_past(self, ending: str) -> Reading[bool]:
