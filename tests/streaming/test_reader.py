@@ -262,3 +262,14 @@ def test_a_quote_or_a_sign_in_prose_does_not_hold_the_answer_back(text, size):
     result = ANY.parse(text)
     assert result.data == {"a": 1}
     assert_streaming_agrees(text, size, ANY, result)
+
+
+@pytest.mark.parametrize("spec", [str, str | dict])
+@pytest.mark.parametrize(
+    "text", ["'a {\"b\" c} d'", '```json\n"write ``` {b: c d} ```"\n```', f"'{'[' * 200}'"]
+)
+def test_brackets_in_a_string_that_is_the_answer_draw_no_invalid(spec, text):
+    contract = Contract(spec)
+    result = contract.parse(text)
+    assert isinstance(result.data, str)
+    assert_streaming_agrees(text, 1, contract, result)

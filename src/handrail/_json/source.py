@@ -29,6 +29,11 @@ class Source:
         """The reader's place in the whole text."""
         return self.dropped + self.pos
 
+    @property
+    def length(self) -> int:
+        """How much text has come."""
+        return self.dropped + len(self.text)
+
     def feed(self, chunk: str) -> None:
         self.dropped += self.pos
         self.text = self.text[self.pos :] + chunk

@@ -37,11 +37,13 @@ class Follower:
         items: Checker | None,
         leading: bool,
         begin: Callable[[Follower], list[Event]],
+        sure: bool,
     ) -> None:
         self._root_forms = forms
         self._items = items
         self._leading = leading
         self._begin = begin
+        self.sure = sure  # That this is a document, and not text inside a string.
         self._waiting: Any = None  # The root, while it is still empty.
         self._events: list[Event] = []
         self._stack: list[_Open] = []
@@ -182,7 +184,8 @@ class Follower:
     def _fail(self, *faults: Fault) -> None:
         if not self.faults:
             self.faults = faults
-            self._events.append(Invalid(faults, self._leading))
+            if self.sure:
+                self._events.append(Invalid(faults, self._leading))
 
 
 def _attach(parent: Any, step: str | int, value: Any) -> None:

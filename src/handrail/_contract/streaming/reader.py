@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
+from math import inf
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 from weakref import WeakKeyDictionary
 
@@ -26,6 +28,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 _LOOK_BACK = 64
+_QUOTE = re.compile("[\"'“”‘]")
 _prepared: WeakKeyDictionary[Checker, tuple[Foresight, Checker | None]] = WeakKeyDictionary()
 
 
@@ -44,6 +47,7 @@ class Reader(Generic[T]):
         self._room = checker.limits.max_bytes
         self._recent = ""  # The latest chunk and a little before it.
         self._source = Source()
+        self._awaits_quote, self._first_quote = self._may_open_with(""), inf
         self._findings: Iterator[Finding | None] | None = self._scan()
         self._follower: Follower | None = None
         self._events: list[Event] = []
@@ -64,6 +68,8 @@ class Reader(Generic[T]):
         if self._room < 0:
             self._stop(too_large(self._limits.max_bytes))
         if self._findings:
+            if self._awaits_quote and (quote := _QUOTE.search(chunk)):
+                self._awaits_quote, self._first_quote = False, self._source.length + quote.start()
             self._recent = self._recent[-2 * _LOOK_BACK :] + chunk
             self._source.feed(chunk)
             while self._findings and (finding := next(self._findings, None)):
@@ -111,7 +117,7 @@ class Reader(Generic[T]):
         earlier = self._follower
         if earlier and earlier.closed and not earlier.faults:
             return None  # It stands, unless `finish` finds the reply ambiguous.
-        at = offset - (self._source.dropped + len(self._source.text) - len(self._recent))
+        at = offset - (self._source.length - len(self._recent))
         before = self._recent[max(0, at - _LOOK_BACK) : at]
         leading = opens_answer(before, from_start=offset <= _LOOK_BACK)
         if leading or self._may_open_with({} if self._recent[at] in "{｛" else []):
@@ -119,7 +125,11 @@ class Reader(Generic[T]):
         return None
 
     def _follow(self, leading: bool) -> Follower:
-        return Follower(self._foresight.root, self._items, leading, self._begin)
+        return Follower(self._foresight.root, self._items, leading, self._begin, self._is_sure())
+
+    def _is_sure(self) -> bool:
+        """False after a quote, if the answer may be a string: what follows may be its text."""
+        return self._source.offset <= self._first_quote
 
     def _begin(self, follower: Follower | None) -> list[Event]:
         if self._follower:
@@ -131,8 +141,10 @@ class Reader(Generic[T]):
         match finding:
             case Reasoned(lone=True):
                 self._begin(None)
-            case Stop(fault):
+            case Stop(fault) if self._is_sure() or (self._follower and self._follower.sure):
                 self._stop(fault)
+            case Stop():
+                self._findings = None
 
     def _stop(self, fault: Fault) -> None:
         if self._findings:
