@@ -212,7 +212,8 @@ def test_misuse_raises():
             misuse()
 
 
-def test_no_document_is_picked_out_of_a_string_that_may_be_a_cut_off_answer():
-    text = '"The empty set is {} and'
+@pytest.mark.parametrize("wrapping", ["%s", " %s", "```json\n%s\n```"])
+def test_no_document_is_picked_out_of_a_string_that_may_be_a_cut_off_answer(wrapping):
+    text = wrapping % '"The empty set is {} and'
     assert faults(parse(text, str | dict)) == faults(parse(text, str)) == [((), "truncated")]
     assert parse(text, dict).data == {}

@@ -12,6 +12,7 @@ _FENCED = re.compile(r"(?:`{3,}+|~{3,}+)(?:[A-Za-z][\w-]{0,20}+(?=\s))?")
 _OPENED_FENCE = re.compile(r"(?:```|~~~)json[c5]?\Z", re.IGNORECASE)
 _REASONING = re.compile(r"</(?:think|thinking|thought|reasoning)>", re.IGNORECASE)
 _OPENS_ANSWER = re.compile(rf"(?:{_FENCE.pattern}|{_REASONING.pattern})\Z", re.IGNORECASE)
+_OPENS_A_STRING = re.compile(f'[{BLANK}]*+(?:{_FENCE.pattern})?[{BLANK}]*+"')
 _OPENER = re.compile(r"[{\[]")
 _NOT_PLAIN_PROSE = re.compile(r"""[][{}｛｝［］<]|["'`]\Z""")
 _INVISIBLE = re.compile(f"[{INVISIBLE}]")
@@ -48,6 +49,7 @@ def only_candidate(text: str) -> tuple[int, int] | None:
     if end <= start or _NOT_PLAIN_PROSE.search(before) or _NOT_PLAIN_PROSE.search(after + " "):
         return None
     may_be_a_string = after.rstrip(BLANK + "`~").endswith(('"', "'", "”", "’"))
+    may_be_a_string |= bool(_OPENS_A_STRING.match(before))
     if may_be_a_string or after.lstrip().startswith(",") or ends_in_opened_fence(after):
         return None
     return start, end
