@@ -195,6 +195,8 @@ def test_local_workers_give_the_same_verdicts_and_keep_to_loopback(tmp_path, sou
 @pytest.mark.outside
 @pytest.mark.skipif(sys.platform == "win32", reason="needs process groups")
 def test_ctrl_c_lets_local_workers_finish_their_requests(tmp_path, source, out, schema):
+    # A shell starts a background job with SIGINT ignored, which the child would inherit.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     write_rows(source, ({"n": n} for n in range(10_000)))
     with ChatServer(lambda n: time.sleep(0.2)) as server:
         job = (source, "--schema", schema, "-o", out, "--workers", 1, "--prompt", "<row {n}>")
