@@ -13,7 +13,7 @@ fi
 if [ ! -f "$cache/smollm2-135m.gguf" ]; then
     converter=$(mktemp -d)
     trap 'rm -rf "$converter"' EXIT
-    "$root/.venv/bin/python" -m venv "$converter"
+    python3 -m venv "$converter"
     "$converter/bin/pip" install --quiet gguf huggingface-hub
     "$converter/bin/python" "$root/scripts/outside/to_gguf.py" \
         HuggingFaceTB/SmolLM2-135M-Instruct "$cache/smollm2-135m.part"
