@@ -14,7 +14,7 @@ from timing import best_times, report  # noqa: E402
 
 import handrail  # noqa: E402
 from handrail import models  # noqa: E402
-from handrail._contract.dialects.exporting import export  # noqa: E402
+from handrail._dialects.export import export  # noqa: E402
 from handrail.models._wire.providers import wire_of  # noqa: E402
 from tests.models.providers import CLASSES, Says, body, sdk_client  # noqa: E402
 

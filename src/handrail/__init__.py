@@ -4,38 +4,35 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from handrail._contract.contract import Contract, parse
-from handrail._errors import DefinitionError, ToolError
-from handrail._faults import Fault
+from handrail._core.errors import DefinitionError, ToolError
+from handrail._core.faults import Fault
+from handrail._core.logging import JsonFormatter, run_scope
+from handrail._core.results import Error, Failure, Meta, Result, Success, UnwrapError, Usage
 from handrail._json.values import Limits
-from handrail._records import JsonFormatter, run_scope
-from handrail._results import Error, Failure, Meta, Result, Success, UnwrapError, Usage
 
 # The rest is loaded on first use, so that a program which only parses does not wait for it.
 _LAZY = {
-    "_ask.drivers": ("ask", "ask_async"),
-    "_ask.streaming": ("stream", "stream_async"),
-    "_contract.events": ("Delta", "Invalid", "Item", "Restart", "Value"),
+    "_ask.api": ("ask", "ask_async"),
+    "_ask.stream": ("stream", "stream_async"),
+    "_streaming.events": ("Delta", "Invalid", "Item", "Restart", "Value"),
     "_contract.loading": ("load_result",),
-    "_contract.streaming.reader": ("Reader",),
+    "_streaming.reader": ("Reader",),
     "_journal.journal": ("Journal",),
-    "_protocols": (
+    "_core.messages": (
         *("Attachment", "Call", "Message", "Model", "ModelError"),
         *("Reply", "Request", "ToolSpec"),
     ),
-    "_run.drivers": ("run", "run_async"),
+    "_run.api": ("run", "run_async"),
     "_run.transcript": ("Transcript",),
     "_tools.context": ("ApprovalRequest", "Caller", "Context"),
     "_tools.toolbox": ("Toolbox",),
 }
 
 if TYPE_CHECKING:
-    from handrail._ask.drivers import ask, ask_async
-    from handrail._ask.streaming import stream, stream_async
-    from handrail._contract.events import Delta, Invalid, Item, Restart, Value
+    from handrail._ask.api import ask, ask_async
+    from handrail._ask.stream import stream, stream_async
     from handrail._contract.loading import load_result
-    from handrail._contract.streaming.reader import Reader
-    from handrail._journal.journal import Journal
-    from handrail._protocols import (
+    from handrail._core.messages import (
         Attachment,
         Call,
         Message,
@@ -45,8 +42,11 @@ if TYPE_CHECKING:
         Request,
         ToolSpec,
     )
-    from handrail._run.drivers import run, run_async
+    from handrail._journal.journal import Journal
+    from handrail._run.api import run, run_async
     from handrail._run.transcript import Transcript
+    from handrail._streaming.events import Delta, Invalid, Item, Restart, Value
+    from handrail._streaming.reader import Reader
     from handrail._tools.context import ApprovalRequest, Caller, Context
     from handrail._tools.toolbox import Toolbox
 else:

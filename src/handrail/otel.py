@@ -7,8 +7,8 @@ from contextlib import AbstractContextManager
 from importlib.metadata import version
 from typing import Any
 
-from handrail import _tracing
-from handrail._errors import import_extra
+from handrail._core import tracing
+from handrail._core.errors import import_extra
 
 __all__ = ["disable", "enable"]
 
@@ -24,12 +24,12 @@ def enable(*, tracer_provider: Any = None, capture_content: bool | None = None) 
     """
     if capture_content is None:
         capture_content = os.environ.get(_CONTENT_SWITCH, "").strip().lower() in _CONTENT_ON
-    _tracing.tracer = _Tracer(tracer_provider, capture_content)
+    tracing.tracer = _Tracer(tracer_provider, capture_content)
 
 
 def disable() -> None:
     """Stop opening spans."""
-    _tracing.tracer = None
+    tracing.tracer = None
 
 
 class _Tracer:

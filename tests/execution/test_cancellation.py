@@ -3,7 +3,7 @@ import asyncio
 import pytest
 
 from handrail import Context, Toolbox, ToolError
-from handrail._tools import execution
+from handrail._tools import attempts as execution
 from tests.execution.helpers import PATIENCE, cancel_when, until
 
 WAYS = [{}, {"timeout": PATIENCE}, {"attempts": 3, "retry_on": Exception, "idempotent": True}]

@@ -90,7 +90,8 @@ try:
     box.call_async("one").send(None)
 except StopIteration as stop:
     assert stop.value.data == 1
-heavy = "asyncio sqlite3 psycopg opentelemetry handrail._tools.threads handrail._tools.workers"
+heavy = "asyncio sqlite3 psycopg opentelemetry"
+heavy += " handrail._runtime.threads handrail._tools.process.pool"
 print([name for name in heavy.split() if name in sys.modules])
 """
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)

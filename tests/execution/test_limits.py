@@ -3,7 +3,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from handrail._tools import limits
+from handrail._tools import throttle as limits
 from tests.execution.helpers import PATIENCE, until, verdict
 
 REFUSED = ("limit_exceeded", "no")

@@ -117,7 +117,7 @@ def test_a_worker_that_died_while_idle_costs_no_call(box):
 
 
 def test_calls_queue_for_a_worker(box, note, monkeypatch):
-    monkeypatch.setattr("handrail._tools.workers._DEFAULT_SIZE", 1)
+    monkeypatch.setattr("handrail._tools.process.pool._DEFAULT_SIZE", 1)
     box.tool(double, isolation="process")
     box.tool(act, isolation="process")
 

@@ -6,7 +6,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from handrail import Context, Toolbox, ToolError
-from handrail._tools import execution, waiting
+from handrail._runtime import waiting
+from handrail._tools import attempts as execution
 from tests.execution.helpers import PATIENCE, calling, verdict
 
 
@@ -18,8 +19,8 @@ def pauses(monkeypatch):
     async def sleep(_, seconds):
         noted.append(seconds)
 
-    monkeypatch.setattr(waiting.Blocking, "sleep", sleep)
-    monkeypatch.setattr(waiting.Yielding, "sleep", sleep)
+    monkeypatch.setattr(waiting.BlockingWaiter, "sleep", sleep)
+    monkeypatch.setattr(waiting.AsyncWaiter, "sleep", sleep)
     return noted
 
 

@@ -8,7 +8,8 @@ import time
 import pytest
 
 from handrail import Caller, Context, DefinitionError
-from handrail._tools import execution, threads
+from handrail._runtime import threads
+from handrail._tools import attempts as execution
 from tests.execution.helpers import PATIENCE, until, verdict
 
 
@@ -108,7 +109,7 @@ def test_a_tools_own_exception_is_not_taken_for_the_machinerys(box, call, error)
 
 
 def test_a_timeout_before_the_tool_starts_says_so(box, call, monkeypatch, gate):
-    perform, ran, passed = threads._perform, [], threading.Event()
+    perform, ran, passed = threads._serve_one, [], threading.Event()
 
     def late(*job):
         gate.wait()
@@ -116,7 +117,7 @@ def test_a_timeout_before_the_tool_starts_says_so(box, call, monkeypatch, gate):
         passed.set()
 
     monkeypatch.setattr(threads, "_idle", {})
-    monkeypatch.setattr(threads, "_perform", late)
+    monkeypatch.setattr(threads, "_serve_one", late)
     box.tool(lambda: ran.append(1), name="pay", timeout=0.01)
     result = call("pay")
     assert verdict(result) == ("timeout", "no") and result.error.retryable

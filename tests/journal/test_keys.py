@@ -197,7 +197,7 @@ def test_a_cancellation_at_each_step(
     if step != "tool":
         original = getattr(journal._ledger, step)
         monkeypatch.setattr(journal._ledger, step, held_up)
-        monkeypatch.setattr("handrail._tools.invocation.GRACE", 0.01)
+        monkeypatch.setattr("handrail._tools.call.GRACE", 0.01)
     asyncio.run(cancel_when(reached.is_set, box.call_async("pay", key="k")))
     gate.set()
     journal.close()

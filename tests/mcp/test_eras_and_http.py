@@ -8,8 +8,8 @@ import pytest
 from mcp import MCPError, types
 
 from handrail import DefinitionError
-from handrail.mcp._listening.http import Http
-from handrail.mcp._listening.tokens import Tokens
+from handrail.mcp._transports.http import Http
+from handrail.mcp._transports.tokens import Tokens
 from handrail.mcp._upstream.addresses import Url
 from handrail.mcp._upstream.lock import Lock
 from tests.mcp.contents import IMAGE

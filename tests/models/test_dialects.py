@@ -14,10 +14,10 @@ from typing_extensions import TypedDict
 
 from handrail import Contract, ToolSpec
 from handrail._ask.outline import outline
-from handrail._contract.dialects.exporting import export
-from handrail._contract.dialects.offer import Offer, wire_names
-from handrail._contract.dialects.rules import ANTHROPIC, GEMINI, OPENAI, OPENAI_FINE_TUNED
-from handrail._contract.graph import SchemaGraph
+from handrail._dialects.export import export
+from handrail._dialects.providers import ANTHROPIC, GEMINI, OPENAI, OPENAI_FINE_TUNED
+from handrail._dialects.request import Offer, wire_names
+from handrail._schema.graph import SchemaGraph
 from tests.models.providers import Mock
 from tests.support import faults, shared
 

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from pydantic import BaseModel
 
 from handrail import Contract
-from handrail._contract.dialects.exporting import export
-from handrail._contract.dialects.rules import OPENAI
+from handrail._dialects.export import export
+from handrail._dialects.providers import OPENAI
 
 
 class Line(BaseModel):

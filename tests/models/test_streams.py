@@ -157,7 +157,7 @@ def test_endless_whitespace_is_hung_up_on_even_while_a_null_is_awaited():
 
 
 def test_a_broken_connection_is_retried_after_a_restart(provider, monkeypatch):
-    monkeypatch.setattr("handrail._ask.gateway._FIRST_PAUSE", 0)
+    monkeypatch.setattr("handrail._ask.model_client._FIRST_PAUSE", 0)
     with serving(provider, [Drops('{"name": "Bo"'), ADA]) as server:
         seen, _, result = stream(False, server.model, "Who?", Person)
     assert Restart(()) in seen

@@ -3,8 +3,8 @@
 import json
 
 from handrail import Contract, Invalid, Restart
-from handrail._contract.reading import _read_leniently
-from handrail._faults import Refused
+from handrail._contract.read import _read_leniently
+from handrail._core.faults import Refused
 
 ANY = Contract.from_schema(True)
 

@@ -8,16 +8,16 @@ from typing import get_args
 import click
 
 from handrail._cli.main import cli
-from handrail._results import Category
+from handrail._core.results import Category
 from handrail._tools.policy import ToolOptions
-from handrail.models._own_loop import Answers
+from handrail.models._sdk_loop import Answers
 
 MODULES = ("", ".batch", ".integrations", ".mcp", ".models", ".otel", ".testing")
 
 
 def returned_types():
     """Classes that users are handed, but do not import."""
-    from handrail._ask.streaming import AsyncStream, Stream
+    from handrail._ask.stream import AsyncStream, Stream
     from handrail._journal.journal import Approval, Claim
 
     return Answers, Approval, AsyncStream, Claim, Stream

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from handrail._contract.contract import Contract
-from handrail._faults import Fault, shorten
-from handrail._protocols import Message, Reply
-from handrail._results import Failure, Result, failed
+from handrail._contract.contract import Contract, parse_unlogged
+from handrail._core.faults import Fault, shorten
+from handrail._core.messages import Message, Reply
+from handrail._core.results import Failure, Result, failed
 
 CUT_OFF = Fault((), "truncated", "cut off before its end; send a shorter answer")
 
@@ -37,7 +37,7 @@ def refused(faults: Sequence[Fault], text: str, started: float) -> Failure:
 
 def judge(reply: Reply, contract: Contract[Any], repair: bool, started: float) -> Result[Any]:
     failure = stopped(reply, started)
-    return contract._parse(reply.text, repair) if failure is None else failure
+    return parse_unlogged(contract, reply.text, repair) if failure is None else failure
 
 
 class Corrections:

@@ -7,14 +7,15 @@ from contextvars import copy_context
 from enum import Enum, auto
 from typing import Any, TypeAlias
 
-from handrail._ask.conversation import Conversation
+from handrail._ask.exchange import Conversation
 from handrail._ask.feedback import refused
-from handrail._ask.gateway import Answer
-from handrail._contract.events import Event, Invalid, Restart
-from handrail._faults import Fault
+from handrail._ask.model_client import Answer
+from handrail._contract.contract import checker_of
+from handrail._core.faults import Fault
+from handrail._core.messages import Model, Reply, Request
+from handrail._core.results import Result
 from handrail._json.values import too_large
-from handrail._protocols import Model, Reply, Request
-from handrail._results import Result
+from handrail._streaming.events import Event, Invalid, Restart
 
 MOST_WHITESPACE = 4096
 _ENDLESS_WHITESPACE = Fault((), "truncated", "cut off, as only whitespace was coming")
@@ -87,7 +88,7 @@ class Listening:
         """Follow one try, and return its reply or its exception."""
         pieces: list[str] = []
         self._faults = ()
-        max_bytes = self._conversation.contract._checker.limits.max_bytes
+        max_bytes = checker_of(self._conversation.contract).limits.max_bytes
         length = blank = 0
         while isinstance(piece := (yield Act.READ), str):
             pieces.append(piece)

@@ -15,10 +15,10 @@ from typing import Any
 
 from pydantic_core import from_json, to_json
 
-from handrail._contract.dialects.loose import DEFINITIONS
-from handrail._contract.dialects.wording import in_words
-from handrail._contract.graph import Node, SchemaGraph, children
-from handrail._protocols import Message
+from handrail._core.messages import Message
+from handrail._dialects.loose import DEFINITIONS
+from handrail._schema.describe import in_words
+from handrail._schema.graph import Node, SchemaGraph, children
 
 _DEEPEST = 24
 _LONG_ENUM = 20

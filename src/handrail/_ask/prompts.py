@@ -10,8 +10,8 @@ from typing import Any, TypeAlias
 from urllib.parse import urlsplit
 
 from handrail._ask.outline import with_outline
-from handrail._errors import DefinitionError
-from handrail._protocols import Attachment, Call, Message, Request, media_type_of
+from handrail._core.errors import DefinitionError
+from handrail._core.messages import Attachment, Call, Message, Request, media_type_of
 
 Part: TypeAlias = str | Attachment | os.PathLike[str]
 Prompt: TypeAlias = str | Sequence[Message | Mapping[str, Any] | Part]

@@ -9,8 +9,8 @@ from importlib import import_module
 from typing import Any, TypeAlias
 
 from handrail._ask.prompts import as_text
-from handrail._errors import DefinitionError
-from handrail._protocols import Model, Request
+from handrail._core.errors import DefinitionError
+from handrail._core.messages import Model, Request
 
 OneModel: TypeAlias = Model | str | Callable[[str], Any]
 AnyModel: TypeAlias = OneModel | Sequence[OneModel]

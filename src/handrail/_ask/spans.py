@@ -8,15 +8,15 @@ from functools import partial
 
 from pydantic_core import to_json
 
-from handrail import _tracing
 from handrail._ask.resolving import name_of
-from handrail._protocols import Message, Model, ModelError, Reply, Request
+from handrail._core import tracing
+from handrail._core.messages import Message, Model, ModelError, Reply, Request
 
 
 @contextmanager
 def chat_span(model: Model, request: Request) -> Iterator[Callable[[Reply | Exception], None]]:
     """Gives a function to call with the outcome."""
-    if _tracing.tracer is None:
+    if tracing.tracer is None:
         yield lambda outcome: None
         return
     attributes = {
@@ -25,13 +25,13 @@ def chat_span(model: Model, request: Request) -> Iterator[Callable[[Reply | Exce
         "gen_ai.request.model": name_of(model),
         "gen_ai.output.type": "text" if request.schema is None else "json",
     }
-    with _tracing.span(f"chat {name_of(model)}", attributes, client=True) as span:
+    with tracing.span(f"chat {name_of(model)}", attributes, client=True) as span:
         if span.captures_content:
             span.set({"gen_ai.input.messages": _content(request.messages)})
         yield partial(_note, span)
 
 
-def _note(span: _tracing.Span, outcome: Reply | Exception) -> None:
+def _note(span: tracing.Span, outcome: Reply | Exception) -> None:
     if isinstance(outcome, Exception):
         status = outcome.status if isinstance(outcome, ModelError) else None
         span.fail(str(status or type(outcome).__qualname__))

@@ -16,11 +16,11 @@ import click
 
 from handrail._contract.contract import Contract, as_contract
 from handrail._contract.numbers import settle
-from handrail._errors import DefinitionError
+from handrail._core.errors import DefinitionError
+from handrail._json.fences import unfence
 from handrail._json.scanner import read_whole
 from handrail._json.values import DEEPEST
-from handrail._json.wrapping import unfence
-from handrail._tools.toolbox import Toolbox
+from handrail._tools import Toolbox
 
 
 class Misuse(click.ClickException):

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 import click
 
 from handrail._cli.inputs import Misuse
-from handrail._records import JsonFormatter, logger
+from handrail._core.logging import JsonFormatter, logger
 
 
 @contextmanager

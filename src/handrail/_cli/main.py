@@ -13,7 +13,7 @@ import click
 from handrail._cli import commands
 from handrail._cli.inputs import Misuse
 from handrail._cli.logs import log_option
-from handrail._errors import DefinitionError
+from handrail._core.errors import DefinitionError
 
 
 class _Commands(click.Group):

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 import click
 
-from handrail._results import Result
+from handrail._core.results import Result
 
 if TYPE_CHECKING:
     from rich.console import Console

@@ -9,17 +9,17 @@ from typing import Any, Literal
 from jiter import from_json
 from pydantic_core import ValidationError, to_json
 
-from handrail._contract.closing import closed
-from handrail._contract.gate import Gate
-from handrail._contract.graph import Node, SchemaGraph
 from handrail._contract.numbers import NumberGate, settle
-from handrail._contract.python_type import faults_of
+from handrail._contract.pydantic.types import faults_of
+from handrail._contract.pydantic.unions import builder
 from handrail._contract.specs import Shape, copy_json
-from handrail._contract.unions import builder
-from handrail._errors import DefinitionError
-from handrail._faults import Path, Refused
-from handrail._json.compiled import has_long_number
+from handrail._core.errors import DefinitionError
+from handrail._core.faults import Path, Refused
+from handrail._json.fast import has_long_number
 from handrail._json.values import Limits, encode_value
+from handrail._schema.close import closed
+from handrail._schema.graph import Node, SchemaGraph
+from handrail._schema.validator import Gate
 
 Extra = Literal["forbid", "ignore"] | None
 Repairs = tuple[str, ...]

@@ -11,16 +11,16 @@ from pydantic_core import PydanticSerializationError, to_json
 from handrail._contract import specs
 from handrail._contract.checker import Checker, Extra
 from handrail._contract.outputs import Outputs
-from handrail._contract.python_type import from_python
-from handrail._contract.reading import read
-from handrail._errors import DefinitionError
-from handrail._faults import Refused
+from handrail._contract.pydantic.types import from_python
+from handrail._contract.read import read
+from handrail._core.errors import DefinitionError
+from handrail._core.faults import Refused
+from handrail._core.logging import logging_on, record
+from handrail._core.results import Failure, Result, failed, succeeded
 from handrail._json.values import Limits, NotJson
-from handrail._records import logging_on, record
-from handrail._results import Failure, Result, failed, succeeded
 
 if TYPE_CHECKING:
-    from handrail._contract.streaming.reader import Reader
+    from handrail._streaming.reader import Reader
 
 T = TypeVar("T")
 
@@ -112,7 +112,7 @@ class Contract(Generic[T]):
 
     def reader(self) -> Reader[T]:
         """A reader for one reply that arrives in pieces."""
-        from handrail._contract.streaming.reader import Reader
+        from handrail._streaming.reader import Reader
 
         return Reader(self)
 
@@ -139,6 +139,21 @@ class Contract(Generic[T]):
 
     def __repr__(self) -> str:
         return f"Contract({self._checker.shape.name or '…'})"
+
+
+def checker_of(contract: Contract[Any]) -> Checker:
+    """Return the checker of JSON input, for other packages of handrail."""
+    return contract._checker
+
+
+def outputs_of(contract: Contract[Any]) -> Outputs:
+    """Return the checker of Python objects, for other packages of handrail."""
+    return contract._outputs
+
+
+def parse_unlogged(contract: Contract[T], text: str, repair: bool) -> Result[T]:
+    """Parse `text` without writing a log record, for operations that write their own."""
+    return contract._parse(text, repair)
 
 
 def _rebuild(spec: object, extra: Extra, formats: bool, limits: Limits) -> Contract[Any]:

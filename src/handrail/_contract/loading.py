@@ -9,10 +9,10 @@ from pydantic_core import to_json
 
 from handrail._contract.checker import Checker
 from handrail._contract.contract import Contract, as_contract
-from handrail._contract.reading import read
-from handrail._faults import Fault, Refused, summarize
+from handrail._contract.read import read
+from handrail._core.faults import Fault, Refused, summarize
+from handrail._core.results import Error, Failure, Meta, Result, Usage, stamp, succeeded
 from handrail._json.values import DEEPEST, Limits
-from handrail._results import Error, Failure, Meta, Result, Usage, stamp, succeeded
 
 T = TypeVar("T")
 

@@ -9,10 +9,10 @@ from collections.abc import Callable, Collection
 from decimal import Decimal
 from typing import Any
 
-from handrail._contract.gate import Gate, Keyword
-from handrail._contract.graph import Node, SchemaGraph
-from handrail._faults import Path, Refused
+from handrail._core.faults import Path, Refused
 from handrail._json.values import digits_of
+from handrail._schema.graph import Node, SchemaGraph
+from handrail._schema.validator import Gate, Keyword
 
 NUMBER_KEYWORD = "x-handrail-number"
 _WANTS_DIGITS = "digits"  # Not a real fault: it marks the place of a number bound for a Decimal.

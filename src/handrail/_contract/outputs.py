@@ -14,12 +14,12 @@ from typing import Any, Literal
 from pydantic_core import PydanticSerializationError, SchemaSerializer, ValidationError
 
 from handrail._contract.checker import Checked, Checker
-from handrail._contract.closing import closed
-from handrail._contract.gate import Gate
-from handrail._contract.python_schema import Advertised
-from handrail._contract.python_type import faults_of, schema_of
-from handrail._faults import Fault, Path, Refused
+from handrail._contract.pydantic.json_schema import Advertised
+from handrail._contract.pydantic.types import faults_of, schema_of
+from handrail._core.faults import Fault, Path, Refused
 from handrail._json.values import NOT_FINITE, NotJson, encode_value, same
+from handrail._schema.close import closed
+from handrail._schema.validator import Gate
 
 _JSON_TYPES = frozenset({dict, list, str, int, float, bool, type(None)})
 _SEQUENCES = (list, tuple, set, frozenset, deque)

@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING, Any
 
 from pydantic_core import from_json, to_json
 
-from handrail._contract.gate import Keyword
-from handrail._contract.graph import Node
-from handrail._errors import DefinitionError
-from handrail._faults import Refused
+from handrail._core.errors import DefinitionError
+from handrail._core.faults import Refused
 from handrail._json.values import DEEPEST, Limits, encode_value
+from handrail._schema.graph import Node
+from handrail._schema.validator import Keyword
 
 if TYPE_CHECKING:
-    from handrail._contract.python_type import PythonType
+    from handrail._contract.pydantic.types import PythonType
 
 # Draft 4 is the last in which 6.0 is no integer, and a schema may embed another draft.
 WHOLE_NUMBER = {"$schema": "http://json-schema.org/draft-04/schema#", "type": "integer"}

@@ -11,7 +11,7 @@ from time import monotonic, sleep
 from typing import Any, TypeVar
 
 from handrail._journal.schema import MIGRATIONS, Execute, migrate, read_version
-from handrail._tools.ledger import JournalError
+from handrail._tools.journaling import JournalError
 
 T = TypeVar("T")
 

@@ -9,13 +9,13 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any, Literal, Self
 
-from handrail._errors import DefinitionError
-from handrail._faults import Refused
+from handrail._core.errors import DefinitionError
+from handrail._core.faults import Refused
+from handrail._core.results import Error, Failure, Success, new_id
 from handrail._journal.database import Database
-from handrail._journal.ledger import SqlLedger
 from handrail._journal.schema import OPEN, Execute
+from handrail._journal.store import SqlLedger
 from handrail._json.values import Limits, encode_value
-from handrail._results import Error, Failure, Success, new_id
 from handrail._tools.policy import is_seconds
 
 _NO_RESULT: Any = object()

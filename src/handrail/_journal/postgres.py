@@ -8,10 +8,10 @@ import weakref
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from handrail._errors import DefinitionError, import_extra
+from handrail._core.errors import DefinitionError, import_extra
 from handrail._journal.database import CORRUPT, FULL, LOCKED, UNREACHABLE, Database
 from handrail._journal.schema import Execute
-from handrail._tools.ledger import JournalError
+from handrail._tools.journaling import JournalError
 
 T = TypeVar("T")
 

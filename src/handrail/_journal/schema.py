@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from handrail._tools.ledger import JournalError
+from handrail._tools.journaling import JournalError
 
 Execute = Callable[..., Any]  # (sql, parameters=()) -> a DB-API cursor
 

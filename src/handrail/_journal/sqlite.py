@@ -17,7 +17,7 @@ from typing import TypeVar
 
 from handrail._journal.database import CORRUPT, FULL, LOCKED, Database
 from handrail._journal.schema import Execute
-from handrail._tools.ledger import JournalError
+from handrail._tools.journaling import JournalError
 
 T = TypeVar("T")
 

@@ -6,7 +6,7 @@ import re
 from decimal import Decimal
 from typing import Any, Protocol
 
-from handrail._faults import Fault, Path
+from handrail._core.faults import Fault, Path
 from handrail._json.source import Reading, Source
 from handrail._json.strings import LATEX_LOOKALIKE, BadString, unescape
 from handrail._json.values import NOT_FINITE, read_float, same, too_deep

@@ -16,7 +16,7 @@ from collections.abc import Callable, Generator, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from handrail._faults import Fault
+from handrail._core.faults import Fault
 from handrail._json.parser import CUT_OFF, INVISIBLE, Broken, Listener, Parser
 from handrail._json.source import Reading, Source
 from handrail._json.values import too_deep

@@ -9,8 +9,8 @@ from typing import Any
 
 from pydantic_core import PydanticSerializationError, to_json
 
-from handrail._errors import DefinitionError
-from handrail._faults import Fault, Path, Refused
+from handrail._core.errors import DefinitionError
+from handrail._core.faults import Fault, Path, Refused
 
 DEEPEST = 200  # The compiled parsers and validators stop here.
 _LONGEST_EXPONENT = 3

@@ -14,7 +14,7 @@ from pydantic import AfterValidator, Field, StrictBool, TypeAdapter, ValidationE
 from pydantic_core import from_json
 from typing_extensions import TypedDict
 
-from handrail._errors import Executed
+from handrail._core.errors import Executed
 
 NEWEST_FORMAT = 1
 MAX_LINE = 64 * 2**20

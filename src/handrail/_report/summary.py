@@ -8,7 +8,7 @@ from dataclasses import asdict
 from datetime import UTC, datetime
 from typing import Any
 
-from handrail._faults import shorten, show_key
+from handrail._core.faults import shorten, show_key
 from handrail._report.reading import Outcome, Skipped
 from handrail._report.tallies import Latencies, Series, Top
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from handrail._protocols import Call, Message
-from handrail._results import Result, as_text
+from handrail._core.messages import Call, Message
+from handrail._core.results import Result, as_text
 
 
 def answer_to(call: Call, result: Result[Any]) -> Message:

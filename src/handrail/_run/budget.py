@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from math import inf
 from time import perf_counter
 
-from handrail._ask.conversation import check_timeout
-from handrail._errors import DefinitionError
-from handrail._results import Failure, Usage, failed
+from handrail._ask.exchange import check_timeout
+from handrail._core.errors import DefinitionError
+from handrail._core.results import Failure, Usage, failed
 
 
 @dataclass(slots=True)

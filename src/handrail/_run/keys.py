@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterator
 from hashlib import sha256
 
-from handrail._protocols import Call, Message
+from handrail._core.messages import Call, Message
 from handrail._run.transcript import Transcript
 
 

@@ -18,24 +18,22 @@ from time import perf_counter
 from typing import Any, TypeAlias, TypeVar
 
 from handrail._ask.feedback import Corrections, judge, stopped
-from handrail._ask.gateway import Gateway, Unanswered
+from handrail._ask.model_client import Gateway, Unanswered
 from handrail._ask.prompts import Prompt
-from handrail._contract.contract import as_contract
-from handrail._errors import DefinitionError, Executed
-from handrail._protocols import Call, Message, Reply, Request
-from handrail._records import record
-from handrail._results import Failure, Meta, Result, failed, new_id, stamp, succeeded, worst
+from handrail._contract.contract import as_contract, checker_of
+from handrail._core.errors import DefinitionError, Executed
+from handrail._core.logging import record
+from handrail._core.messages import Call, Message, Reply, Request
+from handrail._core.results import Failure, Meta, Result, failed, new_id, stamp, succeeded, worst
 from handrail._run.answering import answer_to, not_run
 from handrail._run.budget import Budget
 from handrail._run.keys import Keys
 from handrail._run.transcript import Transcript, id_of
-from handrail._tools.context import Caller
-from handrail._tools.toolbox import Toolbox
+from handrail._tools import Caller, CallRequest, Toolbox, dispatcher_of
 
 T = TypeVar("T")
-Order: TypeAlias = dict[str, Any]  # The keyword arguments of one call of the toolbox.
 # Yields a request and is sent its answer, or yields calls to make at once and is sent the results.
-Steps: TypeAlias = Generator[Request | list[Order], Any, T]
+Steps: TypeAlias = Generator[Request | list[CallRequest], Any, T]
 
 _CUT_OFF = "Your reply was cut off before its end, and none of it was used. Send a shorter one."
 
@@ -106,7 +104,7 @@ class Loop:
         elapsed_ms = round((perf_counter() - self._started) * 1000, 4)
         meta = Meta(new_id(), budget.steps, elapsed_ms, result.meta.repairs, budget.usage)
         stamp(result, meta, self.state)
-        declared = self._contract._checker.declared if self._contract else ()
+        declared = checker_of(self._contract).declared if self._contract else ()
         record(result, "run", self.gateway.name, declared, self.state.caller, executed)
         return result
 
@@ -174,29 +172,27 @@ class Loop:
         """How many of the first calls are idempotent, and within their tools' `max_concurrency`."""
         running: Counter[str] = Counter()
         for call in calls:
-            tool = self._box._tools.get(call.name)
+            tool = dispatcher_of(self._box).lookup(call.name)
             if not (tool and tool.idempotent) or running[call.name] == tool.policy.max_concurrency:
                 break
             running[call.name] += 1
         return running.total()
 
-    def _order(self, call: Call, place: int, idempotent: bool) -> Order:
-        if not self._box._has_journal:
-            key = None
-        elif idempotent:
+    def _order(self, call: Call, place: int, idempotent: bool) -> CallRequest:
+        if idempotent:
             key = self._keys.of_idempotent(call, len(self.state.messages), place)
         else:
             key = self._keys.of_effect(call)
         left = self._budget.time_left()
-        return {
-            "name": call.name,
-            "args": call.arguments,
-            "call_id": call.id,
-            "key": key,
-            "caller": self._caller,
-            "deps": self._deps,
-            "timeout": None if left is None else max(left, 1e-6),
-        }
+        return CallRequest(
+            call.name,
+            call.arguments,
+            self._caller,
+            deps=self._deps,
+            call_id=call.id,
+            derived_key=key,
+            timeout=None if left is None else max(left, 1e-6),
+        )
 
     def _say(self, *messages: Message) -> None:
         self.state = replace(self.state, messages=self.state.messages + messages)

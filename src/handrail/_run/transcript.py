@@ -10,11 +10,11 @@ from typing import Any, ClassVar
 from pydantic import ConfigDict, TypeAdapter, ValidationError
 
 from handrail._ask.prompts import Prompt, as_messages
-from handrail._errors import DefinitionError, Executed
-from handrail._faults import show_path
-from handrail._protocols import Call, Message
-from handrail._results import new_id
-from handrail._tools.context import Caller
+from handrail._core.errors import DefinitionError, Executed
+from handrail._core.faults import show_path
+from handrail._core.messages import Call, Message
+from handrail._core.results import new_id
+from handrail._tools import Caller
 
 FORMAT = "handrail.transcript"
 VERSION = 1

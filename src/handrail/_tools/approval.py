@@ -5,17 +5,17 @@ from __future__ import annotations
 from inspect import isawaitable
 from typing import TYPE_CHECKING, Any
 
-from handrail._results import new_id
+from handrail._core.results import new_id
 from handrail._tools.arguments import as_shown, duplicate, show
+from handrail._tools.attempts import start_thread
 from handrail._tools.context import ApprovalRequest
-from handrail._tools.execution import start_thread
-from handrail._tools.ledger import Entry, OpenRequest
+from handrail._tools.journaling import Entry, OpenRequest
 from handrail._tools.outcomes import CRASHES, Stopped
 from handrail._tools.rules import unclear
 from handrail._tools.signature import is_async
 
 if TYPE_CHECKING:
-    from handrail._tools.invocation import Invocation
+    from handrail._tools.call import Invocation
 
 _DENIED = "did not run, because approval was denied. Do not repeat this call."
 

@@ -14,7 +14,7 @@ from pydantic import BaseModel, RootModel
 from pydantic_core import to_jsonable_python
 
 from handrail._contract.checker import Checker
-from handrail._faults import Refused
+from handrail._core.faults import Refused
 
 _SCALARS = frozenset({str, int, float, bool, type(None)})
 _MASK = "**********"  # How Pydantic dumps a secret.

@@ -8,7 +8,7 @@ from typing import Any, Generic
 
 from typing_extensions import TypeVar
 
-from handrail._errors import DefinitionError
+from handrail._core.errors import DefinitionError
 
 D = TypeVar("D", default=Any)
 

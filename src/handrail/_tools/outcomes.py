@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable
-from inspect import iscoroutine
 from typing import Any
 
-from handrail._errors import Executed
-from handrail._results import Category
+from handrail._core.errors import Executed
+from handrail._core.results import Category
 
 # A tool that calls `sys.exit`, as argparse does on bad input, has failed: it has no say over the
 # life of the program. Every other BaseException is an interruption, and propagates.
@@ -50,9 +49,3 @@ async def awaited_outcome_of(awaitable: Awaitable[Any]) -> Outcome:
         return await awaitable, None
     except CRASHES as error:
         return None, error
-
-
-def discard(value: object) -> None:
-    """Drop a value that nobody will look at, without a warning if it is a coroutine."""
-    if iscoroutine(value):
-        value.close()

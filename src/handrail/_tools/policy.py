@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, Literal, TypedDict
 
-from handrail._errors import DefinitionError
+from handrail._core.errors import DefinitionError
 from handrail._tools.context import read_scopes
 from handrail._tools.signature import is_async
 

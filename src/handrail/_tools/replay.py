@@ -9,8 +9,8 @@ from pydantic_core import to_json
 
 from handrail._contract.checker import Repairs
 from handrail._contract.loading import load_result
-from handrail._results import Failure, Meta, Result, succeeded
-from handrail._tools.ledger import Earlier, Subject
+from handrail._core.results import Failure, Meta, Result, succeeded
+from handrail._tools.journaling import Earlier, Subject
 from handrail._tools.outcomes import CRASHES, Stopped
 from handrail._tools.tool import Tool
 

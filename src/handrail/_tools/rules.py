@@ -9,9 +9,10 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+from handrail._runtime.waiting import discard
 from handrail._tools.arguments import duplicate
 from handrail._tools.context import Caller
-from handrail._tools.outcomes import CRASHES, Stopped, discard
+from handrail._tools.outcomes import CRASHES, Stopped
 from handrail._tools.policy import Policy
 
 

@@ -14,7 +14,7 @@ from pydantic import Field
 from pydantic.fields import FieldInfo
 from typing_extensions import TypedDict
 
-from handrail._errors import DefinitionError
+from handrail._core.errors import DefinitionError
 from handrail._tools.context import Context
 
 _EMPTY = inspect.Parameter.empty

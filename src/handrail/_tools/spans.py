@@ -7,11 +7,11 @@ from contextlib import AbstractContextManager, suppress
 from typing import Any
 
 from handrail._contract.checker import Checker
-from handrail._records import current_run_id
-from handrail._results import Result
+from handrail._core.logging import current_run_id
+from handrail._core.results import Result
+from handrail._core.tracing import Span, span
 from handrail._tools.arguments import show
-from handrail._tools.ledger import executed_by
-from handrail._tracing import Span, span
+from handrail._tools.journaling import executed_by
 
 
 def tool_span(name: str, description: str, call_id: str | None) -> AbstractContextManager[Span]:

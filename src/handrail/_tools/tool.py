@@ -10,24 +10,24 @@ from typing import TYPE_CHECKING, Any
 from pydantic_core import to_json
 
 from handrail._contract.checker import Checked, Repairs
-from handrail._contract.contract import Contract, as_contract
-from handrail._contract.reading import read
+from handrail._contract.contract import Contract, as_contract, checker_of, outputs_of
+from handrail._contract.read import read
 from handrail._contract.specs import as_dict
-from handrail._errors import DefinitionError, Executed, ToolError
-from handrail._faults import Fault, Refused
-from handrail._protocols import ToolSpec
-from handrail._records import record
-from handrail._results import Failure, Result, failed, succeeded, worst
+from handrail._core.errors import DefinitionError, Executed, ToolError
+from handrail._core.faults import Fault, Refused
+from handrail._core.logging import record
+from handrail._core.messages import ToolSpec
+from handrail._core.results import Failure, Result, failed, succeeded, worst
+from handrail._runtime.waiting import discard, on_new_loop
 from handrail._tools.arguments import duplicate
 from handrail._tools.context import Caller, Context
-from handrail._tools.limits import Throttle
-from handrail._tools.outcomes import CRASHES, discard
+from handrail._tools.outcomes import CRASHES
 from handrail._tools.policy import Policy, is_plain_function
 from handrail._tools.signature import is_async, read_signature
-from handrail._tools.waiting import on_new_loop
+from handrail._tools.throttle import Throttle
 
 if TYPE_CHECKING:
-    from handrail._tools.workers import Workers
+    from handrail._tools.process.pool import Workers
 
 _NAME = re.compile(r"[^\s\x00-\x1f\ud800-\udfff]{1,128}")
 _OPEN_BRACE = ord("{")
@@ -68,8 +68,10 @@ class Tool:
             if whole.parameters[0].name == self.context_name:
                 self._whole_by_name = signature.parameters[0].name
         spec = signature.input_type() if input is None else input
-        self.inputs = Contract(spec, extra="forbid")._checker
-        self.outputs = as_contract(signature.output_type() if output is None else output)._outputs
+        self.inputs = checker_of(Contract(spec, extra="forbid"))
+        self.outputs = outputs_of(
+            as_contract(signature.output_type() if output is None else output)
+        )
         self.declared = self.inputs.declared | self.outputs.checker.declared
         if "object" not in self.spec().input_schema["type"]:
             raise DefinitionError("a tool's input must be an object")
@@ -82,7 +84,7 @@ class Tool:
         if policy.max_concurrency or policy.rate:
             self.throttle = Throttle(policy.max_concurrency, policy.rate)
         if policy.isolation:
-            from handrail._tools import workers
+            from handrail._tools.process import pool as workers
 
             self.workers = workers.Workers(function, policy.max_concurrency)
         checks_only = Policy(idempotent=policy.idempotent, max_result_bytes=policy.max_result_bytes)

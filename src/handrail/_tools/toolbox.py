@@ -3,22 +3,24 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import nullcontext
 from time import perf_counter
-from typing import Any, Protocol, TypeVar, Unpack, overload
+from typing import Any, NamedTuple, Protocol, TypeVar, Unpack, overload
+from weakref import WeakValueDictionary
 
-from handrail import _tracing
-from handrail._errors import DefinitionError
-from handrail._faults import shorten, show_key
-from handrail._protocols import ToolSpec
-from handrail._records import logging_on, record
-from handrail._results import Failure, Result, failed
+from handrail._core import tracing
+from handrail._core.errors import DefinitionError
+from handrail._core.faults import shorten, show_key
+from handrail._core.logging import current_run_id, logging_on, record, run_scope
+from handrail._core.messages import ToolSpec
+from handrail._core.results import Failure, Result, failed
+from handrail._runtime.waiting import ASYNC, BLOCKING, Waiter, check_no_running_loop, run_blocking
+from handrail._tools.call import Approver, Invocation
 from handrail._tools.context import Caller
-from handrail._tools.invocation import Approver, Invocation
-from handrail._tools.ledger import Ledger
+from handrail._tools.journaling import Ledger
 from handrail._tools.policy import ToolOptions
 from handrail._tools.spans import describe_result, tool_span
 from handrail._tools.tool import Tool
-from handrail._tools.waiting import BLOCKING, YIELDING, Waits, complete, expect_no_loop
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -30,6 +32,19 @@ class Journal(Protocol):
 
     @property
     def _ledger(self) -> Ledger: ...
+
+
+class CallRequest(NamedTuple):
+    name: str
+    args: object = None
+    caller: Caller | None = None
+    key: str | None = None
+    deps: Any = None
+    call_id: str | None = None
+    derived_key: str | None = None
+    run_id: str | None = None
+    timeout: float | None = None
+    approver: Approver | None = None
 
 
 class Toolbox:
@@ -54,6 +69,7 @@ class Toolbox:
         self._ledger = None if journal is None else journal._ledger
         self._approver = approver
         self._repair = repair
+        self._dispatcher = _dispatchers[id(self)] = Dispatcher(self)
 
     @overload
     def tool(self, function: F, /, **options: Unpack[ToolOptions]) -> F: ...
@@ -118,7 +134,7 @@ class Toolbox:
         started = perf_counter()
         tool = self._plain(name, caller, key)
         if tool is None or not tool.is_async:
-            return await self._invoke(YIELDING, name, args, caller, key, deps)
+            return await self._invoke(ASYNC, name, args, caller, key, deps)
         checked = None
         try:
             checked = tool.admit(args, self._repair, started)
@@ -137,7 +153,7 @@ class Toolbox:
     def _plain(self, name: str, caller: Caller | None, key: str | None) -> Tool | None:
         """The tool, if this call asks for nothing that takes an `Invocation`."""
         tool = self._tools.get(name) if type(name) is str else None
-        if tool is None or not tool.is_plain or key is not None or _tracing.tracer is not None:
+        if tool is None or not tool.is_plain or key is not None or tracing.tracer is not None:
             return None
         return tool if caller is None or type(caller) is Caller else None
 
@@ -145,15 +161,15 @@ class Toolbox:
         """`call`, with the further options of `_invoke`."""
         tool = self._tools.get(name) if isinstance(name, str) else None
         if tool is not None and tool.is_async and not tool.workers:
-            expect_no_loop()  # Now, before anything is claimed.
-        return complete(self._invoke(BLOCKING, name, args, **options))
+            check_no_running_loop()  # Now, before anything is claimed.
+        return run_blocking(self._invoke(BLOCKING, name, args, **options))
 
     async def _call_async(self, name: str, args: object = None, **options: Any) -> Result[Any]:
-        return await self._invoke(YIELDING, name, args, **options)
+        return await self._invoke(ASYNC, name, args, **options)
 
     async def _invoke(
         self,
-        waits: Waits,
+        waits: Waiter,
         name: str,
         args: object,
         caller: Caller | None = None,
@@ -230,6 +246,46 @@ class Toolbox:
     @property
     def _has_journal(self) -> bool:
         return self._ledger is not None
+
+
+class Dispatcher:
+    def __init__(self, box: Toolbox) -> None:
+        self._box = box
+
+    def lookup(self, name: str) -> Tool | None:
+        return self._box._tools.get(name)
+
+    def tools(self) -> list[Tool]:
+        return list(self._box._tools.values())
+
+    def define(self, function: Any, options: ToolOptions) -> Tool:
+        return self._box._define(function, options)
+
+    def add(self, tool: Tool) -> None:
+        self._box._tools[tool.name] = tool
+
+    def remove(self, name: str) -> None:
+        self._box._remove(name)
+
+    async def dispatch(self, request: CallRequest, waiter: Waiter) -> Result[Any]:
+        name, args, caller, key, deps, call_id, derived_key, run_id, timeout, approver = request
+        tool = self.lookup(name) if isinstance(name, str) else None
+        if waiter.may_block and tool is not None and tool.is_async and not tool.workers:
+            check_no_running_loop()
+        key = derived_key if key is None and self._box._has_journal else key
+        with run_scope(run_id) if run_id and not current_run_id() else nullcontext():
+            return await self._box._invoke(
+                waiter, name, args, caller, key, deps, call_id, approver, timeout
+            )
+
+
+_dispatchers: WeakValueDictionary[int, Dispatcher] = WeakValueDictionary()
+
+
+def dispatcher_of(box: Toolbox) -> Dispatcher:
+    if not isinstance(box, Toolbox):
+        raise DefinitionError(f"expected a Toolbox, not {type(box).__name__}")
+    return _dispatchers[id(box)]
 
 
 def _check_caller(caller: object) -> None:

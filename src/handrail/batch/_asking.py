@@ -10,11 +10,11 @@ from dataclasses import dataclass
 from queue import Empty, SimpleQueue
 from typing import Any
 
-from handrail._ask.drivers import ask
+from handrail._ask.api import ask
 from handrail._contract.contract import Contract
-from handrail._errors import DefinitionError
-from handrail._protocols import Model
-from handrail._results import Result
+from handrail._core.errors import DefinitionError
+from handrail._core.messages import Model
+from handrail._core.results import Result
 from handrail.batch._lines import Lines
 from handrail.batch._output import Output
 from handrail.batch._pace import Halted, Pace

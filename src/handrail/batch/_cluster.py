@@ -14,7 +14,7 @@ from functools import lru_cache
 from time import monotonic
 from typing import Any, TypeVar
 
-from handrail._errors import DefinitionError, import_extra
+from handrail._core.errors import DefinitionError, import_extra
 
 A = TypeVar("A")
 B = TypeVar("B")

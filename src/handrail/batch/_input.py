@@ -9,7 +9,7 @@ from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import TextIO
 
-from handrail._errors import DefinitionError
+from handrail._core.errors import DefinitionError
 from handrail.batch._rows import LONGEST_ROW, TOO_LONG, Content, Row
 from handrail.batch._table import read_table
 

@@ -12,9 +12,9 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
-from handrail._contract.contract import Contract
-from handrail._errors import DefinitionError
-from handrail._results import Usage
+from handrail._contract.contract import Contract, checker_of
+from handrail._core.errors import DefinitionError
+from handrail._core.results import Usage
 
 _FORMAT = "handrail-batch-job"
 _VERSION = 1
@@ -69,7 +69,7 @@ def digest(value: object) -> str:
 
 
 def contract_digest(contract: Contract[Any]) -> str:
-    checker = contract._checker
+    checker = checker_of(contract)
     return digest([contract.schema, checker.extra, checker.formats, asdict(checker.limits)])
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from pydantic_core import to_json
 
-from handrail._results import Result, new_id
+from handrail._core.results import Result, new_id
 from handrail.batch._rows import Fields
 from handrail.batch._summary import Tally
 

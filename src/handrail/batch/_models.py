@@ -9,11 +9,11 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
-from handrail._ask.gateway import MAX_RETRIES, complete
+from handrail._ask.model_client import MAX_RETRIES, complete
 from handrail._ask.resolving import from_name, name_of, resolve
-from handrail._errors import DefinitionError
-from handrail._protocols import Model, ModelError, Reply, Request
-from handrail._results import Usage
+from handrail._core.errors import DefinitionError
+from handrail._core.messages import Model, ModelError, Reply, Request
+from handrail._core.results import Usage
 from handrail.batch._cluster import Cluster, ClusterError
 from handrail.batch._pace import Pace
 

@@ -17,8 +17,8 @@ from typing import Any, BinaryIO
 
 from jiter import from_json
 
-from handrail._errors import DefinitionError
-from handrail._results import Usage
+from handrail._core.errors import DefinitionError
+from handrail._core.results import Usage
 from handrail.batch._job import Job, beside, locked
 from handrail.batch._lines import OPENING, VERSION, Lines
 from handrail.batch._summary import Tally

@@ -9,9 +9,9 @@ from typing import Any
 from jiter import from_json
 
 from handrail._contract.contract import Contract, as_contract
-from handrail._errors import DefinitionError
-from handrail._faults import Fault, shorten
-from handrail._results import Result
+from handrail._core.errors import DefinitionError
+from handrail._core.faults import Fault, shorten
+from handrail._core.results import Result
 from handrail.batch._lines import Lines
 from handrail.batch._rows import BadRow, Fields, Row, field_of, fields_of
 

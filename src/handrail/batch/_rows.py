@@ -7,8 +7,8 @@ from typing import Any, TypeAlias
 
 from jiter import from_json
 
-from handrail._faults import Fault, show_key
-from handrail._results import Failure, failed
+from handrail._core.faults import Fault, show_key
+from handrail._core.results import Failure, failed
 
 LONGEST_ROW = 64 * 2**20  # Characters: room for the largest reply that a contract reads, escaped.
 TOO_LONG = Fault((), "limit", f"longer than the limit of {LONGEST_ROW} characters")

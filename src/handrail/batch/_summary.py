@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from handrail._results import Usage
+from handrail._core.results import Usage
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -8,8 +8,8 @@ from collections.abc import Collection, Iterator
 from itertools import islice, product
 from typing import NamedTuple, TextIO
 
-from handrail._errors import DefinitionError
-from handrail._faults import Fault, shorten
+from handrail._core.errors import DefinitionError
+from handrail._core.faults import Fault, shorten
 from handrail.batch._rows import LONGEST_ROW, UNDECODABLE, Content
 
 _SEPARATORS = ",;\t|"

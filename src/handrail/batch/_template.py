@@ -8,8 +8,8 @@ from dataclasses import replace
 from pydantic_core import to_json
 
 from handrail._ask.prompts import Prompt, as_messages
-from handrail._errors import DefinitionError
-from handrail._protocols import Message
+from handrail._core.errors import DefinitionError
+from handrail._core.messages import Message
 from handrail.batch._job import digest
 from handrail.batch._rows import Fields, field_of
 

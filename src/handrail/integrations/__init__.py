@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from handrail._errors import import_extra
+from handrail._core.errors import import_extra
 from handrail.integrations import _bridge
 
 if TYPE_CHECKING:

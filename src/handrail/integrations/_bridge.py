@@ -4,17 +4,15 @@ from __future__ import annotations
 
 import json
 from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from hashlib import sha256
 from typing import Any, TypeAlias
 
-from handrail._errors import DefinitionError
-from handrail._protocols import ToolSpec
-from handrail._records import current_run_id, run_scope
-from handrail._results import Result
-from handrail._tools.context import Caller
-from handrail._tools.toolbox import Toolbox
+from handrail._core.errors import DefinitionError
+from handrail._core.messages import ToolSpec
+from handrail._core.results import Result
+from handrail._runtime.waiting import ASYNC, BLOCKING, run_blocking
+from handrail._tools import Caller, CallRequest, Toolbox, dispatcher_of
 
 Who: TypeAlias = Caller | Callable[[Any], Caller | None] | None
 
@@ -35,31 +33,28 @@ class Origin:
 
 class Bridge:
     def __init__(self, box: Toolbox, caller: Who, deps: Any) -> None:
-        if not isinstance(box, Toolbox):
-            raise DefinitionError(f"expected a Toolbox, not {type(box).__name__}")
+        self._dispatcher = dispatcher_of(box)
         if not (caller is None or isinstance(caller, Caller) or callable(caller)):
             raise DefinitionError("caller must be a Caller, or a function from deps to a Caller")
         self._box, self._caller, self._deps = box, caller, deps
 
     def specs_for_any_run(self) -> tuple[ToolSpec, ...]:
         if callable(self._caller):
-            return tuple(tool.spec() for tool in self._box._tools.values())
+            return tuple(tool.spec() for tool in self._dispatcher.tools())
         return self._box.describe(caller=self._caller)
 
     def specs(self, run_deps: Any) -> tuple[ToolSpec, ...]:
         return self._box.describe(caller=self._identify(run_deps)[0])
 
     def permits(self, name: str, run_deps: Any) -> bool:
-        tool = self._box._tools.get(name)
+        tool = self._dispatcher.lookup(name)
         return tool is not None and tool.permits(self._identify(run_deps)[0])
 
     def call(self, name: str, args: object, origin: Origin) -> Result[Any]:
-        with _scope(origin):
-            return self._box._call(name, args, **self._options(origin))
+        return run_blocking(self._dispatcher.dispatch(self._request(name, args, origin), BLOCKING))
 
     async def call_async(self, name: str, args: object, origin: Origin) -> Result[Any]:
-        with _scope(origin):
-            return await self._box._call_async(name, args, **self._options(origin))
+        return await self._dispatcher.dispatch(self._request(name, args, origin), ASYNC)
 
     def _identify(self, run_deps: Any) -> tuple[Caller | None, Any]:
         deps = run_deps if self._deps is None else self._deps
@@ -68,17 +63,21 @@ class Bridge:
             raise DefinitionError("the function given as caller must return a Caller or None")
         return caller, deps
 
-    def _options(self, origin: Origin) -> dict[str, Any]:
+    def _request(self, name: str, args: object, origin: Origin) -> CallRequest:
         caller, deps = self._identify(origin.deps)
         key = None
-        if self._box._has_journal and origin.turn and origin.call_id:
+        if origin.turn and origin.call_id:
             parts = json.dumps([*origin.turn, origin.call_id], default=str)
             key = sha256(parts.encode()).hexdigest()[:32]
-        return {"caller": caller, "deps": deps, "key": key, "call_id": origin.call_id}
-
-
-def _scope(origin: Origin) -> AbstractContextManager[object]:
-    return run_scope(origin.run_id) if origin.run_id and not current_run_id() else nullcontext()
+        return CallRequest(
+            name,
+            args,
+            caller,
+            deps=deps,
+            call_id=origin.call_id,
+            derived_key=key,
+            run_id=origin.run_id,
+        )
 
 
 def reopened(args: object) -> str:

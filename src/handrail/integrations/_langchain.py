@@ -9,8 +9,8 @@ from langchain_core.messages import AIMessage, ToolMessage
 from langchain_core.tools import BaseTool, StructuredTool
 from langgraph.prebuilt import ToolRuntime
 
-from handrail._protocols import ToolSpec
-from handrail._results import Result, as_text
+from handrail._core.messages import ToolSpec
+from handrail._core.results import Result, as_text
 from handrail.integrations._bridge import Bridge, Origin, reopened
 
 _STOP_KEYS = ("finish_reason", "stop_reason", "stopReason", "done_reason", "status")

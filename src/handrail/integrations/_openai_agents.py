@@ -8,8 +8,8 @@ from agents import FunctionTool, Tool, get_current_trace
 from agents.tool_context import ToolContext
 from agents.tracing.traces import NoOpTrace
 
-from handrail._protocols import ToolSpec
-from handrail._results import as_text
+from handrail._core.messages import ToolSpec
+from handrail._core.results import as_text
 from handrail.integrations._bridge import Bridge, Origin, reopened
 
 

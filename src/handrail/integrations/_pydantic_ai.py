@@ -9,8 +9,8 @@ from pydantic_ai.exceptions import ToolFailed
 from pydantic_ai.messages import ModelResponse
 from pydantic_ai.toolsets import AbstractToolset, ToolsetTool
 
-from handrail._contract.contract import Contract
-from handrail._results import as_text
+from handrail._contract.contract import Contract, parse_unlogged
+from handrail._core.results import as_text
 from handrail.integrations._bridge import Bridge, Origin, reopened
 
 _OBJECT: Contract[dict[str, Any]] = Contract.from_schema({"type": "object"})
@@ -21,7 +21,7 @@ class _Decoder:
 
     def validate_json(self, input: str | bytes | bytearray, **_: Any) -> dict[str, Any]:
         text = input if isinstance(input, str) else input.decode()
-        result = _OBJECT._parse(text, repair=True)
+        result = parse_unlogged(_OBJECT, text, repair=True)
         return result.data if result.success else {"INVALID_JSON": text}
 
     def validate_python(self, input: Any, **_: Any) -> Any:

@@ -1,6 +1,6 @@
 """The Model Context Protocol: serve a toolbox, or put a server's tools behind one."""
 
-from handrail._errors import import_extra
+from handrail._core.errors import import_extra
 
 import_extra("mcp.server.lowlevel", "mcp")
 

@@ -13,10 +13,10 @@ from mcp.server.auth.middleware.bearer_auth import AuthenticatedUser
 from mcp.server.context import ServerRequestContext
 from mcp.types import INVALID_PARAMS
 
-from handrail._errors import DefinitionError, ToolError
-from handrail._results import Failure, Result, Success, as_text
-from handrail._tools.context import Caller
-from handrail._tools.toolbox import Toolbox
+from handrail._core.errors import DefinitionError, ToolError
+from handrail._core.results import Failure, Result, Success, as_text
+from handrail._runtime.waiting import ASYNC
+from handrail._tools import Caller, CallRequest, Toolbox, dispatcher_of
 
 Json = dict[str, Any]
 Request = ServerRequestContext[Any, Any]
@@ -45,7 +45,9 @@ async def call_tool(box: Toolbox, request: Request, name: str, **options: Any) -
     key = (params.get("_meta") or {}).get(KEY)
     arguments = await _arguments_as_sent(request)
     try:
-        result = await box._call_async(name, arguments, key=key, **options)
+        result = await dispatcher_of(box).dispatch(
+            CallRequest(name, arguments, key=key, **options), ASYNC
+        )
     except DefinitionError as error:  # Such as a key, where there is no journal to honour it.
         raise MCPError(INVALID_PARAMS, f"{name} did not run: {error}") from None
     if (cause := result.exception) is not None and not isinstance(cause, ToolError):

@@ -8,9 +8,9 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from handrail._contract.contract import Contract
-from handrail._errors import DefinitionError
-from handrail._faults import Refused, summarize
+from handrail._contract.contract import Contract, checker_of
+from handrail._core.errors import DefinitionError
+from handrail._core.faults import Refused, summarize
 
 File = str | PathLike[str]
 
@@ -35,7 +35,7 @@ def read_toml(path: File, schema: dict[str, Any]) -> Any:
 def checked(value: Any, schema: dict[str, Any], path: File) -> Any:
     """A file's content, if it meets `schema` and has no key that the schema does not list."""
     try:
-        return Contract(schema, extra="forbid")._checker.take(value)[0]
+        return checker_of(Contract(schema, extra="forbid")).take(value)[0]
     except Refused as refused:
         raise DefinitionError(summarize(f"{path} cannot be used:", refused.faults)) from None
 

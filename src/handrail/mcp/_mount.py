@@ -11,9 +11,8 @@ from typing import Any
 from anyio.from_thread import start_blocking_portal
 from mcp import MCPError
 
-from handrail._errors import DefinitionError, ToolError
-from handrail._tools.policy import ToolOptions
-from handrail._tools.toolbox import Toolbox
+from handrail._core.errors import DefinitionError, ToolError
+from handrail._tools import Toolbox, ToolOptions, dispatcher_of
 from handrail.mcp._calls import Json, logger
 from handrail.mcp._files import File
 from handrail.mcp._upstream.addresses import Address, Command, Url
@@ -72,7 +71,7 @@ class Mount:
             names = []
             for definition in self._usable(definitions):
                 names.append(self._register(session, definition))
-                undo.callback(self._box._remove, names[-1])
+                undo.callback(dispatcher_of(self._box).remove, names[-1])
             self._undo = undo.pop_all()
         return tuple(names)
 

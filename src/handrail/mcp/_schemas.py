@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from handrail._contract.graph import Node, SchemaGraph, children
 from handrail._contract.specs import as_dict
+from handrail._schema.graph import Node, SchemaGraph, children
 
 
 def as_object(schema: Node) -> Node | None:

@@ -11,9 +11,7 @@ from mcp.server.lowlevel import Server
 from mcp.types import CallToolRequestParams, CallToolResult, PaginatedRequestParams
 from pydantic_core import to_json
 
-from handrail._tools.context import Caller
-from handrail._tools.tool import Tool
-from handrail._tools.toolbox import Toolbox
+from handrail._tools import Caller, Tool, Toolbox, dispatcher_of
 from handrail.mcp._calls import (
     Json,
     Request,
@@ -35,6 +33,7 @@ def server(
 
     `caller` makes every call that the transport has not authenticated.
     """
+    dispatcher = dispatcher_of(box)
     offers: WeakKeyDictionary[Tool, _Offer] = WeakKeyDictionary()
 
     def offer(tool: Tool) -> _Offer:
@@ -43,22 +42,24 @@ def server(
         return offers[tool]
 
     def input_schema(name: str) -> Json | None:
-        tool = box._tools.get(name)
+        tool = dispatcher.lookup(name)
         return offer(tool).definition["inputSchema"] if tool else None
 
     async def list_tools(request: Request, _: PaginatedRequestParams) -> Json:
-        specs = box.describe(caller=caller_of(request, caller))
-        tools = [offer(box._tools[spec.name]).definition for spec in specs]
+        who = caller_of(request, caller)
+        tools = [offer(tool).definition for tool in dispatcher.tools() if tool.permits(who)]
         return {"tools": tools, "resultType": "complete", "ttlMs": 0, "cacheScope": "private"}
 
     async def call(request: Request, params: CallToolRequestParams) -> Json:
-        tool = box._tools.get(params.name)
+        tool = dispatcher.lookup(params.name)
         result = await call_tool(
             box, request, params.name, caller=caller_of(request, caller), deps=deps
         )
         if not result.success:
             return {**error_result(result), "resultType": "complete"}
-        answer = offer(tool or box._tools[params.name]).result(result.to_dict()["data"])
+        tool = tool or dispatcher.lookup(params.name)  # It was registered during the call.
+        assert tool is not None
+        answer = offer(tool).result(result.to_dict()["data"])
         return {**replay_mark(answer, result), "resultType": "complete"}
 
     served: Server[Any] = Server(

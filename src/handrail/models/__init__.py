@@ -4,8 +4,8 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 _LAZY = {
-    **dict.fromkeys(("Anthropic", "OpenAI", "OpenAIChat"), "_stainless"),
-    **dict.fromkeys(("answer_calls", "answer_calls_async", "tool_definitions"), "_own_loop"),
+    **dict.fromkeys(("Anthropic", "OpenAI", "OpenAIChat"), "_openai_anthropic"),
+    **dict.fromkeys(("answer_calls", "answer_calls_async", "tool_definitions"), "_sdk_loop"),
     "Gemini": "_gemini",
     "Local": "_local",
 }
@@ -13,8 +13,8 @@ _LAZY = {
 if TYPE_CHECKING:
     from handrail.models._gemini import Gemini
     from handrail.models._local import Local
-    from handrail.models._own_loop import answer_calls, answer_calls_async, tool_definitions
-    from handrail.models._stainless import Anthropic, OpenAI, OpenAIChat
+    from handrail.models._openai_anthropic import Anthropic, OpenAI, OpenAIChat
+    from handrail.models._sdk_loop import answer_calls, answer_calls_async, tool_definitions
 else:
 
     def __getattr__(name: str) -> object:

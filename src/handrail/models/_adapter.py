@@ -10,13 +10,13 @@ from functools import cached_property
 from math import inf
 from typing import Any, ClassVar
 
-from handrail._ask.gateway import MAX_RETRIES
+from handrail._ask.model_client import MAX_RETRIES
 from handrail._ask.outline import with_outline
-from handrail._contract.dialects.offer import Offer
-from handrail._contract.dialects.rules import Dialect
-from handrail._errors import DefinitionError
-from handrail._protocols import ModelError, Reply, Request
-from handrail._results import Usage
+from handrail._core.errors import DefinitionError
+from handrail._core.messages import ModelError, Reply, Request
+from handrail._core.results import Usage
+from handrail._dialects.providers import Dialect
+from handrail._dialects.request import Offer
 from handrail.models._failures import translated
 from handrail.models._wire.base import Json, Wire
 

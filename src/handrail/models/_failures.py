@@ -10,9 +10,9 @@ from email.utils import parsedate_to_datetime
 from math import isfinite
 from typing import Any
 
-from handrail._faults import shorten
-from handrail._protocols import ONE_REQUEST, ErrorKind, ModelError
-from handrail._results import Usage
+from handrail._core.faults import shorten
+from handrail._core.messages import ONE_REQUEST, ErrorKind, ModelError
+from handrail._core.results import Usage
 
 _LONGEST_MESSAGE = 500
 _SHORTEST_SECRET = 6  # Local servers are given keys like "x", which are also words.

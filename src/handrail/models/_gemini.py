@@ -9,7 +9,7 @@ from contextlib import closing, suppress
 from math import ceil
 from typing import Any
 
-from handrail._errors import DefinitionError, import_extra
+from handrail._core.errors import DefinitionError, import_extra
 from handrail.models._adapter import Adapter
 from handrail.models._wire.base import Json
 from handrail.models._wire.gemini import GenerateContent

@@ -15,10 +15,10 @@ from threading import Lock
 
 from pydantic import TypeAdapter
 
-from handrail._ask.gateway import Answer, Gateway, Unanswered
+from handrail._ask.model_client import Answer, Gateway, Unanswered
 from handrail._ask.resolving import AnyModel
-from handrail._errors import DefinitionError
-from handrail._protocols import Reply, Request
+from handrail._core.errors import DefinitionError
+from handrail._core.messages import Reply, Request
 
 VERSION = 1
 

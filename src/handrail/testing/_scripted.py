@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import AsyncGenerator, Generator, Iterable
 
-from handrail._errors import DefinitionError
-from handrail._protocols import Reply, Request
+from handrail._core.errors import DefinitionError
+from handrail._core.messages import Reply, Request
 
 
 class Scripted:

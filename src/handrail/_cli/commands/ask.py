@@ -8,15 +8,15 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from handrail._ask.drivers import ask
+from handrail._ask.api import ask
 from handrail._ask.resolving import PROVIDERS, from_name
 from handrail._cli.inputs import Misuse, load_contract, read_text
 from handrail._cli.logs import log_option
 from handrail._cli.output import finish, on_terminal, printable
-from handrail._protocols import Attachment, Message, Model
+from handrail._core.messages import Attachment, Message, Model
 
 if TYPE_CHECKING:
-    from handrail._ask.streaming import Stream
+    from handrail._ask.stream import Stream
 
 DEFAULT_MODEL = "local:HuggingFaceTB/SmolLM2-1.7B-Instruct"
 _FRAMES_A_SECOND = 15
@@ -88,7 +88,7 @@ def command(
     with redirect_stdout(sys.stderr):
         models = [load_model(name, base_url) for name in names or [DEFAULT_MODEL]]
         if streamed:
-            from handrail._ask.streaming import stream
+            from handrail._ask.stream import stream
 
             with stream(models, messages, contract, attempts=attempts, timeout=timeout) as events:
                 if live:
@@ -133,7 +133,7 @@ def _watch(events: Stream[Any]) -> None:
     from rich.highlighter import JSONHighlighter
     from rich.live import Live
 
-    from handrail._contract.events import Restart
+    from handrail._streaming.events import Restart
 
     screen = Console(file=sys.__stdout__, markup=False, emoji=False, highlight=False)
     drawn = 0.0

@@ -16,7 +16,7 @@ from handrail._cli.commands.ask import model_recipe
 from handrail._cli.inputs import Misuse, load_contract, read_text
 from handrail._cli.logs import log_option
 from handrail._cli.output import console, on_terminal, print_json, printable
-from handrail._records import logger
+from handrail._core.logging import logger
 
 if TYPE_CHECKING:
     from handrail.batch import Summary

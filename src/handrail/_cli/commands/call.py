@@ -8,7 +8,7 @@ import click
 from handrail._cli.inputs import load_toolbox, read_text
 from handrail._cli.logs import log_option
 from handrail._cli.output import finish
-from handrail._tools.context import Caller
+from handrail._tools import Caller
 
 
 @click.command("call")

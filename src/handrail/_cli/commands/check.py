@@ -8,12 +8,12 @@ from typing import Any
 
 import click
 
-from handrail._ask.drivers import ask
+from handrail._ask.api import ask
 from handrail._cli.inputs import Misuse
 from handrail._cli.logs import log_option
-from handrail._contract.contract import Contract
+from handrail._contract.contract import Contract, parse_unlogged
 from handrail._contract.specs import SHORTHAND, from_shorthand
-from handrail._results import Result
+from handrail._core.results import Result
 from handrail.testing import Scripted
 
 
@@ -63,7 +63,7 @@ def _choice(lines: list[str], number: int, choices: tuple[str, ...], expected: s
 
 def _fields(line: str) -> dict[str, str]:
     shorthand = Contract({"type": "object", "additionalProperties": {"enum": list(SHORTHAND)}})
-    result: Result[dict[str, str]] = shorthand._parse(line, repair=False)
+    result: Result[dict[str, str]] = parse_unlogged(shorthand, line, repair=False)
     if not result.success:
         raise Misuse(f"line 1: expected a shorthand schema: {result.error.faults[0]}")
     return result.data

@@ -10,12 +10,12 @@ from typing import Any, Literal
 import click
 from pydantic import BaseModel, Field
 
-from handrail._ask.drivers import ask
+from handrail._ask.api import ask
 from handrail._cli.logs import log_option, records_to
 from handrail._cli.output import console, on_terminal, print_json, print_result
-from handrail._records import JsonFormatter, run_scope
-from handrail._results import Result
-from handrail._tools.toolbox import Toolbox
+from handrail._core.logging import JsonFormatter, run_scope
+from handrail._core.results import Result
+from handrail._tools import Toolbox
 from handrail.testing import Scripted
 
 _REPLIES = (

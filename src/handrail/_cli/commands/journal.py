@@ -6,7 +6,7 @@ from typing import Any, Literal
 import click
 
 from handrail._cli.journals import journal_option, opened, print_entries, print_outcome
-from handrail._contract.contract import Contract
+from handrail._contract.contract import Contract, parse_unlogged
 
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400}
 
@@ -45,7 +45,7 @@ def resolve(id: str, where: str, executed: Literal["yes", "no"], result: str | N
     """Settle a claim, once you know what happened and that its tool has stopped."""
     given: dict[str, Any] = {}
     if result is not None:
-        read = Contract.from_schema(True)._parse(result, repair=False)
+        read = parse_unlogged(Contract.from_schema(True), result, repair=False)
         if not read.success:
             reason = f"not JSON ({read.error.faults[0]}); text needs its own double quotes"
             raise click.BadParameter(reason, param_hint="--result")

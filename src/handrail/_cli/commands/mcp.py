@@ -15,12 +15,12 @@ import click
 from handrail._cli.inputs import Misuse, load_toolbox
 from handrail._cli.logs import log_option
 from handrail._cli.output import on_terminal, print_json, printable
-from handrail._tools.context import Caller
+from handrail._tools import Caller
 
 if TYPE_CHECKING:
-    from handrail.mcp._listening.http import Http
-    from handrail.mcp._listening.stdio import Stdio
-    from handrail.mcp._listening.tokens import Tokens
+    from handrail.mcp._transports.http import Http
+    from handrail.mcp._transports.stdio import Stdio
+    from handrail.mcp._transports.tokens import Tokens
     from handrail.mcp._upstream.addresses import Address
 
 T = TypeVar("T")
@@ -101,9 +101,9 @@ def proxy(
     **listening: Any,
 ) -> None:
     """Stand in front of an MCP server, and enforce its tools' contracts."""
-    from handrail.mcp._listening.http import Http
     from handrail.mcp._proxy.catalog import Catalog
     from handrail.mcp._proxy.proxy import MAX_SESSIONS, Proxy, run_unsettled_era
+    from handrail.mcp._transports.http import Http
     from handrail.mcp._upstream.lock import Lock
     from handrail.mcp._upstream.policy import Policy
 
@@ -163,9 +163,9 @@ def lock_command(
 def _listener(
     scope: tuple[str, ...], http: str | None, tokens: str | None, allow_host: tuple[str, ...]
 ) -> tuple[Http | Stdio, Tokens | None]:
-    from handrail.mcp._listening.http import Http
-    from handrail.mcp._listening.stdio import Stdio
-    from handrail.mcp._listening.tokens import Tokens
+    from handrail.mcp._transports.http import Http
+    from handrail.mcp._transports.stdio import Stdio
+    from handrail.mcp._transports.tokens import Tokens
 
     if http is None:
         if tokens is not None or allow_host:

@@ -8,7 +8,7 @@ import click
 
 from handrail._cli.inputs import Misuse
 from handrail._cli.output import console, on_terminal, print_json
-from handrail._errors import import_extra
+from handrail._core.errors import import_extra
 from handrail._report import words
 
 

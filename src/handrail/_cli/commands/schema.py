@@ -7,10 +7,10 @@ import click
 
 from handrail._cli.inputs import contract_for, load_spec
 from handrail._cli.output import print_json
-from handrail._tools.toolbox import Toolbox
+from handrail._tools import Toolbox
 
 if TYPE_CHECKING:
-    from handrail._contract.dialects.exporting import Export
+    from handrail._dialects.export import Export
 
 
 @click.command("schema")
@@ -36,7 +36,7 @@ def command(provider: str | None, target: str) -> None:
 
 def _answer(schema: dict[str, Any], provider: str) -> dict[str, Any]:
     from handrail._ask.outline import outline
-    from handrail._contract.dialects.exporting import export
+    from handrail._dialects.export import export
     from handrail.models._wire.providers import wire_of
 
     dialect = wire_of(provider).dialect
@@ -47,7 +47,7 @@ def _answer(schema: dict[str, Any], provider: str) -> dict[str, Any]:
 
 
 def _tools(box: Toolbox, provider: Any) -> list[dict[str, Any]]:
-    from handrail._contract.dialects.offer import Offer
+    from handrail._dialects.request import Offer
     from handrail.models._wire.providers import wire_of
 
     return [

@@ -11,12 +11,9 @@ from mcp.types import INTERNAL_ERROR
 from pydantic_core import to_json
 
 from handrail._contract.contract import Contract
-from handrail._errors import DefinitionError
+from handrail._core.errors import DefinitionError
 from handrail._journal.journal import Journal
-from handrail._tools.context import Caller, Context
-from handrail._tools.limits import Throttle
-from handrail._tools.tool import Tool
-from handrail._tools.toolbox import Toolbox
+from handrail._tools import Caller, Context, Throttle, Tool, Toolbox, dispatcher_of
 from handrail.mcp._calls import Json, logger
 from handrail.mcp._schemas import as_object, nested
 from handrail.mcp._upstream.lock import Lock, objections
@@ -86,7 +83,9 @@ class Catalog:
             if name not in self._known or self._known[name].source != source:
                 self._known[name] = self._judge(definition, withheld.get(name), source, box)
             entries[name] = self._known[name]
-        box._tools.update({name: entry.tool for name, entry in entries.items() if entry.tool})
+        for entry in entries.values():
+            if entry.tool:
+                dispatcher_of(box).add(entry.tool)
         return Shelf(box, entries)
 
     def _judge(self, definition: Json, objection: str | None, source: bytes, box: Toolbox) -> Entry:
@@ -95,7 +94,9 @@ class Catalog:
             return _withhold(name, source, objection)
         try:
             options = self.policy.options(definition)
-            tool = box._define(_forward, {**options, "name": name, "output": _output(definition)})
+            tool = dispatcher_of(box).define(
+                _forward, {**options, "name": name, "output": _output(definition)}
+            )
         except DefinitionError as error:
             return _withhold(name, source, f"its definition cannot be enforced ({error})")
         tool.throttle = self._throttles.setdefault(name, tool.throttle)

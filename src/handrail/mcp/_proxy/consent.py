@@ -18,7 +18,7 @@ from mcp import MCPError
 from mcp.types import CLIENT_CAPABILITIES_META_KEY
 from pydantic import ValidationError
 
-from handrail._tools.context import ApprovalRequest, Caller
+from handrail._tools import ApprovalRequest, Caller
 from handrail.mcp._calls import Json, Request
 from handrail.mcp._proxy.relay import ask
 from handrail.mcp._upstream.connection import meta_of

@@ -7,9 +7,9 @@ from typing import Any
 
 from mcp import MCPError, types
 
-from handrail._records import record
-from handrail._results import Failure, failed
-from handrail._tools.context import Caller
+from handrail._core.logging import record
+from handrail._core.results import Failure, failed
+from handrail._tools import Caller
 from handrail.mcp._calls import KEY, Json, Request, call_tool, details, error_result, replay_mark
 from handrail.mcp._proxy.catalog import Catalog, Shelf
 from handrail.mcp._proxy.consent import Consent, Ticket

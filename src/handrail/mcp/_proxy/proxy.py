@@ -14,7 +14,7 @@ from mcp.server.runner import serve_connection
 from mcp.shared.jsonrpc_dispatcher import JSONRPCDispatcher
 from mcp.types.version import MODERN_PROTOCOL_VERSIONS
 
-from handrail._tools.context import Caller
+from handrail._tools import Caller
 from handrail.mcp._calls import Request, caller_of
 from handrail.mcp._proxy.catalog import Catalog
 from handrail.mcp._proxy.link import Link

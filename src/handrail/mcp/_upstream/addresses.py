@@ -12,7 +12,7 @@ from typing import Any, ClassVar
 import httpx2
 from mcp.client.streamable_http import streamable_http_client
 
-from handrail._errors import DefinitionError
+from handrail._core.errors import DefinitionError
 from handrail.mcp._upstream.process import spawn
 
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)

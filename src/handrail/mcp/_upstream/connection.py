@@ -18,7 +18,7 @@ from mcp.shared.exceptions import ConnectionClosedError, RequestTimeoutError, Se
 from mcp.shared.jsonrpc_dispatcher import JSONRPCDispatcher
 from mcp.types import INTERNAL_ERROR, METHOD_NOT_FOUND, PROTOCOL_VERSION_META_KEY
 
-from handrail._errors import Executed
+from handrail._core.errors import Executed
 from handrail.mcp._calls import Json, logger
 from handrail.mcp._upstream.addresses import Address
 

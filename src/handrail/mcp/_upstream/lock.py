@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from difflib import unified_diff
 from pathlib import Path
 
-from handrail._contract.contract import Contract
-from handrail._errors import DefinitionError
+from handrail._contract.contract import Contract, parse_unlogged
+from handrail._core.errors import DefinitionError
 from handrail._json.values import DEEPEST, Limits, same
 from handrail.mcp._calls import Json
 from handrail.mcp._files import File, checked, read_text, table
@@ -60,7 +60,7 @@ class Lock:
     @classmethod
     def read(cls, path: File) -> Lock:
         anything = Contract({"type": "object"}, limits=Limits(max_depth=DEEPEST))
-        result = anything._parse(read_text(path), repair=False)
+        result = parse_unlogged(anything, read_text(path), repair=False)
         if not result.success:
             raise DefinitionError(f"{path} is not a lock: {result.error.faults[0]}")
         version = result.data.get("version")

@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import cast
 
 from handrail._contract.contract import Contract
-from handrail._errors import DefinitionError
-from handrail._faults import show_key
-from handrail._tools.policy import ToolOptions
+from handrail._core.errors import DefinitionError
+from handrail._core.faults import show_key
+from handrail._tools import ToolOptions
 from handrail.mcp._calls import Json
 from handrail.mcp._files import NAME, NAMES, File, read_toml, table
 from handrail.mcp._upstream.narrowing import NARROWING, narrow, suggest

@@ -13,7 +13,7 @@ from mcp.shared.inbound import mcp_param_headers, x_mcp_header_map
 from mcp.types.version import LATEST_HANDSHAKE_VERSION, LATEST_MODERN_VERSION
 
 from handrail._contract.contract import Contract
-from handrail._errors import ToolError
+from handrail._core.errors import ToolError
 from handrail._json.values import Limits
 from handrail.mcp._calls import Json
 from handrail.mcp._upstream.addresses import Address

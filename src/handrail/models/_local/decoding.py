@@ -14,8 +14,8 @@ from llguidance import LLMatcher
 from llguidance.hf import from_tokenizer
 from transformers import DynamicCache, DynamicLayer
 
-from handrail._errors import DefinitionError
-from handrail._protocols import ModelError
+from handrail._core.errors import DefinitionError
+from handrail._core.messages import ModelError
 
 _MAX_BLANK_BYTES = 80
 _TOKENS_PER_PASS = 256  # A long prompt is read in parts, between which a deadline can be met.

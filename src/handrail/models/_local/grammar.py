@@ -11,8 +11,8 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
-from handrail._protocols import Call, Request, ToolSpec
-from handrail._results import new_id
+from handrail._core.messages import Call, Request, ToolSpec
+from handrail._core.results import new_id
 from handrail.models._local.relaxing import relax
 
 _WORDS = {"type": "object", "properties": {"text": {"type": "string"}}, "required": ["text"]}

@@ -14,7 +14,7 @@ from huggingface_hub import constants
 from transformers import AutoModelForCausalLM, AutoTokenizer
 from transformers.utils import logging as transformers_logging
 
-from handrail._errors import DefinitionError
+from handrail._core.errors import DefinitionError
 
 # Repositories often hold the same weights again in other formats, and code, which is never run.
 _FILES: dict[str, Any] = {

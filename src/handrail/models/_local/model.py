@@ -9,9 +9,9 @@ from math import inf
 from time import perf_counter
 from typing import Any
 
-from handrail._errors import DefinitionError, import_extra
-from handrail._protocols import Call, ModelError, Reply, Request
-from handrail._results import Usage
+from handrail._core.errors import DefinitionError, import_extra
+from handrail._core.messages import Call, ModelError, Reply, Request
+from handrail._core.results import Usage
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
 _TEMPERATURE_AFTER_A_REPEAT = 0.7

@@ -12,8 +12,8 @@ from typing import Any
 
 from llguidance import LLMatcher
 
-from handrail._contract.closing import close_objects
-from handrail._contract.graph import Node, SchemaGraph
+from handrail._schema.close import close_objects
+from handrail._schema.graph import Node, SchemaGraph
 
 # One spelling of the whitespace: it cannot run away, and the text between values is forced.
 # Without general escapes, a model that set out to write `\u00e9` would be steered to `\u000b`.

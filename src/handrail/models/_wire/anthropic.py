@@ -6,9 +6,9 @@ import re
 from collections import defaultdict
 from collections.abc import Sequence
 
-from handrail._contract.dialects.offer import Offer
-from handrail._contract.dialects.rules import ANTHROPIC
-from handrail._protocols import PDF, Attachment, Call, Finish, Message, ModelError, Reply
+from handrail._core.messages import PDF, Attachment, Call, Finish, Message, ModelError, Reply
+from handrail._dialects.providers import ANTHROPIC
+from handrail._dialects.request import Offer
 from handrail.models._failures import reported
 from handrail.models._wire import base
 from handrail.models._wire.base import Json

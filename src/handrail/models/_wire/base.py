@@ -10,11 +10,11 @@ from dataclasses import replace
 from itertools import groupby
 from typing import Any, ClassVar, Protocol
 
-from handrail._contract.dialects.offer import Offer, OfferedTool
-from handrail._contract.dialects.rules import Dialect
-from handrail._contract.graph import Node
-from handrail._protocols import Attachment, Call, Message, Reply
-from handrail._results import Usage, new_id
+from handrail._core.messages import Attachment, Call, Message, Reply
+from handrail._core.results import Usage, new_id
+from handrail._dialects.providers import Dialect
+from handrail._dialects.request import Offer, OfferedTool
+from handrail._schema.graph import Node
 
 Json = dict[str, Any]
 

@@ -6,10 +6,10 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
-from handrail._contract.dialects.offer import Offer, OfferedTool
-from handrail._contract.dialects.rules import OPENAI
-from handrail._errors import DefinitionError
-from handrail._protocols import PDF, Attachment, Call, Finish, Message, Reply
+from handrail._core.errors import DefinitionError
+from handrail._core.messages import PDF, Attachment, Call, Finish, Message, Reply
+from handrail._dialects.providers import OPENAI
+from handrail._dialects.request import Offer, OfferedTool
 from handrail.models._failures import reported
 from handrail.models._wire import base
 from handrail.models._wire.base import Json

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from handrail._contract.dialects.offer import Offer
-from handrail._contract.dialects.rules import GEMINI
-from handrail._protocols import Attachment, Call, Finish, Message, ModelError, Reply
+from handrail._core.messages import Attachment, Call, Finish, Message, ModelError, Reply
+from handrail._dialects.providers import GEMINI
+from handrail._dialects.request import Offer
 from handrail.models._failures import reported
 from handrail.models._wire import base
 from handrail.models._wire.base import Json

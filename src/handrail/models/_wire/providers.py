@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from handrail._errors import DefinitionError
+from handrail._core.errors import DefinitionError
 from handrail.models._wire.anthropic import Messages
 from handrail.models._wire.base import Wire
 from handrail.models._wire.chat import Chat

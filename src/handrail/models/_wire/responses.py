@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from handrail._contract.dialects.offer import Offer
-from handrail._contract.dialects.rules import OPENAI
-from handrail._protocols import PDF, Attachment, Call, Finish, Message, Reply
+from handrail._core.messages import PDF, Attachment, Call, Finish, Message, Reply
+from handrail._dialects.providers import OPENAI
+from handrail._dialects.request import Offer
 from handrail.models._failures import reported
 from handrail.models._wire import base
 from handrail.models._wire.base import Json

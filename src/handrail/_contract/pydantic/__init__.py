@@ -1,0 +1,1 @@
+"""Python types as contracts, by way of Pydantic."""

@@ -1,0 +1,1 @@
+"""What every other package shares: results, errors, messages, log records and spans."""

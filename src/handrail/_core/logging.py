@@ -1,0 +1,117 @@
+"""One log record for every outcome. A record never holds an argument, a result or a prompt."""
+
+from __future__ import annotations
+
+import json
+import logging
+from collections.abc import Container, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import asdict
+from functools import lru_cache, partial
+from time import gmtime, strftime
+from typing import Any
+
+from pydantic_core import PydanticSerializationError, to_json
+
+from handrail._core.errors import DefinitionError, Executed
+from handrail._core.faults import Fault
+from handrail._core.results import Result, new_id
+
+RECORD_VERSION = 1
+_MAX_FAULTS = 100
+
+logger = logging.getLogger("handrail")
+logging_on = partial(logger.isEnabledFor, logging.INFO)
+_run_id: ContextVar[str | None] = ContextVar("handrail_run_id", default=None)
+
+
+@contextmanager
+def run_scope(id: str | None = None) -> Iterator[str]:
+    """Give every record written inside the block one `run_id`, which is also the block's value."""
+    if id is not None and not (isinstance(id, str) and id):
+        raise DefinitionError("a run id must be a non-empty string")
+    run_id = id or new_id()
+    token = _run_id.set(run_id)
+    try:
+        yield run_id
+    finally:
+        _run_id.reset(token)
+
+
+def current_run_id() -> str | None:
+    return _run_id.get()
+
+
+def record(
+    result: Result[Any],
+    operation: str,
+    name: str | None,
+    declared: Container[str] = (),
+    caller: str | None = None,
+    executed: Executed = "no",
+) -> None:
+    """Log an outcome. A key that is not `declared` by the contract is data, and becomes `*`.
+
+    `executed` is for a success: a failure says it itself.
+    """
+    if not logging_on():
+        return
+    meta, error = result.meta, result.error
+    words = (operation, name, error.category if error else "success")
+    # Built here, not by `logger.info`, which would search the stack only to find this line.
+    entry = logger.makeRecord(logger.name, logging.INFO, "handrail", 0, "%s %r: %s", words, None)
+    entry.handrail = {
+        "v": RECORD_VERSION,
+        "time": _time_of(entry),
+        "run_id": _run_id.get() or meta.id,
+        "id": meta.id,
+        "operation": operation,
+        "name": name,
+        "caller": caller,
+        "success": error is None,
+        "category": error.category if error else None,
+        "executed": error.executed if error else executed,
+        "attempts": meta.attempts,
+        "elapsed_ms": meta.elapsed_ms,
+        "faults": _masked(error.faults, declared) if error else [],
+        "repairs": list(meta.repairs),
+        "usage": asdict(meta.usage) if meta.usage else None,
+        "replayed": meta.replayed,
+    }
+    logger.handle(entry)
+
+
+def _masked(faults: Sequence[Fault], declared: Container[str]) -> list[dict[str, Any]]:
+    return [
+        {
+            "path": [s if isinstance(s, int) or s in declared else "*" for s in fault.path],
+            "kind": fault.kind,
+        }
+        for fault in faults[:_MAX_FAULTS]
+    ]
+
+
+def _time_of(entry: logging.LogRecord) -> str:
+    return f"{_second(int(entry.created))}.{int(entry.msecs):03}+00:00"
+
+
+@lru_cache(maxsize=1)
+def _second(since_epoch: int) -> str:
+    return strftime("%Y-%m-%dT%H:%M:%S", gmtime(since_epoch))
+
+
+class JsonFormatter(logging.Formatter):
+    """Writes a record as one line of ASCII JSON: handrail's whole, any other by its message."""
+
+    def format(self, record: logging.LogRecord) -> str:
+        fields = getattr(record, "handrail", None) or {
+            "time": _time_of(record),
+            "logger": record.name,
+            "level": record.levelname,
+            "message": super().format(record),
+        }
+        try:
+            return to_json(fields, ensure_ascii=True).decode()
+        except PydanticSerializationError:  # A lone surrogate, as in an undecodable file name.
+            return json.dumps(fields, separators=(",", ":"), default=str)

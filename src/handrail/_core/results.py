@@ -1,0 +1,315 @@
+"""The one answer that every operation gives: a `Success` or a `Failure`."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field
+from time import perf_counter
+from typing import Any, Final, Generic, Literal, NoReturn, TypeAlias, TypeVar, final, get_args
+
+from pydantic_core import from_json, to_json, to_jsonable_python
+
+from handrail._core.errors import Executed
+from handrail._core.faults import MAX_MESSAGE, Fault, shorten, summarize
+
+T = TypeVar("T")
+T_co = TypeVar("T_co", covariant=True)
+
+Category = Literal[
+    "unknown_tool",
+    "permission_denied",
+    "input_validation",
+    "approval_required",
+    "approval_denied",
+    "conflict",
+    "output_validation",
+    "postcondition",
+    "timeout",
+    "tool_error",
+    "cancelled",
+    "model_error",
+    "refusal",
+    "limit_exceeded",
+    "internal",
+]
+_CATEGORIES = get_args(Category)
+_EXECUTED = get_args(Executed)
+
+
+def new_id() -> str:
+    return os.urandom(12).hex()
+
+
+def worst(*states: Executed) -> Executed:
+    """What several attempts or calls add up to."""
+    return "unknown" if "unknown" in states else "yes" if "yes" in states else "no"
+
+
+@dataclass(frozen=True, slots=True)
+class Usage:
+    """What was asked of a model, summed over every attempt."""
+
+    input_tokens: int = 0
+    output_tokens: int = 0
+    requests: int = 0
+
+    def __add__(self, other: Usage) -> Usage:
+        return Usage(
+            self.input_tokens + other.input_tokens,
+            self.output_tokens + other.output_tokens,
+            self.requests + other.requests,
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class Meta:
+    """How a result came about. `id` is also in the result's log record."""
+
+    id: str = field(default_factory=new_id)
+    attempts: int = 1
+    elapsed_ms: float = 0.0
+    repairs: tuple[str, ...] = ()
+    usage: Usage | None = None
+    replayed: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Error:
+    """Why an operation failed, and whether a tool ran. `message` is safe to show to a model."""
+
+    category: Category
+    message: str
+    executed: Executed = "no"
+    retryable: bool = False
+    faults: tuple[Fault, ...] = ()
+
+    def __post_init__(self) -> None:
+        if self.category not in _CATEGORIES:
+            raise ValueError(f"category must be one of {', '.join(_CATEGORIES)}")
+        if self.executed not in _EXECUTED:
+            raise ValueError(f"executed must be one of {', '.join(_EXECUTED)}")
+
+
+class UnwrapError(Exception):
+    """`unwrap()` was called on a failure, which is kept as `result`."""
+
+    def __init__(self, result: Failure) -> None:
+        super().__init__(result)
+        self.result = result
+
+    def __str__(self) -> str:
+        error = self.result.error
+        return f"{error.category} (executed: {error.executed}): {error.message}"
+
+
+class _Result:
+    # Read-only properties over private slots: a frozen dataclass takes longer to build than a
+    # small reply takes to check. For the same reason `_meta` starts as (seconds, repairs).
+    __slots__ = ("_meta", "_raw", "_transcript")
+    _meta: Meta | tuple[float, tuple[str, ...]]
+    _raw: str | None
+    _transcript: Any
+
+    @property
+    def meta(self) -> Meta:
+        meta = self._meta
+        if isinstance(meta, tuple):
+            meta = self._meta = Meta(new_id(), 1, round(meta[0] * 1000, 4), meta[1])
+        return meta
+
+    @property
+    def raw(self) -> str | None:
+        """The text that was read, if any. Never serialized."""
+        return getattr(self, "_raw", None)
+
+    @property
+    def transcript(self) -> Any:
+        """The conversation behind this result, if any. Never serialized."""
+        return getattr(self, "_transcript", None)
+
+    def to_dict(self) -> dict[str, Any]:
+        raise NotImplementedError
+
+    def to_json(self) -> str:
+        return to_json(self.to_dict()).decode()
+
+    def _meta_dict(self) -> dict[str, Any]:
+        meta = self.meta
+        plain = {
+            "id": meta.id,
+            "attempts": meta.attempts,
+            "elapsed_ms": meta.elapsed_ms,
+            "repairs": list(meta.repairs),
+        }
+        if meta.usage is not None:
+            plain["usage"] = asdict(meta.usage)
+        if meta.replayed:
+            plain["replayed"] = True
+        return plain
+
+    def __getstate__(self) -> object:
+        self._meta = self.meta  # A copy must have the same id.
+        return super().__getstate__()
+
+
+@final
+class Success(_Result, Generic[T_co]):
+    """A value that met its contract."""
+
+    __slots__ = ("_data", "_snapshot")
+    __match_args__ = ("data",)
+    success: Final[Literal[True]] = True
+    _snapshot: Any  # JSON text as bytes, or a JSON value that nothing else refers to.
+
+    def __init__(self, data: T_co, *, meta: Meta | None = None) -> None:
+        self._data = data
+        self._snapshot = to_jsonable_python(data, by_alias=True)
+        self._meta = meta or Meta()
+
+    @property
+    def data(self) -> T_co:
+        return self._data
+
+    @property
+    def error(self) -> None:
+        return None
+
+    @property
+    def exception(self) -> None:
+        return None
+
+    def unwrap(self) -> T_co:
+        return self._data
+
+    def to_dict(self) -> dict[str, Any]:
+        """The envelope. Its `data` is the JSON that was checked, even if `data` has changed."""
+        snapshot = self._snapshot
+        data = from_json(snapshot if isinstance(snapshot, bytes) else to_json(snapshot))
+        return {"success": True, "data": data, "error": None, "meta": self._meta_dict()}
+
+    def __bool__(self) -> Literal[True]:
+        return True
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Success) and bool(self._data == other._data)
+
+    def __hash__(self) -> int:
+        return hash(self._data)
+
+    def __repr__(self) -> str:
+        return f"Success({self._data!r})"
+
+
+@final
+class Failure(_Result):
+    """A refusal or a breakdown, with the reason in `error`."""
+
+    __slots__ = ("_error", "_exception")
+    __match_args__ = ("error",)
+    success: Final[Literal[False]] = False
+
+    def __init__(self, error: Error, *, meta: Meta | None = None) -> None:
+        if not isinstance(error, Error):
+            raise ValueError("a failure needs an Error")
+        self._error = error
+        self._exception: BaseException | None = None
+        self._meta = meta or Meta()
+
+    @property
+    def data(self) -> None:
+        return None
+
+    @property
+    def error(self) -> Error:
+        return self._error
+
+    @property
+    def exception(self) -> BaseException | None:
+        """What was raised and masked, for the developer. Never serialized."""
+        return self._exception
+
+    def unwrap(self) -> NoReturn:
+        raise UnwrapError(self) from self._exception
+
+    def to_dict(self) -> dict[str, Any]:
+        error = self._error
+        plain = {
+            "category": error.category,
+            "message": error.message,
+            "executed": error.executed,
+            "retryable": error.retryable,
+            "faults": [
+                {"path": list(fault.path), "kind": fault.kind, "message": fault.message}
+                for fault in error.faults
+            ],
+        }
+        return {"success": False, "data": None, "error": plain, "meta": self._meta_dict()}
+
+    def __bool__(self) -> Literal[False]:
+        return False
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Failure) and self._error == other._error
+
+    def __hash__(self) -> int:
+        return hash(self._error)
+
+    def __repr__(self) -> str:
+        return f"Failure({self._error!r})"
+
+
+Result: TypeAlias = Success[T] | Failure
+R = TypeVar("R", bound=_Result)
+
+_new = object.__new__
+
+
+def succeeded(
+    data: T, snapshot: Any, repairs: tuple[str, ...], started: float, raw: str | None = None
+) -> Success[T]:
+    """A success for checked data. `started` is a `perf_counter()` reading."""
+    result: Success[T] = _new(Success)
+    result._data = data
+    result._snapshot = snapshot
+    result._raw = raw
+    result._meta = (perf_counter() - started, repairs)
+    return result
+
+
+def failed(
+    category: Category,
+    message: str,
+    started: float,
+    *,
+    executed: Executed = "no",
+    retryable: bool = False,
+    faults: Sequence[Fault] = (),
+    repairs: tuple[str, ...] = (),
+    exception: BaseException | None = None,
+    raw: str | None = None,
+) -> Failure:
+    """A failure whose message is `message` followed by the faults, within the length limit."""
+    message = summarize(message, faults) if faults else shorten(message, MAX_MESSAGE)
+    message = message.encode(errors="replace").decode()
+    result = _new(Failure)
+    result._error = Error(category, message, executed, retryable, tuple(faults))
+    result._exception = exception
+    result._raw = raw
+    result._meta = (perf_counter() - started, repairs)
+    return result
+
+
+def as_text(result: Result[Any]) -> str:
+    """What a model is told of a call: its checked data, or its failure and whether the tool ran."""
+    if error := result.error:
+        return f"{error.message}\n[{error.category}; executed: {error.executed}]"
+    data = result.to_dict()["data"]
+    return data if data and isinstance(data, str) else to_json(data).decode()
+
+
+def stamp(result: R, meta: Meta, transcript: Any = None) -> R:
+    """Give a result that the user has not yet seen the `meta` of the whole operation."""
+    result._meta = meta
+    result._transcript = transcript
+    return result

@@ -1,0 +1,80 @@
+"""The strongest schema that a provider takes for a contract."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from functools import lru_cache
+
+from pydantic_core import from_json, to_json
+
+from handrail._dialects.forms import Flattener
+from handrail._dialects.loose import fits_root, loosen, wrap
+from handrail._dialects.nulls import map_nulls
+from handrail._dialects.providers import Dialect, Inexpressible
+from handrail._dialects.restore import Undo
+from handrail._dialects.sizes import Size, measure
+from handrail._dialects.strict import StrictWriter
+from handrail._schema.graph import Node, SchemaGraph
+
+
+@dataclass(frozen=True)
+class Export:
+    """`schema` is shared between requests, so it must not be changed.
+
+    If it is strict, `unenforced` has the path and keyword of each constraint that only handrail
+    enforces. If not, `why_not_strict` says so, and only handrail enforces anything.
+    """
+
+    schema: Node
+    undo: Undo
+    why_not_strict: str | None = None
+    unenforced: tuple[tuple[str, str], ...] = ()
+    size: Size = field(default_factory=Size)
+
+    @property
+    def strict(self) -> bool:
+        return self.why_not_strict is None
+
+
+def export(
+    schema: Node, dialect: Dialect, *, tool: bool = False, why_not_strict: str | None = None
+) -> Export:
+    """Export a schema for an answer or a `tool`'s arguments. A reason makes it loose."""
+    return _export(to_json(schema), dialect, tool, why_not_strict)
+
+
+@lru_cache(maxsize=2048)
+def _export(text: bytes, dialect: Dialect, tool: bool, why_not_strict: str | None) -> Export:
+    schema = from_json(text)
+    declared = SchemaGraph(schema).declared
+    wrapper = "value"
+    while wrapper in declared:  # Else a reply that ignores the wrapper could pass for wrapped.
+        wrapper += "_"
+    if why_not_strict is None:
+        try:
+            return _strictly(schema, dialect, tool, wrapper)
+        except Inexpressible as reason:
+            why_not_strict = str(reason)
+        except RecursionError:
+            why_not_strict = "its references are nested too deeply"
+    key = None if fits_root(schema) else wrapper
+    return Export(loosen(schema, key), Undo(key), why_not_strict)
+
+
+def _strictly(schema: Node, dialect: Dialect, tool: bool, wrapper: str) -> Export:
+    root = Flattener({"type": "object"} | schema if tool and fits_root(schema) else schema).root
+    writer = StrictWriter(dialect, root)
+    written = writer.place(root)
+    if len(only := written.get("anyOf", [written])) == 1 and "$ref" in only[0]:
+        written = writer.definitions[only[0]["$ref"].rpartition("/")[2]]
+    stands_alone = written.get("type") == "object" or (dialect.any_root and not tool)
+    written = written if stands_alone else wrap(written, wrapper)
+    if writer.definitions:
+        written = written | {"$defs": writer.definitions}
+    size = measure(written)
+    if excess := size.excess_over(dialect.most):
+        raise Inexpressible(excess)
+    undo = Undo(
+        None if stands_alone else wrapper, map_nulls(root) if dialect.requires_all else None
+    )
+    return Export(written, undo, None, tuple(writer.unenforced), size._replace(tools=int(tool)))

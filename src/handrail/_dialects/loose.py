@@ -1,0 +1,73 @@
+"""A schema with its whole meaning, for a provider to read but not enforce, as draft 2020-12."""
+
+from __future__ import annotations
+
+from typing import Any
+from urllib.parse import quote
+
+from handrail._contract.specs import as_dict
+from handrail._schema.describe import with_numeric_bounds
+from handrail._schema.graph import Node, SchemaGraph
+
+_NOT_AT_ROOT = {"$ref", "anyOf", "oneOf", "allOf", "not", "enum", "const"}
+DEFINITIONS = ("$defs", "definitions")
+_BESIDE_A_REFERENCE = ("$ref", "description", "properties", *DEFINITIONS)
+
+
+def fits_root(schema: Node) -> bool:
+    is_object = schema.get("type", "properties" in schema and "object") == "object"
+    return is_object and _NOT_AT_ROOT.isdisjoint(schema)
+
+
+def wrap(schema: Node, key: str) -> Node:
+    properties = {key: schema}
+    return {
+        "type": "object",
+        "properties": properties,
+        "required": [key],
+        "additionalProperties": False,
+    }
+
+
+def loosen(schema: Node, wrapper: str | None) -> Node:
+    root = as_dict(schema)
+    graph = SchemaGraph(root)
+    targets = [(node, graph.target(node)) for node in graph.nodes if "$ref" in node]
+    for node in graph.nodes:
+        _modernize(node, graph.ref_hides_siblings)
+    if wrapper:
+        root = wrap(root, wrapper) | {key: root.pop(key) for key in DEFINITIONS if key in root}
+    else:
+        root = {"type": "object", "properties": {}} | root
+    pointers = {id(graph.root): "#"} | _pointers(root, "#")
+    for node, target in targets:
+        if isinstance(target, dict) and id(target) in pointers:
+            node["$ref"] = pointers[id(target)]
+        else:
+            del node["$ref"]
+    return root
+
+
+def _modernize(node: Node, old_draft: bool) -> None:
+    kept = with_numeric_bounds(dict(node))
+    if old_draft and "$ref" in node:
+        kept = {keyword: node[keyword] for keyword in _BESIDE_A_REFERENCE if keyword in node}
+    if isinstance(kept.get("items"), list):
+        kept["prefixItems"], kept["items"] = kept["items"], kept.pop("additionalItems", True)
+    if not isinstance(kept.get("deprecated", False), bool):  # Older drafts do not know the word.
+        del kept["deprecated"]
+    node.clear()
+    node.update({key: value for key, value in kept.items() if key not in ("$schema", "$id", "id")})
+
+
+def _pointers(value: Any, pointer: str) -> dict[int, str]:
+    found = {}
+    waiting = [(value, pointer)]
+    while waiting:
+        value, pointer = waiting.pop()
+        if isinstance(value, dict | list):
+            found[id(value)] = pointer
+            for step, held in value.items() if isinstance(value, dict) else enumerate(value):
+                escaped = quote(str(step).replace("~", "~0").replace("/", "~1"), safe="~$")
+                waiting.append((held, f"{pointer}/{escaped}"))
+    return found

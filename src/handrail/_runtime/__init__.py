@@ -1,0 +1,1 @@
+"""Waiting, threads, deadlines and backoff, shared by tool calls and model requests."""

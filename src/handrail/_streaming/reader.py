@@ -1,0 +1,153 @@
+"""Reads a reply chunk by chunk."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from math import inf
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
+from weakref import WeakKeyDictionary
+
+from handrail._contract.checker import Checker
+from handrail._contract.contract import checker_of
+from handrail._core.errors import DefinitionError
+from handrail._core.faults import Fault
+from handrail._core.results import Result
+from handrail._json.fences import BLANK, opens_answer
+from handrail._json.parser import Broken, Parser
+from handrail._json.scanner import Finding, Reasoned, Scanner, Stop
+from handrail._json.source import Reading, Source
+from handrail._json.values import NOT_UNICODE, too_large
+from handrail._streaming.early_check import Foresight
+from handrail._streaming.event_builder import Follower
+from handrail._streaming.events import Event, Invalid, Restart
+from handrail._streaming.items import item_checker
+
+if TYPE_CHECKING:
+    from handrail._contract.contract import Contract
+
+T = TypeVar("T")
+
+_LOOK_BACK = 64
+_QUOTE = re.compile("[\"'“”‘]")
+_prepared: WeakKeyDictionary[Checker, tuple[Foresight, Checker | None]] = WeakKeyDictionary()
+
+
+class Reader(Generic[T]):
+    """Follows one reply. Each `feed` costs time in proportion to its chunk."""
+
+    def __init__(self, contract: Contract[T]) -> None:
+        self._contract = contract
+        checker = checker_of(contract)
+        if checker not in _prepared:
+            foresight = Foresight(checker.open_gate.schema, checker.formats)
+            _prepared[checker] = foresight, item_checker(checker)
+        self._foresight, self._items = _prepared[checker]
+        self._limits = checker.limits
+        self._chunks: list[str] = []
+        self._room = checker.limits.max_bytes
+        self._recent = ""  # The latest chunk and a little before it.
+        self._source = Source()
+        self._awaits_quote, self._first_quote = self._may_open_with(""), inf
+        self._findings: Iterator[Finding | None] | None = self._scan()
+        self._follower: Follower | None = None
+        self._events: list[Event] = []
+        self._result: Result[T] | None = None
+
+    def feed(self, chunk: str) -> list[Event]:
+        """Take the next piece of the reply, and return what it brought about."""
+        if not isinstance(chunk, str) or self._result is not None:
+            raise DefinitionError("feed takes a str, and only until finish is called")
+        if self._room < 0:
+            return []
+        self._chunks.append(chunk)
+        try:
+            self._room -= len(chunk.encode())
+        except UnicodeEncodeError:
+            self._room -= len(chunk)
+            self._stop(Fault((), "syntax", NOT_UNICODE))
+        if self._room < 0:
+            self._stop(too_large(self._limits.max_bytes))
+        if self._findings:
+            if self._awaits_quote and (quote := _QUOTE.search(chunk)):
+                self._awaits_quote, self._first_quote = False, self._source.length + quote.start()
+            self._recent = self._recent[-2 * _LOOK_BACK :] + chunk
+            self._source.feed(chunk)
+            while self._findings and (finding := next(self._findings, None)):
+                self._note(finding)
+        events = self._events.copy()
+        self._events.clear()
+        return events
+
+    def snapshot(self) -> Any:
+        """The document so far as plain JSON, without any unfinished number; `None` before it."""
+        return self._follower.snapshot() if self._follower else None
+
+    def finish(self) -> Result[T]:
+        """The verdict on all that was fed, which is exactly what `parse` gives."""
+        if self._result is None:
+            self._result = self._contract.parse("".join(self._chunks))
+        return self._result
+
+    def _scan(self) -> Iterator[Finding | None]:
+        source, max_depth = self._source, self._limits.max_depth
+        if (yield from self._peek()) == '"' and self._may_open_with(""):
+            try:
+                yield from Parser(source, max_depth, listener=self._follow(True)).read()
+            except Broken:
+                return
+            yield from self._peek()
+            # More has come, so that was prose, and a document may have begun between its quotes.
+            self._begin(None)
+            self._recent = "".join(self._chunks)
+            self._source = source = Source(self._recent)
+        yield from Scanner(source, max_depth, self._listen).scan()
+
+    def _peek(self) -> Reading[str]:
+        """Wait for the next character that is not blank."""
+        source = self._source
+        while not (rest := source.text[source.pos :].lstrip(BLANK)):
+            source.pos = len(source.text)
+            yield
+        return rest[0]
+
+    def _may_open_with(self, empty: Any) -> bool:
+        return any(not form.opening(empty) for form in self._foresight.root)
+
+    def _listen(self, offset: int) -> Follower | None:
+        earlier = self._follower
+        if earlier and earlier.closed and not earlier.faults:
+            return None  # It stands, unless `finish` finds the reply ambiguous.
+        at = offset - (self._source.length - len(self._recent))
+        before = self._recent[max(0, at - _LOOK_BACK) : at]
+        leading = opens_answer(before, from_start=offset <= _LOOK_BACK)
+        if leading or self._may_open_with({} if self._recent[at] in "{｛" else []):
+            return self._follow(leading)
+        return None
+
+    def _follow(self, leading: bool) -> Follower:
+        return Follower(self._foresight.root, self._items, leading, self._begin, self._is_sure())
+
+    def _is_sure(self) -> bool:
+        """False after a quote, if the answer may be a string: what follows may be its text."""
+        return self._source.offset <= self._first_quote
+
+    def _begin(self, follower: Follower | None) -> list[Event]:
+        if self._follower:
+            self._events.append(Restart(self._follower.faults))
+        self._follower = follower
+        return self._events
+
+    def _note(self, finding: Finding) -> None:
+        match finding:
+            case Reasoned(lone=True):
+                self._begin(None)
+            case Stop(fault) if self._is_sure() or (self._follower and self._follower.sure):
+                self._stop(fault)
+            case Stop():
+                self._findings = None
+
+    def _stop(self, fault: Fault) -> None:
+        if self._findings:
+            self._findings = None
+            self._events.append(Invalid((fault,)))

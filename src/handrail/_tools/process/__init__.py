@@ -1,0 +1,1 @@
+"""Worker processes for tools with `isolation="process"`."""

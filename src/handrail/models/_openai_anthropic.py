@@ -1,0 +1,131 @@
+"""OpenAI's and Anthropic's adapters. Their SDKs come from one generator, and work alike."""
+
+from __future__ import annotations
+
+import inspect
+import os
+from collections.abc import AsyncGenerator, Collection, Generator
+from operator import attrgetter
+from typing import Any, ClassVar
+
+from handrail._core.errors import DefinitionError, import_extra
+from handrail._dialects.providers import OPENAI, OPENAI_FINE_TUNED, Dialect
+from handrail.models._adapter import Adapter
+from handrail.models._wire.anthropic import Messages
+from handrail.models._wire.base import Json
+from handrail.models._wire.chat import Chat
+from handrail.models._wire.responses import Responses
+
+_PLACEHOLDER_KEY = "none"  # The SDKs insist on a key, which a local server does not.
+_MAX_TOKENS = 8192  # Anthropic has no default.
+
+
+class _Stainless(Adapter):
+    _client_class: ClassVar[str]
+    _resource: ClassVar[str]  # As an attribute of a client.
+    _hosts: ClassVar[tuple[str, ...]]
+    _stream_arguments: ClassVar[Json] = {}
+
+    def _option_names(self) -> Collection[str]:
+        module = import_extra(f"{self.provider}.resources.{self._resource}", self.provider)
+        resource = getattr(module, self._resource.rpartition(".")[2].title())
+        return inspect.signature(resource.create).parameters
+
+    def _adopt(self, client: Any) -> tuple[Any, Any]:
+        try:
+            attrgetter(self._resource)(client)
+            client = client.with_options(max_retries=0)
+        except AttributeError:
+            raise DefinitionError(f"client must be a client of the {self.provider} SDK") from None
+        return (None, client) if inspect.iscoroutinefunction(client.close) else (client, None)
+
+    def _connect(self, is_async: bool) -> Any:
+        key, url = self._api_key, self._base_url
+        if not key and not self._finds_credentials():
+            if not (url or os.environ.get(self._key_variable.replace("API_KEY", "BASE_URL"))):
+                raise self._no_key()
+            key = _PLACEHOLDER_KEY
+        sdk = import_extra(self.provider, self.provider)
+        make = getattr(sdk, "Async" * is_async + self._client_class)
+        return make(api_key=key, base_url=url, max_retries=0)
+
+    def _finds_credentials(self) -> bool:
+        return bool(os.environ.get(self._key_variable))
+
+    async def _disconnect(self, client: Any) -> None:
+        await client.close()
+
+    def _is_hosted(self, client: Any) -> bool:
+        return bool(f".{client.base_url.host}".endswith(self._hosts))
+
+    def _post(self, client: Any, arguments: Json) -> str:
+        response = attrgetter(self._resource)(client).with_raw_response.create(**arguments)
+        return str(response.http_response.text)
+
+    async def _post_async(self, client: Any, arguments: Json) -> str:
+        response = await attrgetter(self._resource)(client).with_raw_response.create(**arguments)
+        return str(response.http_response.text)
+
+    def _open(self, client: Any, arguments: Json) -> Any:
+        resource = attrgetter(self._resource)(client)
+        return resource.create(**self._stream_arguments | arguments, stream=True)
+
+    def _events(self, client: Any, arguments: Json) -> Generator[Json]:
+        with self._open(client, arguments) as events:
+            for event in events:
+                yield event.to_dict(warnings=False)
+
+    async def _events_async(self, client: Any, arguments: Json) -> AsyncGenerator[Json]:
+        async with await self._open(client, arguments) as events:
+            async for event in events:
+                yield event.to_dict(warnings=False)
+
+
+class _OpenAI(_Stainless):
+    provider = "openai"
+    _key_variable = "OPENAI_API_KEY"
+    _client_class = "OpenAI"
+    _hosts = (".api.openai.com", ".openai.azure.com", ".cognitiveservices.azure.com")
+
+    @property
+    def _dialect(self) -> Dialect:
+        return OPENAI_FINE_TUNED if self.name.startswith("ft:") else OPENAI
+
+
+class OpenAI(_OpenAI):
+    """OpenAI's Responses API. `client` is an `openai.OpenAI` or `openai.AsyncOpenAI`."""
+
+    _wire = Responses()
+    _resource = "responses"
+
+    def _defaults(self, client: Any) -> Json:
+        unstored = self._options.get("store") is False  # Reasoning must then travel both ways.
+        return {"include": ["reasoning.encrypted_content"]} if unstored else {}
+
+
+class OpenAIChat(_OpenAI):
+    """Chat Completions, for OpenAI and for Ollama, vLLM, llama.cpp, OpenRouter and the like."""
+
+    _wire = Chat()
+    _resource = "chat.completions"
+    _stream_arguments: ClassVar[Json] = {"stream_options": {"include_usage": True}}
+
+
+class Anthropic(_Stainless):
+    """Anthropic's Messages API. `client` is any of the `anthropic` SDK's clients."""
+
+    _wire = Messages()
+    provider = "anthropic"
+    _key_variable = "ANTHROPIC_API_KEY"
+    _client_class = "Anthropic"
+    _resource = "messages"
+    _hosts = (".api.anthropic.com", ".amazonaws.com", ".googleapis.com")
+
+    def _finds_credentials(self) -> bool:
+        """The SDK has other ways to sign in to Anthropic, and says so itself if none works."""
+        elsewhere = self._base_url or os.environ.get("ANTHROPIC_BASE_URL")
+        return super()._finds_credentials() or "ANTHROPIC_AUTH_TOKEN" in os.environ or not elsewhere
+
+    def _defaults(self, client: Any) -> Json:
+        # Unless it is given a timeout, the SDK refuses a large `max_tokens` outside a stream.
+        return {"max_tokens": _MAX_TOKENS, "timeout": client.timeout}
