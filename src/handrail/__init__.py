@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from handrail._contract.contract import Contract, parse
+from handrail._contract.contract import Contract, Reader, parse
 from handrail._core.errors import DefinitionError, ToolError
 from handrail._core.faults import Fault
 from handrail._core.logging import JsonFormatter, run_scope
@@ -16,7 +16,6 @@ _LAZY = {
     "_ask.stream": ("stream", "stream_async"),
     "_streaming.events": ("Delta", "Invalid", "Item", "Restart", "Value"),
     "_contract.loading": ("load_result",),
-    "_streaming.reader": ("Reader",),
     "_journal.journal": ("Journal",),
     "_core.messages": (
         *("Attachment", "Call", "Message", "Model", "ModelError"),
@@ -46,7 +45,6 @@ if TYPE_CHECKING:
     from handrail._run.api import run, run_async
     from handrail._run.transcript import Transcript
     from handrail._streaming.events import Delta, Invalid, Item, Restart, Value
-    from handrail._streaming.reader import Reader
     from handrail._tools.context import ApprovalRequest, Caller, Context
     from handrail._tools.toolbox import Toolbox
 else:

@@ -12,14 +12,14 @@ from pydantic_core import ValidationError, to_json
 from handrail._contract.numbers import NumberGate, settle
 from handrail._contract.pydantic.types import faults_of
 from handrail._contract.pydantic.unions import builder
-from handrail._contract.specs import Shape, copy_json
+from handrail._contract.specs import Shape
 from handrail._core.errors import DefinitionError
 from handrail._core.faults import Path, Refused
 from handrail._json.fast import has_long_number
 from handrail._json.values import Limits, encode_value
 from handrail._schema.close import closed
-from handrail._schema.graph import Node, SchemaGraph
-from handrail._schema.validator import Gate
+from handrail._schema.graph import Node, SchemaGraph, copy_json
+from handrail._schema.validator import SchemaValidator
 
 Extra = Literal["forbid", "ignore"] | None
 Repairs = tuple[str, ...]
@@ -50,13 +50,13 @@ class Checker:
             self.gate = self._compile(closed(shape.enforced))
         if self.extra == "forbid":
             self.schema, self.open_gate = closed(shape.advertised), self.gate
-        self.admits = self.open_gate.admits
+        self.is_valid = self.open_gate.is_valid
         self._builder = builder(shape.python, formats) if shape.python else None
         self._is_plain = bool(shape.python and shape.python.is_plain)
         self._drops_keys = self.extra == "ignore"
 
-    def _compile(self, schema: Node | bool) -> Gate:
-        return Gate(schema, formats=self.formats, keywords=self.shape.keywords)
+    def _compile(self, schema: Node | bool) -> SchemaValidator:
+        return SchemaValidator(schema, formats=self.formats, keywords=self.shape.keywords)
 
     @cached_property
     def declared(self) -> frozenset[str]:
@@ -66,24 +66,26 @@ class Checker:
     def _numbers(self) -> NumberGate:
         return NumberGate(copy_json(self.gate.schema), self.formats, self.shape.keywords)
 
-    def take(self, value: Any) -> Checked:
+    def check_value(self, value: Any) -> Checked:
         """Check a decoded value, which is neither changed nor kept."""
         raw = encode_value(value, self.limits)
         delicate = self.keep_digits or (self.python is not None and has_long_number(raw))
-        return self.accept(from_json(raw), raw, delicate, ())
+        return self.check_parsed(from_json(raw), raw, delicate, ())
 
-    def accept(self, value: Any, raw: bytes | None, delicate: bool, repairs: Repairs) -> Checked:
+    def check_parsed(
+        self, value: Any, raw: bytes | None, delicate: bool, repairs: Repairs
+    ) -> Checked:
         """Check a value fresh from the reader. `raw` is its JSON text, if that is at hand."""
         written = value
         if delicate:
             value = settle(written)
-        if not self.admits(value):
+        if not self.is_valid(value):
             raise Refused(*self.open_gate.faults(value))
-        if self._drops_keys and not self.gate.admits(value):
+        if self._drops_keys and not self.gate.is_valid(value):
             extras = {fault.path for fault in self.gate.faults(value) if fault.kind == "extra"}
             written, value, raw = _without(written, extras), _without(value, extras), None
             repairs = (*repairs, "extra_keys_dropped")
-            if not self.gate.admits(value):
+            if not self.gate.is_valid(value):
                 raise Refused(*self.gate.faults(value))
         for_python = value if self._is_plain else _AS_TEXT
         if delicate and (decimals := self._numbers.decimal_places(written)):

@@ -18,9 +18,12 @@ from handrail._core.faults import Refused
 from handrail._core.logging import logging_on, record
 from handrail._core.results import Failure, Result, failed, succeeded
 from handrail._json.values import Limits, NotJson
+from handrail._schema.graph import as_dict
 
 if TYPE_CHECKING:
-    from handrail._streaming.reader import Reader
+    from handrail._streaming.early_check import EarlyCheck
+    from handrail._streaming.event_builder import ItemCheck
+    from handrail._streaming.events import Event
 
 T = TypeVar("T")
 
@@ -85,7 +88,7 @@ class Contract(Generic[T]):
     @property
     def schema(self) -> dict[str, Any]:
         """The JSON Schema that is enforced. Each reading gives a fresh copy."""
-        return specs.as_dict(self._checker.schema)
+        return as_dict(self._checker.schema)
 
     def validate(self, value: object) -> Result[T]:
         """Check a decoded JSON value, or an instance of the contract's Python type."""
@@ -93,7 +96,7 @@ class Contract(Generic[T]):
         result: Result[T]
         try:
             try:
-                data, snapshot, repairs = self._checker.take(value)
+                data, snapshot, repairs = self._checker.check_value(value)
             except NotJson:
                 data, snapshot, repairs = self._outputs.check(value)
             result = succeeded(data, snapshot, repairs, started)
@@ -112,8 +115,6 @@ class Contract(Generic[T]):
 
     def reader(self) -> Reader[T]:
         """A reader for one reply that arrives in pieces."""
-        from handrail._streaming.reader import Reader
-
         return Reader(self)
 
     def _parse(self, text: str, repair: bool) -> Result[T]:
@@ -133,12 +134,70 @@ class Contract(Generic[T]):
     def _outputs(self) -> Outputs:
         return Outputs(self._checker)
 
+    @cached_property
+    def _stream_checks(self) -> tuple[EarlyCheck, ItemCheck | None]:
+        from handrail._contract.items import item_check
+        from handrail._streaming.early_check import EarlyCheck
+
+        checker = self._checker
+        return EarlyCheck(checker.open_gate.schema, checker.formats), item_check(checker)
+
     def __reduce__(self) -> tuple[Any, ...]:
         checker = self._checker  # Compiled validators do not pickle, so they are made again.
         return _rebuild, (self._spec, checker.extra, checker.formats, checker.limits)
 
     def __repr__(self) -> str:
         return f"Contract({self._checker.shape.name or '…'})"
+
+
+class Reader(Generic[T]):
+    """Reads one reply as it arrives, and reports its progress as events.
+
+    Args:
+        contract: What the reply must meet. `contract.reader()` is the usual way to get a reader.
+
+    Example:
+        >>> reader = Contract(list[int]).reader()
+        >>> events = reader.feed("[1, ") + reader.feed("2]")
+        >>> reader.finish().data
+        [1, 2]
+    """
+
+    def __init__(self, contract: Contract[T]) -> None:
+        from handrail._streaming.reader import EventReader  # Not loaded until a reply is streamed.
+
+        self._contract = contract
+        self._events = EventReader(*contract._stream_checks, contract._checker.limits)
+        self._result: Result[T] | None = None
+
+    def feed(self, chunk: str) -> list[Event]:
+        """Read the next piece of the reply, in time proportional to its length.
+
+        Args:
+            chunk: The next characters of the reply. It may be cut anywhere.
+
+        Returns:
+            The `Delta`, `Value`, `Item`, `Invalid` and `Restart` events that the piece caused.
+
+        Raises:
+            DefinitionError: If `chunk` is not a str, or `finish` has been called.
+        """
+        if not isinstance(chunk, str) or self._result is not None:
+            raise DefinitionError("feed takes a str, and only until finish is called")
+        return self._events.feed(chunk)
+
+    def snapshot(self) -> Any:
+        """Return the document so far as plain JSON, or `None` if it has not begun.
+
+        The snapshot is not validated, and leaves out a number that is not finished.
+        """
+        return self._events.snapshot()
+
+    def finish(self) -> Result[T]:
+        """End the reply, and return exactly what `parse` returns for all that was fed."""
+        if self._result is None:
+            self._result = self._contract.parse(self._events.text())
+        return self._result
 
 
 def checker_of(contract: Contract[Any]) -> Checker:

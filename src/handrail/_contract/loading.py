@@ -68,7 +68,9 @@ def load_result(obj: dict[str, Any] | str, spec: object = Any) -> Result[Any]:
     contract = None if spec is Any else as_contract(spec)
     try:
         checker = _envelope()
-        envelope = (read(checker, obj, False) if isinstance(obj, str) else checker.take(obj))[0]
+        envelope = (
+            read(checker, obj, False) if isinstance(obj, str) else checker.check_value(obj)
+        )[0]
         meta = _meta(envelope.get("meta", {}))
         if error := envelope["error"]:
             return Failure(_error(error), meta=meta)

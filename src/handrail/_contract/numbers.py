@@ -12,7 +12,7 @@ from typing import Any
 from handrail._core.faults import Path, Refused
 from handrail._json.values import digits_of
 from handrail._schema.graph import Node, SchemaGraph
-from handrail._schema.validator import Gate, Keyword
+from handrail._schema.validator import Keyword, SchemaValidator
 
 NUMBER_KEYWORD = "x-handrail-number"
 _WANTS_DIGITS = "digits"  # Not a real fault: it marks the place of a number bound for a Decimal.
@@ -26,11 +26,13 @@ class NumberGate:
             types = node.get("type", ())
             if "integer" in types and "number" not in types:
                 node[NUMBER_KEYWORD] = "integer"
-        self._gate = Gate(schema, formats=formats, keywords=keywords | {NUMBER_KEYWORD: _check})
+        self._gate = SchemaValidator(
+            schema, formats=formats, keywords=keywords | {NUMBER_KEYWORD: _check}
+        )
 
     def decimal_places(self, value: Any) -> set[Path]:
         """Refuse what would change, and say which floats are bound for a Decimal."""
-        faults = [] if self._gate.admits(value) else self._gate.faults(value, _WANTS_DIGITS)
+        faults = [] if self._gate.is_valid(value) else self._gate.faults(value, _WANTS_DIGITS)
         if real := [fault for fault in faults if fault.kind != _WANTS_DIGITS]:
             raise Refused(*real)
         return {fault.path for fault in faults}

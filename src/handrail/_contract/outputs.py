@@ -19,7 +19,7 @@ from handrail._contract.pydantic.types import faults_of, schema_of
 from handrail._core.faults import Fault, Path, Refused
 from handrail._json.values import NOT_FINITE, NotJson, encode_value, same
 from handrail._schema.close import closed
-from handrail._schema.validator import Gate
+from handrail._schema.validator import SchemaValidator
 
 _JSON_TYPES = frozenset({dict, list, str, int, float, bool, type(None)})
 _SEQUENCES = (list, tuple, set, frozenset, deque)
@@ -40,7 +40,7 @@ class Outputs:
         if checker.extra == "forbid":
             self.schema = closed(self.schema)
         # Formats are skipped on what Pydantic wrote: a naive datetime would fail them.
-        self.gate = Gate(self.schema, formats=False)
+        self.gate = SchemaValidator(self.schema, formats=False)
         self._validate = python.validator.validate_python
         self._dump = SchemaSerializer(
             python.adapter.core_schema, {"ser_json_inf_nan": "constants"}
@@ -52,14 +52,14 @@ class Outputs:
     def check(self, value: Any) -> Checked:
         """Check an instance of the contract's type, or that instance's JSON form."""
         if self.python is None:
-            return self.checker.take(value)
+            return self.checker.check_value(value)
         if type(value) is self._scalar:
             return value, encode_value(value, self.checker.limits), ()
         data = self.instance(value)
         if self._plain:
             try:
                 dump = self._dump(data, by_alias=True, warnings="error")
-                if self.gate.admits(dump):
+                if self.gate.is_valid(dump):
                     return data, dump, ()
             except (PydanticSerializationError, ValueError):
                 pass
@@ -68,7 +68,7 @@ class Outputs:
     def instance(self, value: Any) -> Any:
         """The typed value that `value` is or stands for."""
         if self.python is None:
-            return self.checker.take(value)[0]
+            return self.checker.check_value(value)[0]
         extra: Literal["forbid"] | None = None
         if type(value) in _JSON_TYPES:
             try:
@@ -83,7 +83,7 @@ class Outputs:
 
     def _from_json_form(self, value: Any) -> Any:
         try:
-            return self.checker.take(value)[0]
+            return self.checker.check_value(value)[0]
         except NotJson:
             raise
         except Refused:
@@ -95,7 +95,7 @@ class Outputs:
         """Whether this is a dump that differs from the input form, as by a computed field."""
         try:
             encode_value(value, self.checker.limits)
-            if self.checker.admits(value) or not self.gate.admits(value):
+            if self.checker.is_valid(value) or not self.gate.is_valid(value):
                 return False
             data = self._validate(value, strict=False, extra="ignore")
             return same(self._dump(data, mode="json", by_alias=True, warnings="error"), value)
@@ -115,12 +115,12 @@ class Outputs:
             raise Refused(_UNSERIALIZABLE) from None
         _refuse_changes(held, dump, ())
         raw = encode_value(dump, self.checker.limits)
-        if not self.gate.admits(dump):
+        if not self.gate.is_valid(dump):
             raise Refused(*self.gate.faults(dump))
         try:
             self._dump(data, by_alias=True, warnings="error")
         except PydanticSerializationError:
-            with_formats = Gate(self.schema, formats=True).faults(dump)
+            with_formats = SchemaValidator(self.schema, formats=True).faults(dump)
             raise Refused(*(with_formats or [_UNSERIALIZABLE])) from None
         return raw
 

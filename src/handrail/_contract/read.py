@@ -26,7 +26,7 @@ def read(checker: Checker, text: str, repair: bool, alone: bool = False) -> Chec
     if not repair:
         if loaded is None:
             return _read_strictly(checker, text)
-        return checker.accept(loaded[0], raw, loaded[1], repairs)
+        return checker.check_parsed(loaded[0], raw, loaded[1], repairs)
     if loaded is None and (respelt := respell(raw)):
         raw, repairs = respelt[0], repairs + respelt[1]
         loaded = load(raw, limits.max_depth, checker.keep_digits)
@@ -35,7 +35,7 @@ def read(checker: Checker, text: str, repair: bool, alone: bool = False) -> Chec
     value, delicate = loaded
     if type(value) is dict and "properties" in value and echoes_schema(checker, value):
         refuse_echo()
-    return checker.accept(value, raw, delicate, repairs)
+    return checker.check_parsed(value, raw, delicate, repairs)
 
 
 def _read_strictly(checker: Checker, text: str) -> Checked:
@@ -66,7 +66,7 @@ def _lone_scalar(checker: Checker, text: str, start: int) -> Checked | None:
         return None
     at = text.rindex(core, start)
     repairs = (*wrapping_repairs(text[:at], text[at + len(core) :]), *document.repairs)
-    if _is_encoded(document.value) and not document.fault and not checker.admits(document.value):
+    if _is_encoded(document.value) and not document.fault and not checker.is_valid(document.value):
         document = read_whole(document.value, checker.limits.max_depth)
         repairs = (*repairs, "encoded_twice", *document.repairs)
         if echoes_schema(checker, document.value):
@@ -77,7 +77,7 @@ def _lone_scalar(checker: Checker, text: str, start: int) -> Checked | None:
 def _is_prose(checker: Checker, core: str, document: Document) -> bool:
     """Whether a text that starts like a scalar is better searched for a document."""
     if document.fault and document.fault.kind == "truncated":
-        may_be_the_answer = not any(opener in core for opener in OPENERS) or checker.admits(core)
+        may_be_the_answer = not any(opener in core for opener in OPENERS) or checker.is_valid(core)
         return not (core.startswith('"') and may_be_the_answer)
     return document.end < len(core) or "comments" in document.repairs
 
@@ -89,4 +89,6 @@ def _is_encoded(value: Any) -> bool:
 def _accept(checker: Checker, document: Document, repairs: Repairs) -> Checked:
     if document.fault:
         raise Refused(document.fault)
-    return checker.accept(document.value, None, document.delicate or checker.keep_digits, repairs)
+    return checker.check_parsed(
+        document.value, None, document.delicate or checker.keep_digits, repairs
+    )

@@ -105,7 +105,7 @@ class Choice:
         if echoes_schema(self.checker, document.value):
             refuse_echo()
         delicate = document.delicate or self.checker.keep_digits
-        return self.checker.accept(document.value, None, delicate, document.repairs)
+        return self.checker.check_parsed(document.value, None, delicate, document.repairs)
 
     def _weigh(self, document: Document) -> None:
         if self.verdict:
@@ -137,7 +137,7 @@ class Choice:
 
     def _try(self, document: Document) -> Checked | Refused | None:
         """Faults are slow to work out, so those of the schema wait until they are wanted."""
-        if document.fault or not self.checker.admits(document.value):
+        if document.fault or not self.checker.is_valid(document.value):
             return None
         try:
             return self._check(document)

@@ -5,19 +5,13 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from pydantic_core import from_json, to_json
-
 from handrail._core.errors import DefinitionError
-from handrail._core.faults import Refused
-from handrail._json.values import DEEPEST, Limits, encode_value
-from handrail._schema.graph import Node
+from handrail._schema.draft import WHOLE_NUMBER
+from handrail._schema.graph import Node, copy_json
 from handrail._schema.validator import Keyword
 
 if TYPE_CHECKING:
     from handrail._contract.pydantic.types import PythonType
-
-# Draft 4 is the last in which 6.0 is no integer, and a schema may embed another draft.
-WHOLE_NUMBER = {"$schema": "http://json-schema.org/draft-04/schema#", "type": "integer"}
 
 SHORTHAND = {"str": "string", "int": "integer", "float": "number", "bool": "boolean"}
 _SCHEMA_SIGNS = (
@@ -36,22 +30,6 @@ class Shape:
     closed_by_default: bool
     python: PythonType | None = None
     keywords: dict[str, Keyword] = field(default_factory=dict)
-
-
-def copy_json(value: Any) -> Any:
-    """A copy that shares nothing, with the original or within itself."""
-    try:
-        return from_json(encode_value(value, Limits(max_depth=DEEPEST)))
-    except Refused as refused:
-        raise DefinitionError(f"a schema must be plain JSON: {refused.faults[0]}") from None
-
-
-def as_dict(schema: Node | bool) -> Node:
-    """A copy of a schema for the user, with a boolean one spelt out."""
-    if isinstance(schema, bool):
-        return {} if schema else {"not": {}}
-    copy: Node = from_json(to_json(schema))
-    return copy
 
 
 def from_dict(spec: dict[str, Any]) -> Shape:

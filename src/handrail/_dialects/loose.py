@@ -5,9 +5,8 @@ from __future__ import annotations
 from typing import Any
 from urllib.parse import quote
 
-from handrail._contract.specs import as_dict
 from handrail._schema.describe import with_numeric_bounds
-from handrail._schema.graph import Node, SchemaGraph
+from handrail._schema.graph import Node, SchemaGraph, as_dict
 
 _NOT_AT_ROOT = {"$ref", "anyOf", "oneOf", "allOf", "not", "enum", "const"}
 DEFINITIONS = ("$defs", "definitions")

@@ -17,8 +17,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from handrail._contract.specs import copy_json
-from handrail._schema.graph import Node, SchemaGraph, children, keys_of
+from handrail._schema.graph import Node, SchemaGraph, children, copy_json, keys_of
 
 _UNIONS = ("anyOf", "oneOf")
 _PARTS = ("allOf", *_UNIONS, "then", "else", "dependentSchemas", "dependencies")

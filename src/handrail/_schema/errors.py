@@ -11,8 +11,8 @@ from typing import Any
 from jsonschema_rs import ValidationError
 
 from handrail._core.faults import Fault, Path, shorten, show_key
+from handrail._schema.describe import IN_WORDS
 from handrail._schema.graph import SchemaGraph
-from handrail._schema.layouts import IN_WORDS
 
 _SUGGESTIONS = 20  # Finding a near key is slow, and a message has room for only so many.
 _INDEX = re.compile(r"\+?[0-9]{1,100}")

@@ -7,6 +7,12 @@ from functools import cached_property
 from typing import Any
 from urllib.parse import unquote, urldefrag, urljoin
 
+from pydantic_core import from_json, to_json
+
+from handrail._core.errors import DefinitionError
+from handrail._core.faults import Refused
+from handrail._json.values import DEEPEST, Limits, encode_value
+
 Node = dict[str, Any]
 
 _BY_NAME = (
@@ -19,6 +25,22 @@ _ONE_OR_MANY = (
     *("additionalProperties", "unevaluatedProperties"),
 )
 _ROOT_URI = "https://schema.invalid/root"
+
+
+def copy_json(value: Any) -> Any:
+    """A copy that shares nothing, with the original or within itself."""
+    try:
+        return from_json(encode_value(value, Limits(max_depth=DEEPEST)))
+    except Refused as refused:
+        raise DefinitionError(f"a schema must be plain JSON: {refused.faults[0]}") from None
+
+
+def as_dict(schema: Node | bool) -> Node:
+    """A copy of a schema for the user, with a boolean one spelt out."""
+    if isinstance(schema, bool):
+        return {} if schema else {"not": {}}
+    copy: Node = from_json(to_json(schema))
+    return copy
 
 
 def children(node: Node, keywords: Iterable[str] = _BY_NAME + _ONE_OR_MANY) -> Iterator[Node]:

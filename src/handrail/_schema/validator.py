@@ -24,7 +24,7 @@ _TOO_MANY = Fault((), "limit", f"has too many faults to list: more than about {_
 Keyword = Callable[[Any, Any], None]
 
 
-class Gate:
+class SchemaValidator:
     """`keywords` are handrail's own: `check(setting, value)` raises `ValueError("kind: text")`."""
 
     def __init__(
@@ -48,7 +48,7 @@ class Gate:
             ) from None
         except (ValueError, jsonschema_rs.ReferencingError) as error:
             raise DefinitionError(f"not a usable JSON Schema: {error}") from None
-        self.admits: Callable[[Any], bool] = self._validator.is_valid
+        self.is_valid: Callable[[Any], bool] = self._validator.is_valid
 
     @cached_property
     def graph(self) -> SchemaGraph:
@@ -62,7 +62,7 @@ class Gate:
         """
         if self._fan_out > 1 and deeper_than(value, int(log(_MOST_BRANCH_VISITS, self._fan_out))):
             unfit = Fault((), "constraint", "a nested part fits none of the allowed forms")
-            return [] if self.admits(value) else [unfit]
+            return [] if self.is_valid(value) else [unfit]
         if self._has_too_many_faults(value):
             return [_TOO_MANY]
         return Explanation(self.graph, value, minor).of(self._validator.iter_errors(value))
@@ -73,7 +73,7 @@ class Gate:
             return False
         sample = thinned(value, _SAMPLE_BYTES / size)
         found = Explanation(self.graph, sample, "extra").of(self._validator.iter_errors(sample))
-        return len(found) * size / _size(sample) > _MOST_FAULTS and not self.admits(value)
+        return len(found) * size / _size(sample) > _MOST_FAULTS and not self.is_valid(value)
 
     @cached_property
     def _fan_out(self) -> int:

@@ -9,11 +9,12 @@ from decimal import Decimal
 from itertools import repeat
 from typing import Any
 
-from handrail._contract.checker import Checker
 from handrail._core.faults import Fault, Path, Refused
 from handrail._json.strings import GrowingString
-from handrail._streaming.early_check import Form
+from handrail._streaming.early_check import Alternative
 from handrail._streaming.events import Delta, Event, Invalid, Item, Value
+
+ItemCheck = Callable[[Any], Any]  # Returns the typed item of a list, or raises `Refused`.
 
 _LONGEST_CHOICE = 200  # How much of a growing string is compared with an enum's choices.
 
@@ -24,7 +25,7 @@ class _Open:
 
     path: Path
     value: Any
-    forms: list[Form]
+    forms: list[Alternative]
     key: str = ""
 
 
@@ -33,8 +34,8 @@ class Follower:
 
     def __init__(
         self,
-        forms: list[Form],
-        items: Checker | None,
+        forms: list[Alternative],
+        items: ItemCheck | None,
         leading: bool,
         begin: Callable[[Follower], list[Event]],
         sure: bool,
@@ -80,13 +81,13 @@ class Follower:
         self._wake()
         top = self._stack[-1]
         top.key = key
-        self._narrow(top, Form.entering, key)
+        self._narrow(top, Alternative.check_member, key)
 
     def grew(self, piece: str, quote: str) -> None:
         if self._string is None:
             self._wake()
             self._stack.append(self._enter([]))
-            self._narrow(self._stack[-1], Form.opening, "")
+            self._narrow(self._stack[-1], Alternative.check_start, "")
             self._string, self._length, self._start = GrowingString(quote), 0, ""
         if text := self._string.extend(piece):
             top = self._stack[-1]
@@ -95,7 +96,7 @@ class Follower:
             self._events.append(Delta(top.path, text))
             if len(top.forms) != 1 or top.forms[0].limits_growth:
                 self._start = (self._start + text)[:_LONGEST_CHOICE]
-                self._narrow(top, Form.growing, (self._start, self._length))
+                self._narrow(top, Alternative.check_partial_string, (self._start, self._length))
 
     def finished(self, value: Any) -> None:
         self._wake()
@@ -103,7 +104,7 @@ class Follower:
             done = self._stack.pop()
         else:
             done = self._finish_scalar(float(value) if type(value) is Decimal else value)
-        self._narrow(done, Form.finishing, done.value)
+        self._narrow(done, Alternative.check_end, done.value)
         if not self.faults:
             self._events.append(Value(done.path, done.value))
         if not self._stack:
@@ -136,7 +137,7 @@ class Follower:
         step: str | int = parent.key
         if type(parent.value) is list:
             step = len(parent.value)
-            self._narrow(parent, Form.entering, step)
+            self._narrow(parent, Alternative.check_member, step)
         if len(parent.forms) == 1:
             forms = parent.forms[0].child(step)
         else:
@@ -153,7 +154,7 @@ class Follower:
         entered = self._enter(empty)
         self._place(entered)
         self._stack.append(entered)
-        self._narrow(entered, Form.opening, empty)
+        self._narrow(entered, Alternative.check_start, empty)
 
     def _finish_scalar(self, value: Any) -> _Open:
         done, sent = (self._stack.pop(), self._length) if self._string else (self._enter(value), 0)
@@ -163,7 +164,9 @@ class Follower:
             self._events.append(Delta(done.path, value[sent:]))
         return done
 
-    def _narrow(self, place: _Open, check: Callable[[Form, Any], Fault | None], news: Any) -> None:
+    def _narrow(
+        self, place: _Open, check: Callable[[Alternative, Any], Fault | None], news: Any
+    ) -> None:
         forms = place.forms
         if len(forms) == 1 and check(forms[0], news) is None:
             return
@@ -173,9 +176,9 @@ class Follower:
             fault = min(filter(None, verdicts), key=lambda fault: fault.kind == "type")
             self._fail(Fault((*place.path, *fault.path), fault.kind, fault.message))
 
-    def _check_item(self, items: Checker, index: int, value: Any) -> None:
+    def _check_item(self, items: ItemCheck, index: int, value: Any) -> None:
         try:
-            self._events.append(Item(index, items.accept(value, None, True, ())[0]))
+            self._events.append(Item(index, items(value)))
         except Refused as refused:
             self._fail(*(Fault((index, *f.path), f.kind, f.message) for f in refused.faults))
         except Exception:  # The user's validator crashed. The final result will say so.

@@ -5,59 +5,41 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 from math import inf
-from typing import TYPE_CHECKING, Any, Generic, TypeVar
-from weakref import WeakKeyDictionary
+from typing import Any
 
-from handrail._contract.checker import Checker
-from handrail._contract.contract import checker_of
-from handrail._core.errors import DefinitionError
 from handrail._core.faults import Fault
-from handrail._core.results import Result
 from handrail._json.fences import BLANK, opens_answer
 from handrail._json.parser import Broken, Parser
 from handrail._json.scanner import Finding, Reasoned, Scanner, Stop
 from handrail._json.source import Reading, Source
-from handrail._json.values import NOT_UNICODE, too_large
-from handrail._streaming.early_check import Foresight
-from handrail._streaming.event_builder import Follower
+from handrail._json.values import NOT_UNICODE, Limits, too_large
+from handrail._streaming.early_check import EarlyCheck
+from handrail._streaming.event_builder import Follower, ItemCheck
 from handrail._streaming.events import Event, Invalid, Restart
-from handrail._streaming.items import item_checker
-
-if TYPE_CHECKING:
-    from handrail._contract.contract import Contract
-
-T = TypeVar("T")
 
 _LOOK_BACK = 64
 _QUOTE = re.compile("[\"'“”‘]")
-_prepared: WeakKeyDictionary[Checker, tuple[Foresight, Checker | None]] = WeakKeyDictionary()
 
 
-class Reader(Generic[T]):
-    """Follows one reply. Each `feed` costs time in proportion to its chunk."""
+class EventReader:
+    """Turns the chunks of one reply into events. Each `feed` costs time in proportion to its chunk.
 
-    def __init__(self, contract: Contract[T]) -> None:
-        self._contract = contract
-        checker = checker_of(contract)
-        if checker not in _prepared:
-            foresight = Foresight(checker.open_gate.schema, checker.formats)
-            _prepared[checker] = foresight, item_checker(checker)
-        self._foresight, self._items = _prepared[checker]
-        self._limits = checker.limits
+    The public `Reader`, beside `Contract`, wraps this class and adds the final result.
+    """
+
+    def __init__(self, early_check: EarlyCheck, items: ItemCheck | None, limits: Limits) -> None:
+        self._early_check, self._items, self._limits = early_check, items, limits
         self._chunks: list[str] = []
-        self._room = checker.limits.max_bytes
+        self._room = limits.max_bytes
         self._recent = ""  # The latest chunk and a little before it.
         self._source = Source()
         self._awaits_quote, self._first_quote = self._may_open_with(""), inf
         self._findings: Iterator[Finding | None] | None = self._scan()
         self._follower: Follower | None = None
         self._events: list[Event] = []
-        self._result: Result[T] | None = None
 
     def feed(self, chunk: str) -> list[Event]:
         """Take the next piece of the reply, and return what it brought about."""
-        if not isinstance(chunk, str) or self._result is not None:
-            raise DefinitionError("feed takes a str, and only until finish is called")
         if self._room < 0:
             return []
         self._chunks.append(chunk)
@@ -83,11 +65,9 @@ class Reader(Generic[T]):
         """The document so far as plain JSON, without any unfinished number; `None` before it."""
         return self._follower.snapshot() if self._follower else None
 
-    def finish(self) -> Result[T]:
-        """The verdict on all that was fed, which is exactly what `parse` gives."""
-        if self._result is None:
-            self._result = self._contract.parse("".join(self._chunks))
-        return self._result
+    def text(self) -> str:
+        """Return all that was fed, up to the chunk that passed the size limit."""
+        return "".join(self._chunks)
 
     def _scan(self) -> Iterator[Finding | None]:
         source, max_depth = self._source, self._limits.max_depth
@@ -112,7 +92,7 @@ class Reader(Generic[T]):
         return rest[0]
 
     def _may_open_with(self, empty: Any) -> bool:
-        return any(not form.opening(empty) for form in self._foresight.root)
+        return any(not form.check_start(empty) for form in self._early_check.root)
 
     def _listen(self, offset: int) -> Follower | None:
         earlier = self._follower
@@ -126,7 +106,7 @@ class Reader(Generic[T]):
         return None
 
     def _follow(self, leading: bool) -> Follower:
-        return Follower(self._foresight.root, self._items, leading, self._begin, self._is_sure())
+        return Follower(self._early_check.root, self._items, leading, self._begin, self._is_sure())
 
     def _is_sure(self) -> bool:
         """False after a quote, if the answer may be a string: what follows may be its text."""

@@ -125,7 +125,7 @@ def as_shown(inputs: Checker, arguments: Any, sent: bytes, shown: Any) -> Any:
     if _canonical(now) == _canonical(shown):
         return arguments
     try:
-        arguments = inputs.take(_with_defaults(json.loads(sent), now, shown))[0]
+        arguments = inputs.check_value(_with_defaults(json.loads(sent), now, shown))[0]
     except Refused:
         return None
     return arguments if _canonical(show(inputs, arguments)) == _canonical(shown) else None

@@ -12,13 +12,13 @@ from pydantic_core import to_json
 from handrail._contract.checker import Checked, Repairs
 from handrail._contract.contract import Contract, as_contract, checker_of, outputs_of
 from handrail._contract.read import read
-from handrail._contract.specs import as_dict
 from handrail._core.errors import DefinitionError, Executed, ToolError
 from handrail._core.faults import Fault, Refused
 from handrail._core.logging import record
 from handrail._core.messages import ToolSpec
 from handrail._core.results import Failure, Result, failed, succeeded, worst
 from handrail._runtime.waiting import discard, on_new_loop
+from handrail._schema.graph import as_dict
 from handrail._tools.arguments import duplicate
 from handrail._tools.context import Caller, Context
 from handrail._tools.outcomes import CRASHES
@@ -110,7 +110,7 @@ class Tool:
                 text = "{}" if args.strip() in ("", "null") else args
                 checked = read(self.inputs, text, repair, True)
             else:
-                checked = self.inputs.take({} if args is None else args)
+                checked = self.inputs.check_value({} if args is None else args)
             if checked[1][0] != _OPEN_BRACE and not checked[1].lstrip().startswith(b"{"):
                 raise Refused(_NOT_AN_OBJECT)
         except Refused as refused:

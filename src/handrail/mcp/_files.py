@@ -35,7 +35,7 @@ def read_toml(path: File, schema: dict[str, Any]) -> Any:
 def checked(value: Any, schema: dict[str, Any], path: File) -> Any:
     """A file's content, if it meets `schema` and has no key that the schema does not list."""
     try:
-        return checker_of(Contract(schema, extra="forbid")).take(value)[0]
+        return checker_of(Contract(schema, extra="forbid")).check_value(value)[0]
     except Refused as refused:
         raise DefinitionError(summarize(f"{path} cannot be used:", refused.faults)) from None
 

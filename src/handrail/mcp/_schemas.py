@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from handrail._contract.specs import as_dict
-from handrail._schema.graph import Node, SchemaGraph, children
+from handrail._schema.graph import Node, SchemaGraph, as_dict, children
 
 
 def as_object(schema: Node) -> Node | None:

@@ -8,8 +8,8 @@ from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 from pydantic_core import SchemaValidator, ValidationError, core_schema
 
 from handrail._contract.numbers import NUMBER_KEYWORD
-from handrail._contract.specs import WHOLE_NUMBER
-from handrail._schema.layouts import DECIMAL, PATTERNS
+from handrail._schema.describe import DECIMAL, PATTERNS
+from handrail._schema.draft import WHOLE_NUMBER
 
 KEYS_KEYWORD = "x-handrail-keys"
 

@@ -11,9 +11,10 @@ from pydantic_core import CoreSchema, ErrorDetails, SchemaError, ValidationError
 
 from handrail._contract.pydantic.core_schema import Part, parts_of
 from handrail._contract.pydantic.json_schema import KEYS_KEYWORD, Advertised, Enforced
-from handrail._contract.specs import Shape, copy_json
+from handrail._contract.specs import Shape
 from handrail._core.errors import DefinitionError
 from handrail._core.faults import Fault, Path, shorten
+from handrail._schema.graph import copy_json
 
 OTHER_BRANCH = "other_branch"  # The error of a union's branch that the value was not meant for.
 _PLAIN_PARTS = {

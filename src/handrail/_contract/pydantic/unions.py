@@ -18,7 +18,7 @@ from handrail._contract.pydantic.core_schema import Part, rewritten
 from handrail._contract.pydantic.json_schema import Enforced
 from handrail._contract.pydantic.types import OTHER_BRANCH, PythonType, generated
 from handrail._schema.close import closed
-from handrail._schema.validator import Gate
+from handrail._schema.validator import SchemaValidator as JsonValidator
 
 _FITS = "<fits>"
 _TOLD_APART = {"int", "float", "str"}  # Among these, Pydantic's smart mode takes the exact one.
@@ -78,11 +78,13 @@ class _Union:
 
     @cached_property
     def tests(self) -> list[Callable[[Any], bool]]:
-        return [self._gate(choice).admits for choice in self.choices]
+        return [self._gate(choice).is_valid for choice in self.choices]
 
-    def _gate(self, choice: Any) -> Gate:
+    def _gate(self, choice: Any) -> JsonValidator:
         whole = core_schema.definitions_schema(choice, self.definitions)
         try:
-            return Gate(closed(generated(whole, Enforced(), "validation")), formats=self.formats)
+            return JsonValidator(
+                closed(generated(whole, Enforced(), "validation")), formats=self.formats
+            )
         except PydanticInvalidForJsonSchema:  # A class with no JSON form.
-            return Gate(False, formats=False)
+            return JsonValidator(False, formats=False)

@@ -6,12 +6,11 @@ from collections.abc import Iterator
 from difflib import get_close_matches
 from typing import Any
 
-from handrail._contract.specs import as_dict
 from handrail._core.errors import DefinitionError
 from handrail._core.faults import show_key
 from handrail._json.values import same
 from handrail._schema.close import closed
-from handrail._schema.graph import Node, SchemaGraph, children, keys_of
+from handrail._schema.graph import Node, SchemaGraph, as_dict, children, keys_of
 
 # These mean the same whatever stands beside them, so they can be written into another schema.
 _INDEPENDENT = (

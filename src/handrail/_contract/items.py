@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Annotated, Any, get_args, get_origin
 
 from pydantic import RootModel
@@ -15,7 +15,7 @@ _LIST_URI = "https://schema.invalid/list"
 _REWRITING = ("function-before", "function-wrap", "function-plain")
 
 
-def item_checker(checker: Checker) -> Checker | None:
+def item_check(checker: Checker) -> Callable[[Any], Any] | None:
     """`None` unless the contract is a list whose items can each be judged alone."""
     if checker.python is None:
         schema = _item_schema(checker.shape.advertised)
@@ -26,7 +26,10 @@ def item_checker(checker: Checker) -> Checker | None:
         # A validator around the whole list could change the items before they are checked.
         if shape and shape.python and _rewriters(checker.python) > _rewriters(shape.python):
             shape = None
-    return Checker(shape, checker.extra, checker.formats, checker.limits) if shape else None
+    if shape is None:
+        return None
+    items = Checker(shape, checker.extra, checker.formats, checker.limits)
+    return lambda value: items.check_parsed(value, None, True, ())[0]
 
 
 def _rewriters(python: Any) -> int:
