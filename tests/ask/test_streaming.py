@@ -188,3 +188,20 @@ def test_cancelling_the_task_closes_the_line():
 def test_a_stream_is_read_only_inside_its_block():
     with pytest.raises(DefinitionError, match="with block"):
         next(handrail.stream(Scripted([GOOD]), "How far?", Span))
+
+
+def test_the_result_of_an_async_stream_is_ready_only_at_its_end():
+    async def main():
+        async with handrail.stream_async(Scripted([GOOD]), "How far?", Span) as running:
+            with pytest.raises(DefinitionError, match="last event"):
+                running.result  # noqa: B018
+        return running.result
+
+    assert asyncio.run(main()).error.category == "cancelled"
+
+
+def test_a_sync_stream_works_inside_an_event_loop():
+    async def main():
+        return stream(False, Scripted([BAD, GOOD]), "How far?", Span)[2]
+
+    assert asyncio.run(main()).meta.attempts == 2

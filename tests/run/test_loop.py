@@ -385,3 +385,17 @@ def test_any_run_answers_every_id_and_tells_the_truth_about_effects(replies, max
     assert len(paid) <= max_calls
     if result.error:
         assert result.error.executed == ("unknown" if 66 in paid else "yes" if told else "no")
+
+
+def test_nothing_starts_once_the_time_has_run_out(run):
+    paid, model = [], Scripted([calling(pay(100))])
+    paused = run(model, "Go.", bank(paid, approver=lambda request: None)).transcript
+    for prompt in ("Go.", paused):
+        result = run(model, prompt, bank(paid, approver=lambda request: True), timeout=1e-30)
+        assert (result.error.category, result.error.retryable) == ("timeout", True)
+    assert (paid, len(model.requests)) == ([], 1)
+
+
+def test_a_model_error_after_a_call_keeps_its_exception(run):
+    error = OSError("down")
+    assert run(Scripted([calling(pay(5)), error]), "Go.", bank([])).exception is error

@@ -4,7 +4,7 @@ import threading
 
 import pytest
 
-from handrail import ModelError, Reply
+from handrail import DefinitionError, ModelError, Reply
 from handrail.testing import Scripted
 from tests.models.providers import ask, stream
 
@@ -99,3 +99,23 @@ def test_each_request_is_told_the_time_left(put):
     model = Scripted(["no", "[1]"])
     assert put(model, timeout=600)
     assert 600 >= model.requests[0].timeout >= model.requests[1].timeout > 0
+
+
+def test_no_request_is_made_once_the_time_has_run_out(put):
+    model = Scripted(["[1]"])
+    assert (put(model, timeout=1e-30).error.category, model.requests) == ("timeout", [])
+
+
+def test_a_function_that_raises_stop_iteration_is_a_model_error(put):
+    assert put(lambda prompt: next(iter(()))).error.category == "model_error"
+
+
+@pytest.mark.parametrize("operation", [ask, stream])
+def test_an_async_model_is_refused_in_sync_code(operation):
+    class OnlyAsync:
+        async def complete_async(self, request):
+            return "[1]"
+
+    assert ask(True, OnlyAsync(), "Count.", list[int])
+    with pytest.raises(DefinitionError, match="_async form"):
+        operation(False, OnlyAsync(), "Count.", list[int])
