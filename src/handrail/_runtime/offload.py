@@ -1,0 +1,60 @@
+"""Moves the checking of large values off the event loop."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection
+from typing import Any, TypeVar
+
+from handrail._runtime.waiting import Waiter
+
+T = TypeVar("T")
+
+# Checking more than this may take some milliseconds, beside which a thread switch costs little.
+_LARGE_TEXT = 16_384
+_CHARACTERS_PER_ITEM = 16
+_NUMBERS = frozenset({int, float, bool, type(None)})
+
+
+def is_large(value: Any) -> bool:
+    """Return whether a text or Python object is large. Only a bounded part of it is looked at."""
+    if type(value) is str:
+        return len(value) > _LARGE_TEXT
+    room, waiting = _LARGE_TEXT, [value]
+    for item in waiting:  # The list grows while it is read.
+        if type(item) in _NUMBERS:
+            continue
+        if isinstance(item, str | bytes):
+            room -= len(item)
+        else:
+            parts = _parts_of(item)
+            room -= len(parts) * _CHARACTERS_PER_ITEM
+            if room >= 0:
+                waiting += parts
+        if room < 0:
+            return True
+    return False
+
+
+def _parts_of(value: Any) -> Collection[Any]:
+    if isinstance(value, dict):
+        return value.values()
+    attributes = getattr(value, "__dict__", None)
+    if type(attributes) is dict:
+        return attributes.values()
+    if isinstance(value, Collection):
+        return value
+    return [getattr(value, name, None) for name in getattr(value, "__dataclass_fields__", ())]
+
+
+async def offload(waiter: Waiter, value: Any, function: Callable[..., T], *arguments: Any) -> T:
+    """Return `function(*arguments)`, from a thread if `value` is large and the caller is async."""
+    if waiter.may_block or not is_large(value):
+        return function(*arguments)
+    from handrail._runtime.threads import submit
+
+    try:
+        future = submit(function, *arguments)
+    except RuntimeError:  # No thread can be started, and a late answer is better than none.
+        return function(*arguments)
+    await waiter.wait(future, None)
+    return future.result()
