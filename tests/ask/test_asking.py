@@ -97,7 +97,7 @@ def test_feedback_for_two_faults_takes_at_most_300_characters(shapes):
     found = [Fault((key,), "type", "x" * length) for key, length in shapes]
     corrections = Corrections()
     for _ in range(3):
-        feedback = corrections.after("the same", found).content
+        feedback = corrections.message_for("the same", found).content
         assert len(feedback) <= 300 and feedback.count("\n- ") >= len(found)
 
 

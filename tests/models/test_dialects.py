@@ -13,8 +13,8 @@ from pydantic import BaseModel, Field
 from typing_extensions import TypedDict
 
 from handrail import Contract, ToolSpec
-from handrail._ask.outline import outline
 from handrail._dialects.export import export
+from handrail._dialects.outline import outline
 from handrail._dialects.providers import ANTHROPIC, GEMINI, OPENAI, OPENAI_FINE_TUNED
 from handrail._dialects.request import Offer, wire_names
 from handrail._schema.graph import SchemaGraph

@@ -9,6 +9,7 @@ from pydantic import BaseModel
 
 import handrail
 from handrail import Invalid, Item, Message, Request, Restart, Usage, Value
+from handrail._runtime.backoff import Backoff
 from tests.models.loopback import PATIENCE, Drops, Stalls, serving
 from tests.models.providers import Mock, Says, _event, ask, events, sse, stream
 from tests.support import faults
@@ -157,7 +158,7 @@ def test_endless_whitespace_is_hung_up_on_even_while_a_null_is_awaited():
 
 
 def test_a_broken_connection_is_retried_after_a_restart(provider, monkeypatch):
-    monkeypatch.setattr("handrail._ask.model_client._FIRST_PAUSE", 0)
+    monkeypatch.setattr("handrail._ask.model_client._BACKOFF", Backoff(0, 0, 0))
     with serving(provider, [Drops('{"name": "Bo"'), ADA]) as server:
         seen, _, result = stream(False, server.model, "Who?", Person)
     assert Restart(()) in seen

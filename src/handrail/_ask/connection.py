@@ -1,96 +1,93 @@
-"""An open line to a streaming model, from which pieces are read until a deadline."""
+"""An open stream from a model, whose pieces are read one at a time until a deadline."""
 
 from __future__ import annotations
 
-from collections.abc import AsyncGenerator, Generator
+from collections.abc import Generator
 from contextlib import suppress
 from functools import partial
-from time import perf_counter
 from typing import Any
 
-from handrail._ask.model_client import complete, complete_async, understood
-from handrail._core.messages import Model, Request
+from handrail._ask.model_client import try_once
+from handrail._core.messages import Request
+from handrail._runtime.deadline import deadline_after, has_passed, time_left
 from handrail._runtime.threads import SerialThread
+from handrail._runtime.waiting import Waiter
 
-_TIME_TO_CLOSE = 5.0
-
-
-class Line:
-    """With a timeout, the model is read on a thread, so that a stall cannot outlast it."""
-
-    def __init__(self, model: Model, request: Request) -> None:
-        self._deadline = None if request.timeout is None else perf_counter() + request.timeout
-        self._pieces = _pieces(model, request)
-        self._worker = None if request.timeout is None else SerialThread()
-        self._reading = False
-
-    def read(self) -> Any:
-        if self._worker is None or self._deadline is None:
-            return next(self._pieces, None)
-        if (left := self._deadline - perf_counter()) <= 0:
-            raise TimeoutError
-        self._reading = True
-        piece = self._worker.submit(partial(next, self._pieces, None)).result(left)
-        self._reading = False
-        return piece
-
-    def close(self) -> None:
-        with suppress(Exception):
-            if self._worker is None:
-                self._pieces.close()
-            else:  # A read that is stuck is not waited for: the line closes when it returns.
-                closed = self._worker.submit(self._pieces.close, last=True)
-                closed.result(0 if self._reading else _TIME_TO_CLOSE)
+_CLOSING_SECONDS = 5.0
 
 
-class AsyncLine:
-    def __init__(self, model: Model, request: Request) -> None:
-        self._deadline = None if request.timeout is None else perf_counter() + request.timeout
-        self._pieces = _pieces_async(model, request)
+def connect(model: Any, request: Request, waiter: Waiter) -> Connection:
+    """Return the connection that suits `model`. Nothing is sent before the first `read`."""
+    if not waiter.may_block and getattr(model, "stream_async", None):
+        return _AsyncConnection(model, request, waiter)
+    return (_SyncConnection if getattr(model, "stream", None) else Connection)(
+        model, request, waiter
+    )
 
-    async def read(self) -> Any:
-        import asyncio
 
-        if self._deadline is None:
-            return await anext(self._pieces, None)
-        if (left := self._deadline - perf_counter()) <= 0:
-            raise TimeoutError
-        async with asyncio.timeout(left):
-            return await anext(self._pieces, None)
+class Connection:
+    """This base class serves a model that cannot stream, whose only piece is its whole reply."""
+
+    def __init__(self, model: Any, request: Request, waiter: Waiter) -> None:
+        self._model, self._request, self._waiter = model, request, waiter
+        self._deadline = deadline_after(request.timeout)
+
+    async def read(self) -> object:
+        """Return a piece of text, the reply, an exception that was raised, or at last `None`."""
+        try:
+            return TimeoutError() if has_passed(self._deadline) else await self._next_piece()
+        except Exception as error:
+            return error
+
+    async def close(self) -> None:
+        """Close the model's stream, so that it stops generating."""
+
+    async def _next_piece(self) -> object:
+        return await try_once(self._model, self._request, self._waiter)
+
+
+class _AsyncConnection(Connection):
+    _pieces: Any = None
 
     async def close(self) -> None:
         with suppress(Exception):
             await self._pieces.aclose()
 
+    async def _next_piece(self) -> object:
+        if self._pieces is None:
+            self._pieces = self._model.stream_async(self._request)
+        if self._deadline is None:
+            return await anext(self._pieces, None)
+        import asyncio
 
-def _pieces(model: Model, request: Request) -> Generator[Any, None, None]:
-    if method := getattr(model, "stream", None):
-        yield from method(request)
-    else:
-        yield understood(complete(model, request))
+        async with asyncio.timeout(time_left(self._deadline)):
+            return await anext(self._pieces, None)
 
 
-async def _pieces_async(model: Model, request: Request) -> AsyncGenerator[Any, None]:
-    import asyncio
+class _SyncConnection(Connection):
+    """Reads on a thread if the caller is async, or if a stalled read could outlast a timeout."""
 
-    if method := getattr(model, "stream_async", None):
-        pieces = method(request)
-        try:
-            async for piece in pieces:
-                yield piece
-        finally:
-            await pieces.aclose()
-    elif getattr(model, "stream", None):
-        worker, blocking, reading = SerialThread(), _pieces(model, request), False
-        try:
-            while True:
-                reading = True
-                piece = await asyncio.wrap_future(worker.submit(partial(next, blocking, None)))
-                reading = False
-                yield piece
-        finally:
-            closed = worker.submit(blocking.close, last=True)
-            if not reading:
-                await asyncio.wrap_future(closed)
-    else:
-        yield understood(await complete_async(model, request))
+    def __init__(self, model: Any, request: Request, waiter: Waiter) -> None:
+        super().__init__(model, request, waiter)
+        self._pieces = self._generate()
+        self._thread = None if waiter.may_block and self._deadline is None else SerialThread()
+        self._is_reading = False
+
+    async def close(self) -> None:
+        if self._thread is None:
+            with suppress(Exception):
+                self._pieces.close()
+            return
+        closed = self._thread.submit(self._pieces.close, last=True)
+        if not self._is_reading:  # A stalled read is not waited for. The stream closes after it.
+            await self._waiter.wait(closed, deadline_after(_CLOSING_SECONDS))
+
+    async def _next_piece(self) -> object:
+        if self._thread is None:
+            return next(self._pieces, None)
+        piece, self._is_reading = self._thread.submit(partial(next, self._pieces, None)), True
+        self._is_reading = not await self._waiter.wait(piece, self._deadline)
+        return TimeoutError() if self._is_reading else piece.result()
+
+    def _generate(self) -> Generator[object, None, None]:
+        yield from self._model.stream(self._request)

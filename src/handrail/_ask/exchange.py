@@ -1,29 +1,31 @@
-"""The re-asking conversation, written once and without I/O."""
+"""The re-asking that `ask` and `stream` share."""
 
 from __future__ import annotations
 
 from dataclasses import replace
-from math import inf
 from time import perf_counter
-from typing import Any, Self
+from typing import Any
 
-from handrail._ask.feedback import Corrections, judge
-from handrail._ask.model_client import Answer, Gateway, Unanswered
+from handrail._ask.feedback import Corrections, check_reply
+from handrail._ask.model_client import ModelClient, NoReply
 from handrail._ask.prompts import Prompt, as_messages
 from handrail._contract.contract import as_contract, checker_of
 from handrail._core.errors import DefinitionError
 from handrail._core.logging import record
-from handrail._core.messages import Call, Message, Reply, Request
+from handrail._core.messages import Message, Reply, Request
 from handrail._core.results import Result, Usage, failed, stamp
+from handrail._runtime.deadline import check_timeout, deadline_after, time_left
+from handrail._runtime.waiting import Waiter
+
+_NO_TOOLS = "There are no tools to call."
 
 
-def check_timeout(timeout: object) -> None:
-    if timeout is not None and not (type(timeout) in (int, float) and 0 < timeout < inf):  # type: ignore[operator]
-        raise DefinitionError("timeout must be a positive number of seconds")
+class Exchange:
+    """The state of one `ask` or `stream` call.
 
-
-class Conversation:
-    """Put `request()` to the `gateway` and `hear` the answer, until that gives a result."""
+    Send `next_request()` to the model and pass the reply to `handle_reply()`. Repeat until
+    `result` is set.
+    """
 
     def __init__(
         self,
@@ -39,57 +41,65 @@ class Conversation:
         check_timeout(timeout)
         self.contract = as_contract(spec)
         self._messages = as_messages(prompt)
-        self.gateway = Gateway(model)
+        self.client = ModelClient(model)
         self.started = perf_counter()
-        self._attempts, self._timeout, self._repair = attempts, timeout, repair
-        self._used = 0
+        self.result: Result[Any] | None = None
+        self._deadline = deadline_after(timeout)
+        self._max_attempts, self._repair = attempts, repair
+        self._attempts = 0
         self._usage = Usage()
         self._corrections = Corrections()
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
-        if kind and not issubclass(kind, Exception):  # Cancelled or interrupted.
-            self.abandon()
-
     @property
     def on_last_attempt(self) -> bool:
-        return self._used == self._attempts
+        return self._attempts == self._max_attempts
 
-    def request(self) -> Request:
-        self._used += 1
-        left = None if self._timeout is None else self._timeout - (perf_counter() - self.started)
-        return Request(self._messages, self.contract.schema, (), left, self._corrections.repeats)
+    async def run(self, waiter: Waiter) -> Result[Any]:
+        """Ask until there is a final result, and return it."""
+        try:
+            while self.result is None:
+                await self.handle_reply(await self.client.send(self.next_request(), waiter), waiter)
+        except BaseException as error:
+            if not isinstance(error, Exception):  # The task was cancelled, or Ctrl-C was pressed.
+                self.cancel()
+            raise
+        return self.result
 
-    def hear(self, answer: Answer, verdict: Result[Any] | None = None) -> tuple[Result[Any], bool]:
-        """The verdict on an answer, unless one is given, and whether it is the final result."""
-        self._usage += answer.usage
-        if isinstance(answer, Unanswered):
-            return self.conclude(answer.failure(self.started)), True
+    def next_request(self) -> Request:
+        """Return the request of the next attempt."""
+        self._attempts += 1
+        timeout, repeats = time_left(self._deadline), self._corrections.repeats
+        return Request(self._messages, self.contract.schema, (), timeout, repeats)
+
+    async def handle_reply(
+        self, reply: Reply | NoReply, waiter: Waiter, verdict: Result[Any] | None = None
+    ) -> Result[Any]:
+        """Return the verdict on `reply`, and either finish with it or prepare a re-ask.
+
+        A stream that was closed early passes the `verdict` that it already has.
+        """
+        self._usage += reply.usage
+        if isinstance(reply, NoReply):
+            return self._finish(reply.failure(self.started))
         if verdict is None:
-            verdict = judge(answer, self.contract, self._repair, self.started)
-        self._messages += _turns(answer)
+            verdict = await check_reply(reply, self.contract, self._repair, self.started, waiter)
+        # No tool was offered, but providers refuse a history in which a call has no result.
+        results = (Message("tool", _NO_TOOLS, call_id=c.id, is_error=True) for c in reply.calls)
+        self._messages += (reply.as_message(), *results)
         if verdict.success or verdict.error.category != "output_validation" or self.on_last_attempt:
-            return self.conclude(verdict), True
-        self._messages += (self._corrections.after(answer.text, verdict.error.faults),)
-        return verdict, False
+            return self._finish(verdict)
+        self._messages += (self._corrections.message_for(reply.text, verdict.error.faults),)
+        return verdict
 
-    def abandon(self) -> Result[Any]:
-        return self.conclude(failed("cancelled", "The answer was not waited for.", self.started))
+    def cancel(self) -> Result[Any]:
+        """Return the result, after finishing as `cancelled` if there is none yet."""
+        if self.result is not None:
+            return self.result
+        return self._finish(failed("cancelled", "The answer was not waited for.", self.started))
 
-    def conclude(self, result: Result[Any]) -> Result[Any]:
-        elapsed_ms = round((perf_counter() - self.started) * 1000, 4)
-        meta = replace(result.meta, attempts=self._used, elapsed_ms=elapsed_ms, usage=self._usage)
-        stamp(result, meta, self._messages)
-        record(result, "ask", self.gateway.name, checker_of(self.contract).declared)
+    def _finish(self, result: Result[Any]) -> Result[Any]:
+        elapsed = round((perf_counter() - self.started) * 1000, 4)
+        meta = replace(result.meta, attempts=self._attempts, elapsed_ms=elapsed, usage=self._usage)
+        self.result = stamp(result, meta, self._messages)
+        record(result, "ask", self.client.name, checker_of(self.contract).declared)
         return result
-
-
-def _turns(reply: Reply) -> tuple[Message, ...]:
-    """No tool was offered, but a provider wants every call answered all the same."""
-    return (reply.as_message(), *map(_declined, reply.calls))
-
-
-def _declined(call: Call) -> Message:
-    return Message("tool", "There are no tools to call.", call_id=call.id, is_error=True)

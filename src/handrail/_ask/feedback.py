@@ -1,4 +1,4 @@
-"""Judging a reply, and what the model is told when it is refused."""
+"""Checking a reply, and writing the message that tells the model what was wrong with it."""
 
 from __future__ import annotations
 
@@ -9,10 +9,12 @@ from handrail._contract.contract import Contract, parse_unlogged
 from handrail._core.faults import Fault, shorten
 from handrail._core.messages import Message, Reply
 from handrail._core.results import Failure, Result, failed
+from handrail._runtime.waiting import Waiter
 
-CUT_OFF = Fault((), "truncated", "cut off before its end; send a shorter answer")
+_CUT_OFF = Fault((), "truncated", "cut off before its end; send a shorter answer")
 
-_MOST_FAULTS = 10
+_MAX_FAULTS = 10
+# The length of the feedback in characters: for two faults, and for each further one.
 _ROOM_FOR_TWO = 300
 _ROOM_FOR_EACH_MORE = 150
 _HEADING = "Send the JSON again, corrected:"
@@ -22,44 +24,49 @@ _REPEATED = (
 )
 
 
-def stopped(reply: Reply, started: float) -> Failure | None:
-    """The failure for a reply that did not end well. Neither its text nor its calls may be used."""
+def check_finish(reply: Reply, started: float) -> Failure | None:
+    """Return a failure if `reply` was declined or cut off. Its text and calls are then unusable."""
     if reply.finish == "refusal":
         return failed("refusal", "The model declined to answer.", started, raw=reply.text)
     if reply.finish == "length":
-        return refused([CUT_OFF], reply.text, started)
+        return invalid_reply([_CUT_OFF], reply.text, started)
     return None
 
 
-def refused(faults: Sequence[Fault], text: str, started: float) -> Failure:
+def invalid_reply(faults: Sequence[Fault], text: str, started: float) -> Failure:
+    """Return the failure for a reply whose `text` has `faults`."""
     return failed("output_validation", "The reply was refused:", started, faults=faults, raw=text)
 
 
-def judge(reply: Reply, contract: Contract[Any], repair: bool, started: float) -> Result[Any]:
-    failure = stopped(reply, started)
+async def check_reply(
+    reply: Reply, contract: Contract[Any], repair: bool, started: float, waiter: Waiter
+) -> Result[Any]:
+    """Return the verdict of `contract` on `reply`, without logging it."""
+    failure = check_finish(reply, started)
     return parse_unlogged(contract, reply.text, repair) if failure is None else failure
 
 
 class Corrections:
-    """Writes the feedback of one conversation. Its `repeats` belongs in the next `Request`."""
+    """Writes the re-asks of one operation. Pass its `repeats` in the next `Request`."""
 
     def __init__(self) -> None:
         self.repeats = 0
         self._seen: set[str] = set()
 
-    def after(self, text: str, faults: Sequence[Fault]) -> Message:
+    def message_for(self, text: str, faults: Sequence[Fault]) -> Message:
+        """Return the re-ask for a refused reply. A repeated reply gets another heading."""
         heading = _HEADING
         if text.strip() in self._seen:
             heading = _REPEATED[self.repeats % len(_REPEATED)]
             self.repeats += 1
         self._seen.add(text.strip())
-        return Message("user", _listed(heading, faults))
+        return Message("user", _list_faults(heading, faults))
 
 
-def _listed(heading: str, faults: Sequence[Fault]) -> str:
-    lines = [f"\n- {fault}" for fault in faults[:_MOST_FAULTS]]
+def _list_faults(heading: str, faults: Sequence[Fault]) -> str:
+    lines = [f"\n- {fault}" for fault in faults[:_MAX_FAULTS]]
     room = _ROOM_FOR_TWO + _ROOM_FOR_EACH_MORE * max(0, len(lines) - 2) - len(heading)
-    # Shortest first, so that a long line gets the room that the short ones leave.
+    # The shortest lines go first, so that a long line gets the room that they leave.
     for done, at in enumerate(sorted(range(len(lines)), key=lambda at: len(lines[at]))):
         lines[at] = shorten(lines[at], room // (len(lines) - done))
         room -= len(lines[at])

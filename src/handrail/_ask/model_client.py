@@ -1,43 +1,51 @@
-"""The one way that a request reaches a model: with retries, fallbacks and a deadline.
-
-`Gateway.tries` decides, without I/O. `put` and `put_async` perform it, and so does streaming.
-"""
+"""How a request reaches a model: finding the model, then retries, fallbacks and the deadline."""
 
 from __future__ import annotations
 
 import inspect
-import random
-import time
-from collections.abc import Generator
-from contextlib import closing
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
-from time import perf_counter
+from functools import lru_cache, partial
 from typing import Any, TypeAlias
 
-from handrail._ask.resolving import name_of, resolve
+import handrail.models as models
+from handrail._ask.prompts import as_text
 from handrail._ask.spans import chat_span
-from handrail._core.errors import DefinitionError, Executed
-from handrail._core.messages import ONE_REQUEST, Model, ModelError, Reply, Request
+from handrail._core.errors import DefinitionError
+from handrail._core.messages import MAX_RETRIES, ONE_REQUEST, Model, ModelError, Reply, Request
 from handrail._core.results import Failure, Usage, failed
-from handrail._runtime.threads import SerialThread
+from handrail._runtime.backoff import Backoff
+from handrail._runtime.deadline import deadline_after, has_passed, time_left
+from handrail._runtime.threads import submit
+from handrail._runtime.waiting import Waiter, discard
 
-MAX_RETRIES = 2
-_FIRST_PAUSE = 0.5
-_LONGEST_BACKOFF = 8.0
-_LONGEST_PAUSE = 60.0  # Where there is no timeout to bound a server's Retry-After.
+OneModel: TypeAlias = Model | str | Callable[[str], Any]
+AnyModel: TypeAlias = OneModel | Sequence[OneModel]
+
+# The prefixes of a model's name, and the class in `handrail.models` that each stands for.
+PROVIDERS = {
+    "openai": "OpenAI",
+    "openai-chat": "OpenAIChat",
+    "anthropic": "Anthropic",
+    "gemini": "Gemini",
+    "local": "Local",
+}
+_BACKOFF = Backoff(first=0.5, longest=8.0, jitter=0.25)
+_LONGEST_PAUSE = 60.0  # The longest Retry-After that is obeyed when the request has no timeout.
+_NEEDS_ASYNC = "an async model needs the _async form of this function"
 
 
 @dataclass(frozen=True, slots=True)
-class Unanswered:
-    """No model replied. `error` is the last thing that went wrong."""
+class NoReply:
+    """The outcome of a request that no model replied to. `error` is from the last try."""
 
     error: Exception
     usage: Usage
 
-    def failure(self, started: float, executed: Executed = "no") -> Failure:
+    def failure(self, started: float) -> Failure:
+        """Return the failure to report. Only the text of a `ModelError` is safe to show."""
         error = self.error
-        fail = partial(failed, started=started, executed=executed, exception=error)
+        fail = partial(failed, started=started, exception=error)
         if isinstance(error, TimeoutError):
             return fail("timeout", "The model did not answer in time.", retryable=True)
         if isinstance(error, ModelError):
@@ -45,113 +53,120 @@ class Unanswered:
         return fail("model_error", "The model call failed.")
 
 
-Answer: TypeAlias = Reply | Unanswered
-# Yields seconds to wait, or a model and its request; is then sent what that returned or raised.
-Tries: TypeAlias = Generator[float | tuple[Model, Request], Any, Answer]
-
-
-class Gateway:
-    """Serves one operation. Once it has fallen back to a model, it stays with that model."""
+class ModelClient:
+    """Sends the requests of one operation. After a fallback, it stays with the new model."""
 
     def __init__(self, model: object) -> None:
-        self._models = resolve(model)
+        self.models = resolve(model)
 
     @property
     def name(self) -> str:
-        return name_of(self._models[0])
+        return name_of(self.models[0])
 
-    def tries(self, request: Request) -> Tries:
-        """The answer's `usage` counts every try. `request.timeout` covers them all."""
-        deadline = None if request.timeout is None else perf_counter() + request.timeout
-        spent, retries = Usage(), 0
-        while True:
-            if deadline is not None:
-                if (left := deadline - perf_counter()) <= 0:
-                    return Unanswered(TimeoutError("the time ran out"), spent)
-                request = replace(request, timeout=left)
-            model = self._models[0]
-            with chat_span(model, request) as note:
-                outcome = understood((yield model, request))
-                note(outcome)
-            if isinstance(outcome, Reply):
-                return replace(outcome, usage=spent + outcome.usage) if spent.requests else outcome
-            spent += outcome.usage if isinstance(outcome, ModelError) else ONE_REQUEST
-            room = _LONGEST_PAUSE if deadline is None else deadline - perf_counter()
-            if deadline is not None and room <= 0:  # An SDK has its own words for a timeout.
-                return Unanswered(TimeoutError("the time ran out"), spent)
-            pause = _pause(outcome, retries, getattr(model, "max_retries", MAX_RETRIES))
-            if pause is not None and pause <= room:
-                retries += 1
-                yield pause
-            elif len(self._models) > 1:
-                self._models, retries = self._models[1:], 0
-            else:
-                return Unanswered(outcome, spent)
-
-    def put(self, request: Request) -> Answer:
-        outcome = None
-        with closing(self.tries(request)) as tries:
-            while True:
-                try:
-                    step = tries.send(outcome)
-                except StopIteration as done:
-                    return done.value  # type: ignore[no-any-return]
-                if not isinstance(step, tuple):
-                    time.sleep(step)
-                    continue
-                try:
-                    outcome = complete(*step)
-                except Exception as error:
-                    outcome = error
-
-    async def put_async(self, request: Request) -> Answer:
-        import asyncio
-
-        outcome = None
-        with closing(self.tries(request)) as tries:
-            while True:
-                try:
-                    step = tries.send(outcome)
-                except StopIteration as done:
-                    return done.value  # type: ignore[no-any-return]
-                if not isinstance(step, tuple):
-                    await asyncio.sleep(step)
-                    continue
-                try:
-                    outcome = await complete_async(*step)
-                except Exception as error:
-                    outcome = error
+    async def send(self, request: Request, waiter: Waiter) -> Reply | NoReply:
+        """Return the first reply to `request`. Its `usage` counts every try."""
+        tries = Tries(self, request)
+        while await tries.start_next(waiter):
+            with chat_span(self.models[0], self.name, tries.request) as describe:
+                outcome = await try_once(self.models[0], tries.request, waiter)
+                describe(outcome)
+            tries.record(outcome)
+        return tries.outcome
 
 
-def complete(model: Model, request: Request) -> Any:
-    """One try. With a timeout it runs on a thread, which is left behind if it overruns."""
-    if not hasattr(model, "complete"):
-        raise DefinitionError("an async model needs the _async form of this function")
-    job = partial(model.complete, request)
-    reply = (
-        job()
-        if request.timeout is None
-        else SerialThread().submit(job, last=True).result(request.timeout)
-    )
-    if inspect.iscoroutine(reply):
-        reply.close()
-        raise DefinitionError("an async model needs the _async form of this function")
-    return reply
+class Tries:
+    """Decides when one request is tried again, and on which model. Its timeout covers all tries.
+
+    While `start_next` returns true, send `request` to the client's first model and `record` what
+    came back. Then read `outcome`.
+    """
+
+    outcome: Reply | NoReply
+
+    def __init__(self, client: ModelClient, request: Request) -> None:
+        self.request = request
+        self.finished = False
+        self._client = client
+        self._deadline = deadline_after(request.timeout)
+        self._usage = Usage()
+        self._retries = 0
+        self._pause: float | None = None
+
+    async def start_next(self, waiter: Waiter) -> bool:
+        """Wait until the next try is due, and return whether there is one."""
+        if self._pause is not None:
+            await waiter.sleep(self._pause)
+        if not self.finished and has_passed(self._deadline):
+            self._give_up(TimeoutError("the time ran out"))
+        if not self.finished and self._deadline is not None:
+            self.request = replace(self.request, timeout=time_left(self._deadline))
+        return not self.finished
+
+    def record(self, outcome: Reply | Exception) -> None:
+        """Finish with a reply. After an error, plan a retry, else a fallback, else give up."""
+        self._pause = None
+        if isinstance(outcome, Reply):
+            if self._usage.requests:
+                outcome = replace(outcome, usage=self._usage + outcome.usage)
+            self.outcome, self.finished = outcome, True
+            return
+        self._usage += outcome.usage if isinstance(outcome, ModelError) else ONE_REQUEST
+        if has_passed(self._deadline):  # Each SDK reports a timeout with an exception of its own.
+            self._give_up(TimeoutError("the time ran out"))
+        elif (pause := self._pause_after(outcome)) is not None:
+            self._pause, self._retries = pause, self._retries + 1
+        elif len(self._client.models) > 1:
+            self._client.models, self._retries = self._client.models[1:], 0
+        else:
+            self._give_up(outcome)
+
+    def _pause_after(self, error: Exception) -> float | None:
+        """Return the seconds to wait before retrying the same model, or `None` for no retry."""
+        max_retries = getattr(self._client.models[0], "max_retries", MAX_RETRIES)
+        if not (isinstance(error, ModelError) and error.retryable and self._retries < max_retries):
+            return None
+        asked = error.retry_after
+        pause = _BACKOFF.pause(self._retries) if asked is None else max(0.0, asked)
+        left = time_left(self._deadline)
+        return pause if pause <= (_LONGEST_PAUSE if left is None else left) else None
+
+    def _give_up(self, error: Exception) -> None:
+        self.outcome, self.finished = NoReply(error, self._usage), True
 
 
-async def complete_async(model: Model, request: Request) -> Any:
-    """One try. A model with no async method runs on a thread."""
-    import asyncio
+async def try_once(model: Any, request: Request, waiter: Waiter) -> Reply | Exception:
+    """Call the model once, and return its reply or the exception that it raised.
 
-    async with asyncio.timeout(request.timeout):
-        if method := getattr(model, "complete_async", None):
-            return await method(request)
-        job = partial(model.complete, request)
-        reply = await asyncio.wrap_future(SerialThread().submit(job, last=True))
-        return await reply if inspect.isawaitable(reply) else reply
+    A sync model runs on a thread if the caller is async or the request has a timeout. The thread
+    is left behind if it overruns.
+    """
+    deadline = deadline_after(request.timeout)
+    try:
+        if not waiter.may_block and getattr(model, "complete_async", None):
+            reply = model.complete_async(request)
+        elif not hasattr(model, "complete"):
+            raise DefinitionError(_NEEDS_ASYNC)
+        elif waiter.may_block and deadline is None:
+            reply = model.complete(request)
+        elif await waiter.wait(future := submit(model.complete, request), deadline):
+            reply = future.result()
+        else:
+            raise TimeoutError
+        if not isinstance(reply, Reply | str) and inspect.isawaitable(reply):
+            if waiter.may_block:
+                discard(reply)
+                raise DefinitionError(_NEEDS_ASYNC)
+            import asyncio
+
+            async with asyncio.timeout(time_left(deadline)):
+                reply = await reply
+    except Exception as error:
+        reply = error
+    return normalize_reply(reply)
 
 
-def understood(outcome: object) -> Reply | Exception:
+def normalize_reply(outcome: object) -> Reply | Exception:
+    """Return what a model gave as a reply or an exception. Misuse is raised, and not retried."""
     if isinstance(outcome, DefinitionError):
         raise outcome
     if isinstance(outcome, str):
@@ -161,10 +176,59 @@ def understood(outcome: object) -> Reply | Exception:
     return ModelError(f"a model must return a str or a Reply, not {type(outcome).__name__}")
 
 
-def _pause(error: Exception, retries: int, max_retries: int) -> float | None:
-    """How long to wait before the same model is tried again, if it should be."""
-    if not (isinstance(error, ModelError) and error.retryable and retries < max_retries):
-        return None
-    if error.retry_after is not None:
-        return max(0.0, error.retry_after)
-    return min(_FIRST_PAUSE * 2.0**retries, _LONGEST_BACKOFF) * random.uniform(0.75, 1)
+def resolve(model: object) -> list[Model]:
+    """Return the models to try, in order, for whatever the user passed as `model`."""
+    found = list(map(_as_model, model if isinstance(model, list | tuple) else [model]))
+    if not found:
+        raise DefinitionError("the list of models is empty")
+    return found
+
+
+def from_name(name: str, **options: Any) -> Model:
+    """Return a new model for a name such as "openai:NAME"."""
+    provider, _, rest = name.partition(":")
+    if provider not in PROVIDERS or not rest:
+        raise DefinitionError(
+            f"a model's name is PROVIDER:NAME, where PROVIDER is one of {', '.join(PROVIDERS)}"
+        )
+    model: Model = getattr(models, PROVIDERS[provider])(rest, **options)
+    return model
+
+
+# Caching a named model keeps its client's connections open, or its weights loaded.
+_cached_from_name = lru_cache(maxsize=16)(from_name)
+
+
+def name_of(model: object) -> str:
+    """Return the name under which a model appears in log records and spans."""
+    return str(getattr(model, "name", None) or getattr(model, "__name__", type(model).__name__))
+
+
+def _as_model(model: Any) -> Model:
+    if isinstance(model, str):
+        return _cached_from_name(model)
+    if isinstance(model, type):
+        raise DefinitionError(f"pass an instance of {model.__name__}, not the class")
+    if hasattr(model, "complete") or hasattr(model, "complete_async"):
+        return model  # type: ignore[no-any-return]
+    if callable(model):
+        return _AsyncFunction(model) if inspect.iscoroutinefunction(model) else _Function(model)
+    raise DefinitionError(
+        'a model has a `complete` method, or is a name like "openai:NAME" or a function from '
+        "str to str"
+    )
+
+
+class _Function:
+    """Makes a model of a function from `str` to `str`."""
+
+    def __init__(self, function: Callable[[str], Any]) -> None:
+        self.name = name_of(function)
+        self._function = function
+
+    def complete(self, request: Request) -> Any:
+        return self._function(as_text(request))
+
+
+class _AsyncFunction(_Function):
+    complete_async = _Function.complete

@@ -1,4 +1,4 @@
-"""From the prompts that people write to messages, and from a request to plain text."""
+"""Converts the prompts that people write to messages, and a request to plain text."""
 
 from __future__ import annotations
 
@@ -9,9 +9,9 @@ from itertools import groupby
 from typing import Any, TypeAlias
 from urllib.parse import urlsplit
 
-from handrail._ask.outline import with_outline
 from handrail._core.errors import DefinitionError
 from handrail._core.messages import Attachment, Call, Message, Request, media_type_of
+from handrail._dialects.outline import with_outline
 
 Part: TypeAlias = str | Attachment | os.PathLike[str]
 Prompt: TypeAlias = str | Sequence[Message | Mapping[str, Any] | Part]
@@ -21,14 +21,14 @@ _SHAPE = "a prompt is a string, or a list of messages that each have a role and 
 
 
 def as_messages(prompt: Prompt) -> tuple[Message, ...]:
-    """Strings, paths and attachments that stand together in a list make one user message."""
+    """Return the prompt's messages. Adjacent strings, paths and attachments make one message."""
     if isinstance(prompt, str):
         return (Message("user", prompt),)
     if not isinstance(prompt, Sequence) or not prompt:
         raise DefinitionError(_SHAPE)
     messages: list[Message] = []
-    for whole, items in groupby(prompt, lambda item: isinstance(item, Message | Mapping)):
-        if whole:
+    for are_messages, items in groupby(prompt, lambda item: isinstance(item, Message | Mapping)):
+        if are_messages:
             messages += map(_message, items)
         else:
             messages.append(_message(Message("user", list(items))))  # type: ignore[arg-type]
@@ -57,7 +57,7 @@ def _message(item: Any) -> Message:
 def _from_mapping(
     role: Any, content: Any = "", tool_calls: Any = None, tool_call_id: Any = None, **fields: Any
 ) -> Message:
-    """A `Message`'s own fields, or those of a Chat Completions message."""
+    """Return the message for a dict of `Message` fields, or of Chat Completions fields."""
     calls = [call if isinstance(call, Call) else Call(**call) for call in fields.pop("calls", ())]
     calls += (Call(call["id"], **call["function"]) for call in tool_calls or ())
     # The SDK's dump of a message has `refusal`, `audio` and more, all empty.
@@ -89,7 +89,7 @@ def _from_url(url: str, name: str | None) -> Attachment:
 
 
 def as_text(request: Request) -> str:
-    """A whole request as the one string that a plain function takes."""
+    """Return a whole request as the one string that a plain function takes."""
     if request.tools or any(message.attachments for message in request.messages):
         raise DefinitionError(
             "a function from str to str can be given no tools, images or PDFs; "

@@ -3,35 +3,50 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
+from contextvars import copy_context
 from functools import partial
+from typing import TypeVar
 
 from pydantic_core import to_json
 
-from handrail._ask.resolving import name_of
 from handrail._core import tracing
 from handrail._core.messages import Message, Model, ModelError, Reply, Request
 
+T = TypeVar("T")
+
 
 @contextmanager
-def chat_span(model: Model, request: Request) -> Iterator[Callable[[Reply | Exception], None]]:
-    """Gives a function to call with the outcome."""
+def chat_span(
+    model: Model, name: str, request: Request
+) -> Iterator[Callable[[Reply | Exception], None]]:
+    """Open the span of one try, and give a function that adds the outcome to it."""
     if tracing.tracer is None:
         yield lambda outcome: None
         return
     attributes = {
         "gen_ai.operation.name": "chat",
         "gen_ai.provider.name": getattr(model, "provider", "custom"),
-        "gen_ai.request.model": name_of(model),
+        "gen_ai.request.model": name,
         "gen_ai.output.type": "text" if request.schema is None else "json",
     }
-    with tracing.span(f"chat {name_of(model)}", attributes, client=True) as span:
+    with tracing.span(f"chat {name}", attributes, client=True) as span:
         if span.captures_content:
-            span.set({"gen_ai.input.messages": _content(request.messages)})
-        yield partial(_note, span)
+            span.set({"gen_ai.input.messages": _as_json(request.messages)})
+        yield partial(_describe, span)
 
 
-def _note(span: tracing.Span, outcome: Reply | Exception) -> None:
+@contextmanager
+def detached(span: AbstractContextManager[T]) -> Iterator[T]:
+    """Open `span` without making it current, as the user's code runs between a stream's events."""
+    context = copy_context()
+    try:
+        yield context.run(span.__enter__)
+    finally:
+        context.run(span.__exit__, None, None, None)
+
+
+def _describe(span: tracing.Span, outcome: Reply | Exception) -> None:
     if isinstance(outcome, Exception):
         status = outcome.status if isinstance(outcome, ModelError) else None
         span.fail(str(status or type(outcome).__qualname__))
@@ -44,10 +59,10 @@ def _note(span: tracing.Span, outcome: Reply | Exception) -> None:
         }
     )
     if span.captures_content:
-        span.set({"gen_ai.output.messages": _content([outcome.as_message()])})
+        span.set({"gen_ai.output.messages": _as_json([outcome.as_message()])})
 
 
-def _content(messages: Sequence[Message]) -> str:
+def _as_json(messages: Sequence[Message]) -> str:
     shown = [{"role": message.role, "parts": list(_parts(message))} for message in messages]
     return to_json(shown, fallback=repr).decode()
 

@@ -1,140 +1,126 @@
-"""`stream` and `stream_async`: `ask`, with events while the reply arrives."""
+"""The public functions `stream` and `stream_async`, which are `ask` with events."""
 
 from __future__ import annotations
 
-import time
+from collections import deque
+from contextlib import aclosing
 from typing import Any, Generic, Self, TypeVar, overload
 
-from handrail._ask.connection import AsyncLine, Line
-from handrail._ask.exchange import Conversation
-from handrail._ask.listening import Act, Listening
+from handrail._ask.exchange import Exchange
+from handrail._ask.feedback import invalid_reply
+from handrail._ask.model_client import AnyModel
 from handrail._ask.prompts import Prompt
-from handrail._ask.resolving import AnyModel
+from handrail._ask.reply_stream import ReplyStream, Steps
 from handrail._contract.contract import Contract
 from handrail._core.errors import DefinitionError
+from handrail._core.messages import Reply
 from handrail._core.results import Result
+from handrail._runtime.waiting import ASYNC, BLOCKING, Waiter, run_blocking
 from handrail._streaming.events import Event
 
 T = TypeVar("T")
 
 
-class _Stream:
-    def __init__(self, conversation: Conversation) -> None:
-        self._listening = Listening(conversation)
+class _BaseStream:
+    def __init__(self, exchange: Exchange, waiter: Waiter) -> None:
+        self._exchange = exchange
+        self._replies = ReplyStream(exchange.client, exchange.contract, waiter)
+        self._steps = _ask(exchange, self._replies, waiter)
+        self._events: deque[Event] = deque()
         self._entered = False
 
     def snapshot(self) -> Any:
-        """The document so far as plain JSON, or `None` before it. It has not been validated."""
-        return self._listening.snapshot()
+        """Return the unvalidated document so far as plain JSON, or `None` before it begins."""
+        return self._replies.reader.snapshot()
 
-    def _check_entered(self) -> None:
+    async def _take_step(self) -> None:
+        """Read on until there are events to hand out, or the stream has ended."""
         if not self._entered:
             raise DefinitionError("read a stream inside a with block, which closes its connection")
+        async for events in self._steps:
+            if events:
+                self._events += events
+                return
+        self._exchange.cancel()  # It has no result yet if an earlier read was cancelled.
+
+    async def _close(self) -> None:
+        self._events.clear()
+        try:
+            await self._steps.aclose()
+        finally:
+            self._exchange.cancel()
 
 
-class Stream(_Stream, Generic[T]):
-    """Iterate it, inside a `with` block, for events."""
+async def _ask(exchange: Exchange, replies: ReplyStream, waiter: Waiter) -> Steps:
+    """Yield the events of each attempt, until the exchange has a result."""
+    while exchange.result is None:
+        request = exchange.next_request()
+        steps = replies.steps(request, stop_if_invalid=not exchange.on_last_attempt)
+        async with aclosing(steps):
+            async for events in steps:
+                yield events
+        reply, verdict = replies.outcome, None
+        if replies.faults and isinstance(reply, Reply):
+            verdict = invalid_reply(replies.faults, reply.text, exchange.started)
+        error = (await exchange.handle_reply(reply, waiter, verdict)).error
+        if error and exchange.result is None:
+            yield [replies.restart(error.faults)]
 
-    _line: Line | None = None
+
+class Stream(_BaseStream, Generic[T]):
+    """What `stream` returns. Iterate over it inside a `with` block to get its events."""
 
     def __enter__(self) -> Self:
         self._entered = True
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._hang_up()
-        self._listening.abandon()
+        run_blocking(self._close())
 
     def __iter__(self) -> Self:
         return self
 
     def __next__(self) -> Event:
-        self._check_entered()
-        piece = None
-        while True:
-            step, piece = self._listening.steps.send(piece), None
-            if step is Act.READ:
-                try:
-                    piece = self._line and self._line.read()
-                except Exception as error:
-                    piece = error
-            elif step is Act.HANG_UP:
-                self._hang_up()
-            elif isinstance(step, tuple):
-                self._line = Line(*step)
-            elif isinstance(step, float | int):
-                time.sleep(step)
-            else:
-                return step
-
-    def _hang_up(self) -> None:
-        line, self._line = self._line, None
-        if line:
-            line.close()
+        if not self._events:
+            run_blocking(self._take_step())
+        if self._events:
+            return self._events.popleft()
+        raise StopIteration
 
     @property
     def result(self) -> Result[T]:
-        """The verdict. Inside the block, this first reads whatever is still to come."""
+        """The final result. Inside the block, reading it first reads the rest of the stream."""
         for _ in self:
             pass
-        if self._listening.result is None:
-            self._listening.abandon()
-        return self._listening.result  # type: ignore[return-value]
+        return self._exchange.cancel()
 
 
-class AsyncStream(_Stream, Generic[T]):
-    """Iterate it, inside an `async with` block, for events."""
-
-    _line: AsyncLine | None = None
+class AsyncStream(_BaseStream, Generic[T]):
+    """What `stream_async` returns. Iterate over it inside an `async with` block."""
 
     async def __aenter__(self) -> Self:
         self._entered = True
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        try:
-            await self._hang_up()
-        finally:
-            self._listening.abandon()
+        await self._close()
 
     def __aiter__(self) -> Self:
         return self
 
     async def __anext__(self) -> Event:
-        import asyncio
-
-        self._check_entered()
-        piece = None
-        while True:
-            try:
-                step, piece = self._listening.steps.send(piece), None
-            except StopIteration:
-                raise StopAsyncIteration from None
-            if step is Act.READ:
-                try:
-                    piece = self._line and await self._line.read()
-                except Exception as error:
-                    piece = error
-            elif step is Act.HANG_UP:
-                await self._hang_up()
-            elif isinstance(step, tuple):
-                self._line = AsyncLine(*step)
-            elif isinstance(step, float | int):
-                await asyncio.sleep(step)
-            else:
-                return step
-
-    async def _hang_up(self) -> None:
-        line, self._line = self._line, None
-        if line:
-            await line.close()
+        if not self._events:
+            await self._take_step()
+        if self._events:
+            return self._events.popleft()
+        raise StopAsyncIteration
 
     @property
     def result(self) -> Result[T]:
-        """The verdict, once the events or the block have ended."""
-        if self._listening.result is None:
+        """The final result. Reading it before the events or the block have ended is misuse."""
+        if self._exchange.result is None:
             raise DefinitionError("the result is ready only after the last event")
-        return self._listening.result
+        return self._exchange.result
 
 
 @overload
@@ -163,8 +149,34 @@ def stream(
     attempts: int = 3,
     timeout: float | None = None,
 ) -> Stream[Any]:
-    """`ask`, with events. A reply that is certain to fail is hung up on, and asked for again."""
-    return Stream(Conversation(model, prompt, spec, attempts, timeout, repair=True))
+    """Do what `ask` does, and give events while the reply arrives.
+
+    A reply that is certain to fail is not read to its end, unless it is the last attempt. A
+    `Restart` event voids the events before it.
+
+    Args:
+        model: A name such as "openai:NAME", a `Model`, or a function from `str` to `str`. With a
+            list of these, each takes over when the one before it cannot be reached.
+        prompt: A string, or a list of messages and of the parts of a user's message: strings,
+            paths and `Attachment`s.
+        spec: What the reply must be: a Python type, a shorthand dict, a JSON Schema or a
+            `Contract`.
+        attempts: The most replies to ask for. A retry after a network error does not count.
+        timeout: Seconds allowed for all attempts together, or `None` for no limit.
+
+    Returns:
+        A `Stream`. Leaving its `with` block closes the connection to the model.
+
+    Raises:
+        DefinitionError: An argument is invalid.
+
+    Example:
+        with handrail.stream("openai:NAME", "List three birds.", list[str]) as events:
+            for event in events:
+                print(event)
+        print(events.result.data)
+    """
+    return Stream(Exchange(model, prompt, spec, attempts, timeout, repair=True), BLOCKING)
 
 
 @overload
@@ -193,5 +205,22 @@ def stream_async(
     attempts: int = 3,
     timeout: float | None = None,
 ) -> AsyncStream[Any]:
-    """`stream`, for async code. A model with no async method is read on a thread."""
-    return AsyncStream(Conversation(model, prompt, spec, attempts, timeout, repair=True))
+    """Do what `stream` does, in async code. A model with no async method is read on a thread.
+
+    Args:
+        model: A name such as "openai:NAME", a `Model`, or a function from `str` to `str`. With a
+            list of these, each takes over when the one before it cannot be reached.
+        prompt: A string, or a list of messages and of the parts of a user's message: strings,
+            paths and `Attachment`s.
+        spec: What the reply must be: a Python type, a shorthand dict, a JSON Schema or a
+            `Contract`.
+        attempts: The most replies to ask for. A retry after a network error does not count.
+        timeout: Seconds allowed for all attempts together, or `None` for no limit.
+
+    Returns:
+        An `AsyncStream`. Leaving its `async with` block closes the connection to the model.
+
+    Raises:
+        DefinitionError: An argument is invalid.
+    """
+    return AsyncStream(Exchange(model, prompt, spec, attempts, timeout, repair=True), ASYNC)

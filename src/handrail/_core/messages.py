@@ -13,12 +13,13 @@ from pathlib import Path
 from typing import Any, Literal, Protocol
 
 from handrail._core.errors import DefinitionError
-from handrail._core.results import Usage
+from handrail._core.results import Result, Usage, as_text
 
 Finish = Literal["stop", "length", "refusal"]
 
 PDF = "application/pdf"
 ONE_REQUEST = Usage(requests=1)
+MAX_RETRIES = 2  # For a model that has no `max_retries` of its own.
 
 
 @dataclass(frozen=True, slots=True)
@@ -90,6 +91,11 @@ class Message:
     is_error: bool = False
     turn: Any = None
     attachments: tuple[Attachment, ...] = ()
+
+
+def answer_to(call: Call, result: Result[Any]) -> Message:
+    """Return the message that tells the model the result of its call."""
+    return Message("tool", as_text(result), call_id=call.id, is_error=not result.success)
 
 
 @dataclass(frozen=True, slots=True)

@@ -300,6 +300,11 @@ def failed(
     return result
 
 
+def replace_error(result: Failure, error: Error) -> None:
+    """Change the error of a failure that the user has not yet seen."""
+    result._error = error
+
+
 def as_text(result: Result[Any]) -> str:
     """What a model is told of a call: its checked data, or its failure and whether the tool ran."""
     if error := result.error:

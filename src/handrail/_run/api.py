@@ -1,25 +1,18 @@
-"""`run` and `run_async`: the short loops that put requests to a model and calls to a toolbox."""
+"""The public functions `run` and `run_async`."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from functools import partial
 from typing import Any, TypedDict, TypeVar, Unpack, overload
 
+from handrail._ask.model_client import AnyModel
 from handrail._ask.prompts import Prompt
-from handrail._ask.resolving import AnyModel
 from handrail._contract.contract import Contract
-from handrail._core.logging import current_run_id, run_scope
-from handrail._core.messages import Request
 from handrail._core.results import Result
-from handrail._core.tracing import span
 from handrail._run.budget import Budget
 from handrail._run.loop import Loop
 from handrail._run.transcript import Transcript
-from handrail._runtime.threads import SerialThread
 from handrail._runtime.waiting import ASYNC, BLOCKING, run_blocking
-from handrail._tools import Caller, CallRequest, Toolbox, dispatcher_of
+from handrail._tools import Caller, Toolbox
 
 T = TypeVar("T")
 
@@ -68,32 +61,36 @@ def run(
     token_budget: int | None = None,
     timeout: float | None = None,
 ) -> Result[Any]:
-    """Let a model call the tools of `box` until it answers, and check that against `output`.
+    """Let a model call the tools of `box` until it answers, and check the answer.
 
-    With `output=str` the answer is the model's plain text. Every result has a `transcript`, which
-    resumes the run when it is passed as `prompt`.
+    Args:
+        model: A name such as "openai:NAME", a `Model`, or a list of them to fall back on.
+        prompt: A prompt as `ask` takes it, or the `Transcript` of a run to resume.
+        box: The tools that the model may call.
+        output: The spec that the answer must meet. With `str`, it is the model's plain text.
+        caller: Who the calls are made for. The model is offered only this caller's tools.
+        deps: Any object, which tools receive as `context.deps`.
+        max_steps: The most replies to ask for, re-asks included.
+        max_calls: The most tool calls, refused ones included. If the calls of one reply do not
+            all fit, none of them is made.
+        token_budget: The most input and output tokens together, or `None` for no limit. The calls
+            of the reply that passes it are not made.
+        timeout: Seconds allowed for all requests and calls together, or `None` for no limit.
+
+    Returns:
+        A `Success` with the answer, or a `Failure` whose `executed` is the worst of the run's
+        calls. Pass its `transcript` as `prompt` to resume the run, with fresh limits.
+
+    Raises:
+        DefinitionError: An argument is invalid, or the transcript belongs to another caller.
+
+    Example:
+        result = handrail.run("openai:NAME", "Refund order 17.", box, max_steps=5)
+        if result.error and result.error.category == "approval_required":
+            save(result.transcript.to_json())
     """
     budget = Budget(max_steps, max_calls, token_budget, timeout)
-    loop = Loop(model, prompt, box, output, caller, deps, budget)
-    steps = loop.steps()
-    outcome: Any = None
-
-    def call(request: CallRequest) -> Result[Any]:
-        return run_blocking(dispatcher_of(box).dispatch(request, BLOCKING))
-
-    with _observed(loop) as conclude:
-        while True:
-            try:
-                step = steps.send(outcome)
-            except StopIteration as done:
-                return conclude(done.value)
-            if isinstance(step, Request):
-                outcome = loop.gateway.put(step)
-            elif len(step) == 1:
-                outcome = [call(step[0])]
-            else:
-                jobs = [SerialThread().submit(partial(call, order), last=True) for order in step]
-                outcome = [job.result() for job in jobs]
+    return run_blocking(Loop(model, prompt, box, output, caller, deps, budget, BLOCKING).run())
 
 
 @overload
@@ -131,41 +128,27 @@ async def run_async(
     token_budget: int | None = None,
     timeout: float | None = None,
 ) -> Result[Any]:
-    """`run`, for async code."""
-    import asyncio
+    """Do what `run` does, in async code. Sync models and tools run on threads.
 
+    Args:
+        model: A name such as "openai:NAME", a `Model`, or a list of them to fall back on.
+        prompt: A prompt as `ask` takes it, or the `Transcript` of a run to resume.
+        box: The tools that the model may call.
+        output: The spec that the answer must meet. With `str`, it is the model's plain text.
+        caller: Who the calls are made for. The model is offered only this caller's tools.
+        deps: Any object, which tools receive as `context.deps`.
+        max_steps: The most replies to ask for, re-asks included.
+        max_calls: The most tool calls, refused ones included. If the calls of one reply do not
+            all fit, none of them is made.
+        token_budget: The most input and output tokens together, or `None` for no limit. The calls
+            of the reply that passes it are not made.
+        timeout: Seconds allowed for all requests and calls together, or `None` for no limit.
+
+    Returns:
+        The result, as `run` gives it.
+
+    Raises:
+        DefinitionError: An argument is invalid, or the transcript belongs to another caller.
+    """
     budget = Budget(max_steps, max_calls, token_budget, timeout)
-    loop = Loop(model, prompt, box, output, caller, deps, budget)
-    steps = loop.steps()
-    outcome: Any = None
-    with _observed(loop) as conclude:
-        while True:
-            try:
-                step = steps.send(outcome)
-            except StopIteration as done:
-                return conclude(done.value)
-            if isinstance(step, Request):
-                outcome = await loop.gateway.put_async(step)
-            else:
-                outcome = await asyncio.gather(
-                    *(dispatcher_of(box).dispatch(order, ASYNC) for order in step)
-                )
-
-
-@contextmanager
-def _observed(loop: Loop) -> Iterator[Callable[[Result[Any]], Result[Any]]]:
-    """One span and one run id for all that a run does, and one record for how it ended."""
-    attributes = {"gen_ai.operation.name": "invoke_agent", "gen_ai.conversation.id": loop.state.id}
-    with run_scope(current_run_id() or loop.state.id), span("invoke_agent", attributes) as opened:
-
-        def conclude(result: Result[Any]) -> Result[Any]:
-            if result.error:
-                opened.fail(result.error.category)
-            return loop.conclude(result)
-
-        try:
-            yield conclude
-        except BaseException as error:
-            if not isinstance(error, Exception):
-                loop.interrupt()
-            raise
+    return await Loop(model, prompt, box, output, caller, deps, budget, ASYNC).run()

@@ -1,4 +1,4 @@
-"""What one call of `run` may spend, and has spent. Resuming starts afresh."""
+"""The limits of one call of `run`, and what it has spent. A resumed run starts from zero."""
 
 from __future__ import annotations
 
@@ -6,13 +6,15 @@ from dataclasses import dataclass, field
 from math import inf
 from time import perf_counter
 
-from handrail._ask.exchange import check_timeout
 from handrail._core.errors import DefinitionError
 from handrail._core.results import Failure, Usage, failed
+from handrail._runtime.deadline import check_timeout, deadline_after, has_passed
 
 
 @dataclass(slots=True)
 class Budget:
+    """Each `check_` method returns the failure that stops the run, or `None` to go on."""
+
     max_steps: int
     max_calls: int
     token_budget: int | None
@@ -22,32 +24,30 @@ class Budget:
     calls: int = 0
     usage: Usage = field(default_factory=Usage)
     started: float = field(default_factory=perf_counter)
+    deadline: float | None = None
 
     def __post_init__(self) -> None:
-        _check("max_steps", self.max_steps, 1)
-        _check("max_calls", self.max_calls, 0)
+        _check_limit("max_steps", self.max_steps, 1)
+        _check_limit("max_calls", self.max_calls, 0)
         if self.token_budget is not None:
-            _check("token_budget", self.token_budget, 1)
+            _check_limit("token_budget", self.token_budget, 1)
         check_timeout(self.timeout)
+        self.deadline = deadline_after(self.timeout)
 
-    def time_left(self) -> float | None:
-        return None if self.timeout is None else self.timeout - (perf_counter() - self.started)
-
-    def lateness(self) -> Failure | None:
-        left = self.time_left()
-        if left is None or left > 0:
+    def check_deadline(self) -> Failure | None:
+        if not has_passed(self.deadline):
             return None
         return failed("timeout", "The run did not finish in time.", self.started, retryable=True)
 
-    def bar_to_asking(self) -> Failure | None:
-        if (late := self.lateness()) is not None:
+    def check_request(self) -> Failure | None:
+        if (late := self.check_deadline()) is not None:
             return late
         if self.steps == self.max_steps:
             return self._exceeded("max_steps")
         return self._exceeded("token_budget") if self._tokens_left() <= 0 else None
 
-    def bar_to_calling(self, count: int) -> Failure | None:
-        """A reply's calls are refused together: half of a plan may be worse than none of it."""
+    def check_calls(self, count: int) -> Failure | None:
+        """The calls of one reply are refused together, as half of a plan may be worse than none."""
         if self.calls + count > self.max_calls:
             return self._exceeded("max_calls")
         return self._exceeded("token_budget") if self._tokens_left() < 0 else None
@@ -60,6 +60,6 @@ class Budget:
         return failed("limit_exceeded", message, self.started)
 
 
-def _check(name: str, limit: object, least: int) -> None:
+def _check_limit(name: str, limit: object, least: int) -> None:
     if type(limit) is not int or limit < least:
         raise DefinitionError(f"{name} must be an integer, {least} or more")

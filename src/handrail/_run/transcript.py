@@ -1,10 +1,12 @@
-"""The state of a run, as a value that can be saved and resumed."""
+"""The state of a run, which can be saved and resumed, and the journal keys derived from it."""
 
 from __future__ import annotations
 
 import json
+from collections import Counter
 from dataclasses import asdict, dataclass, field
 from functools import cache
+from hashlib import sha256
 from typing import Any, ClassVar
 
 from pydantic import ConfigDict, TypeAdapter, ValidationError
@@ -24,9 +26,14 @@ VERSION = 1
 class Transcript:
     """A run so far. Pass it to `run` in place of the prompt to go on from there.
 
-    `id` is the root of every journal key of the run. `executed` is the worst of its calls.
-    `finished` says that the last message is an answer that was accepted. While the last message's
-    calls are not all made, `answers` has a place for each, and holds the answers there are.
+    Attributes:
+        id: The id of the run, from which the journal keys of its calls are derived.
+        caller: The id of the run's caller, or `None`. Only that caller may resume it.
+        executed: The worst `executed` of its calls so far.
+        finished: Whether the last message is an answer that was accepted.
+        messages: The prompt, the model's replies and the results of its calls.
+        answers: While some calls of the last message are still to be made, one entry for each of
+            its calls: the result's message, or `None`. Otherwise empty.
     """
 
     __pydantic_config__: ClassVar[ConfigDict] = ConfigDict(extra="forbid")
@@ -40,17 +47,32 @@ class Transcript:
 
     @classmethod
     def start(cls, prompt: Prompt, *, caller: Caller | None = None) -> Transcript:
-        """A run that has not begun. Saved first, it lets a journal protect a run that crashes."""
+        """Return the transcript of a run that has not begun.
+
+        Save it before you run it. If the process crashes, running it again replays the calls that
+        the journal holds, and does not repeat them.
+
+        Args:
+            prompt: A prompt as `run` takes it.
+            caller: The caller that the run will have.
+
+        Raises:
+            DefinitionError: The prompt is invalid, or holds a call with no result.
+        """
         if isinstance(prompt, str) and _looks_saved(prompt):
             raise DefinitionError("this prompt is a saved transcript; use Transcript.from_json")
         messages = as_messages(prompt)
-        if _unanswered(messages):
+        if _count_unanswered(messages):
             raise DefinitionError(
                 "the prompt has a call with no answer; to resume a run, pass its transcript itself"
             )
-        who = id_of(caller)
         return cls(
-            id=new_id(), caller=who, executed="no", finished=False, messages=messages, answers=()
+            id=new_id(),
+            caller=caller_id(caller),
+            executed="no",
+            finished=False,
+            messages=messages,
+            answers=(),
         )
 
     @property
@@ -60,15 +82,24 @@ class Transcript:
         return tuple(call for call, answer in calls if answer is None)
 
     def to_dict(self) -> dict[str, Any]:
+        """Return the transcript as plain JSON values, which `from_dict` loads."""
         plain: dict[str, Any] = json.loads(self.to_json())
         return plain
 
     def to_json(self) -> str:
+        """Return the transcript as JSON text. It holds prompts and results unencrypted."""
         return json.dumps({"format": FORMAT, "version": VERSION, **asdict(self)})
 
     @classmethod
     def from_json(cls, text: str | bytes) -> Transcript:
-        """What `to_json` wrote. Raises `ValueError` for anything else."""
+        """Return the transcript that `to_json` saved.
+
+        Args:
+            text: The JSON, as text or as the bytes of a file.
+
+        Raises:
+            ValueError: It is not a transcript, is damaged, or is of a newer version.
+        """
         try:
             plain = json.loads(text.removeprefix("\ufeff") if isinstance(text, str) else text)
         except (ValueError, RecursionError) as error:
@@ -77,7 +108,14 @@ class Transcript:
 
     @classmethod
     def from_dict(cls, plain: dict[str, Any]) -> Transcript:
-        """What `to_dict` wrote. Raises `ValueError` for anything else."""
+        """Return the transcript that `to_dict` saved.
+
+        Args:
+            plain: The decoded JSON.
+
+        Raises:
+            ValueError: It is not a transcript, is damaged, or is of a newer version.
+        """
         if not isinstance(plain, dict) or plain.get("format") != FORMAT:
             raise ValueError(f'not a transcript, as its "format" is not "{FORMAT}"')
         fields = {key: value for key, value in plain.items() if key != "format"}
@@ -90,17 +128,48 @@ class Transcript:
             transcript = _adapter().validate_python(fields)
         except (ValidationError, DefinitionError) as error:
             raise ValueError(f"this transcript is damaged: {_first_problem(error)}") from None
-        places = len(transcript.answers)
-        if not transcript.messages or _unanswered(transcript.messages) != places:
+        open_calls = len(transcript.answers)
+        if not transcript.messages or _count_unanswered(transcript.messages) != open_calls:
             raise ValueError("this transcript is damaged: its calls and answers do not match")
-        if places and places != len(transcript.messages[-1].calls):
+        if open_calls and open_calls != len(transcript.messages[-1].calls):
             raise ValueError("this transcript is damaged: its open turn is not its last message")
-        if transcript.finished and (places or transcript.messages[-1].role != "assistant"):
+        if transcript.finished and (open_calls or transcript.messages[-1].role != "assistant"):
             raise ValueError("this transcript is damaged: it is finished, but has no answer")
         return transcript
 
 
-def id_of(caller: Caller | None) -> str | None:
+class JournalKeys:
+    """Derives the journal key of each call, so that every resumption of a run agrees on it.
+
+    A model that is asked twice picks other call ids, and may take other steps. So a call with an
+    effect is identified by how many calls of its tool have succeeded before it. The second payment
+    of a run then has one key however it is reached: the journal replays it if the arguments are
+    the same, and refuses it if not. A failure does not advance the count, so the model cannot
+    repeat a call that may have had its effect.
+    """
+
+    def __init__(self, transcript: Transcript) -> None:
+        self._id = transcript.id
+        self._successes: Counter[str] = Counter()
+        calls = (call for message in transcript.messages for call in message.calls)
+        answers = [*(m for m in transcript.messages if m.role == "tool"), *transcript.answers]
+        for call, answer in zip(calls, answers, strict=False):
+            if answer:
+                self.record(call, answer)
+
+    def record(self, call: Call, answer: Message) -> None:
+        self._successes[call.name] += not answer.is_error
+
+    def for_effect(self, call: Call) -> str:
+        return f"{self._id}/{self._successes[call.name]}"
+
+    def for_idempotent(self, call: Call, turn: int, position: int) -> str:
+        """Such a call may safely differ between resumptions, so its arguments are in its key."""
+        digest = sha256(json.dumps(call.arguments, default=repr).encode()).hexdigest()[:16]
+        return f"{self._id}/{turn}.{position}.{digest}"
+
+
+def caller_id(caller: Caller | None) -> str | None:
     if caller is not None and not isinstance(caller, Caller):
         raise DefinitionError('caller must be a handrail.Caller, such as Caller("ana")')
     return caller.id if caller else None
@@ -122,5 +191,5 @@ def _first_problem(error: Exception) -> str:
     return f"{show_path(first['loc'])}: {first['msg']}"
 
 
-def _unanswered(messages: tuple[Message, ...]) -> int:
+def _count_unanswered(messages: tuple[Message, ...]) -> int:
     return sum(len(message.calls) - (message.role == "tool") for message in messages)

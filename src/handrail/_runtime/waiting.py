@@ -10,7 +10,7 @@ block and never suspend, so `run_blocking` can finish the coroutine without an e
 from __future__ import annotations
 
 import time
-from collections.abc import Awaitable, Coroutine
+from collections.abc import Awaitable, Coroutine, Sequence
 from contextlib import suppress
 from inspect import iscoroutine
 from typing import Any, TypeVar
@@ -39,6 +39,14 @@ class BlockingWaiter:
     async def resolve(self, awaitable: Awaitable[T], *, close_in_background: bool = False) -> T:
         """Return the result of the user's `awaitable`. The option is that of `on_new_loop`."""
         return on_new_loop(awaitable, close_in_background=close_in_background)
+
+    async def gather(self, coroutines: Sequence[Coroutine[Any, Any, T]]) -> list[T]:
+        """Run coroutines that use this waiter concurrently, and return their results."""
+        if len(coroutines) == 1:
+            return [await coroutines[0]]
+        from handrail._runtime.threads import submit
+
+        return [job.result() for job in [submit(run_blocking, each) for each in coroutines]]
 
 
 class AsyncWaiter:
@@ -79,6 +87,11 @@ class AsyncWaiter:
 
     async def resolve(self, awaitable: Awaitable[T], *, close_in_background: bool = False) -> T:
         return await awaitable
+
+    async def gather(self, coroutines: Sequence[Coroutine[Any, Any, T]]) -> list[T]:
+        import asyncio
+
+        return await asyncio.gather(*coroutines)
 
 
 Waiter = BlockingWaiter | AsyncWaiter

@@ -9,11 +9,11 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
-from handrail._ask.model_client import MAX_RETRIES, complete
-from handrail._ask.resolving import from_name, name_of, resolve
+from handrail._ask.model_client import from_name, name_of, resolve, try_once
 from handrail._core.errors import DefinitionError
-from handrail._core.messages import Model, ModelError, Reply, Request
+from handrail._core.messages import MAX_RETRIES, Model, ModelError, Reply, Request
 from handrail._core.results import Usage
+from handrail._runtime.waiting import BLOCKING, run_blocking
 from handrail.batch._cluster import Cluster, ClusterError
 from handrail.batch._pace import Pace
 
@@ -39,7 +39,9 @@ class Recipe:
         try:
             with _building:  # Or the first requests would each load their own copy.
                 model = self.model
-            return complete(model, request)
+            if isinstance(outcome := run_blocking(try_once(model, request, BLOCKING)), Exception):
+                raise outcome
+            return outcome
         except (ModelError, TimeoutError, DefinitionError) as error:
             return error
         except Exception as error:  # Its text may hold a secret, and it may not pickle.

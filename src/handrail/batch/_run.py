@@ -10,11 +10,11 @@ from pathlib import Path
 from time import monotonic
 from typing import Any
 
-from handrail._ask.exchange import check_timeout
+from handrail._ask.model_client import AnyModel
 from handrail._ask.prompts import Prompt
-from handrail._ask.resolving import AnyModel
 from handrail._contract.contract import as_contract
 from handrail._core.errors import DefinitionError
+from handrail._runtime.deadline import check_timeout
 from handrail.batch._asking import Asker, Budget, ask_all
 from handrail.batch._cluster import connect
 from handrail.batch._input import Input

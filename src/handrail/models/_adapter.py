@@ -10,11 +10,10 @@ from functools import cached_property
 from math import inf
 from typing import Any, ClassVar
 
-from handrail._ask.model_client import MAX_RETRIES
-from handrail._ask.outline import with_outline
 from handrail._core.errors import DefinitionError
-from handrail._core.messages import ModelError, Reply, Request
+from handrail._core.messages import MAX_RETRIES, ModelError, Reply, Request
 from handrail._core.results import Usage
+from handrail._dialects.outline import with_outline
 from handrail._dialects.providers import Dialect
 from handrail._dialects.request import Offer
 from handrail.models._failures import translated

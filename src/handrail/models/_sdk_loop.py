@@ -10,10 +10,9 @@ from typing import Any, Literal
 from pydantic import BaseModel
 
 from handrail._core.errors import DefinitionError
-from handrail._core.messages import Call, Reply
+from handrail._core.messages import Call, Reply, answer_to
 from handrail._core.results import Result
 from handrail._dialects.request import Offer
-from handrail._run.answering import answer_to
 from handrail._runtime.waiting import ASYNC, BLOCKING, run_blocking
 from handrail._tools import Caller, CallRequest, Toolbox, dispatcher_of
 from handrail.models._wire.base import OUR_ID, Json, Wire

@@ -15,10 +15,10 @@ from threading import Lock
 
 from pydantic import TypeAdapter
 
-from handrail._ask.model_client import Answer, Gateway, Unanswered
-from handrail._ask.resolving import AnyModel
+from handrail._ask.model_client import AnyModel, ModelClient, NoReply
 from handrail._core.errors import DefinitionError
 from handrail._core.messages import Reply, Request
+from handrail._runtime.waiting import ASYNC, BLOCKING, Waiter, run_blocking
 
 VERSION = 1
 
@@ -29,21 +29,22 @@ class Recorder:
     max_retries = 0  # The model inside has its own.
 
     def __init__(self, model: AnyModel, path: str | os.PathLike[str]) -> None:
-        self.name = Gateway(model).name
+        self.name = ModelClient(model).name
         self._model, self._path = model, Path(path)
         self._mode = "w"
         self._lock = Lock()
 
     def complete(self, request: Request) -> Reply:
-        return self._keep(request, Gateway(self._model).put(request))
+        return run_blocking(self._record(request, BLOCKING))
 
     async def complete_async(self, request: Request) -> Reply:
-        return self._keep(request, await Gateway(self._model).put_async(request))
+        return await self._record(request, ASYNC)
 
-    def _keep(self, request: Request, answer: Answer) -> Reply:
-        if isinstance(answer, Unanswered):
-            raise answer.error
-        line = json.dumps({"v": VERSION, "request": _digest(request), "reply": asdict(answer)})
+    async def _record(self, request: Request, waiter: Waiter) -> Reply:
+        reply = await ModelClient(self._model).send(request, waiter)
+        if isinstance(reply, NoReply):
+            raise reply.error
+        line = json.dumps({"v": VERSION, "request": _digest(request), "reply": asdict(reply)})
         with self._lock:
             try:
                 self._path.parent.mkdir(parents=True, exist_ok=True)
@@ -52,7 +53,7 @@ class Recorder:
             except OSError as error:
                 raise DefinitionError(f"cannot write {self._path}: {error.strerror}") from None
             self._mode = "a"
-        return answer
+        return reply
 
 
 class Replayer:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from handrail._ask.api import ask
-from handrail._ask.resolving import PROVIDERS, from_name
+from handrail._ask.model_client import PROVIDERS, from_name
 from handrail._cli.inputs import Misuse, load_contract, read_text
 from handrail._cli.logs import log_option
 from handrail._cli.output import finish, on_terminal, printable

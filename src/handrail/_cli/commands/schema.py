@@ -35,8 +35,8 @@ def command(provider: str | None, target: str) -> None:
 
 
 def _answer(schema: dict[str, Any], provider: str) -> dict[str, Any]:
-    from handrail._ask.outline import outline
     from handrail._dialects.export import export
+    from handrail._dialects.outline import outline
     from handrail.models._wire.providers import wire_of
 
     dialect = wire_of(provider).dialect

@@ -14,9 +14,9 @@ from typing import Any
 
 from jinja2 import TemplateError
 
-from handrail._ask.outline import instruction, outline, with_outline
 from handrail._core.messages import Call, Message, ModelError, Request, ToolSpec
 from handrail._core.results import new_id
+from handrail._dialects.outline import instruction, outline, with_outline
 from handrail.models._local.grammar import answer_tool, write_call
 
 # The `turn` of a reply that ran out of tokens. That is most often a loop, which a model that is

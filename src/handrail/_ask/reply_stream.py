@@ -1,0 +1,102 @@
+"""Streaming one request to a model: its events, its retries, and when to stop reading."""
+
+from __future__ import annotations
+
+from collections.abc import AsyncGenerator
+from typing import Any, TypeAlias
+
+from handrail._ask.connection import connect
+from handrail._ask.model_client import ModelClient, NoReply, Tries, normalize_reply
+from handrail._ask.spans import chat_span, detached
+from handrail._contract.contract import Contract, checker_of
+from handrail._core.faults import Fault
+from handrail._core.messages import Reply, Request
+from handrail._json.values import too_large
+from handrail._runtime.waiting import Waiter
+from handrail._streaming.events import Event, Invalid, Restart
+
+# Each step of a stream is the events that one piece of the reply caused. Such a generator waits
+# only through its `Waiter`, so sync code takes a step with `run_blocking(anext(steps))`.
+Steps: TypeAlias = AsyncGenerator[list[Event], None]
+
+_MAX_WHITESPACE = 4096
+_ENDLESS_WHITESPACE = Fault((), "truncated", "cut off, as only whitespace was coming")
+
+
+class ReplyStream:
+    """Streams requests one after another, and reads each reply against a contract.
+
+    Attributes:
+        outcome: What the latest request ended in, once its steps are exhausted.
+        faults: Why its reply was not read to the end. Empty if it was.
+    """
+
+    outcome: Reply | NoReply
+
+    def __init__(self, client: ModelClient, contract: Contract[Any], waiter: Waiter) -> None:
+        self.reader = contract.reader()
+        self.faults: tuple[Fault, ...] = ()
+        self._client, self._contract, self._waiter = client, contract, waiter
+        self._max_bytes = checker_of(contract).limits.max_bytes
+        self._pieces: list[str] = []
+        self._length = self._trailing_blanks = 0
+
+    async def steps(self, request: Request, *, stop_if_invalid: bool) -> Steps:
+        """Yield the events of `request`. A try that fails after some text ends in a `Restart`."""
+        client = self._client
+        tries = Tries(client, request)
+        while await tries.start_next(self._waiter):
+            self.faults = ()
+            with detached(chat_span(client.models[0], client.name, tries.request)) as describe:
+                connection = connect(client.models[0], tries.request, self._waiter)
+                try:
+                    while isinstance(piece := await connection.read(), str):
+                        events = self._feed(piece, stop_if_invalid)
+                        if self.faults:
+                            break
+                        if events:
+                            yield events
+                finally:
+                    await connection.close()
+                outcome, events = self._end(piece, events if self.faults else [])
+                describe(outcome)
+            tries.record(outcome)
+            yield events
+            if self._length and not tries.finished:
+                yield [self.restart(())]
+        self.outcome = tries.outcome
+
+    def restart(self, faults: tuple[Fault, ...]) -> Restart:
+        """Forget the text so far, and return the event that tells the user to do the same."""
+        self.reader, self._pieces = self._contract.reader(), []
+        self._length = self._trailing_blanks = 0
+        return Restart(faults)
+
+    def _feed(self, piece: str, stop_if_invalid: bool) -> list[Event]:
+        """Return the events of `piece`, and set `faults` if there is no point in reading on."""
+        self._pieces.append(piece)
+        self._length += len(piece)
+        visible = len(piece.rstrip())
+        self._trailing_blanks = len(piece) - visible + (0 if visible else self._trailing_blanks)
+        events = self.reader.feed(piece)
+        if self._length > self._max_bytes:
+            self.faults = (too_large(self._max_bytes),)
+        elif self._trailing_blanks > _MAX_WHITESPACE:
+            self.faults = (_ENDLESS_WHITESPACE,)
+        elif stop_if_invalid:
+            for at in reversed(range(len(events))):
+                if isinstance(event := events[at], Restart):  # It voids the events before it.
+                    break
+                if isinstance(event, Invalid) and event.leading:
+                    self.faults = event.faults
+                    return events[: at + 1]
+        return events
+
+    def _end(self, last: object, events: list[Event]) -> tuple[Reply | Exception, list[Event]]:
+        """Return the outcome of a try whose last piece was `last`, and its last events."""
+        text = "".join(self._pieces)
+        if self.faults:
+            return Reply(text.rstrip()), events
+        if isinstance(last, Reply) and last.finish != "refusal" and last.text.startswith(text):
+            events = self.reader.feed(last.text[len(text) :])
+        return Reply(text, finish="length") if last is None else normalize_reply(last), events
