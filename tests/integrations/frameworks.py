@@ -20,6 +20,8 @@ from pydantic_ai.models.function import FunctionModel
 
 from handrail.integrations import langchain_tools, openai_agents_tools, pydantic_ai_toolset
 
+PAY = ("pay", '{"amount": 5}')
+
 
 @dataclass
 class Played:

@@ -17,10 +17,10 @@ from langgraph.prebuilt import ToolNode
 from langgraph.types import Command, RetryPolicy
 from pydantic_ai.messages import ModelMessagesTypeAdapter
 
-import handrail
-from handrail import Context, Toolbox
+from handrail import Toolbox
 from handrail.integrations import langchain_tools, openai_agents_tools, pydantic_ai_toolset
 from tests.integrations.frameworks import (
+    PAY,
     PLAYERS,
     Played,
     langchain_call,
@@ -31,32 +31,7 @@ from tests.integrations.frameworks import (
     pydantic_ai_model,
 )
 
-PAY = ("pay", '{"amount": 5}')
 everywhere = pytest.mark.parametrize("play", PLAYERS)
-
-
-@pytest.fixture
-def paid():
-    """The key of each payment made."""
-    return []
-
-
-@pytest.fixture
-def journal(tmp_path):
-    with handrail.Journal(tmp_path / "journal.db") as journal:
-        yield journal
-
-
-@pytest.fixture
-def box(paid, journal):
-    box = Toolbox(journal=journal)
-
-    @box.tool
-    def pay(amount: int, context: Context) -> int:
-        paid.append(context.key)
-        return amount
-
-    return box
 
 
 def add_lossy_tool(box, paid, **options):
