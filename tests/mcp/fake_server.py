@@ -45,6 +45,8 @@ def call_tool(request_id, params):
         send(id="question", **arguments["request"])
     elif name == "typed":
         send(id=request_id, result=json.loads(arguments["result"]))
+    elif name == "raw":
+        print(arguments["line"].replace("ID", json.dumps(request_id)), flush=True)
     elif name == "die":
         os._exit(3)
     elif name == "variable":

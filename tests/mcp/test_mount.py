@@ -1,5 +1,6 @@
 """A server's tools in the user's own toolbox."""
 
+import asyncio
 import json
 
 import anyio
@@ -67,3 +68,25 @@ def test_a_failed_mount_leaves_the_toolbox_as_it_was(fake):
     with pytest.raises(DefinitionError, match="list of words"):
         mount(box, "npx some-server")
     assert [spec.name for spec in box.describe()] == ["say"]
+
+
+def test_a_call_does_not_run_if_its_lock_cannot_be_checked(fake):
+    with mount(box := Toolbox(), fake.command, lock=ROOT / "tests/formats/mcp_lock_v1.json"):
+        fake.lists(None)
+        assert box.call("edit", {}).error.executed == "no" and fake.calls() == []
+
+
+def test_a_mounted_server_may_ping_and_gets_no_other_answer(fake):
+    with mount(box := Toolbox(), fake.command):
+        assert box.call("ask", {"request": {"method": "ping"}}).data == "{}"
+        assert box.call("ask", {"request": {"method": "roots/list"}}).data == "null"
+
+
+async def test_a_cancelled_mount_leaves_no_tool(fake):
+    box = Toolbox()
+    entering = asyncio.ensure_future(mount(box, fake.command).__aenter__())
+    await asyncio.sleep(0)
+    entering.cancel()
+    with pytest.raises(asyncio.CancelledError):
+        await entering
+    assert box.describe() == () and fake.heard("tools/list")
