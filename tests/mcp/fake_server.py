@@ -78,7 +78,11 @@ for line in sys.stdin.buffer:
         }
         send(id=message["id"], result=hello)
     elif method == "tools/list":
-        send(id=message["id"], result=list_tools(params))
+        page = list_tools(params)
+        (folder / "listed").touch()
+        while (folder / "hold").exists():  # The answer is already decided, but is late.
+            time.sleep(0.01)
+        send(id=message["id"], result=page)
     elif method == "tools/call":
         call_tool(message["id"], params)
     elif method.startswith(("resources/", "prompts/", "vendor/")):

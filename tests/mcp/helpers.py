@@ -29,7 +29,8 @@ PATIENCE = 90
 ERAS = ["legacy", "2026-07-28"]
 BOX = "tests.mcp.served:box"
 SDK_SERVER = [sys.executable, "-m", "tests.mcp.sdk_server"]
-ENV = {**os.environ, "PYTHONPATH": str(ROOT), "OTEL_SDK_DISABLED": "true", "DO_NOT_TRACK": "1"}
+IMPORTS = {"PYTHONPATH": os.pathsep.join([str(ROOT / "src"), str(ROOT)])}
+ENV = {**os.environ, **IMPORTS, "OTEL_SDK_DISABLED": "true", "DO_NOT_TRACK": "1"}
 HELLO = {
     "protocolVersion": "2025-11-25",
     "capabilities": {},

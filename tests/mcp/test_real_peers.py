@@ -7,7 +7,7 @@ import subprocess
 import pytest
 from mcp import Client, StdioServerParameters, types
 
-from tests.mcp.helpers import BOX, ENV, SDK_SERVER, listening, outcome, text_of, until
+from tests.mcp.helpers import BOX, ENV, IMPORTS, SDK_SERVER, listening, outcome, text_of, until
 from tests.support import HANDRAIL, OUTSIDE, ROOT, handrail
 
 pytestmark = [pytest.mark.outside, pytest.mark.anyio]
@@ -37,7 +37,7 @@ def node(package, *arguments):
 
 
 def connect(command, env=None, **options):
-    server = StdioServerParameters(command=command[0], args=command[1:], env=env)
+    server = StdioServerParameters(command=command[0], args=command[1:], env=IMPORTS | (env or {}))
     return Client(server, read_timeout_seconds=90, **options)
 
 
@@ -142,7 +142,7 @@ async def test_everything_looks_the_same_through_the_proxy():
 @pytest.mark.parametrize("which", ["serve", "proxy"])
 def test_the_inspector_lists_and_calls_tools(which, era, tmp_path):
     command = proxied(SDK_SERVER) if which == "proxy" else [*HANDRAIL, "mcp", "serve", BOX]
-    entry = {"command": command[0], "args": command[1:], "env": {"PYTHONPATH": str(ROOT)}}
+    entry = {"command": command[0], "args": command[1:], "env": IMPORTS}
     (tmp_path / "config.json").write_text(json.dumps({"mcpServers": {"it": entry}}))
 
     def inspect(*arguments):

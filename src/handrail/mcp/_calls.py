@@ -15,6 +15,7 @@ from mcp.types import INVALID_PARAMS
 
 from handrail._core.errors import DefinitionError, ToolError
 from handrail._core.results import Failure, Result, Success, as_text
+from handrail._runtime.offload import offload
 from handrail._runtime.waiting import ASYNC
 from handrail._tools import Caller, CallRequest, Toolbox, dispatcher_of
 
@@ -62,6 +63,10 @@ async def _arguments_as_sent(request: Request) -> object:
     decoded = (request.params or {}).get("arguments")
     if not (message and decoded):
         return decoded
+    return await offload(ASYNC, message, _arguments_text, message)
+
+
+def _arguments_text(message: bytes) -> str:
     return _member(_member(message.decode(), "params"), "arguments")
 
 

@@ -18,6 +18,8 @@ from mcp.shared.dispatcher import as_request_id
 from mcp.shared.message import SessionMessage
 from pydantic import ValidationError
 
+from handrail._runtime.offload import offload
+from handrail._runtime.waiting import ASYNC
 from handrail.mcp._calls import line_in_hand, logger
 
 
@@ -49,7 +51,8 @@ class Lines:
         logger.warning("a line of %d bytes is not an MCP message", len(line))
         try:
             # This decoder also takes lone surrogates and deeper nesting.
-            loose = json.loads(line.decode(errors="replace"), parse_int=_short_integer)
+            text = line.decode(errors="replace")
+            loose = await offload(ASYNC, text, lambda: json.loads(text, parse_int=_short_integer))
         except json.JSONDecodeError:
             return None
         except RecursionError:

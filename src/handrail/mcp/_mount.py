@@ -18,7 +18,13 @@ from handrail.mcp._files import File
 from handrail.mcp._upstream.addresses import Address, Command, Url
 from handrail.mcp._upstream.lock import Lock, objections
 from handrail.mcp._upstream.policy import Policy
-from handrail.mcp._upstream.tools import Session, open_session, result_contract, texts_of
+from handrail.mcp._upstream.tools import (
+    Session,
+    SharedListing,
+    open_session,
+    result_contract,
+    texts_of,
+)
 
 
 def mount(
@@ -57,9 +63,11 @@ class Mount:
         self._box, self._address, self._prefix = box, address, prefix
         self._policy, self._lock = policy, lock
         self._undo = ExitStack()
+        self._listing: SharedListing[set[str]] = SharedListing()
 
     def __enter__(self) -> tuple[str, ...]:
         with ExitStack() as undo:
+            self._listing = SharedListing()  # Its lock belongs to one event loop.
             self._portal = undo.enter_context(start_blocking_portal())
             opening = open_session(self._address, self._policy.timeout, {})
             try:
@@ -121,9 +129,14 @@ class Mount:
         )
 
     async def _confirm(self, session: Session, name: str) -> None:
+        async def fetch() -> set[str]:
+            listed = await session.list_tools()
+            return {tool["name"] for tool in listed} - objections(listed, self._lock).keys()
+
         try:
-            listed = [tool for tool in await session.list_tools() if tool["name"] == name]
+            unchanged = await self._listing.get(fetch)
         except MCPError as error:
             raise ToolError(error.message, executed="no") from error
-        if not self._usable(listed):
+        if name not in unchanged:
+            logger.warning("%r is withheld: it has changed", name)
             raise ToolError("The tool is withheld, because it has changed.", executed="no")

@@ -11,6 +11,8 @@ from mcp.server.lowlevel import Server
 from mcp.types import CallToolRequestParams, CallToolResult, PaginatedRequestParams
 from pydantic_core import to_json
 
+from handrail._runtime.offload import offload
+from handrail._runtime.waiting import ASYNC
 from handrail._tools import Caller, Tool, Toolbox, dispatcher_of
 from handrail.mcp._calls import (
     Json,
@@ -59,7 +61,8 @@ def server(
             return {**error_result(result), "resultType": "complete"}
         tool = tool or dispatcher.lookup(params.name)  # It was registered during the call.
         assert tool is not None
-        answer = offer(tool).result(result.to_dict()["data"])
+        write = offer(tool).result
+        answer = await offload(ASYNC, result.data, lambda: write(result.to_dict()["data"]))
         return {**replay_mark(answer, result), "resultType": "complete"}
 
     served: Server[Any] = Server(

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import asyncio
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
+from threading import Lock as Mutex
 from typing import Any
 
 from mcp import MCPError
@@ -50,8 +52,8 @@ class Shelf:
     entries: dict[str, Entry]
 
     def listing(self, caller: Caller | None) -> list[Json]:
-        names = [spec.name for spec in self.box.describe(caller=caller)]
-        return [listed for name in names if (listed := self.entries[name].listed)]
+        usable = [e for e in self.entries.values() if e.tool and e.tool.permits(caller)]
+        return [entry.listed for entry in usable if entry.listed]
 
 
 class Catalog:
@@ -63,8 +65,25 @@ class Catalog:
         self._known: dict[str, Entry] = {}
         self._throttles: dict[str, Throttle | None] = {}
         self._policy_fits = False
+        self._building = Mutex()
+        self._latest: tuple[bytes, Shelf] | None = None
 
-    def check_policy(self, every_definition: list[Json]) -> None:
+    async def shelve(self, definitions: list[Json], *, whole: bool) -> Shelf:
+        """Return the tools for a listing, or a page of one. An unchanged listing costs nothing."""
+        source = to_json([whole, definitions])
+        if self._latest and self._latest[0] == source:
+            return self._latest[1]
+        shelf = await asyncio.to_thread(self._build, definitions, whole)
+        self._latest = source, shelf
+        return shelf
+
+    def _build(self, definitions: list[Json], whole: bool) -> Shelf:
+        with self._building:
+            if whole:
+                self._check_policy(definitions)
+            return self._shelve(definitions)
+
+    def _check_policy(self, every_definition: list[Json]) -> None:
         if not self._policy_fits:  # Once it has, a tool that goes away is no typo.
             try:
                 self.policy.check_against(every_definition)
@@ -73,7 +92,7 @@ class Catalog:
                 raise MCPError(INTERNAL_ERROR, f"The proxy's policy is wrong: {error}") from None
             self._policy_fits = True
 
-    def shelve(self, definitions: list[Json]) -> Shelf:
+    def _shelve(self, definitions: list[Json]) -> Shelf:
         box = Toolbox(journal=self._journal, approver=_not_yet)
         allowed = [tool for tool in definitions if self.policy.allows(tool["name"])]
         withheld = objections(allowed, self.lock)

@@ -7,6 +7,7 @@ is spent once.
 
 from __future__ import annotations
 
+import asyncio
 import json
 import secrets
 from dataclasses import dataclass
@@ -73,7 +74,7 @@ class Consent:
             return self._ticket.approved or _verdict(answer)
         if not (self._may_ask and self._has_forms()):
             return None
-        form = {"message": _message(request), "requestedSchema": _FORM}
+        form = {"message": await asyncio.to_thread(_message, request), "requestedSchema": _FORM}
         if CLIENT_CAPABILITIES_META_KEY in meta_of(self._params):
             question = {"method": "elicitation/create", "params": {"mode": "form", **form}}
             self.question = {"resultType": "input_required", "inputRequests": {_QUESTION: question}}

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from time import perf_counter
 from typing import Any
+from weakref import WeakValueDictionary
 
 from mcp import MCPError, types
+from pydantic_core import to_json
 
 from handrail._core.logging import record
 from handrail._core.results import Failure, failed
@@ -16,7 +18,14 @@ from handrail.mcp._proxy.consent import Consent, Ticket
 from handrail.mcp._proxy.relay import Relay
 from handrail.mcp._upstream.addresses import Address
 from handrail.mcp._upstream.connection import Unanswered, meta_of
-from handrail.mcp._upstream.tools import NoValue, argument_headers, list_tools, tools_on, value_of
+from handrail.mcp._upstream.tools import (
+    NoValue,
+    SharedListing,
+    argument_headers,
+    list_tools,
+    tools_on,
+    value_of,
+)
 
 _ENVELOPE = (
     types.PROTOCOL_VERSION_META_KEY,
@@ -32,17 +41,20 @@ class Link:
         self._tickets: dict[str, Ticket] = {}
         self._shelf: Shelf | None = None
         self._shelved_at = 0
+        self._listings: WeakValueDictionary[bytes, SharedListing[Shelf]] = WeakValueDictionary()
 
     async def list_tools(self, client: Request, caller: Caller | None) -> Json:
         changes = self.relay.list_changes
         page = await self.relay.forward(client, client.params, self._catalog.policy.timeout)
         first = (client.params or {}).get("cursor") is None
         if first and page.get("nextCursor") is None:
-            shelf = self._shelve_all(tools_on(page), changes)
+            shelf = await self._shelve_all(tools_on(page), changes)
         else:
             if first:
-                await self._refresh(client)  # The policy is checked against all of the pages.
-            shelf, self._shelf = self._catalog.shelve(tools_on(page)), None
+                await self._refresh(
+                    _envelope(client)
+                )  # The policy is checked against all of the pages.
+            shelf, self._shelf = await self._catalog.shelve(tools_on(page), whole=False), None
         if "cacheScope" in page:
             page["cacheScope"] = "private"  # It depends on the caller now.
         return {**page, "tools": shelf.listing(caller)}
@@ -91,21 +103,31 @@ class Link:
         return answer
 
     async def _shelf_for(self, client: Request, name: str) -> Shelf:
-        shelf = self._shelf
-        # A server need not announce a change, so a lock is worth only as much as a fresh list.
-        current = self._shelved_at == self.relay.list_changes and not self._catalog.lock
-        return shelf if shelf and current and name in shelf.entries else await self._refresh(client)
+        def cached() -> Shelf | None:
+            # A server need not announce a change, so a lock is worth only as much as a fresh list.
+            current = self._shelved_at == self.relay.list_changes and not self._catalog.lock
+            return self._shelf if current and self._shelf and name in self._shelf.entries else None
 
-    async def _refresh(self, client: Request) -> Shelf:
-        changes, meta = self.relay.list_changes, meta_of(client.params)
-        envelope = {key: meta[key] for key in _ENVELOPE if key in meta}
-        timeout = self._catalog.policy.timeout
-        return self._shelve_all(await list_tools(self.relay.connection, envelope, timeout), changes)
+        if shelf := cached():
+            return shelf
+        envelope = _envelope(client)  # The server's answer may depend on who asks.
+        listing = self._listings.setdefault(to_json(envelope), SharedListing())
+        return await listing.get(lambda: self._refresh(envelope), cached)
 
-    def _shelve_all(self, definitions: list[Json], changes: int) -> Shelf:
-        self._catalog.check_policy(definitions)
-        self._shelf, self._shelved_at = self._catalog.shelve(definitions), changes
-        return self._shelf
+    async def _refresh(self, envelope: Json) -> Shelf:
+        changes, timeout = self.relay.list_changes, self._catalog.policy.timeout
+        definitions = await list_tools(self.relay.connection, envelope, timeout)
+        return await self._shelve_all(definitions, changes)
+
+    async def _shelve_all(self, definitions: list[Json], changes: int) -> Shelf:
+        shelf = await self._catalog.shelve(definitions, whole=True)
+        self._shelf, self._shelved_at = shelf, changes
+        return shelf
+
+
+def _envelope(client: Request) -> Json:
+    meta = meta_of(client.params)
+    return {key: meta[key] for key in _ENVELOPE if key in meta}
 
 
 def _unlisted(name: str, error: MCPError, caller: Caller | None, started: float) -> Failure:

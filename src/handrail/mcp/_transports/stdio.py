@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import asyncio
 import os
+import select
 import sys
 from collections.abc import Callable, Coroutine
+from concurrent.futures import Future
 from contextlib import suppress
 from threading import Thread
 from typing import Any
@@ -15,6 +17,8 @@ from mcp.os.win32.utilities import rebind_std_handle_to_fd
 from mcp.server.context import CallNext, HandlerResult
 from mcp.server.lowlevel import Server
 
+from handrail._runtime.threads import SerialThread
+from handrail._runtime.waiting import ASYNC
 from handrail.mcp._calls import Request
 from handrail.mcp._lines import Lines
 
@@ -43,6 +47,8 @@ class Stdio:
         self._lines: asyncio.Queue[bytes] = asyncio.Queue()
         self._ended = asyncio.Event()
         self._unanswered = 0
+        self._writer = SerialThread()
+        self._last_write: Future[bool] | None = None
 
     async def serve(self, server: Server[Any], run: Run = run_either_era) -> None:
         server.middleware.insert(0, self._count)
@@ -53,7 +59,7 @@ class Stdio:
             await self._ended.wait()
             with anyio.move_on_after(_LAST_ANSWERS_SECONDS):  # For requests that came by a pipe.
                 await anyio.wait_all_tasks_blocked()
-                while self._unanswered:
+                while self._unanswered or (self._last_write and not self._last_write.done()):
                     await anyio.sleep(0.02)
                     await anyio.wait_all_tasks_blocked()
             group.cancel_scope.cancel()
@@ -74,9 +80,23 @@ class Stdio:
             loop.call_soon_threadsafe(self._ended.set)
 
     async def _write(self, line: bytes) -> None:
+        """Write `line` whole and in order, on a thread if the client may be slow to take it."""
+        if (not self._last_write or self._last_write.done()) and self._has_room(len(line)):
+            written = self._write_blocking(line)
+        else:
+            self._last_write = write = self._writer.submit(lambda: self._write_blocking(line))
+            written = await ASYNC.wait(write, None) and write.result()
+        if not written:  # The client has gone.
+            self._ended.set()
+
+    def _has_room(self, size: int) -> bool:
+        if sys.platform == "win32" or size > select.PIPE_BUF:
+            return False
+        return bool(select.select([], [self._output], [], 0)[1])
+
+    def _write_blocking(self, line: bytes) -> bool:
         data = memoryview(line)
-        try:
+        with suppress(OSError):
             while data:
                 data = data[os.write(self._output, data) :]
-        except OSError:  # The client has gone.
-            self._ended.set()
+        return not data

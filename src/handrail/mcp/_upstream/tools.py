@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterator, Awaitable
+import asyncio
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from importlib.metadata import version
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 from mcp import MCPError, types
 from mcp.shared.inbound import mcp_param_headers, x_mcp_header_map
@@ -18,6 +19,8 @@ from handrail._json.values import Limits
 from handrail.mcp._calls import Json
 from handrail.mcp._upstream.addresses import Address
 from handrail.mcp._upstream.connection import Connection, Unanswered, meta_of
+
+T = TypeVar("T")
 
 _MAX_PAGES = 1000
 _RESULT_LIMITS = Limits(max_bytes=256 * 2**20)
@@ -43,6 +46,38 @@ async def list_tools(connection: Connection, envelope: Json, timeout: float) -> 
             return tools
         params = {"_meta": envelope, "cursor": page["nextCursor"]}
     raise MCPError(types.INTERNAL_ERROR, f"The MCP server lists over {_MAX_PAGES} pages of tools.")
+
+
+class SharedListing(Generic[T]):
+    """Lets concurrent calls share one listing of the server's tools, or its error.
+
+    A call only gets a listing that was requested after the call arrived, because an earlier one
+    may have missed a change. If the call that is listing is cancelled, the next one takes over.
+    """
+
+    def __init__(self) -> None:
+        self._turn = asyncio.Lock()
+        self._requested = self._answered = 0  # The numbers of the latest listings.
+        self._outcome: T | MCPError
+
+    async def get(
+        self, fetch: Callable[[], Awaitable[T]], cached: Callable[[], T | None] = lambda: None
+    ) -> T:
+        """Return a result of `fetch`, unless `cached` has one when this call's turn comes."""
+        arrived = self._requested
+        async with self._turn:
+            if (known := cached()) is not None:
+                return known
+            if self._answered <= arrived:
+                self._requested += 1
+                try:
+                    self._outcome = await fetch()
+                except MCPError as error:
+                    self._outcome = error
+                self._answered = self._requested
+            if isinstance(self._outcome, MCPError):
+                raise self._outcome.with_traceback(None)  # Or it would grow with each call.
+            return self._outcome
 
 
 def argument_headers(definition: Json, params: Json) -> dict[str, str]:
