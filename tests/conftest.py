@@ -40,3 +40,8 @@ def records(caplog):
     """Call it for the dicts that handrail has logged so far."""
     caplog.set_level(logging.INFO, logger="handrail")
     return lambda: [record.handrail for record in caplog.records if hasattr(record, "handrail")]
+
+
+@pytest.fixture(params=[False, True], ids=["sync", "async"])
+def is_async(request):
+    return request.param

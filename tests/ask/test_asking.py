@@ -15,7 +15,7 @@ import handrail
 from handrail import Call, Contract, DefinitionError, Fault, Message, Reply, Usage
 from handrail._ask.feedback import Corrections
 from handrail.testing import Scripted
-from tests.models.providers import ask
+from tests.asking import ask
 from tests.support import faults, shared
 
 

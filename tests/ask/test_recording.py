@@ -5,7 +5,8 @@ import pytest
 import handrail
 from handrail import Call, DefinitionError, Message, ModelError, Reply, Request, Usage
 from handrail.testing import Recorder, Replayer, Scripted
-from tests.models.providers import KEY, Mock, ask, stream
+from tests.asking import ask, stream
+from tests.models.providers import KEY, Mock
 from tests.support import ROOT
 
 SAMPLE = ROOT / "tests" / "formats" / "recording-v1.jsonl"

@@ -6,7 +6,7 @@ import pytest
 
 from handrail import DefinitionError, ModelError, Reply
 from handrail.testing import Scripted
-from tests.models.providers import ask, stream
+from tests.asking import ask, stream
 
 
 @pytest.fixture(params=["ask", "stream"])

@@ -11,7 +11,7 @@ from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanE
 import handrail
 from handrail import ModelError, Reply, Usage, otel
 from handrail.testing import Scripted
-from tests.models.providers import ask, stream
+from tests.asking import ask, stream
 from tests.run.bank import bank, calling, pay
 
 

@@ -21,7 +21,7 @@ from handrail import (
     Value,
 )
 from handrail.testing import Scripted
-from tests.models.providers import stream
+from tests.asking import stream
 from tests.support import cases, faults
 
 

@@ -65,7 +65,7 @@ def babbler(one_thread):
         model = tiny_model(tokenizer, **(config or {}))
         local = Local("babbler", client=(model, tokenizer), **options)
         local.passes = []
-        spellings = list(map(local._engine.spell, range(len(tokenizer))))
+        spellings = list(map(local._engine.token_bytes, range(len(tokenizer))))
 
         def watch(_, inputs, output):
             local.passes.append(inputs[0][0].tolist())

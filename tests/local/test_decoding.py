@@ -215,8 +215,8 @@ def test_a_repeated_reply_is_sampled(babbler):
 
 def test_after_a_repeat_the_task_is_put_afresh(babbler):
     model = babbler(wants='{"n": "wrong"}', constrained=False)
-    prompts, tokens = [], model._chat.tokens
-    model._chat.tokens = lambda request: prompts.append(tokens(request)) or prompts[-1]
+    prompts, tokens = [], model._prompts.tokens
+    model._prompts.tokens = lambda request: prompts.append(tokens(request)) or prompts[-1]
     assert handrail.ask(model, "The task.", {"n": "int"}).meta.attempts == 3
     _, second, third = map(model.client[1].decode, prompts)
     assert "wrong" in second and "wrong" not in third

@@ -8,11 +8,6 @@ def provider(request):
     return request.param
 
 
-@pytest.fixture(params=[False, True], ids=["sync", "async"])
-def is_async(request):
-    return request.param
-
-
 @pytest.fixture(autouse=True)
 def no_credentials(monkeypatch):
     for vendor in ("OPENAI", "ANTHROPIC", "GEMINI", "GOOGLE"):

@@ -1,13 +1,12 @@
 """Each provider's responses, written from its documentation, behind its real SDK."""
 
-import asyncio
 import json
 from dataclasses import dataclass, field
 
 import httpx2
 
-import handrail
 from handrail import models
+from tests.asking import ask, stream
 
 KEY = "dummy-key-0123456789abcdef"
 PROVIDERS = ["openai", "openai-chat", "anthropic", "gemini"]
@@ -213,24 +212,3 @@ class Mock:
 
 def sse(content):
     return httpx2.Response(200, content=content, headers={"content-type": "text/event-stream"})
-
-
-def ask(is_async, *arguments, **options):
-    if is_async:
-        return asyncio.run(handrail.ask_async(*arguments, **options))
-    return handrail.ask(*arguments, **options)
-
-
-def stream(is_async, *arguments, **options):
-    """All events, the snapshot after each, and the result."""
-
-    async def gather():
-        async with handrail.stream_async(*arguments, **options) as running:
-            return [(event, running.snapshot()) async for event in running], running.result
-
-    if is_async:
-        seen, result = asyncio.run(gather())
-    else:
-        with handrail.stream(*arguments, **options) as running:
-            seen, result = [(event, running.snapshot()) for event in running], running.result
-    return [event for event, _ in seen], [snapshot for _, snapshot in seen], result

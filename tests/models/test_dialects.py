@@ -14,9 +14,10 @@ from typing_extensions import TypedDict
 
 from handrail import Contract, ToolSpec
 from handrail._dialects.export import export
+from handrail._dialects.names import ToolNames
 from handrail._dialects.outline import outline
 from handrail._dialects.providers import ANTHROPIC, GEMINI, OPENAI, OPENAI_FINE_TUNED
-from handrail._dialects.request import Offer, wire_names
+from handrail._dialects.request import RequestSchemas
 from handrail._schema.graph import SchemaGraph
 from tests.models.providers import Mock
 from tests.support import faults, shared
@@ -302,7 +303,7 @@ def test_a_schema_that_doubles_at_each_level_is_exported_in_linear_size():
 def test_anthropic_limits_hold_for_the_request_as_a_whole():
     def strict_tools(schema):
         specs = [ToolSpec(f"t{n}", "", Contract(schema).schema) for n in range(30)]
-        return sum(tool.arguments.strict for tool in Offer(ANTHROPIC, None, specs).tools)
+        return sum(tool.arguments.strict for tool in RequestSchemas(ANTHROPIC, None, specs).tools)
 
     assert strict_tools({"a": "int"}) == 20
     assert (
@@ -328,9 +329,11 @@ NAMES = {
     st.sampled_from(list(NAMES)),
 )
 def test_tool_names_are_allowed_distinct_and_independent_of_order(names, provider):
-    mapped = wire_names(names, DIALECTS[provider])
+    forwards, backwards = (ToolNames(n, DIALECTS[provider].names) for n in (names, names[::-1]))
+    mapped = {name: forwards.sent(name) for name in names}
     assert len(set(mapped.values())) == len(names)
-    assert mapped == wire_names(names[::-1], DIALECTS[provider])
+    assert mapped == {name: backwards.sent(name) for name in names}
+    assert list(map(forwards.original, mapped.values())) == names
     for name, sent in mapped.items():
         assert re.fullmatch(NAMES[provider], sent, re.ASCII)
         assert sent == name or not re.fullmatch(NAMES[provider], name, re.ASCII)

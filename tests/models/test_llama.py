@@ -10,7 +10,7 @@ import pytest
 from pydantic import BaseModel, Field
 
 from handrail import Delta, models, parse
-from tests.models.providers import ask, stream
+from tests.asking import ask, stream
 from tests.support import OUTSIDE
 
 pytestmark = pytest.mark.outside

@@ -10,8 +10,9 @@ from pydantic import BaseModel
 import handrail
 from handrail import Invalid, Item, Message, Request, Restart, Usage, Value
 from handrail._runtime.backoff import Backoff
+from tests.asking import ask, stream
 from tests.models.loopback import PATIENCE, Drops, Stalls, serving
-from tests.models.providers import Mock, Says, _event, ask, events, sse, stream
+from tests.models.providers import Mock, Says, _event, events, sse
 from tests.support import faults
 
 

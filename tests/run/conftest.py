@@ -1,13 +1,11 @@
-import asyncio
+from functools import partial
 
 import pytest
 
-import handrail
+from tests import asking
 
 
-@pytest.fixture(params=["sync", "async"])
-def run(request):
-    """Each test of the loop is made with both drivers."""
-    if request.param == "sync":
-        return handrail.run
-    return lambda *args, **options: asyncio.run(handrail.run_async(*args, **options))
+@pytest.fixture
+def run(is_async):
+    """`run` or `run_async`, so that each test of the loop is made with both."""
+    return partial(asking.run, is_async)

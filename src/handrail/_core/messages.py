@@ -1,4 +1,4 @@
-"""What passes between handrail and a model, in no provider's shape.
+"""The requests and replies that pass between handrail and a model, in a neutral format.
 
 Every field is plain JSON, so `dataclasses.asdict` saves a message and Pydantic loads it again.
 """
@@ -24,7 +24,14 @@ MAX_RETRIES = 2  # For a model that has no `max_retries` of its own.
 
 @dataclass(frozen=True, slots=True)
 class ToolSpec:
-    """A tool as a model sees it. `output_schema` is `None` where the tool may return any JSON."""
+    """A tool as a model sees it.
+
+    Attributes:
+        name: The name by which the model calls it.
+        description: What the tool does.
+        input_schema: The JSON Schema of its arguments.
+        output_schema: The JSON Schema of its result, or `None` if it may return any JSON.
+    """
 
     name: str
     description: str
@@ -34,7 +41,14 @@ class ToolSpec:
 
 @dataclass(frozen=True, slots=True)
 class Attachment:
-    """An image or a PDF: its bytes in `base64`, or a `url` for the provider to fetch."""
+    """An image or a PDF in a user's message. It has either `base64` or a `url`.
+
+    Attributes:
+        media_type: "application/pdf", or an image's type such as "image/png".
+        base64: The file's bytes, encoded.
+        url: An address for the provider to fetch.
+        name: The file's name, which some providers show to the model.
+    """
 
     media_type: str
     base64: str = field(default="", repr=False)
@@ -51,10 +65,25 @@ class Attachment:
 
     @classmethod
     def from_bytes(cls, data: bytes, media_type: str, name: str | None = None) -> Attachment:
+        """Return an attachment that holds `data`.
+
+        Args:
+            data: The file's bytes.
+            media_type: "application/pdf", or an image's type such as "image/png".
+            name: The file's name.
+        """
         return cls(media_type, b64encode(data).decode(), name=name)
 
     @classmethod
     def from_path(cls, path: str | os.PathLike[str]) -> Attachment:
+        """Return an attachment that holds a file's bytes.
+
+        Args:
+            path: The file. Its extension gives the media type.
+
+        Raises:
+            DefinitionError: The file cannot be read, or is neither an image nor a PDF.
+        """
         file = Path(path)
         try:
             data = file.read_bytes()
@@ -73,7 +102,13 @@ def media_type_of(name: str) -> str | None:
 
 @dataclass(frozen=True, slots=True)
 class Call:
-    """A model's request to run a tool. `arguments`, text or a dict, is not yet checked."""
+    """A model's request to run a tool.
+
+    Attributes:
+        id: The id by which the result refers to this call.
+        name: The tool's name.
+        arguments: JSON text or a dict, which has not been checked.
+    """
 
     id: str
     name: str
@@ -82,7 +117,17 @@ class Call:
 
 @dataclass(frozen=True, slots=True)
 class Message:
-    """One turn. An assistant's may hold `calls`; a tool's answers the call `call_id`."""
+    """One message of a conversation.
+
+    Attributes:
+        role: Who wrote it.
+        content: Its text.
+        calls: In an assistant's message, the calls that it makes.
+        call_id: In a tool's message, the id of the call whose result it holds.
+        is_error: In a tool's message, whether the call failed.
+        turn: In an assistant's message, the `turn` of the `Reply` that it came from.
+        attachments: In a user's message, its images and PDFs.
+    """
 
     role: Literal["system", "user", "assistant", "tool"]
     content: str = ""
@@ -100,10 +145,15 @@ def answer_to(call: Call, result: Result[Any]) -> Message:
 
 @dataclass(frozen=True, slots=True)
 class Request:
-    """`schema` is the JSON Schema that the answer must meet; `timeout` is the seconds left.
+    """What a model is asked.
 
-    `repeats` counts the refused replies that came back word for word. While it is above zero, a
-    model that decodes greedily should sample instead.
+    Attributes:
+        messages: The conversation so far.
+        schema: The JSON Schema that the answer must meet, or `None` for plain text.
+        tools: The tools that the model may call.
+        timeout: The seconds that are left, or `None` for no limit.
+        repeats: How many refused replies came back word for word. While it is above zero, a model
+            that decodes greedily should sample instead.
     """
 
     messages: tuple[Message, ...]
@@ -115,10 +165,15 @@ class Request:
 
 @dataclass(frozen=True, slots=True)
 class Reply:
-    """`text` and `calls` are in the form of the request's schemas, whatever went over the wire.
+    """What a model answered, in the form of the request's own schemas and tool names.
 
-    `finish` is "length" for any reply that was cut short. `turn` is the provider's own form of
-    this reply, as JSON, to be sent back verbatim.
+    Attributes:
+        text: The answer's text.
+        calls: The tools that the model asks to run.
+        finish: "stop" for a complete reply, "length" for one that was cut short for any reason,
+            and "refusal" for one that was declined or filtered.
+        usage: The tokens and requests that it cost.
+        turn: The provider's own form of this reply, as JSON, which is sent back in later requests.
     """
 
     text: str = ""
@@ -128,6 +183,7 @@ class Reply:
     turn: Any = None
 
     def as_message(self) -> Message:
+        """Return this reply as a message for the history."""
         return Message("assistant", self.text, self.calls, turn=self.turn)
 
 
@@ -135,9 +191,14 @@ ErrorKind = Literal["rate_limit", "transient", "credentials", "other"]
 
 
 class ModelError(Exception):
-    """Raised by a model that got no reply. Its text is shown, so it must hold no secret.
+    """Raised by a model that got no reply.
 
-    A "rate_limit" or "transient" error is retried, after `retry_after` seconds if that is given.
+    Args:
+        message: What went wrong. It is shown in the result, so it must hold no secret.
+        kind: "rate_limit" and "transient" are retried. "credentials" and "other" are not.
+        status: The HTTP status, if there was one.
+        retry_after: The seconds to wait before a retry, if the server said so.
+        usage: What the failed request cost.
     """
 
     def __init__(
@@ -157,18 +218,26 @@ class ModelError(Exception):
 
     @property
     def retryable(self) -> bool:
+        """Whether the same request may succeed later."""
         return self.kind in ("rate_limit", "transient")
 
 
 class Model(Protocol):
-    """Anything that answers a request. It makes one try: handrail does the retrying.
+    """Anything that answers a request. It makes one try, and handrail does the retrying.
 
     It may also have:
 
     - `name` and `provider`, for log records and spans, and `max_retries`, which is 2 if absent;
     - `async def complete_async(request) -> Reply`;
-    - `stream(request)`, a generator of pieces of text and, last, the `Reply`. Closing it hangs up;
+    - `stream(request)`, a generator of pieces of text and then the `Reply`, which may be closed
+      early;
     - `stream_async(request)`, the same as an async generator.
     """
 
-    def complete(self, request: Request) -> Reply: ...
+    def complete(self, request: Request) -> Reply:
+        """Make one try, and return the reply or raise `ModelError`.
+
+        Args:
+            request: The messages, schema and tools to send.
+        """
+        ...

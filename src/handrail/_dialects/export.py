@@ -1,4 +1,4 @@
-"""The strongest schema that a provider takes for a contract."""
+"""Converts a contract's schema to the strongest one that a provider takes."""
 
 from __future__ import annotations
 
@@ -10,19 +10,18 @@ from pydantic_core import from_json, to_json
 from handrail._dialects.forms import Flattener
 from handrail._dialects.loose import fits_root, loosen, wrap
 from handrail._dialects.nulls import map_nulls
-from handrail._dialects.providers import Dialect, Inexpressible
+from handrail._dialects.providers import Dialect, Inexpressible, Size, measure
 from handrail._dialects.restore import Undo
-from handrail._dialects.sizes import Size, measure
 from handrail._dialects.strict import StrictWriter
 from handrail._schema.graph import Node, SchemaGraph
 
 
 @dataclass(frozen=True)
 class Export:
-    """`schema` is shared between requests, so it must not be changed.
+    """A schema as it is sent. It is shared between requests, so it must not be changed.
 
     If it is strict, `unenforced` has the path and keyword of each constraint that only handrail
-    enforces. If not, `why_not_strict` says so, and only handrail enforces anything.
+    enforces. Otherwise `why_not_strict` has the reason, and the provider enforces nothing.
     """
 
     schema: Node
@@ -39,7 +38,7 @@ class Export:
 def export(
     schema: Node, dialect: Dialect, *, tool: bool = False, why_not_strict: str | None = None
 ) -> Export:
-    """Export a schema for an answer or a `tool`'s arguments. A reason makes it loose."""
+    """Export the schema of an answer, or of a `tool`. Given `why_not_strict`, it is not strict."""
     return _export(to_json(schema), dialect, tool, why_not_strict)
 
 
@@ -48,11 +47,11 @@ def _export(text: bytes, dialect: Dialect, tool: bool, why_not_strict: str | Non
     schema = from_json(text)
     declared = SchemaGraph(schema).declared
     wrapper = "value"
-    while wrapper in declared:  # Else a reply that ignores the wrapper could pass for wrapped.
+    while wrapper in declared:  # Otherwise a reply with no wrapper could look wrapped.
         wrapper += "_"
     if why_not_strict is None:
         try:
-            return _strictly(schema, dialect, tool, wrapper)
+            return _export_strict(schema, dialect, tool, wrapper)
         except Inexpressible as reason:
             why_not_strict = str(reason)
         except RecursionError:
@@ -61,7 +60,7 @@ def _export(text: bytes, dialect: Dialect, tool: bool, why_not_strict: str | Non
     return Export(loosen(schema, key), Undo(key), why_not_strict)
 
 
-def _strictly(schema: Node, dialect: Dialect, tool: bool, wrapper: str) -> Export:
+def _export_strict(schema: Node, dialect: Dialect, tool: bool, wrapper: str) -> Export:
     root = Flattener({"type": "object"} | schema if tool and fits_root(schema) else schema).root
     writer = StrictWriter(dialect, root)
     written = writer.place(root)
@@ -72,7 +71,7 @@ def _strictly(schema: Node, dialect: Dialect, tool: bool, wrapper: str) -> Expor
     if writer.definitions:
         written = written | {"$defs": writer.definitions}
     size = measure(written)
-    if excess := size.excess_over(dialect.most):
+    if excess := size.excess_over(dialect.limits):
         raise Inexpressible(excess)
     undo = Undo(
         None if stands_alone else wrapper, map_nulls(root) if dialect.requires_all else None

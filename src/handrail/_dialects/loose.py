@@ -1,4 +1,4 @@
-"""A schema with its whole meaning, for a provider to read but not enforce, as draft 2020-12."""
+"""Rewrites a whole schema as draft 2020-12, for a provider that reads it and enforces nothing."""
 
 from __future__ import annotations
 
@@ -14,11 +14,13 @@ _BESIDE_A_REFERENCE = ("$ref", "description", "properties", *DEFINITIONS)
 
 
 def fits_root(schema: Node) -> bool:
+    """Return whether providers take `schema` as a root, which must be a plain object."""
     is_object = schema.get("type", "properties" in schema and "object") == "object"
     return is_object and _NOT_AT_ROOT.isdisjoint(schema)
 
 
 def wrap(schema: Node, key: str) -> Node:
+    """Return the schema of an object whose only member, `key`, has `schema`."""
     properties = {key: schema}
     return {
         "type": "object",
@@ -29,6 +31,7 @@ def wrap(schema: Node, key: str) -> Node:
 
 
 def loosen(schema: Node, wrapper: str | None) -> Node:
+    """Return a modern copy of `schema` with local references, under the key `wrapper` if any."""
     root = as_dict(schema)
     graph = SchemaGraph(root)
     targets = [(node, graph.target(node)) for node in graph.nodes if "$ref" in node]

@@ -1,8 +1,8 @@
-"""A schema as a model should see it. Small models echo raw JSON Schema back, so they get this.
+"""Writes a schema as a short outline for a prompt, since small models echo raw JSON Schema back.
 
     {"id": integer (at least 1), "tags": optional [string, ...]}
 
-It is a guide and may say less than the schema, which is what is enforced.
+The outline may say less than the schema. The schema is what is enforced.
 """
 
 from __future__ import annotations
@@ -33,10 +33,10 @@ def instruction(schema: Node) -> str:
 
 
 def with_outline(messages: tuple[Message, ...], schema: Node | None) -> tuple[Message, ...]:
-    """The messages, with the form of the answer at the end of the system message.
+    """Return `messages` with the outline of `schema` at the end of the system message.
 
-    That place never moves as a conversation grows. A small model that reads the outline last
-    keeps to it more often, but also makes up more values.
+    There it stays in one position as the conversation grows. A small model that reads the outline
+    last keeps to it more often, but also makes up more values.
     """
     if schema is None:
         return messages
@@ -52,7 +52,7 @@ def _outline_of(schema: bytes) -> str:
 
 
 class _Writer:
-    """A part with many uses is named and written once, so the outline's size is linear."""
+    """Writes one outline. A part with many uses is named and written once, to keep it linear."""
 
     def __init__(self, graph: SchemaGraph) -> None:
         self.graph = graph
@@ -71,7 +71,7 @@ class _Writer:
 
     def document(self) -> str:
         lines = [self.value(self.graph.root, 0)]
-        for node in self.named:  # It grows while it is read.
+        for node in self.named:  # The list grows while it is read.
             lines.append(f"where {self.names[id(node)]} is {self.in_full(node, 0)}")
         return "\n".join(lines)
 

@@ -1,12 +1,14 @@
-"""What each provider's strict mode takes, from its documentation."""
+"""What each provider's strict mode takes, and how its limits are counted, from its docs."""
 
 from __future__ import annotations
 
 import re
+import sys
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple, Self
 
-from handrail._dialects.sizes import Size
+from handrail._dialects.names import NameRule
+from handrail._schema.graph import Node, children
 
 # A pattern must be anchored, since a grammar matches whole strings where JSON Schema searches.
 _PORTABLE_PATTERN = re.compile(r"\^(?!.*(?:\(\?[^:]|\\[bBkpP1-9])).*(?<!\\)\$", re.DOTALL)
@@ -14,28 +16,91 @@ _GROUP_OR_ESCAPE = re.compile(r"\\.|\[(?:\\.|[^\]\\])*\]|[()|]")
 _FORMATS = frozenset(
     ("date-time", "time", "date", "duration", "email", "hostname", "ipv4", "ipv6", "uuid")
 )
+_LARGE_ENUM = 250
+_NOT_SUMMED = ("depth", "large_enum_characters")
 
 
 class Inexpressible(Exception):
     """Strict mode would change what the schema means. The text says where and why."""
 
 
+class Size(NamedTuple):
+    """The quantities in a schema or a request that providers set limits on."""
+
+    depth: int = 0
+    properties: int = 0
+    optional: int = 0
+    unions: int = 0
+    enum_values: int = 0
+    characters: int = 0
+    large_enum_characters: int = 0
+    tools: int = 0
+
+    @classmethod
+    def unbounded(cls, **bounds: int) -> Self:
+        return cls(**dict.fromkeys(cls._fields, sys.maxsize) | bounds)
+
+    def plus(self, other: Size) -> Size:
+        pairs = zip(self._fields, self, other, strict=True)
+        return Size(*(max(a, b) if name in _NOT_SUMMED else a + b for name, a, b in pairs))
+
+    def excess_over(self, limits: Size) -> str | None:
+        """Return the first of `limits` that this size exceeds, in words, or `None`."""
+        for name, count, limit in zip(self._fields, self, limits, strict=True):
+            if count > limit:
+                return f"it is past the limit of {limit} on {name.replace('_', ' ')}"
+        return None
+
+
+def measure(root: Node) -> Size:
+    """Return the size of an exported schema. A definition counts at each use, to be safe."""
+    definitions = root.get("$defs", {})
+    known: dict[str, Size] = {}
+
+    def size_of(node: Node) -> Size:
+        if "$ref" in node:
+            name = node["$ref"].rpartition("/")[2]
+            if name not in known:
+                known[name] = Size()
+                known[name] = size_of(definitions[name])
+            return known[name]
+        size = _own_size(node)
+        for child in children(node, ("properties", "items", "anyOf")):
+            size = size.plus(size_of(child))
+        return size._replace(depth=size.depth + ("properties" in node or "items" in node))
+
+    return size_of(root).plus(Size(characters=sum(map(len, definitions))))
+
+
+def _own_size(node: Node) -> Size:
+    keys, values = node.get("properties", {}), node.get("enum", ())
+    in_values = sum(len(str(value)) for value in values)
+    return Size(
+        properties=len(keys),
+        optional=len(keys) - len(node.get("required", ())),
+        unions=int("anyOf" in node),
+        enum_values=len(values),
+        characters=sum(map(len, keys)) + in_values,
+        large_enum_characters=in_values if len(values) > _LARGE_ENUM else 0,
+    )
+
+
 @dataclass(frozen=True, eq=False)
 class Dialect:
+    """The subset of JSON Schema that one provider takes in strict mode."""
+
     keywords: frozenset[str]  # The constraints that it enforces, beside types and keys.
     formats: frozenset[str]
-    most: Size = field(default_factory=Size.unbounded)  # In one schema.
-    most_per_request: Size = field(default_factory=Size.unbounded)
+    limits: Size = field(default_factory=Size.unbounded)  # In one schema.
+    request_limits: Size = field(default_factory=Size.unbounded)
     requires_all: bool = False  # Every property must be required.
     open_objects: bool = False  # It takes maps, and values of any type.
     recursion: str = "any"  # Or "none", or "optional": only in a property that is not required.
     any_root: bool = False  # An answer need not be an object. A tool's arguments always are.
     enum_kinds: frozenset[str] = frozenset(("string", "integer", "number", "boolean"))
-    most_min_items: float = float("inf")
+    max_min_items: float = float("inf")
     loose_answers: bool = False  # It takes any schema for an answer, as a hint.
-    bad_in_name: re.Pattern[str] = re.compile(r"[^A-Za-z0-9_-]")
-    name_starts: re.Pattern[str] = re.compile(r".")
-    longest_name: int = 64
+    names: NameRule = field(default_factory=NameRule)
 
     def enforces(self, keyword: str, value: Any) -> bool:
         if keyword not in self.keywords:
@@ -44,11 +109,11 @@ class Dialect:
             return value in self.formats
         if keyword == "pattern":
             return bool(_PORTABLE_PATTERN.fullmatch(value)) and not _has_bare_choice(value)
-        return keyword != "minItems" or value <= self.most_min_items
+        return keyword != "minItems" or value <= self.max_min_items
 
 
 def _has_bare_choice(pattern: str) -> bool:
-    """In `^a|b$` neither branch is anchored at both ends."""
+    """Return whether a `|` stands outside every group, as in `^a|b$`, and breaks the anchors."""
     depth = 0
     for token in _GROUP_OR_ESCAPE.findall(pattern):
         depth += (token == "(") - (token == ")")
@@ -64,7 +129,7 @@ OPENAI = Dialect(
         (*_BOUNDS, "exclusiveMinimum", "exclusiveMaximum", "multipleOf", "pattern", "format")
     ),
     _FORMATS,
-    most=Size.unbounded(
+    limits=Size.unbounded(
         depth=10,
         properties=5000,
         enum_values=1000,
@@ -79,10 +144,10 @@ OPENAI_FINE_TUNED = replace(OPENAI, keywords=frozenset())
 ANTHROPIC = Dialect(
     frozenset(("pattern", "format", "minItems")),
     _FORMATS | {"uri"},
-    most=Size.unbounded(optional=24, unions=16),
-    most_per_request=Size.unbounded(optional=24, unions=16, tools=20),
+    limits=Size.unbounded(optional=24, unions=16),
+    request_limits=Size.unbounded(optional=24, unions=16, tools=20),
     recursion="none",
-    most_min_items=1,
+    max_min_items=1,
 )
 
 GEMINI = Dialect(
@@ -92,7 +157,5 @@ GEMINI = Dialect(
     recursion="optional",
     any_root=True,
     enum_kinds=frozenset(("string", "integer", "number")),
-    bad_in_name=re.compile(r"[^A-Za-z0-9_.:-]"),
-    name_starts=re.compile(r"[A-Za-z_]"),
-    longest_name=128,
+    names=NameRule(re.compile(r"[^A-Za-z0-9_.:-]"), re.compile(r"[A-Za-z_]"), 128),
 )

@@ -1,4 +1,4 @@
-"""What every adapter does. A subclass adds only its SDK, and its `_wire` the vendor's JSON."""
+"""The base class of the adapters. A subclass adds the SDK, and its `_wire` the JSON format."""
 
 from __future__ import annotations
 
@@ -15,15 +15,17 @@ from handrail._core.messages import MAX_RETRIES, ModelError, Reply, Request
 from handrail._core.results import Usage
 from handrail._dialects.outline import with_outline
 from handrail._dialects.providers import Dialect
-from handrail._dialects.request import Offer
-from handrail.models._failures import translated
+from handrail._dialects.request import RequestSchemas
+from handrail.models._failures import as_model_error
 from handrail.models._wire.base import Json, Wire
 
 _SAMPLING_TEMPERATURE = 0.7
-_OURS = {"model", "messages", "input", "stream", "n", "candidate_count", "background"}
+_RESERVED_OPTIONS = {"model", "messages", "input", "stream", "n", "candidate_count", "background"}
 
 
 class Adapter(ABC):
+    """A `Model` that sends each request through a provider's SDK."""
+
     _wire: ClassVar[Wire]
     provider: ClassVar[str]
     _key_variable: ClassVar[str]
@@ -39,7 +41,23 @@ class Adapter(ABC):
         strict: bool = True,
         **options: Any,
     ) -> None:
-        """`options` go to the SDK with each request. `strict=False` asks no enforcement of it."""
+        """Set up the model. No request is made.
+
+        Args:
+            name: The provider's name for the model.
+            client: Your own SDK client, sync or async. Its own retries are not used.
+            api_key: The key for a client that handrail makes. By default the SDK reads it from
+                the environment.
+            base_url: The server for a client that handrail makes.
+            max_retries: The further tries after a rate limit, an overload or a lost connection.
+            strict: Whether the provider is asked to enforce schemas. Without it, the form of the
+                answer is only described. handrail checks each reply either way.
+            **options: Passed to the SDK with each request, such as `temperature`.
+
+        Raises:
+            DefinitionError: An argument is invalid, the SDK has no such option, or the SDK is not
+                installed.
+        """
         if not (isinstance(name, str) and name):
             raise DefinitionError("a model's name must be a non-empty string")
         if type(max_retries) is not int or max_retries < 0:
@@ -48,7 +66,7 @@ class Adapter(ABC):
             raise DefinitionError("give api_key and base_url to the client, or pass no client")
         if base_url is not None and not str(base_url).startswith(("http://", "https://")):
             raise DefinitionError("base_url must start with http:// or https://")
-        if unknown := options.keys() - (set(self._option_names()) - _OURS):
+        if unknown := options.keys() - (set(self._option_names()) - _RESERVED_OPTIONS):
             raise DefinitionError(f"{type(self).__name__} takes no option {min(unknown)!r}")
         self.name = name
         self.max_retries = max_retries
@@ -56,72 +74,93 @@ class Adapter(ABC):
         self._api_key, self._base_url = api_key, base_url
         self._by_loop: dict[object, tuple[Any, AsyncGenerator[None]]] = {}
         self._given = None if client is None else self._adopt(client)
-        if self._given and self._given[1] is None:  # Such a model is run on a thread.
+        if self._given and self._given[1] is None:  # A sync client is run on a thread.
             self.complete_async = self.stream_async = None  # type: ignore[assignment]
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.name!r})"
 
     def complete(self, request: Request) -> Reply:
+        """Make one try, and return the reply or raise `ModelError`.
+
+        Args:
+            request: The messages, schema and tools to send.
+        """
         try:
             client = self._client
-            offer, arguments = self._prepare(client, request)
-            return offer.restore(self._wire.read(self._post(client, arguments)))
+            schemas, arguments = self._prepare(client, request)
+            return schemas.restore(self._wire.read(self._post(client, arguments)))
         except Exception as error:
             failure = self._failure(error)
-        raise failure  # Out here, so that the SDK's exception is not its context.
+        raise failure  # Raised outside `except`, so it keeps no link to the SDK's exception.
 
     async def complete_async(self, request: Request) -> Reply:
+        """Do what `complete` does, in async code.
+
+        Args:
+            request: The messages, schema and tools to send.
+        """
         try:
             client = await self._async_client()
-            offer, arguments = self._prepare(client, request)
-            return offer.restore(self._wire.read(await self._post_async(client, arguments)))
+            schemas, arguments = self._prepare(client, request)
+            return schemas.restore(self._wire.read(await self._post_async(client, arguments)))
         except Exception as error:
             failure = self._failure(error)
         raise failure
 
     def stream(self, request: Request) -> Generator[str | Reply]:
+        """Make one try, and yield pieces of the answer's text and then the reply.
+
+        Args:
+            request: The messages, schema and tools to send.
+        """
         try:
             client = self._client
-            offer, arguments = self._prepare(client, request)
-            assembler, editor = self._wire.assembler(), offer.undo.editor()
+            schemas, arguments = self._prepare(client, request)
+            assembler, editor = self._wire.assembler(), schemas.undo.editor()
             with closing(self._events(client, arguments)) as events:
                 for event in events:
                     yield editor.feed(assembler.add(event))
-            yield offer.restore(self._wire.reply(assembler.body()))
+            yield schemas.restore(self._wire.reply(assembler.body()))
             return
         except Exception as error:
             failure = self._failure(error)
         raise failure
 
     async def stream_async(self, request: Request) -> AsyncGenerator[str | Reply]:
+        """Do what `stream` does, in async code.
+
+        Args:
+            request: The messages, schema and tools to send.
+        """
         try:
             client = await self._async_client()
-            offer, arguments = self._prepare(client, request)
-            assembler, editor = self._wire.assembler(), offer.undo.editor()
+            schemas, arguments = self._prepare(client, request)
+            assembler, editor = self._wire.assembler(), schemas.undo.editor()
             async with aclosing(self._events_async(client, arguments)) as events:
                 async for event in events:
                     yield editor.feed(assembler.add(event))
-            yield offer.restore(self._wire.reply(assembler.body()))
+            yield schemas.restore(self._wire.reply(assembler.body()))
             return
         except Exception as error:
             failure = self._failure(error)
         raise failure
 
-    def _prepare(self, client: Any, request: Request) -> tuple[Offer, Json]:
+    def _prepare(self, client: Any, request: Request) -> tuple[RequestSchemas, Json]:
+        """Return the schemas of `request`, and the keyword arguments of the SDK's call."""
         hosted = self._is_hosted(client)
         sent = request.schema if not request.tools or self._mixes_tools_and_schema(hosted) else None
-        offer = Offer(self._dialect, sent, request.tools, self._strict)
+        schemas = RequestSchemas(self._dialect, sent, request.tools, self._strict)
         messages = request.messages
-        if not (hosted and offer.answer):  # Other servers may never show the schema to the model.
+        if not (hosted and schemas.answer):  # Other servers may never show the schema to the model.
             messages = with_outline(
-                messages, offer.answer.schema if offer.answer else request.schema
+                messages, schemas.answer.schema if schemas.answer else request.schema
             )
         arguments: Json = self._defaults(client) | self._options | {"model": self.name}
-        for key, value in self._wire.request(messages, offer).items():
+        for key, value in self._wire.request(messages, schemas).items():
             arguments[key] = arguments.get(key, {}) | value if isinstance(value, dict) else value
-        if offer.tools:
-            arguments["tools"] = [*self._wire.tools(offer), *arguments.get("tools", ())]
+        if schemas.tools:
+            arguments["tools"] = [*self._wire.tools(schemas), *arguments.get("tools", ())]
         if request.timeout is not None:
             own = arguments.get("timeout")
             arguments["timeout"] = min(
@@ -129,12 +168,12 @@ class Adapter(ABC):
             )
         if request.repeats and arguments.get("temperature") is not None:  # Some models take none.
             arguments["temperature"] = max(arguments["temperature"], _SAMPLING_TEMPERATURE)
-        return offer, arguments
+        return schemas, arguments
 
     def _failure(self, error: Exception) -> Exception:
         if isinstance(error, DefinitionError):
             return error
-        return translated(error, self._secrets())
+        return as_model_error(error, self._secrets())
 
     def _secrets(self) -> list[object]:
         clients = [*(self._given or ()), vars(self).get("_client")]
@@ -152,7 +191,7 @@ class Adapter(ABC):
         return self._given[0] if self._given else self._connect(is_async=False)
 
     async def _async_client(self) -> Any:
-        """Connections belong to one event loop, so each loop gets a client of its own."""
+        """Return this event loop's client. Connections cannot be shared between loops."""
         if self._given:
             return self._given[1]
         loop = asyncio.get_running_loop()
@@ -173,7 +212,7 @@ class Adapter(ABC):
         return self._wire.dialect
 
     def _mixes_tools_and_schema(self, hosted: bool) -> bool:
-        """A server that holds all output to the answer's schema would never call a tool."""
+        """Return whether the model can still call tools when it is given an answer's schema."""
         return hosted
 
     def _defaults(self, client: Any) -> Json:
@@ -184,7 +223,7 @@ class Adapter(ABC):
 
     @abstractmethod
     def _adopt(self, client: Any) -> tuple[Any, Any]:
-        """The user's client as a sync and an async one, of which one may be `None`."""
+        """Return the user's client as a sync and an async one, of which one may be `None`."""
 
     @abstractmethod
     def _connect(self, is_async: bool) -> Any: ...
@@ -194,7 +233,7 @@ class Adapter(ABC):
 
     @abstractmethod
     def _is_hosted(self, client: Any) -> bool:
-        """Whether the server is the vendor's own."""
+        """Return whether the server is the vendor's own."""
 
     @abstractmethod
     def _post(self, client: Any, arguments: Json) -> str:

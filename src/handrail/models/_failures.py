@@ -1,4 +1,4 @@
-"""From whatever an SDK or a server reports to a `ModelError` that holds no secret."""
+"""Converts the errors of SDKs and servers to a `ModelError` that holds no secret."""
 
 from __future__ import annotations
 
@@ -31,17 +31,17 @@ _STATUS_OF_CODE = {
 _NETWORK_ERRORS = {"APIConnectionError", "TransportError", "ClientError", "OSError"}
 
 
-def reported(error: Any, usage: Usage = ONE_REQUEST) -> ModelError:
-    """For an error that came inside a response whose status was 200."""
+def error_in_body(error: Any, usage: Usage = ONE_REQUEST) -> ModelError:
+    """Return the exception for an error that came inside a response with status 200."""
     details = _details(error)
     codes = [details.get("code"), details.get("type")]
     statuses = (code if type(code) is int else _STATUS_OF_CODE.get(str(code)) for code in codes)
     return _model_error(details, next(filter(None, statuses), None), {}, usage)
 
 
-def translated(error: Exception, secrets: Iterable[object]) -> ModelError:
-    """A new exception, because an SDK's holds the request, and that holds the key."""
-    found = _classified(error)
+def as_model_error(error: Exception, secrets: Iterable[object]) -> ModelError:
+    """Return a new exception for `error`. An SDK's own holds the request, and so the API key."""
+    found = _classify(error)
     message = str(found)
     for secret in (*secrets, *_keys_sent(error)):
         if isinstance(secret, str) and len(secret := secret.strip()) >= _SHORTEST_SECRET:
@@ -56,7 +56,7 @@ def translated(error: Exception, secrets: Iterable[object]) -> ModelError:
     )
 
 
-def _classified(error: Exception) -> ModelError:
+def _classify(error: Exception) -> ModelError:
     if isinstance(error, ModelError):
         return error
     body = getattr(error, "body", None) or getattr(error, "details", None)
@@ -65,9 +65,9 @@ def _classified(error: Exception) -> ModelError:
         headers = getattr(getattr(error, "response", None), "headers", None) or {}
         return _model_error(_details(body or "no reason was given"), status, headers, ONE_REQUEST)
     if body:
-        return reported(body)
+        return error_in_body(body)
     if _NETWORK_ERRORS & {kind.__name__ for kind in type(error).__mro__}:
-        # Named by its type alone: the text may quote a header that could not be sent.
+        # Only its type is named, as its text may quote a header that could not be sent.
         cause = type(error.__cause__ or error).__name__
         kind: ErrorKind = (
             "other" if cause in ("LocalProtocolError", "UnsupportedProtocol") else "transient"

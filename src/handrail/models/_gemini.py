@@ -14,13 +14,13 @@ from handrail.models._adapter import Adapter
 from handrail.models._wire.base import Json
 from handrail.models._wire.gemini import GenerateContent
 
-_TIMEOUT = 600.0  # As the other SDKs have. This one would wait for ever.
+_TIMEOUT = 600.0  # The default of the other SDKs. This SDK has none, and would wait for ever.
 _BEFORE_VERSION_3 = re.compile(r"gemini-[12]\b")
-_MOST_BUFFERED = 1000
+_MAX_BUFFERED = 1000
 
 
 class Gemini(Adapter):
-    """Gemini's `generate_content`. `client` is a `google.genai.Client`."""
+    """A model on Gemini's `generate_content`. `client` is a `google.genai.Client`."""
 
     _wire = GenerateContent()
     provider = "gcp.gemini"
@@ -56,29 +56,29 @@ class Gemini(Adapter):
         return {"timeout": (getattr(own, "timeout", None) or _TIMEOUT * 1000) / 1000}
 
     def _post(self, client: Any, arguments: Json) -> str:
-        response = client.models.generate_content(**_call(arguments, raw=True))
+        response = client.models.generate_content(**_sdk_arguments(arguments, raw=True))
         return str(response.sdk_http_response.body)
 
     async def _post_async(self, client: Any, arguments: Json) -> str:
-        response = await client.aio.models.generate_content(**_call(arguments, raw=True))
+        response = await client.aio.models.generate_content(**_sdk_arguments(arguments, raw=True))
         return str(response.sdk_http_response.body)
 
     def _events(self, client: Any, arguments: Json) -> Generator[Json]:
-        with closing(client.models.generate_content_stream(**_call(arguments))) as chunks:
+        with closing(client.models.generate_content_stream(**_sdk_arguments(arguments))) as chunks:
             for chunk in chunks:
                 yield _as_json(chunk)
 
     async def _events_async(self, client: Any, arguments: Json) -> AsyncGenerator[Json]:
-        chunks = await client.aio.models.generate_content_stream(**_call(arguments))
+        chunks = await client.aio.models.generate_content_stream(**_sdk_arguments(arguments))
         try:
             async for chunk in chunks:
                 yield _as_json(chunk)
         except GeneratorExit:
-            await _hang_up(chunks)
+            await _close_stream(chunks)
             raise
 
 
-def _call(arguments: Json, raw: bool = False) -> Json:
+def _sdk_arguments(arguments: Json, raw: bool = False) -> Json:
     config = dict(arguments)
     model, contents, timeout = config.pop("model"), config.pop("contents"), config.pop("timeout")
     config |= {
@@ -88,7 +88,7 @@ def _call(arguments: Json, raw: bool = False) -> Json:
         "http_options": {
             "timeout": timeout and ceil(timeout * 1000),
             "retry_options": {"attempts": 1},
-            # Past the SDK's types, which re-encode signatures and refuse parts they do not know.
+            # This bypasses the SDK's types, which re-encode signatures and refuse unknown parts.
             "extra_body": {"contents": contents},
         },
     }
@@ -100,10 +100,10 @@ def _as_json(chunk: Any) -> Json:
     return dict(chunk.model_dump(mode="json", by_alias=True, exclude_none=True, include=wanted))
 
 
-async def _hang_up(chunks: Any) -> None:
-    """Closing the SDK's generator leaves the response open. Cancelling a read of it does not."""
+async def _close_stream(chunks: Any) -> None:
+    """Close the response by cancelling a read. Closing the SDK's generator leaves it open."""
     with suppress(Exception):
         async with asyncio.timeout(0):
-            for _ in range(_MOST_BUFFERED):
+            for _ in range(_MAX_BUFFERED):
                 await anext(chunks)
     await chunks.aclose()

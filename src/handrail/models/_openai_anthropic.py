@@ -20,9 +20,9 @@ _PLACEHOLDER_KEY = "none"  # The SDKs insist on a key, which a local server does
 _MAX_TOKENS = 8192  # Anthropic has no default.
 
 
-class _Stainless(Adapter):
+class _SdkAdapter(Adapter):
     _client_class: ClassVar[str]
-    _resource: ClassVar[str]  # As an attribute of a client.
+    _resource: ClassVar[str]  # The client's attribute that has the `create` method.
     _hosts: ClassVar[tuple[str, ...]]
     _stream_arguments: ClassVar[Json] = {}
 
@@ -81,7 +81,7 @@ class _Stainless(Adapter):
                 yield event.to_dict(warnings=False)
 
 
-class _OpenAI(_Stainless):
+class _OpenAI(_SdkAdapter):
     provider = "openai"
     _key_variable = "OPENAI_API_KEY"
     _client_class = "OpenAI"
@@ -93,26 +93,26 @@ class _OpenAI(_Stainless):
 
 
 class OpenAI(_OpenAI):
-    """OpenAI's Responses API. `client` is an `openai.OpenAI` or `openai.AsyncOpenAI`."""
+    """A model on OpenAI's Responses API. `client` is an `openai.OpenAI` or `AsyncOpenAI`."""
 
     _wire = Responses()
     _resource = "responses"
 
     def _defaults(self, client: Any) -> Json:
-        unstored = self._options.get("store") is False  # Reasoning must then travel both ways.
+        unstored = self._options.get("store") is False  # The history must then hold the reasoning.
         return {"include": ["reasoning.encrypted_content"]} if unstored else {}
 
 
 class OpenAIChat(_OpenAI):
-    """Chat Completions, for OpenAI and for Ollama, vLLM, llama.cpp, OpenRouter and the like."""
+    """A model on Chat Completions: OpenAI, Ollama, vLLM, llama.cpp, OpenRouter and the like."""
 
     _wire = Chat()
     _resource = "chat.completions"
     _stream_arguments: ClassVar[Json] = {"stream_options": {"include_usage": True}}
 
 
-class Anthropic(_Stainless):
-    """Anthropic's Messages API. `client` is any of the `anthropic` SDK's clients."""
+class Anthropic(_SdkAdapter):
+    """A model on Anthropic's Messages API. `client` is any of the `anthropic` SDK's clients."""
 
     _wire = Messages()
     provider = "anthropic"
@@ -122,7 +122,7 @@ class Anthropic(_Stainless):
     _hosts = (".api.anthropic.com", ".amazonaws.com", ".googleapis.com")
 
     def _finds_credentials(self) -> bool:
-        """The SDK has other ways to sign in to Anthropic, and says so itself if none works."""
+        """For Anthropic's own server, assume so: the SDK has more ways to sign in than a key."""
         elsewhere = self._base_url or os.environ.get("ANTHROPIC_BASE_URL")
         return super()._finds_credentials() or "ANTHROPIC_AUTH_TOKEN" in os.environ or not elsewhere
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from hashlib import sha256
 from typing import Any, Literal
 
@@ -12,10 +12,10 @@ from pydantic import BaseModel
 from handrail._core.errors import DefinitionError
 from handrail._core.messages import Call, Reply, answer_to
 from handrail._core.results import Result
-from handrail._dialects.request import Offer
-from handrail._runtime.waiting import ASYNC, BLOCKING, run_blocking
+from handrail._dialects.request import RequestSchemas
+from handrail._runtime.waiting import ASYNC, BLOCKING, Waiter, run_blocking
 from handrail._tools import Caller, CallRequest, Toolbox, dispatcher_of
-from handrail.models._wire.base import OUR_ID, Json, Wire
+from handrail.models._wire.base import GENERATED_ID, Json, Wire
 from handrail.models._wire.providers import wire_of
 
 Provider = Literal["openai", "openai-chat", "anthropic", "gemini"]
@@ -25,7 +25,11 @@ _TIMES = ("created", "created_at")
 
 
 class Answers(list[Any]):
-    """The messages to send next, in the provider's shape. `results` has each call's result."""
+    """The messages to send next, in the provider's format.
+
+    Attributes:
+        results: The result of each call, in order.
+    """
 
     results: tuple[Result[Any], ...] = ()
 
@@ -33,9 +37,19 @@ class Answers(list[Any]):
 def tool_definitions(
     box: Toolbox, provider: Provider, *, caller: Caller | None = None, strict: bool = True
 ) -> list[Any]:
-    """The tools that `caller` may use, as the `tools` of that provider's request."""
+    """Return a toolbox's tools as the `tools` argument of a provider's SDK.
+
+    Args:
+        box: The toolbox.
+        provider: "openai" (the Responses API), "openai-chat", "anthropic" or "gemini".
+        caller: Only the tools that this caller may use are listed.
+        strict: Whether the provider is asked to enforce the schemas that it can.
+
+    Raises:
+        DefinitionError: An argument is invalid.
+    """
     wire = wire_of(provider)
-    return wire.tools(_offer(box, wire, caller, strict))
+    return wire.tools(_schemas(box, wire, caller, strict))
 
 
 def answer_calls(
@@ -47,16 +61,24 @@ def answer_calls(
     deps: Any = None,
     strict: bool = True,
 ) -> Answers:
-    """Make the calls of a response, in order, and give the messages that answer them.
+    """Make the calls of a response, in order, and return the messages that answer them.
 
-    `response` is the SDK's object, or its JSON as a dict or as text. `caller` and `strict` must be
-    those that `tool_definitions` was given. There are no messages if there were no calls. A
-    response that reports an error raises `ModelError`, and nothing runs.
+    Args:
+        box: The toolbox whose tools were offered.
+        provider: "openai" (the Responses API), "openai-chat", "anthropic" or "gemini".
+        response: The SDK's response object, or its JSON as a dict or as text.
+        caller: Who the calls are made for. Pass the same one to `tool_definitions`.
+        deps: Any object, which tools receive as `context.deps`.
+        strict: The value that `tool_definitions` was given.
+
+    Returns:
+        The messages to append to the history, which are none if there were no calls.
+
+    Raises:
+        ModelError: The response reports an error. Nothing has run.
+        DefinitionError: `response` is not a whole response of that provider.
     """
-    turn = _Turn(box, provider, response, caller, deps, strict)
-    return turn.answers(
-        [run_blocking(dispatcher_of(box).dispatch(order, BLOCKING)) for order in turn.orders]
-    )
+    return run_blocking(_answer(box, provider, response, caller, deps, strict, BLOCKING))
 
 
 async def answer_calls_async(
@@ -68,52 +90,57 @@ async def answer_calls_async(
     deps: Any = None,
     strict: bool = True,
 ) -> Answers:
-    """`answer_calls`, for async code."""
-    turn = _Turn(box, provider, response, caller, deps, strict)
-    return turn.answers([await dispatcher_of(box).dispatch(order, ASYNC) for order in turn.orders])
+    """Do what `answer_calls` does, in async code. A sync tool runs on a thread.
+
+    Args:
+        box: The toolbox whose tools were offered.
+        provider: "openai" (the Responses API), "openai-chat", "anthropic" or "gemini".
+        response: The SDK's response object, or its JSON as a dict or as text.
+        caller: Who the calls are made for. Pass the same one to `tool_definitions`.
+        deps: Any object, which tools receive as `context.deps`.
+        strict: The value that `tool_definitions` was given.
+
+    Returns:
+        The messages to append to the history, which are none if there were no calls.
+
+    Raises:
+        ModelError: The response reports an error. Nothing has run.
+        DefinitionError: `response` is not a whole response of that provider.
+    """
+    return await _answer(box, provider, response, caller, deps, strict, ASYNC)
 
 
-class _Turn:
-    """One response: the calls to make of the toolbox, and how their results are told."""
-
-    def __init__(
-        self,
-        box: Toolbox,
-        provider: str,
-        response: object,
-        caller: Caller | None,
-        deps: Any,
-        strict: bool,
-    ) -> None:
-        self._wire = wire_of(provider)
-        offer = _offer(box, self._wire, caller, strict)
-        body, self._reply = _read(self._wire, response)
-        self.orders = [
-            CallRequest(
-                call.name,
-                # Arguments that were cut off can look whole, so they are given as plainly open.
-                call.arguments if self._reply.finish == "stop" else "{",
-                caller,
-                deps=deps,
-                call_id=call.id,
-                derived_key=_key(body, place, call),
-            )
-            for place, call in enumerate(offer.restore(self._reply).calls)
-        ]
-
-    def answers(self, results: Sequence[Result[Any]]) -> Answers:
-        answers, calls = Answers(), self._reply.calls
-        if calls:
-            told = list(map(answer_to, calls, results))
-            answers += self._wire.answers(told, {call.id: call.name for call in calls})
-            answers.results = tuple(results)
-        return answers
+async def _answer(
+    box: Toolbox,
+    provider: str,
+    response: object,
+    caller: Caller | None,
+    deps: Any,
+    strict: bool,
+    waiter: Waiter,
+) -> Answers:
+    wire = wire_of(provider)
+    schemas = _schemas(box, wire, caller, strict)
+    body, reply = _read(wire, response)
+    answers = Answers()
+    for position, call in enumerate(schemas.restore(reply).calls):
+        # Arguments that were cut off can look whole, so they are replaced by ones that cannot.
+        arguments = call.arguments if reply.finish == "stop" else "{"
+        key = _journal_key(body, position, call)
+        request = CallRequest(
+            call.name, arguments, caller, deps=deps, call_id=call.id, derived_key=key
+        )
+        answers.results += (await dispatcher_of(box).dispatch(request, waiter),)
+    if reply.calls:
+        results = list(map(answer_to, reply.calls, answers.results))
+        answers += wire.answers(results, {call.id: call.name for call in reply.calls})
+    return answers
 
 
-def _offer(box: Toolbox, wire: Wire, caller: Caller | None, strict: bool) -> Offer:
+def _schemas(box: Toolbox, wire: Wire, caller: Caller | None, strict: bool) -> RequestSchemas:
     if not isinstance(box, Toolbox):
         raise DefinitionError(f"expected a Toolbox, not {type(box).__name__}")
-    return Offer(wire.dialect, None, box.describe(caller=caller), strict)
+    return RequestSchemas(wire.dialect, None, box.describe(caller=caller), strict)
 
 
 def _read(wire: Wire, response: Any) -> tuple[Json, Reply]:
@@ -132,11 +159,14 @@ def _read(wire: Wire, response: Any) -> tuple[Json, Reply]:
         raise DefinitionError(f"this is not a whole response of the {wire.api} API") from error
 
 
-def _key(body: Json, place: int, call: Call) -> str | None:
-    """The same whenever this response is answered. Some servers repeat any one of these parts."""
+def _journal_key(body: Json, position: int, call: Call) -> str | None:
+    """Return a key that is the same whenever this response is answered, if it has an id.
+
+    It combines several parts, because some servers repeat any one of them across responses.
+    """
     ids = [body.get(name) for name in _IDS]
     if not any(ids):
         return None
     times = [int(time) for name in _TIMES if isinstance(time := body.get(name), int | float)]
-    call_id = None if call.id.startswith(OUR_ID) else call.id
-    return sha256(json.dumps([ids, times, place, call_id]).encode()).hexdigest()[:32]
+    call_id = None if call.id.startswith(GENERATED_ID) else call.id
+    return sha256(json.dumps([ids, times, position, call_id]).encode()).hexdigest()[:32]

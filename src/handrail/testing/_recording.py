@@ -24,9 +24,14 @@ VERSION = 1
 
 
 class Recorder:
-    """Asks `model`, and writes each reply to `path`. The first reply replaces an earlier file."""
+    """A model that asks another model, and writes each reply to a file for `Replayer`.
 
-    max_retries = 0  # The model inside has its own.
+    Args:
+        model: The real model, as `ask` takes it.
+        path: The file to write. The first reply replaces an earlier file.
+    """
+
+    max_retries = 0  # The real model is retried by its own setting.
 
     def __init__(self, model: AnyModel, path: str | os.PathLike[str]) -> None:
         self.name = ModelClient(model).name
@@ -35,9 +40,19 @@ class Recorder:
         self._lock = Lock()
 
     def complete(self, request: Request) -> Reply:
+        """Ask the model, record its reply and return it.
+
+        Args:
+            request: The messages, schema and tools to send.
+        """
         return run_blocking(self._record(request, BLOCKING))
 
     async def complete_async(self, request: Request) -> Reply:
+        """Do what `complete` does, in async code.
+
+        Args:
+            request: The messages, schema and tools to send.
+        """
         return await self._record(request, ASYNC)
 
     async def _record(self, request: Request, waiter: Waiter) -> Reply:
@@ -57,7 +72,14 @@ class Recorder:
 
 
 class Replayer:
-    """Answers each request with the reply recorded for it. Any other raises `DefinitionError`."""
+    """A model that answers each request with the reply that was recorded for it.
+
+    Args:
+        path: A file that `Recorder` wrote.
+
+    Raises:
+        DefinitionError: The file cannot be read, or is not a recording.
+    """
 
     name = "replayed"
 
@@ -81,6 +103,11 @@ class Replayer:
                 raise DefinitionError(f"{path}, line {number}: not a recorded reply") from None
 
     def complete(self, request: Request) -> Reply:
+        """Return the next reply that was recorded for `request`, or raise `DefinitionError`.
+
+        Args:
+            request: The messages, schema and tools to send.
+        """
         try:
             return self._replies[_digest(request)].popleft()
         except IndexError:
@@ -90,11 +117,16 @@ class Replayer:
             ) from None
 
     async def complete_async(self, request: Request) -> Reply:
+        """Do what `complete` does, in async code.
+
+        Args:
+            request: The messages, schema and tools to send.
+        """
         return self.complete(request)
 
 
 def _digest(request: Request) -> str:
-    """Its parts are named one by one, so that a new field does not void old recordings."""
+    """Return a request's digest. It names each field, so that a new one voids no recording."""
     messages = [
         [turn.role, turn.content, [each.base64 or each.url for each in turn.attachments]]
         for turn in request.messages

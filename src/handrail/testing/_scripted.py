@@ -1,4 +1,4 @@
-"""A model that says what it is told to."""
+"""A model that gives prepared replies."""
 
 from __future__ import annotations
 
@@ -10,9 +10,18 @@ from handrail._core.messages import Reply, Request
 
 
 class Scripted:
-    """Plays `replies` in order, raising any that is an exception, and keeps its `requests`.
+    """A model for tests, which gives prepared replies in order.
 
-    It streams a reply in pieces of `chunk_size` characters.
+    Args:
+        replies: Strings and `Reply` objects to return, and exceptions to raise.
+        chunk_size: The number of characters in each piece of a streamed reply.
+
+    Attributes:
+        requests: Every request that it has received.
+
+    Example:
+        model = Scripted(["not JSON", "[1, 2]"])
+        assert handrail.ask(model, "Count to two.", list[int]).data == [1, 2]
     """
 
     name = "scripted"
@@ -27,6 +36,11 @@ class Scripted:
         self.requests: list[Request] = []
 
     def complete(self, request: Request) -> Reply:
+        """Return the next reply, or raise it. Raises `LookupError` when none is left.
+
+        Args:
+            request: The messages, schema and tools to send.
+        """
         self.requests.append(request)
         if not self._replies:
             raise LookupError(f"the script has no reply for request {len(self.requests)}")
@@ -36,14 +50,29 @@ class Scripted:
         return Reply(reply) if isinstance(reply, str) else reply
 
     async def complete_async(self, request: Request) -> Reply:
+        """Do what `complete` does, in async code.
+
+        Args:
+            request: The messages, schema and tools to send.
+        """
         return self.complete(request)
 
     def stream(self, request: Request) -> Generator[str | Reply]:
+        """Yield the next reply's text in pieces, and then the reply.
+
+        Args:
+            request: The messages, schema and tools to send.
+        """
         reply = self.complete(request)
         for at in range(0, len(reply.text), self._chunk_size):
             yield reply.text[at : at + self._chunk_size]
         yield reply
 
     async def stream_async(self, request: Request) -> AsyncGenerator[str | Reply]:
+        """Do what `stream` does, in async code.
+
+        Args:
+            request: The messages, schema and tools to send.
+        """
         for piece in self.stream(request):
             yield piece

@@ -47,13 +47,13 @@ def _answer(schema: dict[str, Any], provider: str) -> dict[str, Any]:
 
 
 def _tools(box: Toolbox, provider: Any) -> list[dict[str, Any]]:
-    from handrail._dialects.request import Offer
+    from handrail._dialects.request import RequestSchemas
     from handrail.models._wire.providers import wire_of
 
     return [
         {"name": tool.spec.name, "sent_as": tool.name, "schema": tool.arguments.schema}
         | _enforcement(tool.arguments)
-        for tool in Offer(wire_of(provider).dialect, None, box.describe()).tools
+        for tool in RequestSchemas(wire_of(provider).dialect, None, box.describe()).tools
     ]
 
 

@@ -1,4 +1,4 @@
-"""A Hugging Face chat model that runs in this process. Only `model` loads without the extra."""
+"""A Hugging Face chat model that runs in this process. Only `model.py` loads without the extra."""
 
 from handrail.models._local.model import Local
 

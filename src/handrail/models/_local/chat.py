@@ -1,4 +1,4 @@
-"""From a request to the tokens of a prompt, through any chat template.
+"""Converts a request to the tokens of a prompt, through any chat template.
 
 Tools, calls and results are written as plain turns, since many templates drop or refuse them.
 """
@@ -24,7 +24,7 @@ from handrail.models._local.grammar import answer_tool, write_call
 CUT_OFF = {"local": "cut off"}
 
 
-class Chat:
+class PromptBuilder:
     def __init__(self, tokenizer: Any) -> None:
         self._tokenizer = tokenizer
         markers = [
@@ -33,7 +33,7 @@ class Chat:
             if token.special and len(token.content) > 1
         ]
         self._marker = re.compile("|".join(markers) or "(?!)")
-        self._seam = new_id()
+        self._split_mark = new_id()
 
     def tokens(self, request: Request) -> list[int]:
         if any(message.attachments for message in request.messages):
@@ -45,7 +45,7 @@ class Chat:
             text = self._render([(role.replace("system", "user"), said) for role, said in turns])
         return [
             token
-            for part in text.split(self._seam)
+            for part in text.split(self._split_mark)
             for token in self._tokenizer.encode(part, add_special_tokens=False, verbose=False)
         ]
 
@@ -60,16 +60,18 @@ class Chat:
         return text
 
     def _as_text(self, content: str) -> str:
-        """Put a seam in whatever spells a control token, so that it cannot end or open a turn."""
+        """Mark a split inside each control token, so that it is tokenized as ordinary text."""
         content = content.encode(errors="replace").decode()
-        return self._marker.sub(lambda found: found[0][0] + self._seam + found[0][1:], content)
+        return self._marker.sub(
+            lambda found: found[0][0] + self._split_mark + found[0][1:], content
+        )
 
 
-def afresh(request: Request) -> Request | None:
-    """The task once more, if a refused reply has come back word for word.
+def restart_after_repeat(request: Request) -> Request | None:
+    """Return the task without its failed attempts, if a refused reply has been repeated exactly.
 
     A small model copies a reply that it can see, whatever it is told of it. So that reply and
-    all after it go, and the form of the answer comes last.
+    all later messages are dropped, and the form of the answer comes last.
     """
     if not request.repeats or request.tools or request.schema is None:
         return None
@@ -86,7 +88,7 @@ def _turns(request: Request) -> Iterator[tuple[str, str]]:
     answer = answer_tool(request)
     if request.tools:
         at = next((n for n, m in enumerate(messages) if m.role != "system"), len(messages))
-        offer = Message("system", _offer((*request.tools, answer)))
+        offer = Message("system", _tool_list((*request.tools, answer)))
         messages = (*messages[:at], offer, *messages[at:])
     else:
         messages = with_outline(messages, request.schema)
@@ -109,7 +111,7 @@ def _arguments(call: Call) -> str:
     return given if isinstance(given, str) else json.dumps(given, ensure_ascii=False)
 
 
-def _offer(tools: tuple[ToolSpec, ...]) -> str:
+def _tool_list(tools: tuple[ToolSpec, ...]) -> str:
     listed = "\n".join(
         f"- {tool.name}: {tool.description} Arguments: {outline(tool.input_schema)}"
         for tool in tools

@@ -1,4 +1,4 @@
-"""The decoding loop: the grammar masks what the model may say, and says the forced part itself."""
+"""The decoding loop. The grammar masks the tokens, and supplies those that it forces."""
 
 from __future__ import annotations
 
@@ -19,12 +19,12 @@ from handrail._core.messages import ModelError
 
 _MAX_BLANK_BYTES = 80
 _TOKENS_PER_PASS = 256  # A long prompt is read in parts, between which a deadline can be met.
-_NEVER = float("-inf")
+_IMPOSSIBLE = float("-inf")
 
-# A pass uses every core, so threads take turns. The exit waits for its turn too: a thread that a
-# timeout has left inside torch would abort the process.
-_one_pass = Lock()
-atexit.register(_one_pass.acquire)
+# A pass uses every core, so threads take turns. The interpreter takes the lock at exit too, because
+# a thread that a timeout has left inside torch would abort the process.
+_pass_lock = Lock()
+atexit.register(_pass_lock.acquire)
 
 
 class Engine:
@@ -42,20 +42,20 @@ class Engine:
         self.vocabulary = from_tokenizer(
             tokenizer, max(config.vocab_size, len(tokenizer)), self._ends
         )
-        pieces = map(self.spell, range(self.vocabulary.vocab_size))
+        pieces = map(self.token_bytes, range(self.vocabulary.vocab_size))
         self._blank = torch.tensor([piece.isspace() for piece in pieces], device=model.device)
         takes = inspect.signature(model.forward).parameters
         self._last_only = {"logits_to_keep": 1} if "logits_to_keep" in takes else {}
         # The last conversation's tokens and attention cache. Whoever pops it owns it.
-        self._spare: deque[tuple[list[int], Any]] = deque(maxlen=1)
+        self._last_cache: deque[tuple[list[int], Any]] = deque(maxlen=1)
 
-    def spell(self, token: int) -> bytes:
+    def token_bytes(self, token: int) -> bytes:
         return bytes(self.vocabulary.decode_bytes([token]))
 
     def generate(
         self, prompt: list[int], grammar: str, limit: int, temperature: float
     ) -> Iterator[tuple[list[int], bool]]:
-        """The tokens that each pass of the model adds, and whether they end the reply."""
+        """Yield the tokens that each pass of the model adds, and whether they end the reply."""
         matcher = LLMatcher(self.vocabulary, grammar, log_level=0)
         tokens, end = list(prompt), min(len(prompt) + limit, self.context)
         cache, read = self._resume(prompt)
@@ -68,20 +68,20 @@ class Engine:
             yield new[:room], matcher.is_stopped() and len(new) <= room
             if matcher.is_stopped() or len(new) >= room:
                 break
-            for piece in map(self.spell, new):
+            for piece in map(self.token_bytes, new):
                 blanks = blanks + len(piece) if piece.isspace() else 0
             while len(tokens) - read > _TOKENS_PER_PASS:
-                with _one_pass:
+                with _pass_lock:
                     _, cache = self._forward(tokens[read : read + _TOKENS_PER_PASS], cache)
                 read += _TOKENS_PER_PASS
                 yield [], False
-            with _one_pass:
+            with _pass_lock:
                 logits, cache = self._forward(tokens[read:], cache)
                 token = self._pick(logits, matcher, temperature, blanks >= _MAX_BLANK_BYTES)
             read = len(tokens)
             matcher.consume_token(token)
             new = [] if token in self._ends else [token, *self._forced(matcher)]
-        self._spare.append((tokens[:read], cache))
+        self._last_cache.append((tokens[:read], cache))
 
     def _forced(self, matcher: LLMatcher) -> list[int]:
         tokens: list[int] = matcher.compute_ff_tokens()
@@ -89,9 +89,9 @@ class Engine:
         return tokens
 
     def _resume(self, prompt: list[int]) -> tuple[Any, int]:
-        """A cache, and how much of `prompt` it holds: a re-ask need not be read from the start."""
+        """Return a cache and how many tokens of `prompt` it holds, which a re-ask can skip."""
         try:
-            held, cache = self._spare.pop()
+            held, cache = self._last_cache.pop()
         except IndexError:
             return None, 0
         if type(cache) is not DynamicCache or {*map(type, cache.layers)} != {DynamicLayer}:
@@ -117,7 +117,7 @@ class Engine:
         allowed = bias[: len(logits)].to(logits.device) != 0
         if no_blanks and (visible := allowed & ~self._blank[: len(logits)].to(logits.device)).any():
             allowed = visible
-        logits = logits.masked_fill(~allowed, _NEVER)
+        logits = logits.masked_fill(~allowed, _IMPOSSIBLE)
         if not temperature:
             return int(logits.argmax())
         return int(torch.multinomial(torch.softmax(logits / temperature, dim=0), 1))

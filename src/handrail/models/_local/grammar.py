@@ -1,8 +1,8 @@
 """The grammar of one reply: an answer that fits the schema, or one call of a permitted tool.
 
-Where there are tools, the answer is written as a call too. Choosing a name from a list is within
-a small model's reach; left to open a call by itself, it makes up the result instead. One call to
-a reply keeps it from repeating an effect merely because it has fallen into a loop.
+Where there are tools, the answer is written as a call too. A small model can choose a name from
+a list, but if it must begin a call by itself, it makes up the result instead. A reply holds one
+call, so that a model which falls into a loop does not repeat an effect.
 """
 
 from __future__ import annotations
@@ -15,8 +15,8 @@ from handrail._core.messages import Call, Request, ToolSpec
 from handrail._core.results import new_id
 from handrail.models._local.relaxing import relax
 
-_WORDS = {"type": "object", "properties": {"text": {"type": "string"}}, "required": ["text"]}
-_WHEN = (
+_TEXT_ANSWER = {"type": "object", "properties": {"text": {"type": "string"}}, "required": ["text"]}
+_ANSWER_DESCRIPTION = (
     "Give the user your final answer. Use it once you have the result, or when no other tool fits."
 )
 
@@ -25,7 +25,9 @@ def answer_tool(request: Request) -> ToolSpec:
     name = "answer"
     while any(tool.name == name for tool in request.tools):
         name = f"final_{name}"
-    return ToolSpec(name, _WHEN, _WORDS if request.schema is None else request.schema)
+    return ToolSpec(
+        name, _ANSWER_DESCRIPTION, _TEXT_ANSWER if request.schema is None else request.schema
+    )
 
 
 def for_answer(schema: dict[str, Any] | None) -> str:
@@ -43,7 +45,7 @@ def write_call(name: str, arguments: str) -> str:
 
 
 def read_call(reply: str, request: Request) -> tuple[str, tuple[Call, ...]]:
-    """A whole reply's answer or call. Arguments stay text, so that no digit of a number is lost."""
+    """Return a whole reply's answer or call. Arguments stay text, so that no digit is lost."""
     name, _ = json.JSONDecoder().raw_decode(reply, len('{"name": '))
     arguments = reply[len(_head(name)) : -1]
     if name != answer_tool(request).name:

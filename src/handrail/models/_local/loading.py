@@ -24,18 +24,18 @@ _FILES: dict[str, Any] = {
 
 
 def load(name: str, device: str | None, dtype: str | None) -> tuple[Any, Any]:
-    """The model and its tokenizer."""
+    """Return the model and its tokenizer."""
     try:
-        place = torch.device(device or torch.accelerator.current_accelerator(True) or "cpu")
+        target = torch.device(device or torch.accelerator.current_accelerator(True) or "cpu")
         folder = folder_of(name)
         tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
         # Most processors have no 16-bit arithmetic, and emulating it is several times slower.
-        dtype = dtype or ("float32" if place.type == "cpu" else "auto")
+        dtype = dtype or ("float32" if target.type == "cpu" else "auto")
         with _no_progress_bar():
             model: Any = AutoModelForCausalLM.from_pretrained(
                 folder, dtype=dtype, trust_remote_code=False
             )
-        model.to(place)
+        model.to(target)
     except Exception as error:
         reason = str(error).strip().partition("\n")[0] or type(error).__name__
         raise DefinitionError(f"cannot load the model {name!r}: {reason}") from error

@@ -1,4 +1,4 @@
-"""`Local`: the embedded model, as `ask`, `stream` and `run` see it."""
+"""The public class `Local`, which gives an embedded model the interface of a `Model`."""
 
 from __future__ import annotations
 
@@ -18,12 +18,21 @@ _TEMPERATURE_AFTER_A_REPEAT = 0.7
 
 
 class Local:
-    """A Hugging Face chat model, by its name on the hub or its folder, loaded at once.
+    """A Hugging Face chat model that runs in this process. It is loaded when it is constructed.
 
-    `client` is a `(model, tokenizer)` pair that is already loaded. `device` and `dtype` default
-    to a GPU with the weights' own type where there is one, and else to the CPU with float32.
-    With `constrained=False` the answer's form is only asked for in the prompt, unless there
-    are tools.
+    Args:
+        name: The model's name on the hub, from which it is downloaded once, or its folder.
+        client: A `(model, tokenizer)` pair that is already loaded.
+        device: A torch device. The default is a GPU if there is one, and otherwise the CPU.
+        dtype: The type of the weights. The default is their own on a GPU, and float32 on the CPU.
+        max_tokens: The most tokens in one reply.
+        temperature: Zero decodes greedily. Anything higher samples.
+        constrained: Whether a grammar holds the answer to its schema. Without it, the form is only
+            described in the prompt. Tool calls always use a grammar.
+
+    Raises:
+        DefinitionError: An argument is invalid, the model cannot be loaded, or the `local` extra
+            is not installed.
     """
 
     provider = "local"
@@ -56,7 +65,7 @@ class Local:
         self.name = os.fspath(name)
         self.client = client or loading.load(self.name, device, dtype)
         self._engine = decoding.Engine(*self.client)
-        self._chat = chat.Chat(self.client[1])
+        self._prompts = chat.PromptBuilder(self.client[1])
         self._max_tokens, self._temperature = max_tokens, temperature
         self._constrained = constrained
         self._arguments = {
@@ -70,12 +79,21 @@ class Local:
         }
 
     def complete(self, request: Request) -> Reply:
+        """Generate a whole reply and return it.
+
+        Args:
+            request: The messages, schema and tools to send.
+        """
         *_, reply = self.stream(request)
         assert isinstance(reply, Reply)
         return reply
 
     async def complete_async(self, request: Request) -> Reply:
-        """One pass of the model at a time, on a thread, so that cancelling stops the work."""
+        """Generate on a thread, one pass at a time, so that cancelling stops the work.
+
+        Args:
+            request: The messages, schema and tools to send.
+        """
         import asyncio
 
         pieces = self.stream(request)
@@ -84,12 +102,16 @@ class Local:
         return piece
 
     def stream(self, request: Request) -> Generator[str | Reply, None, None]:
-        """The text that each pass of the model adds, which may be none, and last the reply."""
+        """Yield the text that each pass of the model adds, which may be empty, and then the reply.
+
+        Args:
+            request: The messages, schema and tools to send.
+        """
         from handrail.models._local import chat, grammar
 
         deadline = inf if request.timeout is None else perf_counter() + request.timeout
-        fresh = chat.afresh(request)
-        engine, prompt = self._engine, self._chat.tokens(fresh or request)
+        fresh = chat.restart_after_repeat(request)
+        engine, prompt = self._engine, self._prompts.tokens(fresh or request)
         if len(prompt) >= engine.context:
             raise ModelError(
                 f"the prompt has {len(prompt)} tokens, and the model reads {engine.context} at most"
@@ -98,7 +120,7 @@ class Local:
             rules = grammar.for_call((*request.tools, grammar.answer_tool(request)))
         else:
             rules = grammar.for_answer(request.schema if self._constrained else None)
-        stuck = request.repeats > (1 if fresh else 0)  # The first fresh start is change enough.
+        stuck = request.repeats > (1 if fresh else 0)  # The first restart needs no sampling.
         temperature = max(self._temperature, _TEMPERATURE_AFTER_A_REPEAT if stuck else 0)
         passes = engine.generate(prompt, rules, self._max_tokens, temperature)
         # A character may be spread over several tokens.
@@ -107,7 +129,7 @@ class Local:
         written, ended = 0, False
         for tokens, ended in passes:
             written += len(tokens)
-            pieces.append(decoder.decode(b"".join(map(engine.spell, tokens))))
+            pieces.append(decoder.decode(b"".join(map(engine.token_bytes, tokens))))
             yield "" if request.tools else pieces[-1]
             if not ended and perf_counter() > deadline:
                 raise TimeoutError("the time ran out")

@@ -33,7 +33,7 @@ _OWN_SHAPE = {"properties", "additionalProperties", "items", "prefixItems"}
 
 @lru_cache(maxsize=256)
 def relax(schema: str) -> str:
-    """The tightest of three ever looser forms of `schema` that compiles. Both are JSON text."""
+    """Return the strictest of three forms of `schema` that compiles. Both are JSON text."""
     root = json.loads(schema)
     for node in SchemaGraph(root).nodes:
         if node.get("unevaluatedProperties") is False:
@@ -113,7 +113,7 @@ class _Copier:
         if "additionalProperties" in node:
             kept["additionalProperties"] = self._copy(node["additionalProperties"])
         if self._intersections and "properties" not in node:
-            kept |= _whole(node, ("minProperties", "maxProperties"))
+            kept |= _as_integers(node, ("minProperties", "maxProperties"))
         return kept
 
     def _array(self, node: Node) -> Node:
@@ -125,7 +125,9 @@ class _Copier:
 
 
 def _scalars(node: Node) -> Node:
-    kept = {keyword: node[keyword] for keyword in _KEPT if keyword in node} | _whole(node, _COUNTS)
+    kept = {keyword: node[keyword] for keyword in _KEPT if keyword in node} | _as_integers(
+        node, _COUNTS
+    )
     number = "integer" if "integer" in node.get("type", ()) else "number"
     for kind, keywords in (("string", _OF_STRINGS), (number, _OF_NUMBERS)):
         tried: Node = {}
@@ -136,5 +138,5 @@ def _scalars(node: Node) -> Node:
     return kept
 
 
-def _whole(node: Node, keywords: tuple[str, ...]) -> Node:
+def _as_integers(node: Node, keywords: tuple[str, ...]) -> Node:
     return {keyword: int(node[keyword]) for keyword in keywords if keyword in node}

@@ -8,8 +8,8 @@ from collections.abc import Sequence
 
 from handrail._core.messages import PDF, Attachment, Call, Finish, Message, ModelError, Reply
 from handrail._dialects.providers import ANTHROPIC
-from handrail._dialects.request import Offer
-from handrail.models._failures import reported
+from handrail._dialects.request import RequestSchemas
+from handrail.models._failures import error_in_body
 from handrail.models._wire import base
 from handrail.models._wire.base import Json
 
@@ -20,7 +20,7 @@ _FINISHES: dict[str | None, Finish] = {
     "stop_sequence": "stop",
     "refusal": "refusal",
 }
-_GROWING = {
+_STREAMED_TEXT = {
     "text": "text",
     "thinking": "thinking",
     "signature": "signature",
@@ -33,23 +33,23 @@ class Messages(base.Wire):
     dialect = ANTHROPIC
     arguments_key = "input"
 
-    def request(self, messages: Sequence[Message], offer: Offer) -> Json:
-        system, messages = base.system_apart(messages)
-        body: Json = {"messages": list(self.history(messages, offer))}
+    def request(self, messages: Sequence[Message], schemas: RequestSchemas) -> Json:
+        system, messages = base.split_system(messages)
+        body: Json = {"messages": list(self.history(messages, schemas))}
         if system:
             body["system"] = system
-        if offer.answer:
+        if schemas.answer:
             body["output_config"] = {
-                "format": {"type": "json_schema", "schema": offer.answer.schema}
+                "format": {"type": "json_schema", "schema": schemas.answer.schema}
             }
         return body
 
-    def tools(self, offer: Offer) -> list[Json]:
+    def tools(self, schemas: RequestSchemas) -> list[Json]:
         return [
-            base.described(tool)
+            base.name_and_description(tool)
             | {"input_schema": tool.arguments.schema}
             | ({"strict": True} if tool.arguments.strict else {})
-            for tool in offer.tools
+            for tool in schemas.tools
         ]
 
     def answers(self, answers: Sequence[Message], names: dict[str | None, str]) -> list[Json]:
@@ -67,32 +67,32 @@ class Messages(base.Wire):
     def user(self, message: Message) -> list[Json]:
         if not message.attachments:
             return [{"role": "user", "content": message.content}]
-        content = [*map(_attached, message.attachments), *_text_blocks(message.content)]
+        content = [*map(_attachment_part, message.attachments), *_text_blocks(message.content)]
         return [{"role": "user", "content": content}]
 
     def assistant(self, text: str, calls: Sequence[Call]) -> list[Json]:
-        uses = [_replayed({}, call) for call in calls]
-        content = [*_text_blocks(text), *uses] or _text_blocks(base.NOTHING_SAID)
+        uses = [_history_call({}, call) for call in calls]
+        content = [*_text_blocks(text), *uses] or _text_blocks(base.EMPTY_TEXT)
         return [{"role": "assistant", "content": content}]
 
     def reply(self, body: Json) -> Reply:
         usage = base.usage(body.get("usage"), _INPUT_COUNTERS, ["output_tokens"])
         if body.get("error"):
-            raise reported(body["error"], usage)
+            raise error_in_body(body["error"], usage)
         if (reason := body.get("stop_reason")) == "schema_enforcement_failed":
             raise ModelError(f"the reply ended with {reason}", kind="transient", usage=usage)
         blocks = list(body["content"])
-        places = [at for at, block in enumerate(blocks) if block["type"] == "tool_use"]
+        positions = [at for at, block in enumerate(blocks) if block["type"] == "tool_use"]
         calls = []
         for at, id in zip(
-            places, base.call_ids([blocks[at].get("id") for at in places]), strict=True
+            positions, base.call_ids([blocks[at].get("id") for at in positions]), strict=True
         ):
-            calls.append(Call(id, blocks[at]["name"], base.as_text(blocks[at].get("input"))))
-            blocks[at] = _replayed(blocks[at], calls[-1])
+            calls.append(Call(id, blocks[at]["name"], base.arguments_text(blocks[at].get("input"))))
+            blocks[at] = _history_call(blocks[at], calls[-1])
         text = "".join(block["text"] for block in blocks if block["type"] == "text")
         content = list(filter(_may_be_sent_back, blocks))
         while content and content[-1]["type"] in ("thinking", "redacted_thinking"):
-            content.pop()  # A turn may not end in one.
+            content.pop()  # The API refuses a turn that ends in thinking.
         turn = self.turn([{"role": "assistant", "content": content}] if content else [])
         return Reply(text, tuple(calls), _FINISHES.get(reason, "length"), usage, turn)
 
@@ -109,12 +109,12 @@ def _may_be_sent_back(block: Json) -> bool:
 
 
 def _allowed_id(id: str) -> str:
-    """A fallback inherits the call ids of other providers."""
+    """Return `id` in the characters that Anthropic takes. It may come from another provider."""
     return re.sub(r"[^A-Za-z0-9_-]", "_", id)
 
 
-def _replayed(sent: Json, call: Call) -> Json:
-    arguments = base.as_object(call.arguments)
+def _history_call(sent: Json, call: Call) -> Json:
+    arguments = base.arguments_object(call.arguments)
     return sent | {
         "type": "tool_use",
         "id": _allowed_id(call.id),
@@ -123,7 +123,7 @@ def _replayed(sent: Json, call: Call) -> Json:
     }
 
 
-def _attached(attachment: Attachment) -> Json:
+def _attachment_part(attachment: Attachment) -> Json:
     source = (
         {"type": "url", "url": attachment.url}
         if attachment.url
@@ -150,8 +150,8 @@ class _Assembler:
                 block = self._blocks[at]
                 block["citations"] = [*(block.get("citations") or ()), citation]
             case {"type": "content_block_delta", "index": at, "delta": delta}:
-                for name in delta.keys() & _GROWING:
-                    self._texts[at, _GROWING[name]].append(delta[name])
+                for name in delta.keys() & _STREAMED_TEXT:
+                    self._texts[at, _STREAMED_TEXT[name]].append(delta[name])
                 return str(delta.get("text", ""))
             case {"type": "message_delta", "delta": delta}:
                 self._stop_reason = delta.get("stop_reason")
@@ -165,7 +165,7 @@ class _Assembler:
             block, text = self._blocks[at], "".join(texts)
             if key != "input":
                 block[key] = (block.get(key) or "") + text
-            elif text:  # A call's stays text, for the reader to judge.
-                block[key] = text if block["type"] == "tool_use" else base.as_object(text)
+            elif text:  # A call's arguments stay text, so that they are checked as written.
+                block[key] = text if block["type"] == "tool_use" else base.arguments_object(text)
         content = list(self._blocks.values())
         return {"content": content, "stop_reason": self._stop_reason, "usage": self._usage}

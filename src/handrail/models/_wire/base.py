@@ -13,13 +13,13 @@ from typing import Any, ClassVar, Protocol
 from handrail._core.messages import Attachment, Call, Message, Reply
 from handrail._core.results import Usage, new_id
 from handrail._dialects.providers import Dialect
-from handrail._dialects.request import Offer, OfferedTool
+from handrail._dialects.request import ExportedTool, RequestSchemas
 from handrail._schema.graph import Node
 
 Json = dict[str, Any]
 
-NOTHING_SAID = "(empty)"  # Some APIs refuse a message with no text.
-OUR_ID = "handrail_"
+EMPTY_TEXT = "(empty)"  # Some APIs refuse a message with no text.
+GENERATED_ID = "handrail_"
 
 _raw_decode = json.JSONDecoder().raw_decode
 
@@ -34,57 +34,61 @@ class Assembler(Protocol):
 
 
 class Wire(ABC):
+    """Converts requests to the JSON of one API, and its responses to replies."""
+
     api: ClassVar[str]
     dialect: ClassVar[Dialect]
     # The key under which a call's arguments come as an object, where they do not come as text.
     arguments_key: ClassVar[str | None] = None
 
     @abstractmethod
-    def request(self, messages: Sequence[Message], offer: Offer) -> Json: ...
+    def request(self, messages: Sequence[Message], schemas: RequestSchemas) -> Json: ...
 
     @abstractmethod
-    def tools(self, offer: Offer) -> list[Json]: ...
+    def tools(self, schemas: RequestSchemas) -> list[Json]: ...
 
     @abstractmethod
     def answers(self, answers: Sequence[Message], names: dict[str | None, str]) -> list[Json]:
-        """The messages that answer one turn's calls. `names` has the tool of each call id."""
+        """Return the messages with one turn's results. `names` maps call ids to tools."""
 
     @abstractmethod
     def user(self, message: Message) -> list[Json]: ...
 
     @abstractmethod
     def assistant(self, text: str, calls: Sequence[Call]) -> list[Json]:
-        """A turn that did not come from this API, so that there is nothing to replay."""
+        """Return an assistant's turn that is built from its text and calls alone."""
 
     @abstractmethod
     def reply(self, body: Json) -> Reply:
-        """Its calls' arguments are text. Raises `ModelError` for a body that reports one."""
+        """Return the reply in `body`, with arguments as text, or raise the error in it."""
 
     @abstractmethod
     def assembler(self) -> Assembler: ...
 
     def read(self, text: str) -> Reply:
-        """`reply` for a body's text, which still has each digit and repeated key of arguments."""
+        """Return the reply in a body's text. Arguments keep every digit and repeated key."""
         reply = self.reply(json.loads(text))
         if not (reply.calls and self.arguments_key):
             return reply
         written: dict[str, list[str]] = {}
         for value, as_written in reversed(_objects_under(self.arguments_key, text)):
-            written.setdefault(as_text(value), []).append(as_written)
+            written.setdefault(arguments_text(value), []).append(as_written)
         calls = (
             replace(call, arguments=(written.get(call.arguments) or [call.arguments]).pop())
             for call in reply.calls
         )
         return replace(reply, calls=tuple(calls))
 
-    def history(self, messages: Sequence[Message], offer: Offer) -> Iterator[Json]:
+    def history(self, messages: Sequence[Message], schemas: RequestSchemas) -> Iterator[Json]:
         names: dict[str | None, str] = {}
         for role, group in groupby(messages, lambda message: message.role):
             if role == "tool":
                 yield from self.answers(list(group), names)
                 continue
             for message in group:
-                calls = [replace(call, name=offer.wire_name(call.name)) for call in message.calls]
+                calls = [
+                    replace(call, name=schemas.names.sent(call.name)) for call in message.calls
+                ]
                 names = {call.id: call.name for call in calls}
                 if role != "assistant":
                     yield from self.user(message)
@@ -98,7 +102,10 @@ class Wire(ABC):
 
 
 def _objects_under(key: str, text: str) -> list[tuple[Any, str]]:
-    """Each outermost object under `key`, and its text. In a string, the quotes would be escaped."""
+    """Return each outermost object under `key`, with its text.
+
+    The key cannot match inside a string, where its quotes would be escaped.
+    """
     start = re.compile(rf'"{key}"\s*:\s*(?=\{{)')
     found, end = [], 0
     while match := start.search(text, end):
@@ -107,31 +114,31 @@ def _objects_under(key: str, text: str) -> list[tuple[Any, str]]:
     return found
 
 
-def as_text(arguments: Any) -> str:
+def arguments_text(arguments: Any) -> str:
     if arguments is None:
         return "{}"
     return arguments if isinstance(arguments, str) else json.dumps(arguments)
 
 
-def as_object(arguments: Any) -> Json:
-    """Arguments for a history. A server refuses one that holds any but an object."""
+def arguments_object(arguments: Any) -> Json:
+    """Return arguments for a history, or `{}` for any but an object, which servers refuse."""
     try:
-        value = json.loads(as_text(arguments))
+        value = json.loads(arguments_text(arguments))
         json.dumps(value, allow_nan=False)
     except (ValueError, RecursionError):
         return {}
     return value if isinstance(value, dict) else {}
 
 
-def replayable(arguments: Any) -> str:
-    return as_text(arguments) if as_object(arguments) else "{}"
+def valid_arguments(arguments: Any) -> str:
+    return arguments_text(arguments) if arguments_object(arguments) else "{}"
 
 
 def call_ids(given: Sequence[str | None]) -> list[str]:
-    """An id for each call of a turn. Some servers give none, or the same one twice."""
+    """Return an id for each call of a turn. Some servers give none, or the same one twice."""
     ids: dict[str, None] = {}
     for each in given:
-        ids[each if each and each not in ids else OUR_ID + new_id()] = None
+        ids[each if each and each not in ids else GENERATED_ID + new_id()] = None
     return list(ids)
 
 
@@ -143,7 +150,7 @@ def usage(counters: Any, inputs: Sequence[str], outputs: Sequence[str]) -> Usage
     return Usage(total(inputs), total(outputs), 1)
 
 
-def system_apart(messages: Sequence[Message]) -> tuple[str, list[Message]]:
+def split_system(messages: Sequence[Message]) -> tuple[str, list[Message]]:
     system = "\n\n".join(message.content for message in messages if message.role == "system")
     return system, [message for message in messages if message.role != "system"]
 
@@ -152,7 +159,7 @@ def url_of(attachment: Attachment) -> str:
     return attachment.url or f"data:{attachment.media_type};base64,{attachment.base64}"
 
 
-def described(tool: OfferedTool) -> Json:
+def name_and_description(tool: ExportedTool) -> Json:
     description = tool.spec.description
     return {"name": tool.name} | ({"description": description} if description else {})
 
@@ -161,6 +168,6 @@ def answer_format(schema: Node, strict: bool) -> Json:
     return {"name": "answer", "schema": schema, "strict": strict}
 
 
-def told(answer: Message) -> str:
-    """A tool's answer for an API that has no flag for a failure."""
+def result_text(answer: Message) -> str:
+    """Return a tool's result for an API that has no flag for a failure."""
     return f"Error: {answer.content}" if answer.is_error else answer.content

@@ -1,4 +1,4 @@
-"""OpenAI's Chat Completions, as it and the many compatible servers speak it."""
+"""The Chat Completions API of OpenAI and of the many compatible servers."""
 
 from __future__ import annotations
 
@@ -9,38 +9,41 @@ from typing import Any
 from handrail._core.errors import DefinitionError
 from handrail._core.messages import PDF, Attachment, Call, Finish, Message, Reply
 from handrail._dialects.providers import OPENAI
-from handrail._dialects.request import Offer, OfferedTool
-from handrail.models._failures import reported
+from handrail._dialects.request import ExportedTool, RequestSchemas
+from handrail.models._failures import error_in_body
 from handrail.models._wire import base
 from handrail.models._wire.base import Json
 
-_WHOLE = {"stop", "tool_calls", "function_call", "eos", "eos_token", "end_turn", "stop_sequence"}
+_COMPLETE = {"stop", "tool_calls", "function_call", "eos", "eos_token", "end_turn", "stop_sequence"}
 _NOT_REPLAYED = ("annotations", "audio", "channel")
-_GROWING = ("content", "refusal", "reasoning", "reasoning_content", "arguments")
+_STREAMED_TEXT = ("content", "refusal", "reasoning", "reasoning_content", "arguments")
 
 
-def function(tool: OfferedTool) -> Json:
+def function(tool: ExportedTool) -> Json:
     arguments = tool.arguments
-    return base.described(tool) | {"parameters": arguments.schema, "strict": arguments.strict}
+    return base.name_and_description(tool) | {
+        "parameters": arguments.schema,
+        "strict": arguments.strict,
+    }
 
 
 class Chat(base.Wire):
     api = "openai-chat"
     dialect = OPENAI
 
-    def request(self, messages: Sequence[Message], offer: Offer) -> Json:
-        body: Json = {"messages": list(self.history(messages, offer))}
-        if offer.answer:
-            schema = base.answer_format(offer.answer.schema, offer.answer.strict)
+    def request(self, messages: Sequence[Message], schemas: RequestSchemas) -> Json:
+        body: Json = {"messages": list(self.history(messages, schemas))}
+        if schemas.answer:
+            schema = base.answer_format(schemas.answer.schema, schemas.answer.strict)
             body["response_format"] = {"type": "json_schema", "json_schema": schema}
         return body
 
-    def tools(self, offer: Offer) -> list[Json]:
-        return [{"type": "function", "function": function(tool)} for tool in offer.tools]
+    def tools(self, schemas: RequestSchemas) -> list[Json]:
+        return [{"type": "function", "function": function(tool)} for tool in schemas.tools]
 
     def answers(self, answers: Sequence[Message], names: dict[str | None, str]) -> list[Json]:
         return [
-            {"role": "tool", "tool_call_id": answer.call_id, "content": base.told(answer)}
+            {"role": "tool", "tool_call_id": answer.call_id, "content": base.result_text(answer)}
             for answer in answers
         ]
 
@@ -48,27 +51,27 @@ class Chat(base.Wire):
         content: Any = message.content
         if message.attachments:
             text = [{"type": "text", "text": content}] if content else []
-            content = [*map(_attached, message.attachments), *text]
+            content = [*map(_attachment_part, message.attachments), *text]
         return [{"role": message.role, "content": content}]
 
     def assistant(self, text: str, calls: Sequence[Call]) -> list[Json]:
         turn: Json = {"role": "assistant", "content": text}
         if calls:
-            turn["tool_calls"] = [_replayed({}, call) for call in calls]
+            turn["tool_calls"] = [_history_call({}, call) for call in calls]
         return [turn]
 
     def reply(self, body: Json) -> Reply:
         usage = base.usage(body.get("usage"), ["prompt_tokens"], ["completion_tokens"])
         choice = (body.get("choices") or [{}])[0]
         if "message" not in choice or choice.get("finish_reason") == "error":
-            raise reported(body.get("error") or choice.get("error") or "no choice came", usage)
+            raise error_in_body(body.get("error") or choice.get("error") or "no choice came", usage)
         message = choice["message"]
         sent = [call for call in message.get("tool_calls") or () if "function" in call]
         calls = tuple(
             Call(
                 id,
                 call["function"].get("name") or "",
-                base.as_text(call["function"].get("arguments")),
+                base.arguments_text(call["function"].get("arguments")),
             )
             for id, call in zip(base.call_ids([call.get("id") for call in sent]), sent, strict=True)
         )
@@ -76,7 +79,7 @@ class Chat(base.Wire):
             key: value for key, value in message.items() if value and key not in _NOT_REPLAYED
         }
         if calls:
-            turn["tool_calls"] = list(map(_replayed, sent, calls))
+            turn["tool_calls"] = list(map(_history_call, sent, calls))
         text = message.get("refusal") or _text_of(message.get("content"))
         return Reply(text, calls, _finish(choice), usage, self.turn([turn]))
 
@@ -88,7 +91,7 @@ def _finish(choice: Json) -> Finish:
     reason = choice.get("finish_reason")
     if reason == "content_filter" or choice["message"].get("refusal"):
         return "refusal"
-    return "stop" if not reason or reason.lower() in _WHOLE else "length"
+    return "stop" if not reason or reason.lower() in _COMPLETE else "length"
 
 
 def _text_of(content: Any) -> str:
@@ -97,13 +100,13 @@ def _text_of(content: Any) -> str:
     return str(content or "")
 
 
-def _replayed(sent: Json, call: Call) -> Json:
-    called = {"name": call.name, "arguments": base.replayable(call.arguments)}
+def _history_call(sent: Json, call: Call) -> Json:
+    called = {"name": call.name, "arguments": base.valid_arguments(call.arguments)}
     kept = {key: value for key, value in sent.items() if key != "index"}
     return kept | {"id": call.id, "type": "function", "function": called}
 
 
-def _attached(attachment: Attachment) -> Json:
+def _attachment_part(attachment: Attachment) -> Json:
     if attachment.media_type != PDF:
         return {"type": "image_url", "image_url": {"url": base.url_of(attachment)}}
     if attachment.url:
@@ -113,7 +116,7 @@ def _attached(attachment: Attachment) -> Json:
 
 
 class _Merged:
-    """Fields that come in fragments. Text and lists grow; anything else keeps its first value."""
+    """Merges streamed fragments. Text and lists are joined. Other fields keep the first value."""
 
     def __init__(self) -> None:
         self.fields: Json = {}
@@ -121,7 +124,7 @@ class _Merged:
 
     def add(self, fragment: Json) -> None:
         for key, value in fragment.items():
-            if key in _GROWING and isinstance(value, str):
+            if key in _STREAMED_TEXT and isinstance(value, str):
                 self._texts[key].append(value)
             elif isinstance(value, list):
                 self.fields.setdefault(key, []).extend(value)

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 from handrail._core.messages import Attachment, Call, Finish, Message, ModelError, Reply
 from handrail._dialects.providers import GEMINI
-from handrail._dialects.request import Offer
-from handrail.models._failures import reported
+from handrail._dialects.request import RequestSchemas
+from handrail.models._failures import error_in_body
 from handrail.models._wire import base
 from handrail.models._wire.base import Json
 
@@ -17,7 +17,7 @@ _FILTERED = {
     *("IMAGE_SAFETY", "IMAGE_PROHIBITED_CONTENT", "IMAGE_RECITATION", "ESCALATION"),
 }
 _WORTH_ANOTHER_TRY = {"MALFORMED_FUNCTION_CALL", "UNEXPECTED_TOOL_CALL", "MALFORMED_RESPONSE"}
-# Gemini 3 refuses a call in the history with no signature. This is Google's word for "not yours".
+# Gemini 3 refuses a call with no signature. Google documents this one for other models' calls.
 _UNSIGNED = "skip_thought_signature_validator"
 
 
@@ -26,20 +26,20 @@ class GenerateContent(base.Wire):
     dialect = GEMINI
     arguments_key = "args"
 
-    def request(self, messages: Sequence[Message], offer: Offer) -> Json:
-        system, messages = base.system_apart(messages)
-        body: Json = {"contents": list(self.history(messages, offer))}
+    def request(self, messages: Sequence[Message], schemas: RequestSchemas) -> Json:
+        system, messages = base.split_system(messages)
+        body: Json = {"contents": list(self.history(messages, schemas))}
         if system:
             body["system_instruction"] = system
-        if offer.answer:
+        if schemas.answer:
             body["response_mime_type"] = "application/json"
-            body["response_json_schema"] = offer.answer.schema
+            body["response_json_schema"] = schemas.answer.schema
         return body
 
-    def tools(self, offer: Offer) -> list[Json]:
+    def tools(self, schemas: RequestSchemas) -> list[Json]:
         declarations = [
-            base.described(tool) | {"parametersJsonSchema": tool.arguments.schema}
-            for tool in offer.tools
+            base.name_and_description(tool) | {"parametersJsonSchema": tool.arguments.schema}
+            for tool in schemas.tools
         ]
         return [{"functionDeclarations": declarations}] if declarations else []
 
@@ -53,12 +53,14 @@ class GenerateContent(base.Wire):
 
     def user(self, message: Message) -> list[Json]:
         text = [{"text": message.content}] if message.content or not message.attachments else []
-        return [{"role": "user", "parts": [*map(_attached, message.attachments), *text]}]
+        return [{"role": "user", "parts": [*map(_attachment_part, message.attachments), *text]}]
 
     def assistant(self, text: str, calls: Sequence[Call]) -> list[Json]:
-        parts: list[Json] = [{"text": text or base.NOTHING_SAID}] if text or not calls else []
+        parts: list[Json] = [{"text": text or base.EMPTY_TEXT}] if text or not calls else []
         for call in calls:
-            called = _identified(call.id, call.name) | {"args": base.as_object(call.arguments)}
+            called = _identified(call.id, call.name) | {
+                "args": base.arguments_object(call.arguments)
+            }
             parts.append({"functionCall": called, "thoughtSignature": _UNSIGNED})
         return [{"role": "model", "parts": parts}]
 
@@ -71,7 +73,7 @@ class GenerateContent(base.Wire):
         if (body.get("promptFeedback") or {}).get("blockReason"):
             return Reply(finish="refusal", usage=usage)
         if not body.get("candidates"):
-            raise reported(body.get("error") or "no candidate came", usage)
+            raise error_in_body(body.get("error") or "no candidate came", usage)
         parts, reason = _parts(body), body["candidates"][0].get("finishReason")
         if reason != "STOP" and reason not in _CUT_SHORT | _FILTERED:
             message = f"the reply ended with {reason}"
@@ -80,7 +82,7 @@ class GenerateContent(base.Wire):
             )
         sent = [part["functionCall"] for part in parts if "functionCall" in part]
         calls = tuple(
-            Call(id, call["name"], base.as_text(call.get("args")))
+            Call(id, call["name"], base.arguments_text(call.get("args")))
             for id, call in zip(base.call_ids([call.get("id") for call in sent]), sent, strict=True)
         )
         kept = [part for part in parts if any(part.values())]
@@ -104,10 +106,10 @@ def _text_of(parts: list[Json]) -> str:
 
 
 def _identified(id: str, name: str) -> Json:
-    return {"name": name} if id.startswith(base.OUR_ID) else {"id": id, "name": name}
+    return {"name": name} if id.startswith(base.GENERATED_ID) else {"id": id, "name": name}
 
 
-def _attached(attachment: Attachment) -> Json:
+def _attachment_part(attachment: Attachment) -> Json:
     if attachment.url:
         return {"fileData": {"mimeType": attachment.media_type, "fileUri": attachment.url}}
     return {"inlineData": {"mimeType": attachment.media_type, "data": attachment.base64}}

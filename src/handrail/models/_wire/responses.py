@@ -7,13 +7,13 @@ from typing import Any
 
 from handrail._core.messages import PDF, Attachment, Call, Finish, Message, Reply
 from handrail._dialects.providers import OPENAI
-from handrail._dialects.request import Offer
-from handrail.models._failures import reported
+from handrail._dialects.request import RequestSchemas
+from handrail.models._failures import error_in_body
 from handrail.models._wire import base
 from handrail.models._wire.base import Json
 from handrail.models._wire.chat import function
 
-_WHOLE = ("completed", None)
+_COMPLETE = ("completed", None)
 _ENDINGS = ("response.completed", "response.incomplete", "response.failed")
 
 
@@ -21,19 +21,23 @@ class Responses(base.Wire):
     api = "openai"
     dialect = OPENAI
 
-    def request(self, messages: Sequence[Message], offer: Offer) -> Json:
-        body: Json = {"input": list(self.history(messages, offer))}
-        if offer.answer:
-            schema = base.answer_format(offer.answer.schema, offer.answer.strict)
+    def request(self, messages: Sequence[Message], schemas: RequestSchemas) -> Json:
+        body: Json = {"input": list(self.history(messages, schemas))}
+        if schemas.answer:
+            schema = base.answer_format(schemas.answer.schema, schemas.answer.strict)
             body["text"] = {"format": {"type": "json_schema", **schema}}
         return body
 
-    def tools(self, offer: Offer) -> list[Json]:
-        return [{"type": "function", **function(tool)} for tool in offer.tools]
+    def tools(self, schemas: RequestSchemas) -> list[Json]:
+        return [{"type": "function", **function(tool)} for tool in schemas.tools]
 
     def answers(self, answers: Sequence[Message], names: dict[str | None, str]) -> list[Json]:
         return [
-            {"type": "function_call_output", "call_id": answer.call_id, "output": base.told(answer)}
+            {
+                "type": "function_call_output",
+                "call_id": answer.call_id,
+                "output": base.result_text(answer),
+            }
             for answer in answers
         ]
 
@@ -41,27 +45,29 @@ class Responses(base.Wire):
         content: Any = message.content
         if message.attachments:
             text = [{"type": "input_text", "text": content}] if content else []
-            content = [*map(_attached, message.attachments), *text]
+            content = [*map(_attachment_part, message.attachments), *text]
         return [{"role": message.role, "content": content}]
 
     def assistant(self, text: str, calls: Sequence[Call]) -> list[Json]:
-        content = [{"type": "output_text", "text": text or base.NOTHING_SAID}]
+        content = [{"type": "output_text", "text": text or base.EMPTY_TEXT}]
         said = [{"type": "message", "role": "assistant", "content": content}]
-        return [*(said if text or not calls else ()), *(_replayed({}, call) for call in calls)]
+        return [*(said if text or not calls else ()), *(_history_call({}, call) for call in calls)]
 
     def reply(self, body: Json) -> Reply:
         usage = base.usage(body.get("usage"), ["input_tokens"], ["output_tokens"])
         if body.get("error") or body.get("status") in ("failed", "cancelled", "queued"):
-            raise reported(body.get("error") or f"the response is {body['status']}", usage)
+            raise error_in_body(body.get("error") or f"the response is {body['status']}", usage)
         items = list(body["output"])
-        places = [at for at, item in enumerate(items) if item["type"] == "function_call"]
+        positions = [at for at, item in enumerate(items) if item["type"] == "function_call"]
         calls = []
         for at, id in zip(
-            places, base.call_ids([items[at].get("call_id") for at in places]), strict=True
+            positions, base.call_ids([items[at].get("call_id") for at in positions]), strict=True
         ):
-            calls.append(Call(id, items[at]["name"], base.as_text(items[at].get("arguments"))))
-            items[at] = _replayed(items[at], calls[-1])
-        while items and items[-1]["type"] == "reasoning":  # Refused without the item it led to.
+            calls.append(
+                Call(id, items[at]["name"], base.arguments_text(items[at].get("arguments")))
+            )
+            items[at] = _history_call(items[at], calls[-1])
+        while items and items[-1]["type"] == "reasoning":  # The API refuses trailing reasoning.
             items.pop()
         messages = [item for item in items if item["type"] == "message"]
         answers = [message for message in messages if message.get("phase") != "commentary"]
@@ -78,11 +84,11 @@ def _finish(body: Json, parts: list[Json]) -> Finish:
     if reason == "content_filter" or any(part["type"] == "refusal" for part in parts):
         return "refusal"
     cut_item = any(item.get("status") == "incomplete" for item in body["output"])
-    return "length" if reason or cut_item or body.get("status") not in _WHOLE else "stop"
+    return "length" if reason or cut_item or body.get("status") not in _COMPLETE else "stop"
 
 
-def _replayed(sent: Json, call: Call) -> Json:
-    arguments = base.replayable(call.arguments)
+def _history_call(sent: Json, call: Call) -> Json:
+    arguments = base.valid_arguments(call.arguments)
     return sent | {
         "type": "function_call",
         "call_id": call.id,
@@ -91,7 +97,7 @@ def _replayed(sent: Json, call: Call) -> Json:
     }
 
 
-def _attached(attachment: Attachment) -> Json:
+def _attachment_part(attachment: Attachment) -> Json:
     if attachment.media_type != PDF:
         return {"type": "input_image", "image_url": base.url_of(attachment), "detail": "auto"}
     if attachment.url:
@@ -117,7 +123,7 @@ class _Assembler:
             case "response.output_item.done":
                 self._items.append(event["item"])
             case "error":
-                raise reported(event)
+                raise error_in_body(event)
             case kind if kind in _ENDINGS:
                 self._ending = event["response"]
         return ""
