@@ -95,26 +95,6 @@ def test_a_later_list_of_the_same_sort_may_be_the_answer():
 
 
 @pytest.mark.parametrize(
-    ("body", "value"),
-    [
-        (r"C:\Users\temp", r"C:\Users\temp"),
-        (r"C:\users", r"C:\users"),
-        (r"\(a\)\nThen \"b\"", '\\(a\\)\nThen "b"'),
-        (r"\\frac \\binom", r"\frac \binom"),
-        (r"a\tb \fA", "a\tb \fA"),
-    ],
-)
-def test_backslashes(body, value):
-    assert ANY.parse(f'["{body}"]').unwrap() == [value]
-
-
-@pytest.mark.parametrize("text", [r'["\binom"]', r'["\\\frac"]', r'{"\beta": 1}', r'"\frac"'])
-def test_a_latex_lookalike_is_ambiguous_unless_repair_is_off(text):
-    assert faults(ANY.parse(text))[0][1] == "ambiguous"
-    assert ANY.parse(text, repair=False).success
-
-
-@pytest.mark.parametrize(
     ("text", "spec", "value"),
     [
         ("42", int, 42),

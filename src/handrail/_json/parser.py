@@ -8,7 +8,13 @@ from typing import Any, Protocol
 
 from handrail._core.faults import Fault, Path
 from handrail._json.source import Reading, Source
-from handrail._json.strings import LATEX_LOOKALIKE, BadString, unescape
+from handrail._json.strings import (
+    LATEX_LOOKALIKE,
+    TWO_READINGS,
+    BadString,
+    may_be_unescaped,
+    unescape,
+)
 from handrail._json.values import NOT_FINITE, read_float, same, too_deep
 
 INVISIBLE = "\ufeff\u200b\u200c\u200d\u200e\u200f\u2060\u00a0\u3000"
@@ -73,6 +79,7 @@ class Parser:
         "repairs",
         "source",
         "stack",
+        "suspect",
     )
 
     def __init__(
@@ -91,6 +98,7 @@ class Parser:
         self.keys: list[str | None] = []  # For each open object, the key that awaits its value.
         self.repairs: dict[str, None] = {}
         self.fault: Fault | None = None  # The first fault that did not stop the reading.
+        self.suspect: Path | None = None  # A well-formed string that may be unescaped.
         self.delicate = False  # It holds a number that a float or an int might change.
         self.committed = False  # It has shown a string or a member, so it is not just prose.
 
@@ -264,17 +272,25 @@ class Parser:
                 self._note("syntax", "the quotes do not pair up; use straight double quotes")
         if _CONTROL.search(body):
             self.repairs["raw_newlines"] = None
-        if "\\" in body:
-            try:
-                body, kept, doubtful = unescape(body, quote)
-            except BadString as bad:
-                self._note("syntax", str(bad))
-                return body
-            if kept:
-                self.repairs["backslashes"] = None
-            if doubtful and self.lenient:  # No listener is told: with repair off, this is valid.
-                self.fault = self.fault or Fault(self.path, "ambiguous", LATEX_LOOKALIKE)
-        return body
+        return self._unescape(body, quote) if "\\" in body else body
+
+    def _unescape(self, body: str, quote: str) -> str:
+        try:
+            text, is_unescaped, is_latex_lookalike = unescape(body, quote)
+        except BadString as bad:
+            self._note("syntax", str(bad))
+            return body
+        if is_unescaped:
+            self.repairs["backslashes"] = None
+        elif is_latex_lookalike and self.lenient:
+            # No listener is told: with repair off, this is valid.
+            self.fault = self.fault or Fault(self.path, "ambiguous", LATEX_LOOKALIKE)
+        elif self.suspect is None and may_be_unescaped(body):
+            self.suspect = self.path
+        if self.suspect is not None and "backslashes" in self.repairs:
+            # A writer who did not escape one string may not have escaped the other.
+            self.fault = self.fault or Fault(self.suspect, "ambiguous", TWO_READINGS)
+        return text
 
     def _skip_filler(self, character: str, expected: str) -> Reading[bool]:
         """Pass a comment or an invisible character, and say whether a line ended there."""

@@ -1,7 +1,9 @@
-"""What the backslashes in a string mean.
+r"""Decides what the backslashes in a string mean.
 
-A string with an impossible escape was written without escaping, as LaTeX and Windows paths often
-are, so its backslashes stay. Where a string could have been written either way, it is refused.
+A string with an escape that JSON lacks, such as `\d`, was written without escaping, so its
+backslashes stay. The hard case is a JSON escape in the same string: `\n` is a line break in prose
+with LaTeX, but two characters in a path or a pattern. The rest of the string must show which it is,
+or the string is refused.
 """
 
 from __future__ import annotations
@@ -10,74 +12,147 @@ import re
 
 from handrail._json.values import NOT_UNICODE
 
-_ESCAPE = re.compile(r"\\(?:u([0-9a-fA-F]{4})|(.)(?=([a-z])?))", re.DOTALL)
-_PYTHON_ESCAPE = re.compile(r"\\(?:x[0-9a-f]{2}|U000[0-9a-f]{5})")
-_CERTAIN = re.compile(
-    r"(?:[^\\]++|\\[^ubfrt]|\\[bfrt](?=[^a-z])|\\u(?![dD][89a-fA-F])[0-9a-fA-F]{4}"
+_MEANINGS = {'"': '"', "\\": "\\", "/": "/", "b": "\b", "f": "\f", "n": "\n", "r": "\r", "t": "\t"}
+# A lower-case letter after `\b`, `\f`, `\r` or `\t` is taken along: they may spell `\beta`.
+_ESCAPE = re.compile(r"\\(u[0-9a-fA-F]{4}|[bfrt][a-z]|.)", re.DOTALL)
+
+# Patterns for unescaped strings. They are rarely needed, so `re` compiles them on first use.
+_IMPOSSIBLE = r"""\\(?!["'/\\bfnrt]|u[0-9a-fA-F]{4})"""
+_WHITESPACE_OR_UNICODE = r"\\(?:[nrt](?![a-z])|u[0-9a-fA-F]{4})"
+_NEWLINE_OR_UMLAUT = r"""\\n[a-z]|[A-Za-z]\\"[aeiou{]|\{\\"[A-Za-z]\}"""
+_PYTHON_ESCAPE = r"\\(?:x[0-9a-fA-F]{2}|U00[01][0-9a-fA-F]{5})"
+_PATH = r"(?<![\w\\])(?:[A-Za-z]:|\.\.?|%\w+%|HK[A-Z_]+)\\(?!n\W)[\w$]|\w\\x(?:64|86)\b"
+_CHARACTER_CLASS = r"\\[dsw](?![a-z])|\\[pP]\{"
+_PATTERN = rf"{_CHARACTER_CLASS}|\\[DSWb](?![a-z])|\\[.+?]|\[[\\^]|\(\?|[].][*+]|\w-\w\]|\A\^"
+_LATEX_OR_MARKDOWN = (
+    r"\\[()]|\\\]|\\[a-z]{2,20}+(?:[{^]|_\{)|\\[\n*]|(?<!\w)\\[$%&#]"
+    r"|[ $({=]\\[A-Za-z]{2,20}+(?![\w\\.])|\\(?:cdot|times|circ|pi|[lg]eq)[ $]"
+)
+_THREE_WORDS = r"[^\W\d] [^\W\d]{2,20}+ [^\W\d]"
+_LINE_BREAK = r"(?:(?<=\w\w[.:!?]) ?|(?=\\n\\n|\\n[-*] ))(?:\\[nrt]){1,9}+(?![\\a-z])"
+# What JSON would read as a control character, and a person as a path or as LaTeX.
+_MAY_BE_UNESCAPED = (
+    r"\A[A-Za-z]:\\[nrt]\w|(?<!\\)\\(?:times\b|text[a-z]{0,2}\{|theta\b|right[^\w\s]|neq\b)"
+)
+
+# The start of a string whose meaning no later character changes, if it has a space.
+_SETTLED = re.compile(
+    r"(?:[^\\]++|\\[^ubfrt]|\\[rt](?=[^a-z])|\\u(?![dD][89a-fA-F])[0-9a-fA-F]{4}"
     r"|\\u[dD][89abAB][0-9a-fA-F]{2}\\u[dD][c-fC-F][0-9a-fA-F]{2})*+"
 )
-_MEANINGS = {'"': '"', "\\": "\\", "/": "/", "b": "\b", "f": "\f", "n": "\n", "r": "\r", "t": "\t"}
+_UP_TO_AN_ODD_ESCAPE = r"""(?s)(?:[^\\]++|\\["'\\bfnrtu])*+\\."""
+_MOST_HELD = 64
+
 _DOUBLE_THEM = r"write every backslash as \\"
+TWO_READINGS = f"the backslashes can be read in two ways; {_DOUBLE_THEM}"
 LATEX_LOOKALIKE = rf"\b or \f may start a word, as in \frac; {_DOUBLE_THEM}"
 
 
 class BadString(Exception):
-    pass
+    """The string has no reading, or more than one. The argument is the fault's message."""
 
 
 def unescape(body: str, quote: str) -> tuple[str, bool, bool]:
-    """The string between two quotes; whether it kept backslashes; whether it may have lost one."""
-    meanings = _MEANINGS | {quote: quote}
-    letters: set[str] = set()  # Every escaped character.
-    word_starts: set[str] = set()  # Those followed by a lower-case letter.
-    for escape in _ESCAPE.finditer(body):
-        if letter := escape[2]:
-            letters.add(letter)
-            if escape[3]:
-                word_starts.add(letter)
+    r"""Read the text between two quotes.
 
-    unescaped = not letters <= meanings.keys()
-    if unescaped:
-        if "\\" in letters or "n" in word_starts or (quote == "'" and _PYTHON_ESCAPE.search(body)):
-            raise BadString(f"the backslashes can be read in two ways; {_DOUBLE_THEM}")
-        if "'" in letters and quote != "'":
-            raise BadString(rf"\' can be read in two ways; write ' alone or {_DOUBLE_THEM}")
+    Returns:
+        The string, whether it was written without escaping, and whether it is well-formed but has
+        a `\b` or `\f` that may start a word.
+    """
+    escapes = set(_ESCAPE.findall(body))
+    impossible = {e for e in escapes if len(e) == 1 and e not in _MEANINGS and e != quote}
+    if not impossible:
+        return _decode(body, quote), False, any(len(e) == 2 and e[0] in "bf" for e in escapes)
+    if (
+        "\\" in escapes
+        or re.search(_NEWLINE_OR_UMLAUT, body)
+        or _may_be_python(body, quote, impossible)
+    ):
+        raise BadString(TWO_READINGS)
+    if "'" in impossible:
+        raise BadString(rf"\' can be read in two ways; write ' alone or {_DOUBLE_THEM}")
+    unclear = {e for e in escapes if e in ("n", "r", "t", "/") or len(e) == 5}
+    if unclear and _is_prose(body):
+        return _decode(body, quote, only={*unclear, quote, '"'}), True, False
+    if unclear and not _is_path_or_pattern(body, unclear):
+        raise BadString(TWO_READINGS)
+    return _decode(body, quote, only={quote, '"'}), True, False
 
-    def meaning(escape: re.Match[str]) -> str:
-        if escape[1]:
-            return chr(int(escape[1], 16))
-        if unescaped and escape[3] and escape[2] in "bfrt":
-            return escape[0]
-        return meanings.get(escape[2], escape[0])
+
+def may_be_unescaped(body: str) -> bool:
+    r"""Return whether a well-formed string, such as `C:\temp`, also reads as an unescaped one."""
+    return bool(re.search(_MAY_BE_UNESCAPED, body))
+
+
+def _may_be_python(body: str, quote: str, impossible: set[str]) -> bool:
+    """Return whether the string may be a `repr`, which takes double quotes around an apostrophe."""
+    if not re.search(_PYTHON_ESCAPE, body):
+        return False
+    if quote == "'" or not impossible <= {"x", "U"}:
+        return quote == "'"
+    return "'" in body or not re.search(f"{_PATH}|{_PATTERN}", body)
+
+
+def _is_prose(body: str) -> bool:
+    """Return whether the JSON escapes in an unescaped string are meant as such."""
+    has_words = re.search(_THREE_WORDS, body)
+    other_kinds = f"{_PATH}|{_CHARACTER_CLASS if has_words else _PATTERN}"
+    if re.search(_LATEX_OR_MARKDOWN, body) and not re.search(other_kinds, body):
+        return True
+    rest = re.sub(_LINE_BREAK, " ", body)
+    return bool(has_words) and not re.search(rf"{_WHITESPACE_OR_UNICODE}|\\/", rest)
+
+
+def _is_path_or_pattern(body: str, unclear: set[str]) -> bool:
+    r"""Return whether the JSON escapes in an unescaped string are meant as written.
+
+    In a path, `\n` and `\u00e9` may be either. So may an escape before the first impossible one,
+    which a stream has already given out as JSON reads it.
+    """
+    first = re.search(f"({_IMPOSSIBLE})|{_WHITESPACE_OR_UNICODE}", body)
+    if " " in body or not (first and first[1]):
+        return False
+    if re.search(_PATTERN, body) and not re.search(_PATH, body):
+        return True
+    return unclear <= {"r", "t"} and ":" not in body[2:]
+
+
+def _decode(body: str, quote: str, only: set[str] | None = None) -> str:
+    """Replace the escapes that JSON has, or `only` some of them, by what they stand for."""
+
+    def meaning(match: re.Match[str]) -> str:
+        escape = match[1]
+        if only is not None and escape not in only:
+            return match[0]
+        if len(escape) == 5:
+            return chr(int(escape[1:], 16))
+        return quote if escape == quote else _MEANINGS.get(escape[0], match[0][:2]) + escape[1:]
 
     text = _ESCAPE.sub(meaning, body)
-    if "\\u" in body:
-        try:
-            text = text.encode("utf-16", "surrogatepass").decode("utf-16")
-        except UnicodeDecodeError:
-            raise BadString(NOT_UNICODE) from None
-    return text, unescaped, not unescaped and not word_starts.isdisjoint("bf")
+    try:
+        return text.encode("utf-16", "surrogatepass").decode("utf-16") if "\\u" in body else text
+    except UnicodeDecodeError:
+        raise BadString(NOT_UNICODE) from None
 
 
 class GrowingString:
-    """Gives out as much of an unfinished string as nothing later can change."""
+    """Gives out as much of an unfinished string as no later text can change."""
 
     def __init__(self, quote: str) -> None:
         self._quote = quote
+        self._has_space = False
         self._held: str | None = ""  # None once the rest must wait for the closing quote.
 
     def extend(self, piece: str) -> str:
+        """Take more of the string as written, and return the characters that it settles."""
         if self._held is None:
             return ""
+        self._has_space = self._has_space or " " in piece
         body = self._held + piece
         if "\\" not in body:
             return body
-        certain = _CERTAIN.match(body)
-        assert certain is not None
-        rest = body[certain.end() :]
-        self._held = rest if len(rest) < len(r"\ud83c\udf75") else None
-        try:
-            return unescape(certain[0], self._quote)[0]
-        except BadString:
-            self._held = None
-            return ""
+        # Until a space comes, the string may be a path or a pattern that keeps every backslash.
+        may_keep = not self._has_space and re.match(_UP_TO_AN_ODD_ESCAPE, body)
+        settled = "" if may_keep else _SETTLED.match(body)[0]  # type: ignore[index]
+        self._held = body[len(settled) :] if len(body) - len(settled) < _MOST_HELD else None
+        return _decode(settled, self._quote)
