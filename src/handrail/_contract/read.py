@@ -1,20 +1,20 @@
-"""From a reply's text to a checked value, by the shortest route that is safe."""
+"""Reads a reply's text into a checked value: by compiled code if it can, or else leniently."""
 
 from __future__ import annotations
 
-from typing import Any
-
 from handrail._contract.checker import Checked, Checker, Repairs
-from handrail._contract.select import NO_JSON, Choice, echoes_schema, refuse_echo
+from handrail._contract.select import NO_JSON, DocumentSelector, check_document, refuse_echo
 from handrail._core.faults import Fault, Refused
-from handrail._json.fast import encode_text, load
+from handrail._json.fast import encode_text, load, respell
 from handrail._json.fences import BLANK, only_candidate, unfence, wrapping_repairs
-from handrail._json.respelling import respell
 from handrail._json.scanner import OPENERS, Document, read_whole
 
 
 def read(checker: Checker, text: str, repair: bool, alone: bool = False) -> Checked:
-    """With `alone`, as for a tool's arguments, any second and different document is ambiguous."""
+    """Return the checked value in `text`, or raise `Refused`.
+
+    With `alone`, as for a tool's arguments, any second and different document is ambiguous.
+    """
     limits = checker.limits
     raw = encode_text(text, limits.max_bytes)
     repairs: Repairs = ()
@@ -23,72 +23,59 @@ def read(checker: Checker, text: str, repair: bool, alone: bool = False) -> Chec
         raw = text[start:end].encode()
         repairs = wrapping_repairs(text[:start], text[end:])
     loaded = load(raw, limits.max_depth, checker.keep_digits)
-    if not repair:
-        if loaded is None:
-            return _read_strictly(checker, text)
-        return checker.check_parsed(loaded[0], raw, loaded[1], repairs)
-    if loaded is None and (respelt := respell(raw)):
+    if loaded is None and repair and (respelt := respell(raw)):
         raw, repairs = respelt[0], repairs + respelt[1]
         loaded = load(raw, limits.max_depth, checker.keep_digits)
-    if loaded is None or type(loaded[0]) is str:
-        return _read_leniently(checker, text, alone)
-    value, delicate = loaded
-    if type(value) is dict and "properties" in value and echoes_schema(checker, value):
-        refuse_echo()
-    return checker.check_parsed(value, raw, delicate, repairs)
+    if loaded is None or (repair and type(loaded[0]) is str):
+        return _read_leniently(checker, text, alone) if repair else _read_strictly(checker, text)
+    value, has_inexact_numbers = loaded
+    if repair and type(value) is dict and "properties" in value:
+        refuse_echo(checker, value)
+    return checker.check_parsed(value, raw, has_inexact_numbers, repairs)
 
 
 def _read_strictly(checker: Checker, text: str) -> Checked:
+    """Read text that the fast path did not take, to name its fault or allow a repeated key."""
     if not text.strip(BLANK):
         raise Refused(NO_JSON)
     document = read_whole(text, checker.limits.max_depth, lenient=False)
     if slips := [name for name in document.repairs if name != "repeated_key"]:
         raise Refused(Fault((), "syntax", f"not plain JSON: it has {slips[0].replace('_', ' ')}"))
-    return _accept(checker, document, document.repairs)
+    return check_document(checker, document)
 
 
 def _read_leniently(checker: Checker, text: str, alone: bool) -> Checked:
-    if checked := _lone_scalar(checker, text, 0):
+    if checked := _read_scalar(checker, text, 0):
         return checked
-    choice = Choice(checker, text, alone)
-    if choice.answer_start and not choice.settled:
-        checked = _lone_scalar(checker, text, choice.answer_start)
-    return checked or choice.result()
+    selector = DocumentSelector(checker, text, alone)
+    if selector.answer_start and not (selector.valid or selector.refusal):
+        checked = _read_scalar(checker, text, selector.answer_start)
+    return checked or selector.result()
 
 
-def _lone_scalar(checker: Checker, text: str, start: int) -> Checked | None:
-    """A string, number or literal counts only where it is the whole answer."""
+def _read_scalar(checker: Checker, text: str, start: int) -> Checked | None:
+    """Read a string, number or literal, which counts only if it is all the text from `start`."""
     core = unfence(text[start:])
     if not core or core[0] in OPENERS:
         return None
     document = read_whole(core, checker.limits.max_depth)
-    if isinstance(document.value, dict | list) or _is_prose(checker, core, document):
+    value = document.value
+    if isinstance(value, dict | list) or _is_prose(checker, core, document):
         return None
     at = text.rindex(core, start)
     repairs = (*wrapping_repairs(text[:at], text[at + len(core) :]), *document.repairs)
-    if _is_encoded(document.value) and not document.fault and not checker.is_valid(document.value):
-        document = read_whole(document.value, checker.limits.max_depth)
+    is_encoded = isinstance(value, str) and value.lstrip().startswith(("{", "["))
+    if is_encoded and not document.fault and not checker.is_valid(value):
+        document = read_whole(value, checker.limits.max_depth)
         repairs = (*repairs, "encoded_twice", *document.repairs)
-        if echoes_schema(checker, document.value):
-            refuse_echo()
-    return _accept(checker, document, tuple(dict.fromkeys(repairs)))
+        refuse_echo(checker, document.value)
+    document.repairs = tuple(dict.fromkeys(repairs))
+    return check_document(checker, document)
 
 
 def _is_prose(checker: Checker, core: str, document: Document) -> bool:
-    """Whether a text that starts like a scalar is better searched for a document."""
+    """Return whether a text that starts like a scalar should be searched for a document instead."""
     if document.fault and document.fault.kind == "truncated":
         may_be_the_answer = not any(opener in core for opener in OPENERS) or checker.is_valid(core)
         return not (core.startswith('"') and may_be_the_answer)
     return document.end < len(core) or "comments" in document.repairs
-
-
-def _is_encoded(value: Any) -> bool:
-    return isinstance(value, str) and value.lstrip().startswith(("{", "["))
-
-
-def _accept(checker: Checker, document: Document, repairs: Repairs) -> Checked:
-    if document.fault:
-        raise Refused(document.fault)
-    return checker.check_parsed(
-        document.value, None, document.delicate or checker.keep_digits, repairs
-    )

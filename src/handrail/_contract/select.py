@@ -1,19 +1,26 @@
-"""Picks the answer among the documents of a reply, or refuses to.
+"""Selects the answer among the documents of a reply, or refuses the reply.
 
-Findings are judged as they come and only the leading ones are kept, so memory does not grow with
-their number.
+Findings are judged as they come and only the best candidates are kept, so memory does not grow
+with their number.
 """
 
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
-from typing import Any, NoReturn
+from typing import Any
 
 from handrail._contract.checker import Checked, Checker
 from handrail._core.faults import Fault, Refused
 from handrail._json.fences import ends_in_opened_fence, unfence, wrapping_repairs
-from handrail._json.scanner import Document, Reasoned, Stop, Stray, findings, read_whole
+from handrail._json.scanner import (
+    MORE_MEMBERS,
+    Document,
+    ReasoningEnd,
+    Stop,
+    Stray,
+    findings,
+    read_whole,
+)
 from handrail._json.values import same
 
 NO_JSON = Fault((), "no_json", "no JSON was found")
@@ -27,14 +34,14 @@ _WRITTEN_KEY = re.compile(
     r"""(?:["'“‘]([^"'“”‘’\n]{1,200}+)["'”’]|(?<![\w$.-])([\w$.-]++))\s{0,8}+[:：=]"""
 )
 _LEADS_A_MEMBER = re.compile(r"""(?:[,，{\[]|["'”’]\s*[:：])\s*\Z""")
-_MORE_MEMBERS = re.compile(r"""\s*,\s*["'][^"'\n]{0,200}["']\s*:""")
+_MORE_MEMBERS = re.compile(MORE_MEMBERS)
 _GOES_ON = re.compile(r"""\s{0,64}[,"']""")
 _CLOSES_A_STRING = re.compile(r"""(["'])\s*[}\]](?!\1)""")
 
 
 def echoes_schema(checker: Checker, value: Any) -> bool:
-    """Whether a value is the contract's own schema, or that schema with answers written in."""
-    if not isinstance(value, dict) or not isinstance(value.get("properties"), dict):
+    """Return whether a value is the contract's own schema, or that with answers written in."""
+    if type(value) is not dict or type(value.get("properties")) is not dict:
         return False
     if "properties" in checker.declared:
         return bool(value == checker.schema)
@@ -43,186 +50,190 @@ def echoes_schema(checker: Checker, value: Any) -> bool:
     return bool(named) and named <= checker.declared and (like_schema or len(value) == 1)
 
 
-def refuse_echo() -> NoReturn:
-    raise Refused(_ECHO)
+def refuse_echo(checker: Checker, value: Any) -> None:
+    """Raise `Refused` if the value is the contract's own schema."""
+    if echoes_schema(checker, value):
+        raise Refused(_ECHO)
 
 
-class Choice:
-    verdict: Fault | None
+def check_document(checker: Checker, document: Document) -> Checked:
+    """Check a document against the contract, or raise `Refused`."""
+    if document.fault:
+        raise Refused(document.fault)
+    has_inexact_numbers = document.has_inexact_numbers or checker.keep_digits
+    return checker.check_parsed(document.value, None, has_inexact_numbers, document.repairs)
+
+
+class DocumentSelector:
+    """Scans a whole reply. With `alone`, any second and different document refuses it.
+
+    Attributes:
+        answer_start: The offset after the last reasoning block.
+        valid: The document that meets the contract, and its checked value.
+        nearest: The invalid document that is likeliest to be the answer. It comes with its rank,
+            and with its refusal if it has been checked in full.
+        refusal: The fault that refuses the reply, whatever documents it holds.
+    """
+
+    valid: tuple[Document, Checked] | None
+    nearest: tuple[Document, tuple[bool, int], Refused | None] | None
+    refusal: Fault | None
 
     def __init__(self, checker: Checker, text: str, alone: bool) -> None:
-        self.checker = checker
-        self.text = text
-        self.alone = alone
-        self._begin(0)
+        self._checker, self._text, self._alone = checker, text, alone
+        self._restart(0)
         for finding in findings(text, checker.limits.max_depth):
-            match finding:
-                case Document():
-                    self._weigh(finding)
-                case Stray():
-                    self._weigh_stray(finding)
-                case Reasoned(end, lone=True):
-                    self._begin(end)
-                case Reasoned(end):
-                    self.answer_start = end
-                case Stop(fault):
-                    self.verdict = fault
+            if type(finding) is Document:
+                if not self.refusal:
+                    self._judge(finding)
+            elif type(finding) is Stray:
+                if self.valid and not self.refusal:
+                    self._judge_stray(finding, self.valid[0])
+            elif type(finding) is Stop:
+                self.refusal = finding.fault
+            elif type(finding) is ReasoningEnd:
+                if finding.lone:
+                    self._restart(finding.end)
+                self.answer_start = finding.end
 
-    def _begin(self, offset: int) -> None:
+    def _restart(self, offset: int) -> None:
         self.answer_start = offset
-        self.valid: tuple[Document, Checked] | None = None
-        # The best of the rest: its rank, itself, and its refusal if it has been checked in full.
-        self.nearest: tuple[tuple[bool, int], Document, Refused | None] | None = None
-        self.verdict = None
-        self.others: dict[str, None] = {}
-        self.saw_broken = False
-        self.searched_to = 0
-        self.answer_keys = self.checker.declared
-
-    @property
-    def settled(self) -> bool:
-        return bool(self.valid or self.verdict)
+        self.valid = self.nearest = self.refusal = None
+        self._repairs: dict[str, None] = {}
+        self._saw_broken = False
+        self._searched_to = 0
+        self._answer_keys = self._checker.declared
 
     def result(self) -> Checked:
-        if self.verdict:
-            raise Refused(self.verdict)
-        if ends_in_opened_fence(self.text):
+        """Return the checked answer, or raise `Refused` with the likeliest document's faults."""
+        if self.refusal:
+            raise Refused(self.refusal)
+        if ends_in_opened_fence(self._text):
             raise Refused(_CUT_OFF)
         if self.valid:
             document, (data, snapshot, repairs) = self.valid
-            around = wrapping_repairs(self.text[: document.start], self.text[document.end :])
-            return data, snapshot, (*around, *repairs, *self.others)
-        if self.nearest:
-            _, document, refused = self.nearest
-            if refused:
-                raise refused
-            return self._check(document)
-        raise Refused(NO_JSON)
+            around = wrapping_repairs(self._text[: document.start], self._text[document.end :])
+            return data, snapshot, (*around, *repairs, *self._repairs)
+        if not self.nearest:
+            raise Refused(NO_JSON)
+        document, _, refused = self.nearest
+        if refused:
+            raise refused
+        return self._check(document)
 
     def _check(self, document: Document) -> Checked:
-        if document.fault:
-            raise Refused(document.fault)
-        if echoes_schema(self.checker, document.value):
-            refuse_echo()
-        delicate = document.delicate or self.checker.keep_digits
-        return self.checker.check_parsed(document.value, None, delicate, document.repairs)
+        if not document.fault:
+            refuse_echo(self._checker, document.value)
+        return check_document(self._checker, document)
 
-    def _weigh(self, document: Document) -> None:
-        if self.verdict:
+    def _judge(self, document: Document) -> None:
+        if not document.is_json and not document.value and not self._is_whole_reply(document):
             return
-        if isinstance(document.value, str) and not document.fault:
-            inner = read_whole(document.value, self.checker.limits.max_depth)
+        if type(document.value) is str and not document.fault:
+            inner = read_whole(document.value, self._checker.limits.max_depth)
             document.value, document.fault = inner.value, inner.fault
-            document.delicate, document.repairs = inner.delicate, ("encoded_twice", *inner.repairs)
+            document.has_inexact_numbers = inner.has_inexact_numbers
+            document.repairs = ("encoded_twice", *inner.repairs)
         if not document.fault and self._is_nested(document):
             document.fault = _NESTED
-        if not document.committed and not document.value and not self._is_all(document):
-            return
 
-        earlier = self.valid[0] if self.valid else self.nearest[1] if self.nearest else None
-        if (
-            earlier
-            and not (earlier.fault or document.fault)
-            and same(earlier.value, document.value)
-        ):
-            self.others["repeated_document"] = None
-        elif self.alone and earlier and earlier.committed and document.committed:
-            self.verdict = _TWO_CALLS
-        elif isinstance(checked := self._try(document), tuple):
-            self.verdict = _TWO_ANSWERS if self.valid else None
+        best = self.valid or self.nearest
+        earlier = best[0] if best else None
+        value, is_whole = document.value, not document.fault
+        if earlier and is_whole and not earlier.fault and same(earlier.value, value):
+            self._repairs["repeated_document"] = None
+        elif self._alone and earlier and earlier.is_json and document.is_json:
+            self.refusal = _TWO_CALLS
+        elif not (is_whole and self._checker.is_valid(value)):
+            self._judge_invalid(document, None)  # Faults are slow to work out, so they wait.
+        else:
+            try:
+                checked = self._check(document)
+            except Refused as refused:
+                return self._judge_invalid(document, refused)
+            self.refusal = _TWO_ANSWERS if self.valid else None
             self.valid = document, checked
-            self.answer_keys = self.answer_keys or frozenset(_keys_in(document.value))
-        else:
-            self._weigh_invalid(document, checked)
+            self._answer_keys = self._answer_keys or frozenset(_keys_in(value))
 
-    def _try(self, document: Document) -> Checked | Refused | None:
-        """Faults are slow to work out, so those of the schema wait until they are wanted."""
-        if document.fault or not self.checker.is_valid(document.value):
-            return None
-        try:
-            return self._check(document)
-        except Refused as refused:
-            return refused
-
-    def _weigh_invalid(self, document: Document, refused: Refused | None) -> None:
-        self.others["other_documents"] = None
-        self.saw_broken |= document.committed and document.fault is not None
+    def _judge_invalid(self, document: Document, refused: Refused | None) -> None:
+        self._repairs["other_documents"] = None
+        self._saw_broken |= document.is_json and document.fault is not None
         if document.fault:
-            keys = self._keys_written(document.start, document.end)
+            is_related = self._names_an_answer_key(document.start, document.end)
         else:
-            keys = (
-                iter(())
-                if echoes_schema(self.checker, document.value)
-                else _keys_in(document.value)
+            is_related = not (
+                self._answer_keys.isdisjoint(_keys_in(document.value))
+                or echoes_schema(self._checker, document.value)
             )
-        related = not self.answer_keys.isdisjoint(keys)
         if self.valid:
-            if related or _alike_lists(self.valid[0].value, document.value):
-                self.verdict = _TWO_ANSWERS
+            if is_related or _alike_lists(self.valid[0].value, document.value):
+                self.refusal = _TWO_ANSWERS
             return
-        rank = (related, document.start if related else document.end - document.start)
-        if self.nearest is None or rank >= self.nearest[0]:
-            self.nearest = rank, document, refused
+        # The last document that shares a key with the answer ranks first, and then the longest.
+        rank = (is_related, document.start if is_related else document.end - document.start)
+        if self.nearest is None or rank >= self.nearest[1]:
+            self.nearest = document, rank, refused
 
-    def _weigh_stray(self, stray: Stray) -> None:
-        if not self.valid or self.verdict:
-            return
-        document = self.valid[0]
+    def _judge_stray(self, stray: Stray, valid: Document) -> None:
         if stray.start is None:
-            if stray.end and self._closes_around(document, stray.end):
-                self.verdict = _NESTED
-        elif stray.start < document.start:
+            if stray.end and self._closes_around(valid, stray.end):
+                self.refusal = _NESTED
+        elif stray.start < valid.start:
             if stray.end:
-                self.verdict = _NESTED
+                self.refusal = _NESTED
         else:
-            start, self.searched_to = (
-                max(stray.start, self.searched_to),
-                stray.end or len(self.text),
-            )
-            if not self.answer_keys.isdisjoint(self._keys_written(start, self.searched_to)):
-                self.verdict = _TWO_ANSWERS
+            start = max(stray.start, self._searched_to)
+            self._searched_to = stray.end or len(self._text)
+            if self._names_an_answer_key(start, self._searched_to):
+                self.refusal = _TWO_ANSWERS
 
     def _is_nested(self, document: Document) -> bool:
-        if _MORE_MEMBERS.match(self.text, document.end):
+        if _MORE_MEMBERS.match(self._text, document.end):
             return True
-        return (document.in_stray or self.saw_broken) and self._follows_a_member(document)
+        return (document.in_stray or self._saw_broken) and self._follows_a_member(document)
 
     def _follows_a_member(self, document: Document) -> bool:
-        return bool(_LEADS_A_MEMBER.search(self.text, max(0, document.start - 64), document.start))
+        start = document.start
+        if self._text[start - 1] in "]}":  # A quick answer for a run of documents.
+            return False
+        return bool(_LEADS_A_MEMBER.search(self._text, max(0, start - 64), start))
 
     def _closes_around(self, document: Document, end: int) -> bool:
-        """Whether a bracket that nothing opened shows the document to be part of a larger one."""
+        """Return whether a bracket that nothing opened makes the document part of a larger one."""
         return bool(
-            self.saw_broken
+            self._saw_broken
             or self._follows_a_member(document)
-            or _GOES_ON.match(self.text, document.end)
-            or _CLOSES_A_STRING.search(self.text, max(document.end, end - 8), end + 1)
+            or _GOES_ON.match(self._text, document.end)
+            or _CLOSES_A_STRING.search(self._text, max(document.end, end - 8), end + 1)
         )
 
-    def _is_all(self, document: Document) -> bool:
-        """Whether the brackets that open here are the whole reply, and so no part of any prose."""
+    def _is_whole_reply(self, document: Document) -> bool:
+        """Return whether the brackets that open here are the whole reply, and so are not prose."""
         if document.start > len("```jsonc\r\n"):
             return False
-        core = unfence(self.text)
-        return core.startswith(self.text[document.start]) and core.endswith(("}", "]"))
+        core = unfence(self._text)
+        return core.startswith(self._text[document.start]) and core.endswith(("}", "]"))
 
-    def _keys_written(self, start: int, end: int) -> Iterator[str]:
-        return (key[1] or key[2] for key in _WRITTEN_KEY.finditer(self.text, start, end))
+    def _names_an_answer_key(self, start: int, end: int) -> bool:
+        """Return whether text that could not be parsed has one of the answer's keys in it."""
+        keys = _WRITTEN_KEY.findall(self._text, start, end)
+        return bool(keys) and any((quoted or bare) in self._answer_keys for quoted, bare in keys)
 
 
-def _keys_in(value: Any) -> Iterator[str]:
-    waiting = [value]
-    while waiting:
-        value = waiting.pop()
+def _keys_in(value: Any) -> list[str]:
+    keys: list[str] = []
+    values = [value]
+    for value in values:
         if type(value) is dict:
-            yield from value
-            waiting += value.values()
+            keys += value
+            values += value.values()
         elif type(value) is list:
-            waiting += value
+            values += value
+    return keys
 
 
 def _alike_lists(a: Any, b: Any) -> bool:
-    """Lists of plain values have no keys to share, so they are related by how they start."""
+    """Return whether two lists of plain values start alike. Such lists have no keys to share."""
     if type(a) is not list or type(b) is not list or not (a and b):
         return False
     return type(a[0]) is type(b[0]) and type(a[0]) is not dict

@@ -13,7 +13,7 @@ from handrail._dialects.editor import NULLS, Editor
 from handrail._dialects.nulls import NullMap
 from handrail._json.fast import load
 from handrail._json.fences import unfence
-from handrail._json.scanner import Document, Reasoned, Stop, findings, read_whole
+from handrail._json.scanner import Document, ReasoningEnd, Stop, findings, read_whole
 from handrail._json.values import DEEPEST, same
 
 
@@ -48,7 +48,7 @@ class Undo:
         for finding in findings(text, DEEPEST):
             if isinstance(finding, Stop):
                 return text
-            if isinstance(finding, Reasoned):
+            if isinstance(finding, ReasoningEnd):
                 documents, answer_start = [] if finding.lone else documents, finding.end
             elif isinstance(finding, Document):
                 documents.append(finding)

@@ -1,13 +1,14 @@
 """The fast path: well-formed JSON, read by compiled code.
 
-It takes a text only where the lenient reader would give the same value, and gives `None`
-for the rest, leaving it to that reader to repair the text or to name the fault.
+It takes a text only if the lenient parser would give the same value. For the rest it returns
+`None`, and leaves it to that parser to repair the text or to name the fault.
 """
 
 from __future__ import annotations
 
 import json
 import re
+from io import StringIO
 from typing import Any
 
 from jiter import from_json
@@ -21,9 +22,19 @@ _LONG_NUMBER = b"0" * 16
 _EXPONENT = re.compile(rb"0ee?0++(?:[\s,\]}]|\Z)")
 _LATEX_LOOKALIKE = re.compile(rb"\\(?<!\\\\)(?:\\\\)*+[bf][a-z]")
 _BACKSLASH = ord("\\")
+_UP_TO_A_MISTAKE = re.compile(
+    r"""
+    ( (?: [^"'\[{,TFN]++ | "(?:[^"\\]++|\\.)*+" | [\[{](?:\s*+,)? | ,(?!\s*+[]}]) )*+ )
+    (?: '((?:[^'"\\]++|\\[^'"])*+)' | (,|True|False|None) | (.) | \Z )
+    """,
+    re.VERBOSE | re.DOTALL,
+)
+_SPELLINGS = {",": "", "True": "true", "False": "false", "None": "null"}
+_decode_with_digits = json.JSONDecoder(parse_float=read_float).decode
 
 
 def encode_text(text: str, max_bytes: int) -> bytes:
+    """Return the text as UTF-8, or raise `Refused` if it is too large or is not Unicode."""
     if len(text) > max_bytes:
         raise Refused(too_large(max_bytes))
     try:
@@ -36,10 +47,10 @@ def encode_text(text: str, max_bytes: int) -> bytes:
 
 
 def load(raw: bytes, max_depth: int, keep_digits: bool) -> tuple[Any, bool] | None:
-    """The value, and whether it may hold numbers that a float or an int would change."""
+    """Return the value, and whether it may hold numbers that a float or an int would change."""
     shapes = raw.translate(_SHAPES)
     may_be_deep = len(raw) > max_depth and shapes.count(b"[") > max_depth
-    delicate = keep_digits or shapes.find(_LONG_NUMBER) >= 0 or _EXPONENT.search(shapes)
+    is_inexact = keep_digits or shapes.find(_LONG_NUMBER) >= 0 or _EXPONENT.search(shapes)
     del shapes  # Before the value is built, which is when memory peaks.
     try:
         value = from_json(raw, allow_inf_nan=False, catch_duplicate_keys=True)
@@ -47,7 +58,7 @@ def load(raw: bytes, max_depth: int, keep_digits: bool) -> tuple[Any, bool] | No
             return None
         if may_be_deep and deeper_than(value, max_depth):
             return None
-        if delicate:
+        if is_inexact:
             del value
             return _decode_with_digits(raw.decode()), True
     except ValueError:
@@ -56,7 +67,30 @@ def load(raw: bytes, max_depth: int, keep_digits: bool) -> tuple[Any, bool] | No
 
 
 def has_long_number(raw: bytes) -> bool:
+    """Return whether JSON text may hold a number with more digits than a float keeps."""
     return raw.translate(_SHAPES).find(_LONG_NUMBER) >= 0
 
 
-_decode_with_digits = json.JSONDecoder(parse_float=read_float).decode
+def respell(raw: bytes) -> tuple[bytes, tuple[str, ...]] | None:
+    """Return the text with its commonest mistakes respelt as JSON, and the repairs, if any.
+
+    This decides nothing. Respelt text that is not well-formed is thrown away, and from the rest the
+    lenient parser would give the same value. It is kept because it is five times as fast.
+    """
+    if not raw.startswith((b"{", b"[")):
+        return None
+    respelt = StringIO()
+    repairs: dict[str, None] = {}
+    for match in _UP_TO_A_MISTAKE.finditer(raw.decode()):
+        kept, quoted, word, other = match.groups()
+        if quoted is not None:
+            repairs["single_quotes"] = None
+            respelt.write(f'{kept}"{quoted}"')
+        elif word:
+            repairs["trailing_comma" if word == "," else "python_literals"] = None
+            respelt.write(kept + _SPELLINGS[word])
+        elif other:
+            return None
+        else:
+            respelt.write(kept)
+    return (respelt.getvalue().encode(), tuple(repairs)) if repairs else None

@@ -1,4 +1,7 @@
-"""One JSON value, with the slips that have only one reading."""
+"""The lenient parser: reads one JSON value, and repairs the mistakes that have only one reading.
+
+No library does this job, which is to read text as it arrives, name each repair and refuse to guess.
+"""
 
 from __future__ import annotations
 
@@ -19,7 +22,7 @@ from handrail._json.values import NOT_FINITE, read_float, same, too_deep
 
 INVISIBLE = "\ufeff\u200b\u200c\u200d\u200e\u200f\u2060\u00a0\u3000"
 FULL_WIDTH = dict(zip("｛｝［］：，", "{}[]:,", strict=True))
-CUT_OFF = "cut off before the end; send the whole JSON"
+CUT_OFF = Fault((), "truncated", "cut off before the end; send the whole JSON")
 
 _LONGEST_WORD = 4200  # Just under the digits that Python will turn into an int.
 _TOKEN = re.compile(
@@ -46,49 +49,34 @@ _COLON = "a colon"
 _SEPARATOR = r"a comma or a closing bracket (inside a string, write a quote as \")"
 
 
-class Broken(Exception):
-    """The text stopped being JSON. The source is left at the token that broke it."""
+class ParseError(Exception):
+    """The text stopped being JSON. The source is left at the token that is at fault."""
 
     def __init__(self, fault: Fault) -> None:
         self.fault = fault
 
 
 class Listener(Protocol):
-    """Told of each step as the parser takes it, for streaming."""
+    """Receives each step as the parser takes it, for streaming."""
 
     def opened(self, container: Any) -> None: ...
     def keyed(self, key: str) -> None: ...
     def grew(self, piece: str, quote: str) -> None:
-        """More of a string value has come, with its escapes as written."""
+        """Receive more of a string value, with its escapes as written."""
 
     def finished(self, value: Any) -> None: ...
     def faulted(self, fault: Fault) -> None: ...
 
 
 class Parser:
-    """Reads one value. A container joins its parent when it closes."""
-
-    __slots__ = (
-        "committed",
-        "delicate",
-        "fault",
-        "keys",
-        "lenient",
-        "listener",
-        "max_depth",
-        "repairs",
-        "source",
-        "stack",
-        "suspect",
-    )
+    """Reads one value. An object or array is added to its parent only when it closes."""
 
     def __init__(
         self,
         source: Source,
         max_depth: int,
-        *,
-        lenient: bool = True,
         listener: Listener | None = None,
+        lenient: bool = True,
     ) -> None:
         self.source = source
         self.max_depth = max_depth
@@ -99,37 +87,39 @@ class Parser:
         self.repairs: dict[str, None] = {}
         self.fault: Fault | None = None  # The first fault that did not stop the reading.
         self.suspect: Path | None = None  # A well-formed string that may be unescaped.
-        self.delicate = False  # It holds a number that a float or an int might change.
-        self.committed = False  # It has shown a string or a member, so it is not just prose.
+        self.has_inexact_numbers = False  # A float or an int might change one of its numbers.
+        self.is_json = False  # A string, a colon or a closing bracket shows this is not prose.
 
     @property
     def path(self) -> Path:
-        steps = zip(self.stack, self.keys, strict=True)
-        path = (len(parent) if type(parent) is list else key for parent, key in steps)
-        return tuple(step for step in path if step is not None)
+        path: list[str | int] = []
+        for parent, key in zip(self.stack, self.keys):  # noqa: B905 (`strict` is slow)
+            if key is not None or type(parent) is list:
+                path.append(len(parent) if key is None else key)
+        return tuple(path)
 
     def read(self) -> Reading[Any]:
+        """Return the value at the source's position, or raise `ParseError`."""
         source, stack, keys, repairs = self.source, self.stack, self.keys, self.repairs
         listener = self.listener
         expected = _VALUE
         after_comma = new_line = bare_key = False
         value: Any
         while True:
-            token = _TOKEN.match(source.text, source.pos)
-            assert token is not None
-            group = token.lastindex or _BLANK
+            token: Any = _TOKEN.match(source.text, source.pos)
+            group, end = token.lastindex, token.end()
             text = token[group]
-            if expected is _SEPARATOR and "\n" in token[_BLANK]:
-                new_line = True
-            source.pos = token.end(_BLANK)
+            if blank := token[_BLANK]:
+                new_line = new_line or (expected is _SEPARATOR and "\n" in blank)
+                source.pos += len(blank)
 
-            if group in (_BLANK, _WORD) and token.end() == len(source.text):
+            if group == _BLANK or (group == _WORD and end == len(source.text)):
                 if not source.closed:
                     yield
                     continue
                 if stack or group == _BLANK:
-                    source.pos = token.end()
-                    raise self._cut_off()
+                    source.pos = end
+                    raise ParseError(CUT_OFF)
             if group == _OTHER:
                 if text in FULL_WIDTH:
                     repairs["full_width_punctuation"] = None
@@ -142,24 +132,22 @@ class Parser:
                 in_array = bool(stack) and type(stack[-1]) is list
                 if text == "," and expected is _SEPARATOR:
                     expected, after_comma = (_VALUE if in_array else _KEY), True
-                    source.pos = token.end()
+                    source.pos = end
                     continue
                 if text == ":" and expected is _COLON:
-                    expected, self.committed = _VALUE, True
+                    expected, self.is_json = _VALUE, True
                     if listener and bare_key:  # Until the colon, it could have been prose.
                         listener.keyed(keys[-1] or "")
-                    source.pos = token.end()
+                    source.pos = end
                     continue
-                if not stack or text != ("]" if in_array else "}"):
-                    raise self._unexpected(expected)
-                if not in_array and keys[-1] is not None:
+                if not stack or text != ("]" if in_array else "}") or keys[-1] is not None:
                     raise self._unexpected(expected)
                 if after_comma:
                     repairs["trailing_comma"] = None
-                source.pos = token.end()
+                source.pos = end
                 keys.pop()
                 value = stack.pop()
-                self.committed = True
+                self.is_json = True
             else:
                 if expected is _SEPARATOR and new_line:
                     repairs["missing_comma"] = None
@@ -169,21 +157,19 @@ class Parser:
                 after_comma = False
                 if group == _MARK:
                     if len(stack) >= self.max_depth:
-                        raise Broken(too_deep(self.max_depth))
+                        raise ParseError(too_deep(self.max_depth))
                     stack.append({} if text == "{" else [])
                     keys.append(None)
                     expected = _KEY if text == "{" else _VALUE
-                    source.pos = token.end()
+                    source.pos = end
                     if listener:
                         listener.opened(stack[-1])
                     continue
                 if group == _WORD:
                     value = self._bare_key(text) if expected is _KEY else self._word(text)
-                    source.pos = token.end()
+                    source.pos = end
                 else:
-                    self.committed = True
-                    source.pos = token.end()
-                    value = text
+                    value, source.pos, self.is_json = text, end, True
                     if group == _OTHER:
                         value = yield from self._string(
                             text, None if expected is _KEY else listener
@@ -195,19 +181,20 @@ class Parser:
                     bare_key = group == _WORD
                     continue
 
-            if stack:
-                self._place(value)
+            if stack and keys[-1] is None:
+                stack[-1].append(value)
+            elif stack:
+                self._add_member(stack[-1], keys[-1], value)
             if listener:
                 listener.finished(value)
             if not stack:
                 return value
             expected, after_comma, new_line = _SEPARATOR, False, False
+            if source.text[source.pos : source.pos + 1] == ",":  # Saves a turn of the loop.
+                expected, after_comma = (_VALUE if type(stack[-1]) is list else _KEY), True
+                source.pos += 1
 
-    def _place(self, value: Any) -> None:
-        parent, key = self.stack[-1], self.keys[-1]
-        if key is None:
-            parent.append(value)
-            return
+    def _add_member(self, parent: dict[str, Any], key: Any, value: Any) -> None:
         if key not in parent:
             parent[key] = value
         elif same(parent[key], value):
@@ -223,17 +210,24 @@ class Parser:
         return word
 
     def _word(self, word: str) -> Any:
+        if (
+            word.isdecimal()
+            and word.isascii()
+            and len(word) < 16
+            and (word[0] != "0" or word == "0")
+        ):
+            return int(word)
         if word in _LITERALS:
             return _LITERALS[word]
         if number := _NUMBER.fullmatch(word):
             if len(word) >= _LONGEST_WORD:
-                raise Broken(Fault(self.path, "limit", "the number has too many digits"))
+                raise ParseError(Fault(self.path, "limit", "the number has too many digits"))
             try:
                 value = read_float(word) if number[1] else int(word)
             except ValueError as error:
                 self._note("syntax", str(error))
                 return None
-            self.delicate |= type(value) is Decimal or not -(2**53) < value < 2**53
+            self.has_inexact_numbers |= type(value) is Decimal or not -(2**53) < value < 2**53
             return value
         if word in _PYTHON_LITERALS:
             self.repairs["python_literals"] = None
@@ -244,6 +238,7 @@ class Parser:
         raise self._unexpected(_VALUE)
 
     def _string(self, opening: str, listener: Listener | None) -> Reading[str]:
+        """Read a string that has escapes or unusual quotes, or has not arrived whole."""
         source, quote = self.source, _CLOSING_QUOTES[opening]
         pieces = []
         while True:
@@ -258,7 +253,7 @@ class Parser:
                 piece, source.pos = text, len(text)
             if source.closed:
                 source.pos = len(text)
-                raise self._cut_off()
+                raise ParseError(CUT_OFF)
             pieces.append(piece)
             if listener:
                 listener.grew(piece, quote)
@@ -270,7 +265,7 @@ class Parser:
             self.repairs[_QUOTE_REPAIRS[quote]] = None
             if opening != quote and opening in body:
                 self._note("syntax", "the quotes do not pair up; use straight double quotes")
-        if _CONTROL.search(body):
+        if not body.isprintable() and _CONTROL.search(body):
             self.repairs["raw_newlines"] = None
         return self._unescape(body, quote) if "\\" in body else body
 
@@ -293,14 +288,14 @@ class Parser:
         return text
 
     def _skip_filler(self, character: str, expected: str) -> Reading[bool]:
-        """Pass a comment or an invisible character, and say whether a line ended there."""
+        """Skip a comment or an invisible character, and return whether a line ended there."""
         source = self.source
         if character in INVISIBLE:
             self.repairs["invisible_characters"] = None
             source.pos += 1
             return False
-        if character == "`" and self.committed:  # The fence closes and the document has not.
-            raise self._cut_off()
+        if character == "`" and self.is_json:  # The fence closes and the document has not.
+            raise ParseError(CUT_OFF)
         if character in "/#":
             yield from source.wait_for(2)
             start = source.text[source.pos : source.pos + 2]
@@ -312,14 +307,12 @@ class Parser:
         raise self._unexpected(expected)
 
     def _note(self, kind: str, message: str) -> None:
+        """Record a fault that does not stop the reading."""
         if self.fault is None:
             self.fault = Fault(self.path, kind, message)
             if self.listener:
                 self.listener.faulted(self.fault)
 
-    def _unexpected(self, expected: str) -> Broken:
+    def _unexpected(self, expected: str) -> ParseError:
         message = f"not valid JSON at character {self.source.offset + 1}: expected {expected}"
-        return Broken(Fault(self.path, "syntax", message))
-
-    def _cut_off(self) -> Broken:
-        return Broken(Fault((), "truncated", CUT_OFF))
+        return ParseError(Fault(self.path, "syntax", message))

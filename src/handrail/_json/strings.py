@@ -15,6 +15,7 @@ from handrail._json.values import NOT_UNICODE
 _MEANINGS = {'"': '"', "\\": "\\", "/": "/", "b": "\b", "f": "\f", "n": "\n", "r": "\r", "t": "\t"}
 # A lower-case letter after `\b`, `\f`, `\r` or `\t` is taken along: they may spell `\beta`.
 _ESCAPE = re.compile(r"\\(u[0-9a-fA-F]{4}|[bfrt][a-z]|.)", re.DOTALL)
+_LATEX_STARTS = {start + chr(letter) for start in "bf" for letter in range(ord("a"), ord("z") + 1)}
 
 # Patterns for unescaped strings. They are rarely needed, so `re` compiles them on first use.
 _IMPOSSIBLE = r"""\\(?!["'/\\bfnrt]|u[0-9a-fA-F]{4})"""
@@ -22,16 +23,16 @@ _WHITESPACE_OR_UNICODE = r"\\(?:[nrt](?![a-z])|u[0-9a-fA-F]{4})"
 _NEWLINE_OR_UMLAUT = r"""\\n[a-z]|[A-Za-z]\\"[aeiou{]|\{\\"[A-Za-z]\}"""
 _PYTHON_ESCAPE = r"\\(?:x[0-9a-fA-F]{2}|U00[01][0-9a-fA-F]{5})"
 _PATH = r"(?<![\w\\])(?:[A-Za-z]:|\.\.?|%\w+%|HK[A-Z_]+)\\(?!n\W)[\w$]|\w\\x(?:64|86)\b"
-_CHARACTER_CLASS = r"\\[dsw](?![a-z])|\\[pP]\{"
+_CHARACTER_CLASS = r"\\[dsw](?![a-z]{2})|\\[pP]\{"
 _PATTERN = rf"{_CHARACTER_CLASS}|\\[DSWb](?![a-z])|\\[.+?]|\[[\\^]|\(\?|[].][*+]|\w-\w\]|\A\^"
+_LATEX = r"(?s:\A(?:(?=.*?\\\().*?\\\)|(?=.*?\\\[).*?\\\]))|\\[a-z]{3,20}+(?:[{^]|_\{)|\\\n"
 _LATEX_OR_MARKDOWN = (
-    r"\\[()]|\\\]|\\[a-z]{2,20}+(?:[{^]|_\{)|\\[\n*]|(?<!\w)\\[$%&#]"
-    r"|[ $({=]\\[A-Za-z]{2,20}+(?![\w\\.])|\\(?:cdot|times|circ|pi|[lg]eq)[ $]"
+    rf"{_LATEX}|\\\*| \\[$%&#]|[ $({{=]\\[A-Za-z]{{2,20}}+(?![\w\\.])|\\(?:cdot|times) "
 )
 _THREE_WORDS = r"[^\W\d] [^\W\d]{2,20}+ [^\W\d]"
 _LINE_BREAK = r"(?:(?<=\w\w[.:!?]) ?|(?=\\n\\n|\\n[-*] ))(?:\\[nrt]){1,9}+(?![\\a-z])"
 # What JSON would read as a control character, and a person as a path or as LaTeX.
-_MAY_BE_UNESCAPED = (
+_MAY_BE_UNESCAPED = re.compile(
     r"\A[A-Za-z]:\\[nrt]\w|(?<!\\)\\(?:times\b|text[a-z]{0,2}\{|theta\b|right[^\w\s]|neq\b)"
 )
 
@@ -62,7 +63,9 @@ def unescape(body: str, quote: str) -> tuple[str, bool, bool]:
     escapes = set(_ESCAPE.findall(body))
     impossible = {e for e in escapes if len(e) == 1 and e not in _MEANINGS and e != quote}
     if not impossible:
-        return _decode(body, quote), False, any(len(e) == 2 and e[0] in "bf" for e in escapes)
+        return _decode(body, quote), False, not escapes.isdisjoint(_LATEX_STARTS)
+    if escapes.isdisjoint("xU'\"\\nrt/") and "\\u" not in body and quote not in escapes:
+        return body, True, False
     if (
         "\\" in escapes
         or re.search(_NEWLINE_OR_UMLAUT, body)
@@ -81,7 +84,7 @@ def unescape(body: str, quote: str) -> tuple[str, bool, bool]:
 
 def may_be_unescaped(body: str) -> bool:
     r"""Return whether a well-formed string, such as `C:\temp`, also reads as an unescaped one."""
-    return bool(re.search(_MAY_BE_UNESCAPED, body))
+    return bool(_MAY_BE_UNESCAPED.search(body))
 
 
 def _may_be_python(body: str, quote: str, impossible: set[str]) -> bool:
@@ -97,7 +100,9 @@ def _is_prose(body: str) -> bool:
     """Return whether the JSON escapes in an unescaped string are meant as such."""
     has_words = re.search(_THREE_WORDS, body)
     other_kinds = f"{_PATH}|{_CHARACTER_CLASS if has_words else _PATTERN}"
-    if re.search(_LATEX_OR_MARKDOWN, body) and not re.search(other_kinds, body):
+    if re.search(_LATEX_OR_MARKDOWN if " " in body else _LATEX, body) and not re.search(
+        other_kinds, body
+    ):
         return True
     rest = re.sub(_LINE_BREAK, " ", body)
     return bool(has_words) and not re.search(rf"{_WHITESPACE_OR_UNICODE}|\\/", rest)

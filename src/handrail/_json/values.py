@@ -63,15 +63,14 @@ def digits_of(number: float | Decimal) -> Decimal:
 
 def same(a: Any, b: Any) -> bool:
     """Equality that tells `true`, `1` and `1.0` apart. The order of keys does not count."""
-    if isinstance(a, float | Decimal) and isinstance(b, float | Decimal):
-        return digits_of(a) == digits_of(b)
-    if type(a) is not type(b):
-        return False
-    if isinstance(a, dict):
-        return len(a) == len(b) and all(key in b and same(a[key], b[key]) for key in a)
     if isinstance(a, list):
-        return len(a) == len(b) and all(map(same, a, b))
-    return bool(a == b)
+        return type(a) is type(b) and len(a) == len(b) and all(map(same, a, b))
+    if isinstance(a, dict):
+        alike = type(a) is type(b) and a.keys() == b.keys()
+        return alike and all(map(same, a.values(), map(b.get, a)))
+    if isinstance(a, (float, Decimal)) and isinstance(b, (float, Decimal)):
+        return digits_of(a) == digits_of(b)
+    return type(a) is type(b) and bool(a == b)
 
 
 def deeper_than(value: Any, max_depth: int) -> bool:

@@ -29,7 +29,7 @@ class _Open:
     key: str = ""
 
 
-class Follower:
+class EventBuilder:
     """A parser's listener. It is silent until the brackets hold something: `[` is also prose."""
 
     def __init__(
@@ -37,7 +37,7 @@ class Follower:
         forms: list[Alternative],
         items: ItemCheck | None,
         leading: bool,
-        begin: Callable[[Follower], list[Event]],
+        begin: Callable[[EventBuilder], list[Event]],
         sure: bool,
     ) -> None:
         self._root_forms = forms

@@ -9,12 +9,12 @@ from typing import Any
 
 from handrail._core.faults import Fault
 from handrail._json.fences import BLANK, opens_answer
-from handrail._json.parser import Broken, Parser
-from handrail._json.scanner import Finding, Reasoned, Scanner, Stop
+from handrail._json.parser import ParseError, Parser
+from handrail._json.scanner import Finding, ReasoningEnd, Scanner, Stop
 from handrail._json.source import Reading, Source
 from handrail._json.values import NOT_UNICODE, Limits, too_large
 from handrail._streaming.early_check import EarlyCheck
-from handrail._streaming.event_builder import Follower, ItemCheck
+from handrail._streaming.event_builder import EventBuilder, ItemCheck
 from handrail._streaming.events import Event, Invalid, Restart
 
 _LOOK_BACK = 64
@@ -35,7 +35,7 @@ class EventReader:
         self._source = Source()
         self._awaits_quote, self._first_quote = self._may_open_with(""), inf
         self._findings: Iterator[Finding | None] | None = self._scan()
-        self._follower: Follower | None = None
+        self._builder: EventBuilder | None = None
         self._events: list[Event] = []
 
     def feed(self, chunk: str) -> list[Event]:
@@ -63,7 +63,7 @@ class EventReader:
 
     def snapshot(self) -> Any:
         """The document so far as plain JSON, without any unfinished number; `None` before it."""
-        return self._follower.snapshot() if self._follower else None
+        return self._builder.snapshot() if self._builder else None
 
     def text(self) -> str:
         """Return all that was fed, up to the chunk that passed the size limit."""
@@ -74,7 +74,7 @@ class EventReader:
         if (yield from self._peek()) == '"' and self._may_open_with(""):
             try:
                 yield from Parser(source, max_depth, listener=self._follow(True)).read()
-            except Broken:
+            except ParseError:
                 return
             yield from self._peek()
             # More has come, so that was prose, and a document may have begun between its quotes.
@@ -94,8 +94,8 @@ class EventReader:
     def _may_open_with(self, empty: Any) -> bool:
         return any(not form.check_start(empty) for form in self._early_check.root)
 
-    def _listen(self, offset: int) -> Follower | None:
-        earlier = self._follower
+    def _listen(self, offset: int) -> EventBuilder | None:
+        earlier = self._builder
         if earlier and earlier.closed and not earlier.faults:
             return None  # It stands, unless `finish` finds the reply ambiguous.
         at = offset - (self._source.length - len(self._recent))
@@ -105,24 +105,26 @@ class EventReader:
             return self._follow(leading)
         return None
 
-    def _follow(self, leading: bool) -> Follower:
-        return Follower(self._early_check.root, self._items, leading, self._begin, self._is_sure())
+    def _follow(self, leading: bool) -> EventBuilder:
+        return EventBuilder(
+            self._early_check.root, self._items, leading, self._begin, self._is_sure()
+        )
 
     def _is_sure(self) -> bool:
         """False after a quote, if the answer may be a string: what follows may be its text."""
         return self._source.offset <= self._first_quote
 
-    def _begin(self, follower: Follower | None) -> list[Event]:
-        if self._follower:
-            self._events.append(Restart(self._follower.faults))
-        self._follower = follower
+    def _begin(self, builder: EventBuilder | None) -> list[Event]:
+        if self._builder:
+            self._events.append(Restart(self._builder.faults))
+        self._builder = builder
         return self._events
 
     def _note(self, finding: Finding) -> None:
         match finding:
-            case Reasoned(lone=True):
+            case ReasoningEnd(lone=True):
                 self._begin(None)
-            case Stop(fault) if self._is_sure() or (self._follower and self._follower.sure):
+            case Stop(fault) if self._is_sure() or (self._builder and self._builder.sure):
                 self._stop(fault)
             case Stop():
                 self._findings = None
