@@ -1,8 +1,10 @@
 """How reading grows with the text: time for ten times as much, and memory at the size limit."""
 
 import json
+import random
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 from timing import best_times, report
@@ -39,6 +41,36 @@ STREAMS = {
     "many small values": TEXTS["clean"],
 }
 
+# Junk that repeats, as a looping model writes it. Each is an opening and a repeated unit.
+LOOPS = [
+    *(
+        ("", unit)
+        for unit in [
+            "{]a",
+            "{a",
+            "{a}",
+            "{]",
+            "[]",
+            "{}",
+            "[1]",
+            "]",
+            "<",
+            '[""x]',
+            "{a:}",
+            "[a[]]",
+            "{/**/}",
+            '["]"]',
+        ]
+    ),
+    *(("", unit) for unit in (r'"{\"a"', "</think>", "{}{</think>")),
+    *(('{"a": []}', unit) for unit in ("]", "{]", "[]", "{b:}", '{"a":[]}')),
+    *(("[", unit) for unit in ("1,", "1\n", "[],", "'',", r'"\n",', r'"\d",', "/**/", "{a:1},")),
+    ("{", "a:1,"),
+    ('[""x', "[]"),
+]
+# Junk in which no two pieces are alike.
+COUNTS = ["[%d]", "{a%d}", "{b:%d}"]
+
 
 def text_of(parts, size):
     start, middle, end = parts
@@ -58,6 +90,26 @@ def time():
             return lambda: CONTRACT.parse(text)
 
         tenfold(f"parse 100 KB / 10 KB, {name}", prepare)
+
+
+def junk():
+    """The slowest junk of each sort, under four contracts, against `json.loads` on valid JSON."""
+    size = 200_000
+    valid = text_of(("[", '{"n": 1.5, "s": "some text"}, ', "0]"), size)
+    specs = (SHAPE, list[int], str, {"type": ["object", "array"]})
+    contracts = [handrail.Contract(spec) for spec in specs]
+    mixed = random.Random(0).choices(["[]", "{]", "{}", "[1]", "{a}", "[a]", " "], k=size)
+    sorts = {
+        "the usual loops": [text_of(("", unit, ""), size) for unit in ("{]a", "{a", "[]")],
+        "a random mixture": ["".join(mixed)[:size]],
+        "any loop": [text_of((start, unit, ""), size) for start, unit in LOOPS],
+        "no two alike": ["".join(unit % n for n in range(size))[:size] for unit in COUNTS],
+    }
+    for sort, texts in sorts.items():
+        parses = {(text, c): partial(c.parse, text) for text in texts for c in contracts}
+        times = best_times(parses | {"loads": partial(json.loads, valid)}, rounds=3)
+        text, _ = slowest = max(parses, key=times.get)
+        report(f"junk, {sort}: {text[:14]!r}", times[slowest], times["loads"], 100)
 
 
 def in_chunks(text):
@@ -125,6 +177,6 @@ if __name__ == "__main__":
     if sys.argv[1:2] == ["--peak"]:
         peak(sys.argv[2])
     else:
-        parts = {part.__name__: part for part in (time, streaming, hanging_up, memory)}
+        parts = {part.__name__: part for part in (time, junk, streaming, hanging_up, memory)}
         for part in sys.argv[1:] or parts:
             parts[part]()

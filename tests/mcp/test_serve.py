@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 from mcp import Client, MCPError
 
 from handrail import Caller, Context, Journal, Toolbox
+from handrail._json.fast import member_text
 from handrail.mcp import server
-from handrail.mcp._calls import _member
 from tests.mcp.contents import IMAGE
 from tests.mcp.helpers import (
     BOX,
@@ -140,7 +140,7 @@ _VALUES = st.recursive(
 @given(_VALUES, _VALUES, _VALUES, st.sampled_from([None, 0, 2]))
 def test_the_text_of_the_arguments_is_found_in_any_message(before, arguments, after, indent):
     text = json.dumps({"a": before, "arguments": arguments, "z": after}, indent=indent)
-    assert json.loads(_member(f" {text}\r\n", "arguments")) == arguments
+    assert json.loads(member_text(f" {text}\r\n", "arguments")) == arguments
 
 
 @pytest.fixture(scope="module")

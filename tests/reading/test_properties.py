@@ -1,10 +1,12 @@
 import json
+from random import Random
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from handrail import Contract
+from handrail._json import scanner
 from tests.reading.agreement import assert_both_paths_agree
 from tests.strategies import WRAPPINGS, documents, dress, junk
 
@@ -62,3 +64,40 @@ def test_respelling_agrees_with_the_reader(value, wrapping, random):
 )
 def test_respelling_adds_no_reading_of_its_own(text):
     assert_both_paths_agree(text)
+
+
+PIECES = [
+    *[
+        "[]",
+        "{}",
+        "[1]",
+        "[2]",
+        "{a:1}",
+        "{a:2}",
+        "{b:1}",
+        '{"a":"x"}',
+        "{]",
+        "[a]",
+        "]",
+        "}",
+        ",",
+        '[""]',
+        ',"a":',
+        "[a[1]]",
+        '[""x]',
+        "{a=1}",
+    ],
+    *("<think>[1]</think>", "</think>", '"', " ", "[a,{a:1}]", r'"{\"a\":1}"', "/*", "*/", "["),
+]
+
+
+def test_passing_over_repeated_pieces_changes_no_verdict(monkeypatch):
+    random = Random(0)
+    contracts = [ANY, Contract({"a": "int"}), Contract(list[int])]
+    for _ in range(1500):
+        runs = (random.choices(random.sample(PIECES, 2), k=random.choice([1, 9])) for _ in range(4))
+        text, contract = "[x] [x] [x] [x] " + "".join(map("".join, runs)), random.choice(contracts)
+        monkeypatch.setattr(scanner, "_MANY_LANDMARKS", 8)
+        skipping = contract.parse(text)
+        monkeypatch.setattr(scanner, "_MANY_LANDMARKS", len(text))
+        assert skipping == contract.parse(text), text

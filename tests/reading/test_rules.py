@@ -1,4 +1,8 @@
+import json
+from typing import Annotated
+
 import pytest
+from pydantic import AfterValidator
 
 from handrail import Contract, DefinitionError, Limits, parse
 from tests.support import faults
@@ -87,6 +91,33 @@ def test_refusals(text, kind):
 def test_the_faults_are_those_of_the_likeliest_document():
     result = parse('By [1] and {"long": "unrelated, and longer"}: {"sku": 5, "qty": 1} [2]', ITEM)
     assert faults(result) == [(("sku",), "type")]
+
+
+def test_a_validators_refusal_is_that_of_the_document_in_the_prose():
+    def refuse(value):
+        raise ValueError("never")
+
+    spec = Annotated[list[int], AfterValidator(refuse)]
+    assert faults(parse("As {x} says: [1]", spec)) == [((), "constraint")]
+
+
+@pytest.mark.parametrize("wrapping", ["As [x] says: %s", "[x] %s [y]"])
+def test_an_echoed_schema_is_refused_in_prose_and_in_a_string(wrapping):
+    schema = {"type": "object", "properties": {"name": {"type": "string"}}}
+    for text in (wrapping % json.dumps(schema), json.dumps(json.dumps(schema))):
+        assert "schema itself" in parse(text, schema).error.message
+
+
+@pytest.mark.parametrize(
+    ("text", "kind"),
+    [
+        ('["" x' + "[" * 200, "limit"),
+        ("[1e-99999]", "syntax"),
+        ('["" x <b> </think> none', "no_json"),
+    ],
+)
+def test_limits_and_drafts_hold_inside_broken_text(text, kind):
+    assert [kind for _, kind in faults(ANY.parse(text))] == [kind]
 
 
 def test_a_later_list_of_the_same_sort_may_be_the_answer():

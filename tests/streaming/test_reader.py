@@ -180,6 +180,19 @@ def test_items_of_a_json_schema_follow_references(dialect):
     assert len(only(Invalid, events)) == 1
 
 
+def test_a_crash_in_an_items_validator_is_left_to_the_result():
+    reader, events = feed(
+        Contract(list[Annotated[int, BeforeValidator(lambda n: 1 // n)]]), "[0, 1]"
+    )
+    assert not only(Item, events) + only(Invalid, events)
+    assert reader.finish().error.category == "internal"
+
+
+def test_half_a_surrogate_pair_stops_the_reader():
+    _, events = feed(ANY, '["\ud800", "\ud800"]')
+    assert [invalid.faults[0].kind for invalid in only(Invalid, events)] == ["syntax"]
+
+
 def test_no_items_where_a_validator_may_rewrite_the_list():
     spec = Annotated[list[Line], BeforeValidator(lambda rows: rows[1:])]
     reader, events = feed(Contract(spec), '[{"day": "2030-01-02", "price": 0}]')

@@ -150,7 +150,8 @@ class DocumentSelector:
             try:
                 checked = self._check(document)
             except Refused as refused:
-                return self._judge_invalid(document, refused)
+                self._judge_invalid(document, refused)
+                return
             self.refusal = _TWO_ANSWERS if self.valid else None
             self.valid = document, checked
             self._answer_keys = self._answer_keys or frozenset(_keys_in(value))
@@ -216,8 +217,8 @@ class DocumentSelector:
 
     def _names_an_answer_key(self, start: int, end: int) -> bool:
         """Return whether text that could not be parsed has one of the answer's keys in it."""
-        keys = _WRITTEN_KEY.findall(self._text, start, end)
-        return bool(keys) and any((quoted or bare) in self._answer_keys for quoted, bare in keys)
+        keys = _WRITTEN_KEY.finditer(self._text, start, end)
+        return not self._answer_keys.isdisjoint(key[1] or key[2] for key in keys)
 
 
 def _keys_in(value: Any) -> list[str]:

@@ -9,9 +9,8 @@ from pydantic_core import from_json, to_json
 
 from handrail._dialects.forms import Flattener
 from handrail._dialects.loose import fits_root, loosen, wrap
-from handrail._dialects.nulls import map_nulls
 from handrail._dialects.providers import Dialect, Inexpressible, Size, measure
-from handrail._dialects.restore import Undo
+from handrail._dialects.restore import Undo, map_nulls
 from handrail._dialects.strict import StrictWriter
 from handrail._schema.graph import Node, SchemaGraph
 

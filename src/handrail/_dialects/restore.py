@@ -1,38 +1,98 @@
-"""Undoes an export in a reply: takes off the root's wrapper, and drops nulls for absent keys.
+"""Undoes a dialect's export in a reply: removes the root's wrapper, and nulls for absent keys.
 
-It cuts pieces out of the text and leaves the rest as it was written, so the reader still sees
-every digit, escape and slip. A document that the reader would refuse is not touched at all.
+Pieces are cut out of the text and the rest stays as written, so the reader still sees every digit,
+escape and mistake. A document that the reader would refuse is not changed at all.
 """
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+import json
+import re
+from contextlib import suppress
+from dataclasses import dataclass, field
 from typing import Any
 
-from handrail._dialects.editor import NULLS, Editor
-from handrail._dialects.nulls import NullMap
+from handrail._dialects.forms import Form, Place, inexpressible
 from handrail._json.fast import load
 from handrail._json.fences import unfence
 from handrail._json.scanner import Document, ReasoningEnd, Stop, findings, read_whole
 from handrail._json.values import DEEPEST, same
 
+_MOST_MAPS = 5000
+_NULLS = ("null", "None")
+_OPENER = re.compile(r"[{\[]")
+_TOKEN = re.compile(r"""\s+|[{}\[\],:"']|[^\s{}\[\],:"]+""")
+_STRING_BODY = {q: re.compile(rf"(?:[^{q}\\]++|\\.)*+", re.DOTALL) for q in "\"'"}
+_LONGEST_WORD = 200
+_MOST_HELD = 1024
+
+
+@dataclass(eq=False)
+class NullMap:
+    """The keys of one object whose null means that they are `absent`, and the maps below it."""
+
+    absent: set[str] = field(default_factory=set)
+    members: dict[str, NullMap] = field(default_factory=dict, repr=False)
+    items: NullMap | None = field(default=None, repr=False)
+
+
+def map_nulls(root: Place) -> NullMap | None:
+    """Return where a null stands for a key that was left out, or `None` if it never does.
+
+    The branches of a union share one map, so that a reply can be restored as it streams.
+    """
+    maps: dict[frozenset[Form], NullMap] = {}
+    waiting: list[frozenset[Form]] = []
+
+    def map_of(places: list[Place]) -> NullMap:
+        forms = frozenset(f for p in places for f in p.forms if f.kind in ("object", "array"))
+        if forms not in maps:
+            if len(maps) > _MOST_MAPS:
+                raise inexpressible("", "has too many combinations")
+            maps[forms] = NullMap()
+            waiting.append(forms)
+        return maps[forms]
+
+    first = map_of([root])
+    while waiting:
+        forms = waiting.pop()
+        here = maps[forms]
+        objects = [form for form in forms if form.kind == "object"]
+        for key in {key for form in objects for key in form.properties}:
+            holders = [form for form in objects if key in form.properties]
+            places = [form.properties[key] for form in holders]
+            here.members[key] = map_of(places)
+            if any(_null_means_absent(form, key) for form in holders):
+                if any(place.admits_null for place in places):
+                    raise inexpressible(places[0].path, "may be null or absent")
+                here.absent.add(key)
+        if arrays := [form.any_item for form in forms if form.kind == "array"]:
+            here.items = map_of(arrays)
+    return first if any(each.absent for each in maps.values()) else None
+
+
+def _null_means_absent(form: Form, key: str) -> bool:
+    place = form.properties[key]
+    return key not in form.required and bool(place.forms) and not place.admits_null
+
 
 @dataclass(frozen=True)
 class Undo:
-    """`wrapper` is the key that the root was put under, if it was."""
+    """Restores replies to one exported schema. `wrapper` is the key that its root was put under."""
 
     wrapper: str | None = None
     nulls: NullMap | None = None
 
     def restore(self, text: str) -> str:
-        if not self.wrapper and not (self.nulls and any(null in text for null in NULLS)):
+        """Return the reply as the contract's own schema has it."""
+        if not self.wrapper and not (self.nulls and any(null in text for null in _NULLS)):
             return text
         if loaded := load(text.encode(errors="surrogatepass"), DEEPEST, keep_digits=False):
             return self._edited(text) if self._applies_to(loaded[0]) else text
         return self._restore_within(text)
 
     def editor(self) -> Editor:
-        """For a preview of a stream. Only `restore` gives text that may be judged."""
+        """Return an editor for previewing a stream. Only the text from `restore` may be judged."""
         return Editor(self.wrapper, self.nulls)
 
     def _edited(self, text: str) -> str:
@@ -59,12 +119,15 @@ class Undo:
         pieces: list[str] = []
         at = 0
         for document in documents:
-            pieces += text[at : document.start], self._proven(document, text)
+            pieces += text[at : document.start], self._edit_document(document, text)
             at = document.end
         return "".join([*pieces, text[at:]])
 
     def _can_unwrap(self, documents: list[Document], text: str, answer_start: int) -> bool:
-        """Without their wrappers, rival answers would share no key, and a scalar would be prose."""
+        """Return whether the reader would judge the reply alike without its wrappers.
+
+        It would not if two answers then shared no key, or a scalar were left inside prose.
+        """
         if not documents or not self._applies_to(value := documents[0].value):
             return False
         if any(other.fault or not same(other.value, value) for other in documents):
@@ -72,8 +135,8 @@ class Undo:
         alone = unfence(text[answer_start:]) == text[documents[0].start : documents[0].end]
         return alone or isinstance(value[self.wrapper], dict | list)
 
-    def _proven(self, document: Document, text: str) -> str:
-        """The editor knows only common slips, so the reader has the last word on its work."""
+    def _edit_document(self, document: Document, text: str) -> str:
+        """Return a document's text, edited only if the parser confirms the edit."""
         written = text[document.start : document.end]
         if document.fault:
             return written
@@ -93,3 +156,136 @@ def _without(value: Any, nulls: NullMap | None) -> Any:
     if nulls and type(value) is list:
         return [_without(item, nulls.items) for item in value]
     return value
+
+
+@dataclass(slots=True)
+class _Level:
+    """An open object or array. In an object, `key` is `None` until the member's colon."""
+
+    nulls: NullMap | None
+    is_object: bool
+    is_wrapper: bool = False
+    key: str | None = None
+    kept_any: bool = False
+
+
+class Editor:
+    """Edits text as it arrives, holding back each member until its value shows whether it stays.
+
+    It has a tokenizer of its own because the parser gives values, not the text as written, and
+    stops at a fault, whereas a stream's preview must go on. It knows only the common mistakes.
+    """
+
+    def __init__(self, wrapper: str | None, nulls: NullMap | None) -> None:
+        self._wrapper, self._nulls = wrapper, nulls
+        self._levels: list[_Level] = []
+        self._out: list[str] = []
+        self._held: list[str] | None = None  # The comma before the member, and the member so far.
+        self._quote = ""
+        self._tail = ""  # A word or an escape that the next chunk may go on with.
+
+    def feed(self, chunk: str) -> str:
+        """Return the edited text that this chunk completes."""
+        if not (self._wrapper or self._nulls):
+            return chunk
+        text, at, self._tail = self._tail + chunk, 0, ""
+        while at < len(text):
+            step = self._in_string if self._quote else self._token if self._levels else self._prose
+            at = step(text, at)
+        if self._held and sum(map(len, self._held)) > _MOST_HELD:
+            self._release()  # The stream must see endless whitespace, so that it can stop.
+        out, self._out = self._out, []
+        return "".join(out)
+
+    def finish(self) -> str:
+        """Return the text that is still held back."""
+        return "".join([*(self._held or ()), self._tail])
+
+    def _prose(self, text: str, at: int) -> int:
+        opener = _OPENER.search(text, at)
+        self._out.append(text[at : opener.start() if opener else None])
+        if not opener:
+            return len(text)
+        if self._wrapper and opener[0] == "{":
+            self._levels.append(_Level(None, is_object=True, is_wrapper=True, kept_any=True))
+            self._held = ["{"]
+        else:
+            self._open(opener[0], None if self._wrapper else self._nulls)
+        return opener.end()
+
+    def _in_string(self, text: str, at: int) -> int:
+        end = _STRING_BODY[self._quote].match(text, at).end()  # type: ignore[union-attr]
+        if text.startswith(self._quote, end):
+            self._write(text[at : end + 1])
+            self._quote = ""
+            return end + 1
+        self._write(text[at:end])
+        self._tail = text[end:]
+        return len(text)
+
+    def _token(self, text: str, at: int) -> int:
+        token = _TOKEN.match(text, at)[0]  # type: ignore[index]
+        end, level = at + len(token), self._levels[-1]
+        if token.isspace():
+            self._write(token)
+        elif token in "}]":
+            self._release()
+            self._write("" if self._levels.pop().is_wrapper else token)
+        elif token == "," and level.is_object:
+            self._release()
+            level.key = None
+            self._held = ["," * level.kept_any]
+        elif token == ":" and level.is_object and level.key is None and self._held:
+            self._name_member(level, "".join(self._held[1:]).strip())
+        elif token not in "{[,:\"'" and end == len(text) and len(token) < _LONGEST_WORD:
+            self._tail = token
+        elif "```" in token or "</" in token:  # The bracket that opened was only prose or a draft.
+            self._release()
+            self._levels.clear()
+            self._write(token)
+        elif token in _NULLS and self._held and level.nulls and level.key in level.nulls.absent:
+            self._held = None
+        else:
+            self._start(level, token)
+        return end
+
+    def _name_member(self, level: _Level, written: str) -> None:
+        level.key = written[1:-1] if written[:1] in ("'", '"') else written
+        if "\\" in written:
+            with suppress(ValueError):
+                level.key = json.loads(written)
+        self._write(":")
+        if level.is_wrapper and level.nulls is None and level.key == self._wrapper:
+            self._held = None
+            level.nulls = NullMap(members={level.key: self._nulls or NullMap()})
+
+    def _start(self, level: _Level, token: str) -> None:
+        """Handle the first token of a key or a value."""
+        if token in "{[" or level.key is not None:
+            self._release()
+            level.kept_any = True
+        if token in "{[":
+            nulls = level.nulls
+            below = nulls and (
+                nulls.members.get(level.key or "") if level.is_object else nulls.items
+            )
+            self._open(token, below)
+        else:
+            self._quote = token if token in "\"'" else ""
+            self._write(token)
+
+    def _open(self, bracket: str, nulls: NullMap | None) -> None:
+        self._out.append(bracket)
+        self._levels.append(_Level(nulls, is_object=bracket == "{"))
+        if bracket == "{":
+            self._held = [""]
+
+    def _write(self, text: str) -> None:
+        (self._out if self._held is None else self._held).append(text)
+
+    def _release(self) -> None:
+        if self._held is not None:
+            self._out += self._held
+            self._held = None
+            level = self._levels[-1]
+            level.is_wrapper &= level.nulls is not None  # A brace that was given out stays.

@@ -1,5 +1,6 @@
-"""From text to JSON values, knowing nothing of schemas.
+"""Turns text into JSON values, and knows nothing of schemas.
 
-`compiled` reads well-formed text. Everything else goes to one resumable reader: `scanner` finds
-documents in prose, `parser` reads each, and `strings` decides what backslashes mean.
+`fast` reads well-formed text with compiled code. Everything else goes to one resumable reader:
+`scanner` finds the documents in prose, `parser` reads each, and `strings` decides what backslashes
+mean.
 """

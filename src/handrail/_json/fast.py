@@ -30,6 +30,8 @@ _UP_TO_A_MISTAKE = re.compile(
     re.VERBOSE | re.DOTALL,
 )
 _SPELLINGS = {",": "", "True": "true", "False": "false", "None": "null"}
+_PUNCTUATION = re.compile(r"[\s:,]*")
+_decode_at = json.JSONDecoder().raw_decode
 _decode_with_digits = json.JSONDecoder(parse_float=read_float).decode
 
 
@@ -69,6 +71,27 @@ def load(raw: bytes, max_depth: int, keep_digits: bool) -> tuple[Any, bool] | No
 def has_long_number(raw: bytes) -> bool:
     """Return whether JSON text may hold a number with more digits than a float keeps."""
     return raw.translate(_SHAPES).find(_LONG_NUMBER) >= 0
+
+
+def member_text(text: str, name: str) -> str:
+    """Return one member of a well-formed JSON object as it is written.
+
+    Raises `Refused` if the object repeats a key.
+    """
+
+    def skip_punctuation(at: int) -> int:
+        return _PUNCTUATION.match(text, at).end()  # type: ignore[union-attr]
+
+    spans: dict[str, slice] = {}
+    at = text.index("{") + 1
+    while text[at := skip_punctuation(at)] != "}":
+        key, at = _decode_at(text, at)
+        start = skip_punctuation(at)
+        _, at = _decode_at(text, start)
+        if key in spans:
+            raise Refused(Fault((key,), "ambiguous", "this key is repeated"))
+        spans[key] = slice(start, at)
+    return text[spans[name]]
 
 
 def respell(raw: bytes) -> tuple[bytes, tuple[str, ...]] | None:

@@ -1,4 +1,4 @@
-"""What models put around a document: fences, prose and invisible characters."""
+"""Recognizes what models put around a document: code fences, prose and invisible characters."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ _USUAL = {("```json\n", "\n```"), ("```json\n", "\n```\n"), ("```\n", "\n```")}
 
 
 def unfence(text: str) -> str:
-    """The text without blanks at its ends, or a fence that both opens and closes it."""
+    """Return the text without the blanks at its ends, and without a fence around all of it."""
     text = text.strip(BLANK)
     if (opening := _FENCED.match(text)) and text.endswith(text[:3], opening.end()):
         return text[opening.end() :].rstrip(text[0]).strip(BLANK)
@@ -28,17 +28,18 @@ def unfence(text: str) -> str:
 
 
 def ends_in_opened_fence(text: str) -> bool:
+    """Return whether the text ends just after opening a JSON fence, and so was cut off."""
     return bool(_OPENED_FENCE.search(text.rstrip(BLANK)[-10:]))
 
 
 def opens_answer(before: str, *, from_start: bool) -> bool:
-    """Whether what follows `before` is the first thing in the reply, or in a fence."""
+    """Return whether what follows `before` comes first in the reply, a fence or the answer."""
     before = before.rstrip(BLANK)
     return bool(_OPENS_ANSWER.search(before)) if before else from_start
 
 
 def only_candidate(text: str) -> tuple[int, int] | None:
-    """Where the document must be, if the text around it holds nothing for the scanner to judge."""
+    """Return the span of the only document, if the text around it has nothing to be scanned."""
     opener = _OPENER.search(text)
     if opener is None:
         return None
@@ -56,7 +57,7 @@ def only_candidate(text: str) -> tuple[int, int] | None:
 
 
 def wrapping_repairs(before: str, after: str) -> tuple[str, ...]:
-    """Name what surrounds a document."""
+    """Return the names of the repairs that dropping the text around a document amounts to."""
     if (before, after) in _USUAL:
         return ("fence",)
     *reasoning, before = _REASONING.split(before)

@@ -82,7 +82,7 @@ Scanning = Generator[Finding | None, None, None]
 
 
 class Scanner:
-    """Scans one reply. `listen` is given each opening bracket's offset, and may return a listener."""
+    """Scans one reply. `listen` may return a listener for the bracket at an offset."""
 
     def __init__(
         self, source: Source, max_depth: int, listen: Callable[[int], Listener | None] | None = None
@@ -91,7 +91,7 @@ class Scanner:
         self.max_depth = max_depth
         self._listen = listen
         self._strays: list[int] = []  # Where each stray bracket that is still open stands.
-        # By the number of open strays: the pieces that were scanned, and left that number as it was.
+        # By the number of open strays: the scanned pieces that left that number as it was.
         self._known: defaultdict[int, set[object]] = defaultdict(set)
 
     def scan(self) -> Scanning:

@@ -16,6 +16,8 @@ Reading: TypeAlias = Generator[None, None, T]
 
 
 class Source:
+    """The unread part of a text. It is `closed` once no more will come."""
+
     __slots__ = ("closed", "dropped", "pos", "text")
 
     def __init__(self, text: str = "", *, closed: bool = False) -> None:
@@ -26,12 +28,12 @@ class Source:
 
     @property
     def offset(self) -> int:
-        """The reader's place in the whole text."""
+        """The reader's position in the whole text."""
         return self.dropped + self.pos
 
     @property
     def length(self) -> int:
-        """How much text has come."""
+        """The number of characters that have arrived."""
         return self.dropped + len(self.text)
 
     def feed(self, chunk: str) -> None:
@@ -40,22 +42,21 @@ class Source:
         self.pos = 0
 
     def wait_for(self, count: int) -> Reading[None]:
-        """Go on once `count` characters are unread, or no more will come."""
+        """Wait until `count` characters are unread, or no more will come."""
         while len(self.text) - self.pos < count and not self.closed:
             yield
 
     def wait_while(self, undecided: re.Pattern[str]) -> Reading[None]:
-        """Go on once the unread text no longer matches, whole, or no more will come."""
+        """Wait while `undecided` matches all the unread text, and more may come."""
         while not self.closed and undecided.fullmatch(self.text, self.pos):
             yield
 
-    def skip_past(self, ending: str) -> Reading[bool]:
+    def skip_past(self, ending: str) -> Reading[None]:
         """Move past the next `ending`, or to the end of the text if there is none."""
         while (found := self.text.find(ending, self.pos)) < 0:
             if self.closed:
                 self.pos = len(self.text)
-                return False
+                return
             self.pos = max(self.pos, len(self.text) - len(ending) + 1)
             yield
         self.pos = found + len(ending)
-        return True

@@ -65,7 +65,7 @@ def unescape(body: str, quote: str) -> tuple[str, bool, bool]:
     if not impossible:
         return _decode(body, quote), False, not escapes.isdisjoint(_LATEX_STARTS)
     if escapes.isdisjoint("xU'\"\\nrt/") and "\\u" not in body and quote not in escapes:
-        return body, True, False
+        return body, True, False  # The usual case: no escape is in doubt.
     if (
         "\\" in escapes
         or re.search(_NEWLINE_OR_UMLAUT, body)

@@ -21,7 +21,20 @@ NOT_UNICODE = "holds half of a surrogate pair, which is not text"
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Limits:
-    """The most that a contract reads: UTF-8 bytes, and levels of nesting (200 at most)."""
+    """The most that a contract reads. Anything larger is refused with a fault of kind `limit`.
+
+    Args:
+        max_bytes: The size of a reply, or of a value as JSON text, in UTF-8 bytes.
+        max_depth: The levels of nested objects and arrays, from 1 to 200.
+
+    Raises:
+        DefinitionError: If a limit is not an integer in its range.
+
+    Example:
+        >>> small = Contract(list[int], limits=Limits(max_bytes=8))
+        >>> small.parse("[1, 2, 3, 4]").error.faults[0].kind
+        'limit'
+    """
 
     max_bytes: int = 16 * 2**20
     max_depth: int = 128
@@ -42,9 +55,9 @@ def too_deep(max_depth: int) -> Fault:
 
 
 def read_float(text: str) -> float | Decimal:
-    """A float, or a `Decimal` if its `repr` would not give back these digits.
+    """Return a float, or a `Decimal` if the float's `repr` would not give back these digits.
 
-    Such a `Decimal` lives only until the contract has decided what the number is bound for.
+    Such a `Decimal` lives only until the contract has decided which type the number becomes.
     """
     number = float(text)
     if repr(number) == text:
@@ -57,12 +70,12 @@ def read_float(text: str) -> float | Decimal:
 
 
 def digits_of(number: float | Decimal) -> Decimal:
-    """The number as it was written."""
+    """Return the number with the digits that it was written with."""
     return Decimal(str(number))
 
 
 def same(a: Any, b: Any) -> bool:
-    """Equality that tells `true`, `1` and `1.0` apart. The order of keys does not count."""
+    """Return whether two values are equal. `true`, `1` and `1.0` differ; key order is ignored."""
     if isinstance(a, list):
         return type(a) is type(b) and len(a) == len(b) and all(map(same, a, b))
     if isinstance(a, dict):
@@ -74,6 +87,7 @@ def same(a: Any, b: Any) -> bool:
 
 
 def deeper_than(value: Any, max_depth: int) -> bool:
+    """Return whether a value has more than `max_depth` levels of objects and arrays."""
     level = [value] if isinstance(value, dict | list) else []
     for _ in range(max_depth):
         level = [
@@ -88,7 +102,7 @@ def deeper_than(value: Any, max_depth: int) -> bool:
 
 
 def thinned(value: Any, share: float) -> Any:
-    """A copy with about that share of the items, taken from all over. Small objects stay whole."""
+    """Return a copy with about that share of the items, at random. Small objects stay whole."""
     from random import Random
 
     pick = Random(0).sample
@@ -107,11 +121,11 @@ def thinned(value: Any, share: float) -> Any:
 
 
 class NotJson(Refused):
-    """A Python object that has no JSON form of its own, such as a date or a model."""
+    """Raised for a Python object that has no JSON form of its own, such as a date or a model."""
 
 
 def encode_value(value: Any, limits: Limits) -> bytes:
-    """A decoded value as JSON text, if it is nothing but JSON and within the limits."""
+    """Return a decoded value as JSON text. Raise `Refused` if it is not JSON or is too big."""
     _Inspection(limits).visit(value, ())
     try:
         raw = to_json(value)
@@ -123,7 +137,11 @@ def encode_value(value: Any, limits: Limits) -> bytes:
 
 
 class _Inspection:
-    """Counts the least that each part takes as text, so that shared parts cannot multiply work."""
+    """Checks that a value is plain JSON.
+
+    It adds up the least size of each part as text, and stops at the limit. A value that holds one
+    list many times over therefore cannot multiply the work.
+    """
 
     __slots__ = ("limits", "room")
 

@@ -1,2 +1,5 @@
-"""Following a reply as it arrives: `reader` takes chunks, `builder` turns the parser's steps into
-events, `early_check` says when they cannot end well, and `items` checks a list item by item."""
+"""Turns a reply into events as it arrives.
+
+`reader` takes the chunks, `event_builder` turns the parser's steps into `events`, and `early_check`
+says when a document can no longer be valid.
+"""

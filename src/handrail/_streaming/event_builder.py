@@ -21,42 +21,47 @@ _LONGEST_CHOICE = 200  # How much of a growing string is compared with an enum's
 
 @dataclass(slots=True)
 class _Open:
-    """An unfinished object, array or string, and the forms that it may still take."""
+    """An unfinished object, array or string, and the alternatives that it may still take."""
 
     path: Path
     value: Any
-    forms: list[Alternative]
+    alternatives: list[Alternative]
     key: str = ""
 
 
 class EventBuilder:
-    """A parser's listener. It is silent until the brackets hold something: `[` is also prose."""
+    """Listens to the parser as it reads one document.
+
+    It gives no event until the brackets hold something, since a lone `[` may be prose. Then it
+    calls `begin`, which returns the list that its events are added to.
+    """
 
     def __init__(
         self,
-        forms: list[Alternative],
+        alternatives: list[Alternative],
         items: ItemCheck | None,
         leading: bool,
         begin: Callable[[EventBuilder], list[Event]],
-        sure: bool,
+        is_certain: bool,
     ) -> None:
-        self._root_forms = forms
+        self._root_alternatives = alternatives
         self._items = items
         self._leading = leading
         self._begin = begin
-        self.sure = sure  # That this is a document, and not text inside a string.
-        self._waiting: Any = None  # The root, while it is still empty.
+        self.is_certain = is_certain  # False if this may be text inside a string answer.
+        self._empty_root: Any = None  # The root, while it is still empty.
         self._events: list[Event] = []
         self._stack: list[_Open] = []
         self._string: GrowingString | None = None
         self._length = 0
         self._start = ""
         self._root: Any = None
-        self._begun = False
+        self._is_active = False
         self.faults: tuple[Fault, ...] = ()
         self.closed = False
 
     def snapshot(self) -> Any:
+        """Return a copy of the document so far, with the start of an unfinished string."""
         snapshot = marshal.loads(marshal.dumps(self._root))  # The quickest exact copy.
         if self._string is None:
             return snapshot
@@ -71,21 +76,21 @@ class EventBuilder:
         return snapshot
 
     def opened(self, container: Any) -> None:
-        if not self._begun and self._waiting is None:
-            self._waiting = type(container)()
+        if not self._is_active and self._empty_root is None:
+            self._empty_root = type(container)()
         else:
-            self._wake()
+            self._activate()
             self._open(type(container)())
 
     def keyed(self, key: str) -> None:
-        self._wake()
+        self._activate()
         top = self._stack[-1]
         top.key = key
         self._narrow(top, Alternative.check_member, key)
 
     def grew(self, piece: str, quote: str) -> None:
         if self._string is None:
-            self._wake()
+            self._activate()
             self._stack.append(self._enter([]))
             self._narrow(self._stack[-1], Alternative.check_start, "")
             self._string, self._length, self._start = GrowingString(quote), 0, ""
@@ -94,12 +99,12 @@ class EventBuilder:
             top.value.append(text)
             self._length += len(text)
             self._events.append(Delta(top.path, text))
-            if len(top.forms) != 1 or top.forms[0].limits_growth:
+            if len(top.alternatives) != 1 or top.alternatives[0].limits_growth:
                 self._start = (self._start + text)[:_LONGEST_CHOICE]
                 self._narrow(top, Alternative.check_partial_string, (self._start, self._length))
 
     def finished(self, value: Any) -> None:
-        self._wake()
+        self._activate()
         if isinstance(value, (dict, list)):
             done = self._stack.pop()
         else:
@@ -111,40 +116,44 @@ class EventBuilder:
             self.closed = True
             return
         parent, step = self._stack[-1], done.path[-1]
-        if len(parent.forms) > 1 and done.forms:  # A tag picks a union's branch for what follows.
-            fitting = set(done.forms)
-            parent.forms = [
-                form for form in parent.forms if not fitting.isdisjoint(form.child(step))
+        if len(parent.alternatives) > 1 and done.alternatives:
+            # A finished member, such as a tag, may rule out branches of its parent's union.
+            fitting = set(done.alternatives)
+            parent.alternatives = [
+                each for each in parent.alternatives if not fitting.isdisjoint(each.child(step))
             ]
         if self._items and len(done.path) == 1 and isinstance(step, int) and not self.faults:
             self._check_item(self._items, step, value)
 
     def faulted(self, fault: Fault) -> None:
-        self._wake()
+        self._activate()
         self._fail(fault)
 
-    def _wake(self) -> None:
-        if not self._begun:
-            self._begun = True
+    def _activate(self) -> None:
+        if not self._is_active:
+            self._is_active = True
             self._events = self._begin(self)
-            if self._waiting is not None:
-                self._open(self._waiting)
+            if self._empty_root is not None:
+                self._open(self._empty_root)
 
     def _enter(self, value: Any) -> _Open:
+        """Return the path and the alternatives of a value that starts here."""
         if not self._stack:
-            return _Open((), value, self._root_forms)
+            return _Open((), value, self._root_alternatives)
         parent = self._stack[-1]
         step: str | int = parent.key
         if type(parent.value) is list:
             step = len(parent.value)
             self._narrow(parent, Alternative.check_member, step)
-        if len(parent.forms) == 1:
-            forms = parent.forms[0].child(step)
+        if len(parent.alternatives) == 1:
+            alternatives = parent.alternatives[0].child(step)
         else:
-            forms = list(dict.fromkeys(c for form in parent.forms for c in form.child(step)))
-        return _Open((*parent.path, step), value, forms)
+            alternatives = list(
+                dict.fromkeys(c for each in parent.alternatives for c in each.child(step))
+            )
+        return _Open((*parent.path, step), value, alternatives)
 
-    def _place(self, entered: _Open) -> None:
+    def _attach_to_parent(self, entered: _Open) -> None:
         if self._stack:
             _attach(self._stack[-1].value, entered.path[-1], entered.value)
         else:
@@ -152,29 +161,32 @@ class EventBuilder:
 
     def _open(self, empty: Any) -> None:
         entered = self._enter(empty)
-        self._place(entered)
+        self._attach_to_parent(entered)
         self._stack.append(entered)
         self._narrow(entered, Alternative.check_start, empty)
 
     def _finish_scalar(self, value: Any) -> _Open:
         done, sent = (self._stack.pop(), self._length) if self._string else (self._enter(value), 0)
         done.value, self._string = value, None
-        self._place(done)
+        self._attach_to_parent(done)
         if isinstance(value, str) and value[sent:]:
             self._events.append(Delta(done.path, value[sent:]))
         return done
 
     def _narrow(
-        self, place: _Open, check: Callable[[Alternative, Any], Fault | None], news: Any
+        self, at: _Open, check: Callable[[Alternative, Any], Fault | None], argument: Any
     ) -> None:
-        forms = place.forms
-        if len(forms) == 1 and check(forms[0], news) is None:
+        """Drop the alternatives that `check` rules out, and fail if none is left."""
+        alternatives = at.alternatives
+        if len(alternatives) == 1 and check(alternatives[0], argument) is None:
             return
-        verdicts = list(map(check, forms, repeat(news)))
-        place.forms = [form for form, fault in zip(forms, verdicts, strict=True) if not fault]
-        if forms and not place.forms:
+        verdicts = list(map(check, alternatives, repeat(argument)))
+        at.alternatives = [
+            each for each, fault in zip(alternatives, verdicts, strict=True) if not fault
+        ]
+        if alternatives and not at.alternatives:
             fault = min(filter(None, verdicts), key=lambda fault: fault.kind == "type")
-            self._fail(Fault((*place.path, *fault.path), fault.kind, fault.message))
+            self._fail(Fault((*at.path, *fault.path), fault.kind, fault.message))
 
     def _check_item(self, items: ItemCheck, index: int, value: Any) -> None:
         try:
@@ -187,7 +199,7 @@ class EventBuilder:
     def _fail(self, *faults: Fault) -> None:
         if not self.faults:
             self.faults = faults
-            if self.sure:
+            if self.is_certain:
                 self._events.append(Invalid(faults, self._leading))
 
 

@@ -13,7 +13,12 @@ from handrail._core.faults import Fault, Path
 
 @dataclass(frozen=True, slots=True)
 class Delta:
-    """More of the string at `path`. A string's deltas add up to its value."""
+    """More of a string has arrived. The deltas of one string add up to its value.
+
+    Attributes:
+        path: The keys and indexes that lead to the string. It is `()` for the whole answer.
+        text: The new characters, with their escapes decoded.
+    """
 
     path: Path
     text: str
@@ -21,7 +26,12 @@ class Delta:
 
 @dataclass(frozen=True, slots=True)
 class Value:
-    """The value at `path` is finished. It is plain JSON."""
+    """A value is finished. It is sent for each member and item, and last for the whole document.
+
+    Attributes:
+        path: The keys and indexes that lead to the value. It is `()` for the whole document.
+        value: The value as plain JSON. Your own validators have not seen it.
+    """
 
     path: Path
     value: Any
@@ -29,7 +39,12 @@ class Value:
 
 @dataclass(frozen=True, slots=True)
 class Item:
-    """An item of a list contract is finished. It is typed, and has met the item's contract."""
+    """An item of a list contract is finished, and has met the contract of an item.
+
+    Attributes:
+        index: The position of the item in the list, from 0.
+        value: The item in its Python type, such as an instance of your model.
+    """
 
     index: int
     value: Any
@@ -37,9 +52,12 @@ class Item:
 
 @dataclass(frozen=True, slots=True)
 class Invalid:
-    """The open document is certain to fail.
+    """The document that is being read is certain to fail, whatever follows.
 
-    It is `leading` if it opens the reply or a fence. One in mid-prose may be only an example.
+    Attributes:
+        faults: What is wrong with it so far.
+        leading: Whether the document opens the reply or a code fence. One in the middle of prose
+            may be only an example, with the answer still to come.
     """
 
     faults: tuple[Fault, ...]
@@ -48,7 +66,11 @@ class Invalid:
 
 @dataclass(frozen=True, slots=True)
 class Restart:
-    """All earlier events are void: they were a draft, or a document that failed with `faults`."""
+    """All earlier events are void, so discard what you built from them.
+
+    Attributes:
+        faults: Why the earlier document failed. It is empty if that was only a draft.
+    """
 
     faults: tuple[Fault, ...] = ()
 

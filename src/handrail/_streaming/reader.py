@@ -39,7 +39,7 @@ class EventReader:
         self._events: list[Event] = []
 
     def feed(self, chunk: str) -> list[Event]:
-        """Take the next piece of the reply, and return what it brought about."""
+        """Read the next piece of the reply, and return the events that it caused."""
         if self._room < 0:
             return []
         self._chunks.append(chunk)
@@ -56,13 +56,13 @@ class EventReader:
             self._recent = self._recent[-2 * _LOOK_BACK :] + chunk
             self._source.feed(chunk)
             while self._findings and (finding := next(self._findings, None)):
-                self._note(finding)
+                self._handle(finding)
         events = self._events.copy()
         self._events.clear()
         return events
 
     def snapshot(self) -> Any:
-        """The document so far as plain JSON, without any unfinished number; `None` before it."""
+        """Return the document so far as plain JSON, or `None` if it has not begun."""
         return self._builder.snapshot() if self._builder else None
 
     def text(self) -> str:
@@ -73,7 +73,7 @@ class EventReader:
         source, max_depth = self._source, self._limits.max_depth
         if (yield from self._peek()) == '"' and self._may_open_with(""):
             try:
-                yield from Parser(source, max_depth, listener=self._follow(True)).read()
+                yield from Parser(source, max_depth, listener=self._new_builder(True)).read()
             except ParseError:
                 return
             yield from self._peek()
@@ -84,7 +84,7 @@ class EventReader:
         yield from Scanner(source, max_depth, self._listen).scan()
 
     def _peek(self) -> Reading[str]:
-        """Wait for the next character that is not blank."""
+        """Wait for the next character that is not blank, and return it."""
         source = self._source
         while not (rest := source.text[source.pos :].lstrip(BLANK)):
             source.pos = len(source.text)
@@ -97,34 +97,35 @@ class EventReader:
     def _listen(self, offset: int) -> EventBuilder | None:
         earlier = self._builder
         if earlier and earlier.closed and not earlier.faults:
-            return None  # It stands, unless `finish` finds the reply ambiguous.
+            return None  # That is the answer, unless the whole reply turns out to be ambiguous.
         at = offset - (self._source.length - len(self._recent))
         before = self._recent[max(0, at - _LOOK_BACK) : at]
         leading = opens_answer(before, from_start=offset <= _LOOK_BACK)
         if leading or self._may_open_with({} if self._recent[at] in "{｛" else []):
-            return self._follow(leading)
+            return self._new_builder(leading)
         return None
 
-    def _follow(self, leading: bool) -> EventBuilder:
+    def _new_builder(self, leading: bool) -> EventBuilder:
         return EventBuilder(
-            self._early_check.root, self._items, leading, self._begin, self._is_sure()
+            self._early_check.root, self._items, leading, self._begin, self._is_certain()
         )
 
-    def _is_sure(self) -> bool:
-        """False after a quote, if the answer may be a string: what follows may be its text."""
+    def _is_certain(self) -> bool:
+        """Return false after a quote, if the answer may be a string: this may then be its text."""
         return self._source.offset <= self._first_quote
 
     def _begin(self, builder: EventBuilder | None) -> list[Event]:
+        """Make `builder` the current one, void the earlier events, and return the event list."""
         if self._builder:
             self._events.append(Restart(self._builder.faults))
         self._builder = builder
         return self._events
 
-    def _note(self, finding: Finding) -> None:
+    def _handle(self, finding: Finding) -> None:
         match finding:
             case ReasoningEnd(lone=True):
                 self._begin(None)
-            case Stop(fault) if self._is_sure() or (self._builder and self._builder.sure):
+            case Stop(fault) if self._is_certain() or (self._builder and self._builder.is_certain):
                 self._stop(fault)
             case Stop():
                 self._findings = None

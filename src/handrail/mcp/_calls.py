@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import json
 import logging
-import re
 from contextvars import ContextVar
 from typing import Any
 
@@ -14,7 +12,9 @@ from mcp.server.context import ServerRequestContext
 from mcp.types import INVALID_PARAMS
 
 from handrail._core.errors import DefinitionError, ToolError
+from handrail._core.faults import Refused
 from handrail._core.results import Failure, Result, Success, as_text
+from handrail._json.fast import member_text
 from handrail._runtime.offload import offload
 from handrail._runtime.waiting import ASYNC
 from handrail._tools import Caller, CallRequest, Toolbox, dispatcher_of
@@ -28,9 +28,6 @@ ERROR = "handrail/error"
 logger = logging.getLogger("handrail.mcp")
 # Set for each line read. The SDK runs a handler in the context that its message was read in.
 line_in_hand: ContextVar[bytes | None] = ContextVar("handrail_mcp_line", default=None)
-
-_decode_at = json.JSONDecoder().raw_decode
-_PUNCTUATION = re.compile(r"[\s:,]*")
 
 
 def caller_of(request: Request, default: Caller | None) -> Caller | None:
@@ -67,27 +64,10 @@ async def _arguments_as_sent(request: Request) -> object:
 
 
 def _arguments_text(message: bytes) -> str:
-    return _member(_member(message.decode(), "params"), "arguments")
-
-
-def _member(text: str, name: str) -> str:
-    """The text of one member of a well-formed JSON object."""
-    spans: dict[str, slice] = {}
-    at = text.index("{") + 1
-    while text[at := _skip_punctuation(text, at)] != "}":
-        key, at = _decode_at(text, at)
-        start = _skip_punctuation(text, at)
-        _, at = _decode_at(text, start)
-        if key in spans:
-            raise MCPError(INVALID_PARAMS, "The tool did not run: the request repeats a key.")
-        spans[key] = slice(start, at)
-    return text[spans[name]]
-
-
-def _skip_punctuation(text: str, at: int) -> int:
-    skipped = _PUNCTUATION.match(text, at)
-    assert skipped is not None
-    return skipped.end()
+    try:
+        return member_text(member_text(message.decode(), "params"), "arguments")
+    except Refused:
+        raise MCPError(INVALID_PARAMS, "The tool did not run: the request repeats a key.") from None
 
 
 def text_block(text: str) -> Json:
