@@ -37,7 +37,7 @@ def test_replies_are_found_by_request_and_calls_survive(tmp_path):
 
 @pytest.mark.parametrize("change", [{"prompt": "Who else?"}, {"spec": {"name": "int"}}])
 def test_a_changed_request_asks_for_a_new_recording(change):
-    with pytest.raises(DefinitionError, match="record it again"):
+    with pytest.raises(DefinitionError, match=r"record it again.*upgrade of handrail.*schema"):
         handrail.ask(Replayer(SAMPLE), **{"prompt": "Who?", "spec": SPEC} | change)
 
 

@@ -1,5 +1,8 @@
 import asyncio
+import os
 import pickle
+import subprocess
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from datetime import date
@@ -277,3 +280,38 @@ def test_what_cannot_be_loaded_says_why(folder):
     (folder / "chat_template.jinja").unlink()
     with pytest.raises(DefinitionError, match="chat template"):
         Local(folder)
+
+
+def test_loading_and_sampling_leave_the_programs_random_numbers_alone(folder):
+    import torch
+
+    state = torch.get_rng_state()
+    assert handrail.ask(Local(folder, temperature=1), "Go.", Order)
+    assert torch.equal(torch.get_rng_state(), state)
+
+
+FORK_AND_EXIT = """
+import asyncio, os, signal, sys, threading, torch, handrail
+from handrail.models import Local
+
+torch.set_num_threads(2)
+model = Local(sys.argv[1], device="cpu")
+model.client[0].register_forward_hook(lambda *_: torch.ones(2000, 2000).exp().sum() and None)
+
+def serve():
+    threading.main_thread().join()
+    print(asyncio.run(handrail.ask_async(model, "Go.", {"ok": "bool"})).success)
+
+assert handrail.ask(model, "Go.", {"ok": "bool"})
+if not (child := os.fork()):
+    signal.alarm(30)
+    os._exit(not handrail.ask(model, "Go.", {"ok": "bool"}))
+print(os.waitpid(child, 0)[1] == 0)
+threading.Thread(target=serve).start()
+"""
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="it forks")
+def test_a_model_works_in_a_fork_and_after_the_main_thread_has_returned(folder):
+    said = subprocess.check_output([sys.executable, "-c", FORK_AND_EXIT, folder], text=True)
+    assert said.split() == ["True", "True"]

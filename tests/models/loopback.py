@@ -26,6 +26,7 @@ class Handler(BaseHTTPRequestHandler):
         server = self.server
         sent = self.rfile.read(int(self.headers["content-length"]))
         server.requests.append((self.path, sent.decode()))
+        server.peers.append(self.client_address)
         reply = server.replies.pop(0)
         self.send_response(200)
         self.send_header("transfer-encoding", "chunked")
@@ -56,7 +57,7 @@ class Handler(BaseHTTPRequestHandler):
 def serving(provider, replies):
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         server.provider, server.replies, server.requests = provider, list(replies), []
-        server.hung_up = threading.Event()
+        server.peers, server.hung_up = [], threading.Event()
         server.url = f"http://127.0.0.1:{server.server_port}"
         server.model = getattr(models, CLASSES[provider])(
             "some-model", base_url=server.url, api_key=KEY

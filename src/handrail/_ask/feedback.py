@@ -9,6 +9,7 @@ from handrail._contract.contract import Contract, parse_unlogged
 from handrail._core.faults import Fault, shorten
 from handrail._core.messages import Message, Reply
 from handrail._core.results import Failure, Result, failed
+from handrail._runtime.offload import offload
 from handrail._runtime.waiting import Waiter
 
 _CUT_OFF = Fault((), "truncated", "cut off before its end; send a shorter answer")
@@ -43,7 +44,9 @@ async def check_reply(
 ) -> Result[Any]:
     """Return the verdict of `contract` on `reply`, without logging it."""
     failure = check_finish(reply, started)
-    return parse_unlogged(contract, reply.text, repair) if failure is None else failure
+    if failure is not None:
+        return failure
+    return await offload(waiter, reply.text, parse_unlogged, contract, reply.text, repair)
 
 
 class Corrections:

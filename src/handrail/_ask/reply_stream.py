@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import AsyncGenerator
+from threading import Lock
 from typing import Any, TypeAlias
 
 from handrail._ask.connection import connect
@@ -12,6 +13,7 @@ from handrail._contract.contract import Contract, checker_of
 from handrail._core.faults import Fault
 from handrail._core.messages import Reply, Request
 from handrail._json.values import too_large
+from handrail._runtime.offload import offload
 from handrail._runtime.waiting import Waiter
 from handrail._streaming.events import Event, Invalid, Restart
 
@@ -19,6 +21,8 @@ from handrail._streaming.events import Event, Invalid, Restart
 # only through its `Waiter`, so sync code takes a step with `run_blocking(anext(steps))`.
 Steps: TypeAlias = AsyncGenerator[list[Event], None]
 
+# A model whose pieces are always ready never suspends, so other tasks get a turn this often.
+_CHARACTERS_PER_TURN = 4096
 _MAX_WHITESPACE = 4096
 _ENDLESS_WHITESPACE = Fault((), "truncated", "cut off, as only whitespace was coming")
 
@@ -34,10 +38,11 @@ class ReplyStream:
     outcome: Reply | NoReply
 
     def __init__(self, client: ModelClient, contract: Contract[Any], waiter: Waiter) -> None:
-        self.reader = contract.reader()
+        self._reader = contract.reader()
         self.faults: tuple[Fault, ...] = ()
         self._client, self._contract, self._waiter = client, contract, waiter
         self._max_bytes = checker_of(contract).limits.max_bytes
+        self._lock = Lock()  # Another task may take a snapshot while a thread reads a large piece.
         self._pieces: list[str] = []
         self._length = self._trailing_blanks = 0
 
@@ -51,14 +56,14 @@ class ReplyStream:
                 connection = connect(client.models[0], tries.request, self._waiter)
                 try:
                     while isinstance(piece := await connection.read(), str):
-                        events = self._feed(piece, stop_if_invalid)
+                        events = await self._feed(piece, stop_if_invalid)
                         if self.faults:
                             break
                         if events:
                             yield events
                 finally:
                     await connection.close()
-                outcome, events = self._end(piece, events if self.faults else [])
+                outcome, events = await self._end(piece, events if self.faults else [])
                 describe(outcome)
             tries.record(outcome)
             yield events
@@ -68,17 +73,27 @@ class ReplyStream:
 
     def restart(self, faults: tuple[Fault, ...]) -> Restart:
         """Forget the text so far, and return the event that tells the user to do the same."""
-        self.reader, self._pieces = self._contract.reader(), []
+        self._reader, self._pieces = self._contract.reader(), []
         self._length = self._trailing_blanks = 0
         return Restart(faults)
 
-    def _feed(self, piece: str, stop_if_invalid: bool) -> list[Event]:
+    def snapshot(self) -> Any:
+        with self._lock:
+            return self._reader.snapshot()
+
+    def _read(self, text: str) -> list[Event]:
+        with self._lock:
+            return self._reader.feed(text)
+
+    async def _feed(self, piece: str, stop_if_invalid: bool) -> list[Event]:
         """Return the events of `piece`, and set `faults` if there is no point in reading on."""
         self._pieces.append(piece)
         self._length += len(piece)
         visible = len(piece.rstrip())
         self._trailing_blanks = len(piece) - visible + (0 if visible else self._trailing_blanks)
-        events = self.reader.feed(piece)
+        if not self._waiter.may_block and self._length % _CHARACTERS_PER_TURN < len(piece):
+            await self._waiter.sleep(0)
+        events = await offload(self._waiter, piece, self._read, piece)
         if self._length > self._max_bytes:
             self.faults = (too_large(self._max_bytes),)
         elif self._trailing_blanks > _MAX_WHITESPACE:
@@ -92,11 +107,14 @@ class ReplyStream:
                     return events[: at + 1]
         return events
 
-    def _end(self, last: object, events: list[Event]) -> tuple[Reply | Exception, list[Event]]:
+    async def _end(
+        self, last: object, events: list[Event]
+    ) -> tuple[Reply | Exception, list[Event]]:
         """Return the outcome of a try whose last piece was `last`, and its last events."""
         text = "".join(self._pieces)
         if self.faults:
             return Reply(text.rstrip()), events
         if isinstance(last, Reply) and last.finish != "refusal" and last.text.startswith(text):
-            events = self.reader.feed(last.text[len(text) :])
+            rest = last.text[len(text) :]
+            events = await offload(self._waiter, rest, self._read, rest)
         return Reply(text, finish="length") if last is None else normalize_reply(last), events

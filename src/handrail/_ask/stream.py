@@ -20,6 +20,8 @@ from handrail._streaming.events import Event
 
 T = TypeVar("T")
 
+_EVENTS_PER_TURN = 1024  # Other tasks get a turn this often among the events of one large piece.
+
 
 class _BaseStream:
     def __init__(self, exchange: Exchange, waiter: Waiter) -> None:
@@ -31,7 +33,7 @@ class _BaseStream:
 
     def snapshot(self) -> Any:
         """Return the unvalidated document so far as plain JSON, or `None` before it begins."""
-        return self._replies.reader.snapshot()
+        return self._replies.snapshot()
 
     async def _take_step(self) -> None:
         """Read on until there are events to hand out, or the stream has ended."""
@@ -111,6 +113,8 @@ class AsyncStream(_BaseStream, Generic[T]):
     async def __anext__(self) -> Event:
         if not self._events:
             await self._take_step()
+        elif len(self._events) % _EVENTS_PER_TURN == 0:
+            await ASYNC.sleep(0)
         if self._events:
             return self._events.popleft()
         raise StopAsyncIteration

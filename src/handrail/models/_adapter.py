@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import asyncio
+import os
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, Collection, Generator
 from contextlib import aclosing, closing
-from functools import cached_property
 from math import inf
 from typing import Any, ClassVar
 
@@ -16,6 +16,8 @@ from handrail._core.results import Usage
 from handrail._dialects.outline import with_outline
 from handrail._dialects.providers import Dialect
 from handrail._dialects.request import RequestSchemas
+from handrail._runtime.offload import offload
+from handrail._runtime.waiting import ASYNC
 from handrail.models._failures import as_model_error
 from handrail.models._wire.base import Json, Wire
 
@@ -72,6 +74,7 @@ class Adapter(ABC):
         self.max_retries = max_retries
         self._strict, self._options = strict, options
         self._api_key, self._base_url = api_key, base_url
+        self._by_process: dict[int, Any] = {}
         self._by_loop: dict[object, tuple[Any, AsyncGenerator[None]]] = {}
         self._given = None if client is None else self._adopt(client)
         if self._given and self._given[1] is None:  # A sync client is run on a thread.
@@ -103,7 +106,8 @@ class Adapter(ABC):
         try:
             client = await self._async_client()
             schemas, arguments = self._prepare(client, request)
-            return schemas.restore(self._wire.read(await self._post_async(client, arguments)))
+            body = await self._post_async(client, arguments)
+            return await offload(ASYNC, body, lambda: schemas.restore(self._wire.read(body)))
         except Exception as error:
             failure = self._failure(error)
         raise failure
@@ -139,8 +143,10 @@ class Adapter(ABC):
             assembler, editor = self._wire.assembler(), schemas.undo.editor()
             async with aclosing(self._events_async(client, arguments)) as events:
                 async for event in events:
-                    yield editor.feed(assembler.add(event))
-            yield schemas.restore(self._wire.reply(assembler.body()))
+                    text = assembler.add(event)
+                    yield await offload(ASYNC, text, editor.feed, text)
+            body = assembler.body()
+            yield await offload(ASYNC, body, lambda: schemas.restore(self._wire.reply(body)))
             return
         except Exception as error:
             failure = self._failure(error)
@@ -176,7 +182,7 @@ class Adapter(ABC):
         return as_model_error(error, self._secrets())
 
     def _secrets(self) -> list[object]:
-        clients = [*(self._given or ()), vars(self).get("_client")]
+        clients = [*(self._given or ()), *self._by_process.values()]
         clients += (client for client, _ in list(self._by_loop.values()))
         return [self._api_key, *(getattr(client, "api_key", None) for client in clients)]
 
@@ -184,11 +190,16 @@ class Adapter(ABC):
         message = f"there is no API key: set {self._key_variable}"
         return ModelError(message, kind="credentials", usage=Usage())
 
-    @cached_property
+    @property
     def _client(self) -> Any:
+        """This process's client. On its parent's connections, a fork could read another's reply."""
         if self._given and self._given[0] is None:
             raise DefinitionError("an async client needs the _async form of this function")
-        return self._given[0] if self._given else self._connect(is_async=False)
+        if self._given:
+            return self._given[0]
+        if (process := os.getpid()) not in self._by_process:
+            self._by_process[process] = self._connect(is_async=False)
+        return self._by_process[process]
 
     async def _async_client(self) -> Any:
         """Return this event loop's client. Connections cannot be shared between loops."""

@@ -17,6 +17,9 @@ from handrail.models._wire.gemini import GenerateContent
 _TIMEOUT = 600.0  # The default of the other SDKs. This SDK has none, and would wait for ever.
 _BEFORE_VERSION_3 = re.compile(r"gemini-[12]\b")
 _MAX_BUFFERED = 1000
+# Sent only to override a client's own retries. For an error that it counts as retryable, the SDK
+# draws a pause from the program's random generator even after the last attempt.
+_NO_RETRIES = {"attempts": 1, "http_status_codes": [0]}
 
 
 class Gemini(Adapter):
@@ -52,24 +55,29 @@ class Gemini(Adapter):
         return not _BEFORE_VERSION_3.search(self.name)
 
     def _defaults(self, client: Any) -> Json:
-        own = getattr(getattr(client, "_api_client", None), "_http_options", None)
-        return {"timeout": (getattr(own, "timeout", None) or _TIMEOUT * 1000) / 1000}
+        return {"timeout": (_http_option(client, "timeout") or _TIMEOUT * 1000) / 1000}
 
     def _post(self, client: Any, arguments: Json) -> str:
-        response = client.models.generate_content(**_sdk_arguments(arguments, raw=True))
+        response = client.models.generate_content(**_sdk_arguments(client, arguments, raw=True))
         return str(response.sdk_http_response.body)
 
     async def _post_async(self, client: Any, arguments: Json) -> str:
-        response = await client.aio.models.generate_content(**_sdk_arguments(arguments, raw=True))
+        response = await client.aio.models.generate_content(
+            **_sdk_arguments(client, arguments, raw=True)
+        )
         return str(response.sdk_http_response.body)
 
     def _events(self, client: Any, arguments: Json) -> Generator[Json]:
-        with closing(client.models.generate_content_stream(**_sdk_arguments(arguments))) as chunks:
+        with closing(
+            client.models.generate_content_stream(**_sdk_arguments(client, arguments))
+        ) as chunks:
             for chunk in chunks:
                 yield _as_json(chunk)
 
     async def _events_async(self, client: Any, arguments: Json) -> AsyncGenerator[Json]:
-        chunks = await client.aio.models.generate_content_stream(**_sdk_arguments(arguments))
+        chunks = await client.aio.models.generate_content_stream(
+            **_sdk_arguments(client, arguments)
+        )
         try:
             async for chunk in chunks:
                 yield _as_json(chunk)
@@ -78,7 +86,11 @@ class Gemini(Adapter):
             raise
 
 
-def _sdk_arguments(arguments: Json, raw: bool = False) -> Json:
+def _http_option(client: Any, name: str) -> Any:
+    return getattr(getattr(getattr(client, "_api_client", None), "_http_options", None), name, None)
+
+
+def _sdk_arguments(client: Any, arguments: Json, raw: bool = False) -> Json:
     config = dict(arguments)
     model, contents, timeout = config.pop("model"), config.pop("contents"), config.pop("timeout")
     config |= {
@@ -87,7 +99,7 @@ def _sdk_arguments(arguments: Json, raw: bool = False) -> Json:
         "should_return_http_response": raw,
         "http_options": {
             "timeout": timeout and ceil(timeout * 1000),
-            "retry_options": {"attempts": 1},
+            "retry_options": _NO_RETRIES if _http_option(client, "retry_options") else None,
             # This bypasses the SDK's types, which re-encode signatures and refuse unknown parts.
             "extra_body": {"contents": contents},
         },

@@ -13,6 +13,7 @@ from handrail._core.errors import DefinitionError
 from handrail._core.messages import Call, Reply, answer_to
 from handrail._core.results import Result
 from handrail._dialects.request import RequestSchemas
+from handrail._runtime.offload import offload
 from handrail._runtime.waiting import ASYNC, BLOCKING, Waiter, run_blocking
 from handrail._tools import Caller, CallRequest, Toolbox, dispatcher_of
 from handrail.models._wire.base import GENERATED_ID, Json, Wire
@@ -121,9 +122,10 @@ async def _answer(
 ) -> Answers:
     wire = wire_of(provider)
     schemas = _schemas(box, wire, caller, strict)
-    body, reply = _read(wire, response)
+    body, reply = await offload(waiter, response, _read, wire, response)
+    restored = await offload(waiter, reply, schemas.restore, reply)
     answers = Answers()
-    for position, call in enumerate(schemas.restore(reply).calls):
+    for position, call in enumerate(restored.calls):
         # Arguments that were cut off can look whole, so they are replaced by ones that cannot.
         arguments = call.arguments if reply.finish == "stop" else "{"
         key = _journal_key(body, position, call)

@@ -18,6 +18,7 @@ from pydantic import TypeAdapter
 from handrail._ask.model_client import AnyModel, ModelClient, NoReply
 from handrail._core.errors import DefinitionError
 from handrail._core.messages import Reply, Request
+from handrail._runtime.forking import reset_after_fork
 from handrail._runtime.waiting import ASYNC, BLOCKING, Waiter, run_blocking
 
 VERSION = 1
@@ -35,9 +36,7 @@ class Recorder:
 
     def __init__(self, model: AnyModel, path: str | os.PathLike[str]) -> None:
         self.name = ModelClient(model).name
-        self._model, self._path = model, Path(path)
-        self._mode = "w"
-        self._lock = Lock()
+        self._model, self._file = model, _RecordingFile(Path(path))
 
     def complete(self, request: Request) -> Reply:
         """Ask the model, record its reply and return it.
@@ -59,7 +58,22 @@ class Recorder:
         reply = await ModelClient(self._model).send(request, waiter)
         if isinstance(reply, NoReply):
             raise reply.error
-        line = json.dumps({"v": VERSION, "request": _digest(request), "reply": asdict(reply)})
+        self._file.write({"v": VERSION, "request": _digest(request), "reply": asdict(reply)})
+        return reply
+
+
+class _RecordingFile:
+    """A file of JSON Lines that is replaced at the first write, and appended to after that."""
+
+    def __init__(self, path: Path) -> None:
+        self._path, self._mode, self._lock = path, "w", Lock()
+        reset_after_fork(self)
+
+    def after_fork(self) -> None:
+        self._lock = Lock()
+
+    def write(self, entry: dict[str, object]) -> None:
+        line = json.dumps(entry)
         with self._lock:
             try:
                 self._path.parent.mkdir(parents=True, exist_ok=True)
@@ -68,7 +82,6 @@ class Recorder:
             except OSError as error:
                 raise DefinitionError(f"cannot write {self._path}: {error.strerror}") from None
             self._mode = "a"
-        return reply
 
 
 class Replayer:
@@ -112,8 +125,9 @@ class Replayer:
             return self._replies[_digest(request)].popleft()
         except IndexError:
             raise DefinitionError(
-                f"{self._path} has no reply left for this request; if the prompt, the contract or "
-                "a tool's result has changed, record it again"
+                f"{self._path} has no reply left for this request, so record it again. The prompt, "
+                "the contract or a tool's result may have changed, or an upgrade of handrail may "
+                "have corrected a schema"
             ) from None
 
     async def complete_async(self, request: Request) -> Reply:

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import atexit
 import inspect
+import os
 from collections import deque
 from collections.abc import Iterator
-from threading import Lock
+from threading import RLock
 from typing import Any
 
 import torch
@@ -23,8 +24,19 @@ _IMPOSSIBLE = float("-inf")
 
 # A pass uses every core, so threads take turns. The interpreter takes the lock at exit too, because
 # a thread that a timeout has left inside torch would abort the process.
-_pass_lock = Lock()
+_pass_lock = RLock()
 atexit.register(_pass_lock.acquire)
+
+
+def _after_fork() -> None:
+    _pass_lock.release()
+    torch.set_num_threads(1)  # OpenMP would wait for ever for the parent's worker threads.
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_pass_lock.acquire, after_in_parent=_pass_lock.release, after_in_child=_after_fork
+    )
 
 
 class Engine:
@@ -44,6 +56,8 @@ class Engine:
         )
         pieces = map(self.token_bytes, range(self.vocabulary.vocab_size))
         self._blank = torch.tensor([piece.isspace() for piece in pieces], device=model.device)
+        # A copy, so that sampling follows the program's seed and leaves its generator alone.
+        self._generator = torch.Generator().set_state(torch.get_rng_state())
         takes = inspect.signature(model.forward).parameters
         self._last_only = {"logits_to_keep": 1} if "logits_to_keep" in takes else {}
         # The last conversation's tokens and attention cache. Whoever pops it owns it.
@@ -120,4 +134,5 @@ class Engine:
         logits = logits.masked_fill(~allowed, _IMPOSSIBLE)
         if not temperature:
             return int(logits.argmax())
-        return int(torch.multinomial(torch.softmax(logits / temperature, dim=0), 1))
+        chances = torch.softmax(logits / temperature, dim=0).cpu()
+        return int(torch.multinomial(chances, 1, generator=self._generator))

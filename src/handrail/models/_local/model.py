@@ -6,12 +6,14 @@ import codecs
 import os
 from collections.abc import Generator
 from math import inf
-from time import perf_counter
 from typing import Any
 
 from handrail._core.errors import DefinitionError, import_extra
 from handrail._core.messages import Call, ModelError, Reply, Request
 from handrail._core.results import Usage
+from handrail._runtime.deadline import deadline_after, has_passed
+from handrail._runtime.threads import submit
+from handrail._runtime.waiting import ASYNC
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
 _TEMPERATURE_AFTER_A_REPEAT = 0.7
@@ -94,12 +96,11 @@ class Local:
         Args:
             request: The messages, schema and tools to send.
         """
-        import asyncio
-
         pieces = self.stream(request)
-        while not isinstance(piece := await asyncio.to_thread(next, pieces), Reply):
-            pass
-        return piece
+        while True:
+            await ASYNC.wait(step := submit(next, pieces), None)
+            if isinstance(piece := step.result(), Reply):
+                return piece
 
     def stream(self, request: Request) -> Generator[str | Reply, None, None]:
         """Yield the text that each pass of the model adds, which may be empty, and then the reply.
@@ -109,7 +110,7 @@ class Local:
         """
         from handrail.models._local import chat, grammar
 
-        deadline = inf if request.timeout is None else perf_counter() + request.timeout
+        deadline = deadline_after(request.timeout)
         fresh = chat.restart_after_repeat(request)
         engine, prompt = self._engine, self._prompts.tokens(fresh or request)
         if len(prompt) >= engine.context:
@@ -131,7 +132,7 @@ class Local:
             written += len(tokens)
             pieces.append(decoder.decode(b"".join(map(engine.token_bytes, tokens))))
             yield "" if request.tools else pieces[-1]
-            if not ended and perf_counter() > deadline:
+            if not ended and has_passed(deadline):
                 raise TimeoutError("the time ran out")
         text, usage = "".join(pieces), Usage(len(prompt), written, 1)
         if not ended:
