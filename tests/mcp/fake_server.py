@@ -1,4 +1,4 @@
-"""A careless MCP server of the handshake era, with no SDK: it checks nothing, and does as told.
+"""A careless MCP server that uses the handshake, with no SDK: it checks nothing, and does as told.
 
 `python fake_server.py FOLDER` lists the tools in FOLDER/tools.json, and appends each message that
 it receives to FOLDER/heard.jsonl. Like a real server's, its tools ignore unknown arguments.

@@ -19,14 +19,14 @@ from mcp.shared.memory import create_client_server_memory_streams
 
 from handrail import Caller
 from handrail.mcp._proxy.catalog import Catalog
-from handrail.mcp._proxy.proxy import Proxy, run_unsettled_era
+from handrail.mcp._proxy.proxy import Proxy, run_any_version
 from handrail.mcp._upstream.addresses import Command
 from handrail.mcp._upstream.lock import Lock
 from handrail.mcp._upstream.policy import Policy
 from tests.support import HANDRAIL, ROOT
 
 PATIENCE = 90
-ERAS = ["legacy", "2026-07-28"]
+VERSIONS = ["legacy", "2026-07-28"]
 BOX = "tests.mcp.served:box"
 SDK_SERVER = [sys.executable, "-m", "tests.mcp.sdk_server"]
 IMPORTS = {"PYTHONPATH": os.pathsep.join([str(ROOT / "src"), str(ROOT)])}
@@ -58,6 +58,7 @@ TYPED = tool(
     },
 )
 TOOLS = [EDIT, TYPED, *map(tool, ("say", "ask", "hang", "die", "variable", "linger"))]
+LOCK = ROOT / "tests" / "formats" / "mcp_lock_v1.json"
 
 
 class Fake:
@@ -99,7 +100,7 @@ async def proxy_streams(server, policy=None, lock=None, scopes=(), timeout=None)
             create_client_server_memory_streams() as (near, far),
             anyio.create_task_group() as group,
         ):
-            group.start_soon(run_unsettled_era, proxy.server, *far)
+            group.start_soon(run_any_version, proxy.server, *far)
             yield near
             group.cancel_scope.cancel()
 
@@ -115,10 +116,10 @@ def bearer(token):
 
 
 @asynccontextmanager
-async def http_client(url, token, era="auto"):
+async def http_client(url, token, version="auto"):
     async with (
         bearer(token) as http,
-        Client(streamable_http_client(url, http_client=http), mode=era) as client,
+        Client(streamable_http_client(url, http_client=http), mode=version) as client,
     ):
         yield client
 

@@ -1,4 +1,4 @@
-"""A server of both eras on the SDK, with the tools that the conformance suite calls."""
+"""A server of both MCP versions on the SDK, with the tools that the conformance suite calls."""
 
 import json
 import sys

@@ -9,11 +9,19 @@ from mcp import Client, MCPError
 
 from handrail import Toolbox
 from handrail.mcp import _server, mount, server
-from tests.mcp.helpers import EDIT, TYPED, outcome, piped, plain_client, tool, until, wait_until
-from tests.support import ROOT
+from tests.mcp.helpers import (
+    EDIT,
+    LOCK,
+    TYPED,
+    outcome,
+    piped,
+    plain_client,
+    tool,
+    until,
+    wait_until,
+)
 
 pytestmark = pytest.mark.anyio
-LOCK = ROOT / "tests" / "formats" / "mcp_lock_v1.json"
 
 
 def calls(client, name, count):

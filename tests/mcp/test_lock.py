@@ -8,18 +8,17 @@ from mcp import MCPError
 from handrail import DefinitionError
 from handrail.mcp._upstream.addresses import Command
 from handrail.mcp._upstream.lock import Lock
-from tests.mcp.helpers import EDIT, TYPED, plain_client, tool
-from tests.support import ROOT, handrail
+from tests.mcp.helpers import EDIT, LOCK, TYPED, plain_client, tool
+from tests.support import handrail
 
 pytestmark = pytest.mark.anyio
-SAMPLE = ROOT / "tests" / "formats" / "mcp_lock_v1.json"
 
 
 async def test_the_first_format_still_opens_and_is_still_written(fake):
     fake.lists([EDIT], [TYPED])
     (await Lock.of_server(Command(fake.command, {}), 90)).write(fake.folder / "lock")
-    assert (fake.folder / "lock").read_bytes() == SAMPLE.read_bytes()
-    async with plain_client(fake.command, lock=SAMPLE) as client:
+    assert (fake.folder / "lock").read_bytes() == LOCK.read_bytes()
+    async with plain_client(fake.command, lock=LOCK) as client:
         assert "isError" not in await client.call("edit")
 
 
@@ -47,7 +46,7 @@ def test_a_lock_that_cannot_be_read_is_refused(fake, text, words):
     ],
 )
 async def test_a_tool_that_changes_unannounced_is_withheld(fake, change):
-    async with plain_client(fake.command, lock=SAMPLE) as client:
+    async with plain_client(fake.command, lock=LOCK) as client:
         assert await client.names() == ["edit", "typed"]
         fake.lists([EDIT | change, TYPED, tool("new")])
         for name, why in [("edit", "differs from the lock"), ("new", "not in the lock")]:
@@ -71,7 +70,7 @@ def test_lock_then_check(fake):
     assert status == 1
     assert (found["added"], found["removed"], found["changed"]) == (["new"], ["typed"], ["edit"])
     assert '+  "description": "Does\\u200b edit.",' in found["diff"]
-    assert (fake.folder / "handrail.lock").read_bytes() == SAMPLE.read_bytes()
+    assert (fake.folder / "handrail.lock").read_bytes() == LOCK.read_bytes()
 
 
 def test_a_server_that_is_down_pins_nothing(tmp_path):

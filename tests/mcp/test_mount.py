@@ -8,8 +8,8 @@ import pytest
 
 from handrail import DefinitionError, Toolbox
 from handrail.mcp import mount
-from tests.mcp.helpers import EDIT, TYPED, is_gone, until, wait_until
-from tests.support import ROOT, faults
+from tests.mcp.helpers import EDIT, LOCK, TYPED, is_gone, until, wait_until
+from tests.support import faults
 
 pytestmark = pytest.mark.anyio
 
@@ -52,7 +52,7 @@ async def test_async_use_with_a_policy_and_cancellation(fake):
 
 def test_a_lock_holds_for_mounted_tools(fake):
     box = Toolbox()
-    with mount(box, fake.command, lock=ROOT / "tests/formats/mcp_lock_v1.json") as names:
+    with mount(box, fake.command, lock=LOCK) as names:
         assert names == ("edit", "typed")
         fake.lists([EDIT | {"description": "Something else."}, TYPED])
         assert box.call("edit", {}).error.executed == "no" and fake.calls() == []
@@ -71,7 +71,7 @@ def test_a_failed_mount_leaves_the_toolbox_as_it_was(fake):
 
 
 def test_a_call_does_not_run_if_its_lock_cannot_be_checked(fake):
-    with mount(box := Toolbox(), fake.command, lock=ROOT / "tests/formats/mcp_lock_v1.json"):
+    with mount(box := Toolbox(), fake.command, lock=LOCK):
         fake.lists(None)
         assert box.call("edit", {}).error.executed == "no" and fake.calls() == []
 

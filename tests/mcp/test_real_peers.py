@@ -138,16 +138,16 @@ async def test_everything_looks_the_same_through_the_proxy():
     assert await tour(proxied(server)) == await tour(server)
 
 
-@pytest.mark.parametrize("era", ["legacy", "modern"])
+@pytest.mark.parametrize("version", ["legacy", "modern"])
 @pytest.mark.parametrize("which", ["serve", "proxy"])
-def test_the_inspector_lists_and_calls_tools(which, era, tmp_path):
+def test_the_inspector_lists_and_calls_tools(which, version, tmp_path):
     command = proxied(SDK_SERVER) if which == "proxy" else [*HANDRAIL, "mcp", "serve", BOX]
     entry = {"command": command[0], "args": command[1:], "env": IMPORTS}
     (tmp_path / "config.json").write_text(json.dumps({"mcpServers": {"it": entry}}))
 
     def inspect(*arguments):
         launcher = PACKAGES / "inspector" / "clients" / "launcher" / "build" / "index.js"
-        target = ["--config", tmp_path / "config.json", "--server", "it", "--protocol-era", era]
+        target = ["--config", tmp_path / "config.json", "--server", "it", "--protocol-era", version]
         done = subprocess.run(
             [NODE, launcher, "--cli", *target, "--method", *arguments],
             env=ENV | {"MCP_INSPECTOR_SECRET_STORE": "memory", "HOME": str(tmp_path)},

@@ -15,8 +15,8 @@ from handrail.mcp import server
 from tests.mcp.contents import IMAGE
 from tests.mcp.helpers import (
     BOX,
-    ERAS,
     HELLO,
+    VERSIONS,
     bearer,
     http_client,
     listening,
@@ -32,7 +32,7 @@ pytestmark = pytest.mark.anyio
 TOKENS = '[alice]\ntoken_env = "ALICE"\nscopes = ["billing"]\n[bob]\ntoken = "bobs-token"\n'
 
 
-@pytest.fixture(params=ERAS)
+@pytest.fixture(params=VERSIONS)
 async def client(request):
     async with Client(server(box), mode=request.param) as connected:
         yield connected
@@ -186,7 +186,7 @@ async def test_cancellation_reaches_the_tool_on_stdio(stdio, name, tmp_path):
     assert stdio.request("ping", "{}") == {"jsonrpc": "2.0", "id": 1, "result": {}}
 
 
-def test_requests_from_a_closed_pipe_are_answered_in_the_era_of_2026():
+def test_requests_from_a_closed_pipe_are_answered_in_the_2026_protocol():
     meta = {
         "io.modelcontextprotocol/protocolVersion": "2026-07-28",
         "io.modelcontextprotocol/clientCapabilities": {},
@@ -207,18 +207,18 @@ def url(tmp_path_factory):
         yield url
 
 
-@pytest.mark.parametrize("era", ERAS)
-async def test_a_token_is_a_caller_with_scopes(url, era):
-    async with http_client(url, "alices-token", era) as alice:
+@pytest.mark.parametrize("version", VERSIONS)
+async def test_a_token_is_a_caller_with_scopes(url, version):
+    async with http_client(url, "alices-token", version) as alice:
         assert text_of(await alice.call_tool("whoami")) == "alice"
-    async with http_client(url, "bobs-token", era) as bob:
+    async with http_client(url, "bobs-token", version) as bob:
         assert "whoami" not in [tool.name for tool in (await bob.list_tools()).tools]
         assert outcome(await bob.call_tool("whoami")) == ("permission_denied", "no")
 
 
-@pytest.mark.parametrize("era", ERAS)
-async def test_cancellation_reaches_the_tool_on_http(url, era, tmp_path):
-    async with http_client(url, "bobs-token", era) as client:
+@pytest.mark.parametrize("version", VERSIONS)
+async def test_cancellation_reaches_the_tool_on_http(url, version, tmp_path):
+    async with http_client(url, "bobs-token", version) as client:
         async with anyio.create_task_group() as group:
             group.start_soon(client.call_tool, "wait", {"folder": str(tmp_path)})
             await until((tmp_path / "started").exists)

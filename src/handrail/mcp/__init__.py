@@ -1,4 +1,4 @@
-"""The Model Context Protocol: serve a toolbox, or put a server's tools behind one."""
+"""The Model Context Protocol: serve a toolbox, or add a server's tools to one."""
 
 from handrail._core.errors import import_extra
 

@@ -1,9 +1,7 @@
-"""What serving and proxying share: a `tools/call` on its way into a toolbox, and a failure out."""
+"""Passes a `tools/call` request to a toolbox, and writes its failures as MCP results."""
 
 from __future__ import annotations
 
-import logging
-from contextvars import ContextVar
 from typing import Any
 
 from mcp import MCPError
@@ -18,19 +16,16 @@ from handrail._json.fast import member_text
 from handrail._runtime.offload import offload
 from handrail._runtime.waiting import ASYNC
 from handrail._tools import Caller, CallRequest, Toolbox, dispatcher_of
+from handrail.mcp._messages import Json, current_line, logger, meta_of
 
-Json = dict[str, Any]
 Request = ServerRequestContext[Any, Any]
 
 KEY = "handrail/key"
 ERROR = "handrail/error"
 
-logger = logging.getLogger("handrail.mcp")
-# Set for each line read. The SDK runs a handler in the context that its message was read in.
-line_in_hand: ContextVar[bytes | None] = ContextVar("handrail_mcp_line", default=None)
-
 
 def caller_of(request: Request, default: Caller | None) -> Caller | None:
+    """Return the user that the transport has authenticated, or else `default`."""
     user = request.request.scope.get("user") if request.request is not None else None
     if not isinstance(user, AuthenticatedUser):
         return default
@@ -38,25 +33,22 @@ def caller_of(request: Request, default: Caller | None) -> Caller | None:
     return Caller(token.subject or token.client_id, scopes=token.scopes)
 
 
-async def call_tool(box: Toolbox, request: Request, name: str, **options: Any) -> Result[Any]:
-    params = request.params or {}
-    key = (params.get("_meta") or {}).get(KEY)
-    arguments = await _arguments_as_sent(request)
+async def call_tool(box: Toolbox, request: Request, call: CallRequest) -> Result[Any]:
+    """Run `call` with the arguments and the idempotency key of `request`."""
+    call = call._replace(args=await _raw_arguments(request), key=meta_of(request.params).get(KEY))
     try:
-        result = await dispatcher_of(box).dispatch(
-            CallRequest(name, arguments, key=key, **options), ASYNC
-        )
-    except DefinitionError as error:  # Such as a key, where there is no journal to honour it.
-        raise MCPError(INVALID_PARAMS, f"{name} did not run: {error}") from None
+        result = await dispatcher_of(box).dispatch(call, ASYNC)
+    except DefinitionError as error:  # For example, the call has a key and the box has no journal.
+        raise MCPError(INVALID_PARAMS, f"{call.name} did not run: {error}") from None
     if (cause := result.exception) is not None and not isinstance(cause, ToolError):
-        logger.error("%s failed: %s: %s", name, type(cause).__name__, cause, exc_info=cause)
+        logger.error("%s failed: %s: %s", call.name, type(cause).__name__, cause, exc_info=cause)
     return result
 
 
-async def _arguments_as_sent(request: Request) -> object:
-    """The arguments' own text: the SDK's decoding has lost repeated keys and long decimals."""
-    message = line_in_hand.get() if request.request is None else await request.request.body()
-    line_in_hand.set(None)  # The tool may call a server of its own, in this process.
+async def _raw_arguments(request: Request) -> object:
+    """Return the arguments as text, because the SDK's decoding loses repeated keys and digits."""
+    message = current_line.get() if request.request is None else await request.request.body()
+    current_line.set(None)  # The tool may call a server of its own, in this process.
     decoded = (request.params or {}).get("arguments")
     if not (message and decoded):
         return decoded
@@ -74,20 +66,23 @@ def text_block(text: str) -> Json:
     return {"type": "text", "text": text}
 
 
-def replay_mark(result: Json, success: Success[Any]) -> Json:
+def mark_if_replayed(result: Json, success: Success[Any]) -> Json:
+    """Return `result`, with a mark in its `_meta` if it was replayed from the journal."""
     if not success.meta.replayed:
         return result
-    return {**result, "_meta": {**(result.get("_meta") or {}), "handrail/replayed": True}}
+    return {**result, "_meta": {**meta_of(result), "handrail/replayed": True}}
 
 
-def details(failure: Failure) -> Json:
+def error_meta(failure: Failure) -> Json:
+    """Return the `_meta` that describes `failure` to a program."""
     return {ERROR: {**failure.to_dict()["error"], "id": failure.meta.id}}
 
 
 def error_result(failure: Failure) -> Json:
-    """The result for a model to act on. An unknown tool is an error of the protocol instead."""
+    """Return the `isError` result for `failure`. For an unknown tool, raise a protocol error."""
     error = failure.error
     if error.category == "unknown_tool":
-        raise MCPError(INVALID_PARAMS, error.message, details(failure))
-    # Not in `structuredContent`, which clients check against the tool's output schema.
-    return {"content": [text_block(as_text(failure))], "isError": True, "_meta": details(failure)}
+        raise MCPError(INVALID_PARAMS, error.message, error_meta(failure))
+    # The details stay out of `structuredContent`, which clients check against the output schema.
+    content = [text_block(as_text(failure))]
+    return {"content": content, "isError": True, "_meta": error_meta(failure)}

@@ -1,4 +1,4 @@
-"""The files that people write or keep for the commands: policies, tokens and locks."""
+"""Reads and checks the files that people write or edit: policies, tokens and locks."""
 
 from __future__ import annotations
 
@@ -16,6 +16,7 @@ File = str | PathLike[str]
 
 
 def read_text(path: File) -> str:
+    """Return the text of a file in UTF-8 or UTF-16, with or without a byte order mark."""
     try:
         data = Path(path).read_bytes()
         return data.decode(json.detect_encoding(data))
@@ -26,6 +27,7 @@ def read_text(path: File) -> str:
 
 
 def read_toml(path: File, schema: dict[str, Any]) -> Any:
+    """Return the content of a TOML file that must meet `schema`."""
     try:
         return checked(tomllib.loads(read_text(path)), schema, path)
     except tomllib.TOMLDecodeError as error:
@@ -33,7 +35,7 @@ def read_toml(path: File, schema: dict[str, Any]) -> Any:
 
 
 def checked(value: Any, schema: dict[str, Any], path: File) -> Any:
-    """A file's content, if it meets `schema` and has no key that the schema does not list."""
+    """Return `value` if it meets `schema` and has no unlisted key, or raise `DefinitionError`."""
     try:
         return checker_of(Contract(schema, extra="forbid")).check_value(value)[0]
     except Refused as refused:
@@ -41,6 +43,7 @@ def checked(value: Any, schema: dict[str, Any], path: File) -> Any:
 
 
 def table(properties: dict[str, Any], *required: str) -> dict[str, Any]:
+    """Return the schema of a TOML table or a JSON object."""
     return {"type": "object", "properties": properties, "required": list(required)}
 
 

@@ -1,4 +1,4 @@
-"""Schemas in the shapes that MCP's clients take."""
+"""Rewrites schemas into the shapes that MCP clients accept."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from handrail._schema.graph import Node, SchemaGraph, as_dict, children
 
 
 def as_object(schema: Node) -> Node | None:
-    """`schema` as clients of every era take it, or `None` if it admits more than objects."""
+    """Return `schema` as every MCP version takes it, or `None` if it admits more than objects."""
     target = SchemaGraph(schema).target(schema)
     described = target if isinstance(target, dict) and "type" not in schema else schema
     if described.get("type") != "object":
@@ -18,7 +18,7 @@ def as_object(schema: Node) -> Node | None:
 
 
 def nested(schema: Node, key: str) -> Node:
-    """The schema of an object that holds a value of `schema` under `key`."""
+    """Return the schema of an object that holds a value of `schema` under `key`."""
     inner = as_dict(schema)
     dialect = {"$schema": inner.pop("$schema")} if "$schema" in inner else {}
     _move_references(inner, f"#/properties/{key}")
@@ -26,9 +26,10 @@ def nested(schema: Node, key: str) -> Node:
 
 
 def _move_references(node: Node, root: str) -> None:
+    """Rewrite the local references in `node`, which has moved to the pointer `root`."""
     identifier = node.get("$id", node.get("id"))
     if isinstance(identifier, str) and not identifier.startswith("#"):
-        return  # Its references start from itself, wherever it lies.
+        return  # A schema with an id is the root of its own references, wherever it is.
     reference = node.get("$ref")
     if isinstance(reference, str) and reference.partition("/")[0] == "#":
         node["$ref"] = root + reference[1:]

@@ -1,4 +1,4 @@
-"""A toolbox as an MCP server."""
+"""Serves a toolbox over MCP."""
 
 from __future__ import annotations
 
@@ -13,16 +13,16 @@ from pydantic_core import to_json
 
 from handrail._runtime.offload import offload
 from handrail._runtime.waiting import ASYNC
-from handrail._tools import Caller, Tool, Toolbox, dispatcher_of
+from handrail._tools import Caller, CallRequest, Tool, Toolbox, dispatcher_of
 from handrail.mcp._calls import (
-    Json,
     Request,
     call_tool,
     caller_of,
     error_result,
-    replay_mark,
+    mark_if_replayed,
     text_block,
 )
+from handrail.mcp._messages import Json
 from handrail.mcp._schemas import as_object, nested
 
 _WRAPPER = "result"
@@ -31,39 +31,58 @@ _WRAPPER = "result"
 def server(
     box: Toolbox, *, name: str = "handrail", caller: Caller | None = None, deps: Any = None
 ) -> Server[Any]:
-    """The SDK's low-level server for `box`, to be run on any of its transports.
+    """Return an MCP server that offers the tools of `box`.
 
-    `caller` makes every call that the transport has not authenticated.
+    Tools that are added to the toolbox later are served too. For stdio or HTTP with no code of
+    your own, use `handrail mcp serve`.
+
+    Example:
+        ```python
+        async with mcp.Client(server(box)) as client:
+            await client.call_tool("add", {"a": 6, "b": 7})
+        ```
+
+    Args:
+        box: The toolbox to serve. Its journal and approver apply to every call.
+        name: The server's name, which clients may show.
+        caller: The caller of every request that the transport has not authenticated. It is only
+            shown the tools that it has the scopes for.
+        deps: The value that tools receive as `Context.deps`.
+
+    Returns:
+        The SDK's low-level `Server`, which runs on any of the SDK's transports.
+
+    Raises:
+        DefinitionError: `box` is not a `Toolbox`.
     """
     dispatcher = dispatcher_of(box)
-    offers: WeakKeyDictionary[Tool, _Offer] = WeakKeyDictionary()
+    served_tools: WeakKeyDictionary[Tool, _ServedTool] = WeakKeyDictionary()
 
-    def offer(tool: Tool) -> _Offer:
-        if tool not in offers:
-            offers[tool] = _Offer.of(tool)
-        return offers[tool]
+    def served_tool(tool: Tool) -> _ServedTool:
+        if tool not in served_tools:
+            served_tools[tool] = _ServedTool.of(tool)
+        return served_tools[tool]
 
     def input_schema(name: str) -> Json | None:
         tool = dispatcher.lookup(name)
-        return offer(tool).definition["inputSchema"] if tool else None
+        return served_tool(tool).definition["inputSchema"] if tool else None
 
     async def list_tools(request: Request, _: PaginatedRequestParams) -> Json:
         who = caller_of(request, caller)
-        tools = [offer(tool).definition for tool in dispatcher.tools() if tool.permits(who)]
+        tools = [served_tool(tool).definition for tool in dispatcher.tools() if tool.permits(who)]
         return {"tools": tools, "resultType": "complete", "ttlMs": 0, "cacheScope": "private"}
 
     async def call(request: Request, params: CallToolRequestParams) -> Json:
         tool = dispatcher.lookup(params.name)
-        result = await call_tool(
-            box, request, params.name, caller=caller_of(request, caller), deps=deps
-        )
+        asked = CallRequest(params.name, caller=caller_of(request, caller), deps=deps)
+        result = await call_tool(box, request, asked)
         if not result.success:
             return {**error_result(result), "resultType": "complete"}
         tool = tool or dispatcher.lookup(params.name)  # It was registered during the call.
         assert tool is not None
-        write = offer(tool).result
+        write = served_tool(tool).result
         answer = await offload(ASYNC, result.data, lambda: write(result.to_dict()["data"]))
-        return {**replay_mark(answer, result), "resultType": "complete"}
+        return {**mark_if_replayed(answer, result), "resultType": "complete"}
 
     served: Server[Any] = Server(
         name, version=version("handrail"), get_tool_input_schema=input_schema
@@ -74,15 +93,21 @@ def server(
 
 
 @dataclass(frozen=True)
-class _Offer:
-    """How a tool is listed, and so how its results are sent."""
+class _ServedTool:
+    """A tool's MCP definition, and the shape of its results.
+
+    Attributes:
+        definition: The tool's entry in a listing.
+        wrapped: The output need not be an object, so it is sent under the key `result`.
+        writes_own_result: The tool returns a `CallToolResult`, which is sent as it is.
+    """
 
     definition: Json
     wrapped: bool = False
     writes_own_result: bool = False
 
     @classmethod
-    def of(cls, tool: Tool) -> _Offer:
+    def of(cls, tool: Tool) -> _ServedTool:
         spec = tool.spec()
         hints = {"idempotentHint": tool.policy.idempotent}
         definition = {
@@ -96,7 +121,7 @@ class _Offer:
             return cls(definition, writes_own_result=True)
         if spec.output_schema is None:
             return cls(definition)
-        # Before 2026, structured content must be an object. One shape serves both eras.
+        # Before 2026, structured content must be an object. Every version gets that shape.
         plain = as_object(spec.output_schema)
         definition["outputSchema"] = plain or nested(spec.output_schema, _WRAPPER)
         return cls(definition, wrapped=plain is None)

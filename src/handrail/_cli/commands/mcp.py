@@ -1,3 +1,5 @@
+"""The `handrail mcp` commands. Each imports the SDK only when it runs."""
+
 from __future__ import annotations
 
 import logging
@@ -18,9 +20,8 @@ from handrail._cli.output import on_terminal, print_json, printable
 from handrail._tools import Caller
 
 if TYPE_CHECKING:
-    from handrail.mcp._transports.http import Http
+    from handrail.mcp._transports.http import Http, Tokens
     from handrail.mcp._transports.stdio import Stdio
-    from handrail.mcp._transports.tokens import Tokens
     from handrail.mcp._upstream.addresses import Address
 
 T = TypeVar("T")
@@ -80,7 +81,7 @@ def serve(target: str, scope: tuple[str, ...], **listening: Any) -> None:
     """Serve a toolbox's tools, on stdio or HTTP."""
     from handrail.mcp import server
 
-    listener, _ = _listener(scope, **listening)  # First, as importing the toolbox may print.
+    listener, _ = _listener(scope, **listening)  # Before the toolbox, whose import may print.
     served = server(load_toolbox(target), caller=Caller("local", scopes=scope))
     _run(lambda: listener.serve(served))
 
@@ -102,7 +103,7 @@ def proxy(
 ) -> None:
     """Stand in front of an MCP server, and enforce its tools' contracts."""
     from handrail.mcp._proxy.catalog import Catalog
-    from handrail.mcp._proxy.proxy import MAX_SESSIONS, Proxy, run_unsettled_era
+    from handrail.mcp._proxy.proxy import MAX_SESSIONS, Proxy, run_any_version
     from handrail.mcp._transports.http import Http
     from handrail.mcp._upstream.lock import Lock
     from handrail.mcp._upstream.policy import Policy
@@ -114,7 +115,7 @@ def proxy(
     if isinstance(listener, Http):
         _run(lambda: listener.serve(guard.server, MAX_SESSIONS))
     else:
-        _run(lambda: listener.serve(guard.server, run_unsettled_era))
+        _run(lambda: listener.serve(guard.server, run_any_version))
     sys.exit(int(guard.lost_server))
 
 
@@ -137,7 +138,7 @@ def lock_command(
     from handrail.mcp._upstream.policy import DEFAULT_TIMEOUT
 
     address = _address(words, url, header, None)
-    # A file that is there is read first, so that nothing but a lock is ever overwritten.
+    # An existing file is read first, so that only a lock is ever overwritten.
     old = Lock.read(path) if check or (os.path.exists(path) and os.path.getsize(path)) else Lock({})
     try:
         new = _run(lambda: Lock.of_server(address, timeout or DEFAULT_TIMEOUT))
@@ -163,9 +164,9 @@ def lock_command(
 def _listener(
     scope: tuple[str, ...], http: str | None, tokens: str | None, allow_host: tuple[str, ...]
 ) -> tuple[Http | Stdio, Tokens | None]:
-    from handrail.mcp._transports.http import Http
+    """Return the transport that the flags ask for, and its tokens."""
+    from handrail.mcp._transports.http import Http, Tokens
     from handrail.mcp._transports.stdio import Stdio
-    from handrail.mcp._transports.tokens import Tokens
 
     if http is None:
         if tokens is not None or allow_host:
@@ -180,6 +181,7 @@ def _listener(
 def _address(
     words: tuple[str, ...], url: str | None, headers: tuple[str, ...], tokens: Tokens | None
 ) -> Address:
+    """Return the server's address. A command gets no variable that holds one of `tokens`."""
     from handrail.mcp._upstream.addresses import Command, Url
 
     if bool(words) == (url is not None):
@@ -210,7 +212,10 @@ class _OneLine(logging.Formatter):
 
 
 def _run(work: Callable[[], Awaitable[T]]) -> T | None:
-    """Run until done, or until a signal, which still lets calls be logged and children stopped."""
+    """Return the result of `work`, or `None` after a signal.
+
+    A signal cancels `work`, so that its calls are still logged and its child processes stopped.
+    """
     import asyncio
 
     import anyio
@@ -221,12 +226,12 @@ def _run(work: Callable[[], Awaitable[T]]) -> T | None:
         logger = logging.getLogger(name)
         logger.addHandler(notices)
         logger.setLevel(logging.INFO if name == "handrail.mcp" else logging.WARNING)
-        logger.propagate = False  # `--log` is for outcomes alone.
+        logger.propagate = False  # The file of `--log` holds only the outcomes of calls.
 
     async def until_signalled() -> T | None:
         with anyio.CancelScope() as scope:
             for number in (signal.SIGINT, signal.SIGTERM):
-                with suppress(NotImplementedError):  # Windows.
+                with suppress(NotImplementedError):  # Windows has no such handlers.
                     asyncio.get_running_loop().add_signal_handler(number, scope.cancel)
             return await work()
         return None

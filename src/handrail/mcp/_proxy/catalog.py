@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import asyncio
+import threading
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
-from threading import Lock as Mutex
 from typing import Any
 
 from mcp import MCPError
@@ -16,27 +16,37 @@ from handrail._contract.contract import Contract
 from handrail._core.errors import DefinitionError
 from handrail._journal.journal import Journal
 from handrail._tools import Caller, Context, Throttle, Tool, Toolbox, dispatcher_of
-from handrail.mcp._calls import Json, logger
+from handrail.mcp._messages import Json, logger
 from handrail.mcp._schemas import as_object, nested
-from handrail.mcp._upstream.lock import Lock, objections
+from handrail.mcp._upstream.client import result_contract
+from handrail.mcp._upstream.lock import Lock, withheld_tools
 from handrail.mcp._upstream.policy import Policy
-from handrail.mcp._upstream.tools import result_contract
 
 Send = Callable[[Any], Awaitable[Json]]
 
 
 async def _forward(arguments: Any, context: Context[Send]) -> Json:
-    """Every proxied tool. Its value is the whole result, so limits and replays cover images."""
+    """Send a call to the server. Every proxied tool is this function.
+
+    It returns the whole MCP result, so that size limits and replays cover images too.
+    """
     return await context.deps(arguments)
 
 
-def _not_yet(_: object) -> None:
-    """Each call brings its own approver, which knows the client."""
+def _undecided(_: object) -> None:
+    """Approve nothing: each call brings its own approver, which can ask that call's client."""
 
 
 @dataclass(frozen=True)
 class Entry:
-    """One definition's fate: a tool and how it is listed, or why it is withheld."""
+    """A compiled definition.
+
+    Attributes:
+        source: The JSON that it was compiled from, by which a change is noticed.
+        tool: The tool, unless it is withheld.
+        listed: The definition that clients are shown, with the schema that is enforced.
+        withheld: Why the tool is withheld, if it is.
+    """
 
     source: bytes
     tool: Tool | None = None
@@ -45,19 +55,22 @@ class Entry:
 
 
 @dataclass(frozen=True)
-class Shelf:
-    """The tools of one connection, at one moment."""
+class Listing:
+    """The compiled tools of one listing, and the toolbox that holds them."""
 
     box: Toolbox
     entries: dict[str, Entry]
 
-    def listing(self, caller: Caller | None) -> list[Json]:
+    def visible_to(self, caller: Caller | None) -> list[Json]:
         usable = [e for e in self.entries.values() if e.tool and e.tool.permits(caller)]
         return [entry.listed for entry in usable if entry.listed]
 
 
 class Catalog:
-    """Shared by all connections, so that no new connection or definition resets a tool's rate."""
+    """Compiles listings.
+
+    All connections share one catalog, so that no new connection or definition resets a rate limit.
+    """
 
     def __init__(self, policy: Policy, lock: Lock | None) -> None:
         self.policy, self.lock = policy, lock
@@ -65,52 +78,49 @@ class Catalog:
         self._known: dict[str, Entry] = {}
         self._throttles: dict[str, Throttle | None] = {}
         self._policy_fits = False
-        self._building = Mutex()
-        self._latest: tuple[bytes, Shelf] | None = None
+        self._building = threading.Lock()
+        self._latest: tuple[bytes, Listing] | None = None
 
-    async def shelve(self, definitions: list[Json], *, whole: bool) -> Shelf:
-        """Return the tools for a listing, or a page of one. An unchanged listing costs nothing."""
+    async def compile(self, definitions: list[Json], *, whole: bool) -> Listing:
+        """Compile a `whole` listing, or one page. An unchanged one is not compiled again."""
         source = to_json([whole, definitions])
         if self._latest and self._latest[0] == source:
             return self._latest[1]
-        shelf = await asyncio.to_thread(self._build, definitions, whole)
-        self._latest = source, shelf
-        return shelf
+        listing = await asyncio.to_thread(self._build, definitions, whole)
+        self._latest = source, listing
+        return listing
 
-    def _build(self, definitions: list[Json], whole: bool) -> Shelf:
+    def _build(self, definitions: list[Json], whole: bool) -> Listing:
         with self._building:
-            if whole:
-                self._check_policy(definitions)
-            return self._shelve(definitions)
+            if whole and not self._policy_fits:  # Once it has fitted, a missing tool is no typo.
+                try:
+                    self.policy.check_against(definitions)
+                except DefinitionError as error:
+                    logger.error("%s", error)
+                    message = f"The proxy's policy is wrong: {error}"
+                    raise MCPError(INTERNAL_ERROR, message) from None
+                self._policy_fits = True
+            return self._compile_all(definitions)
 
-    def _check_policy(self, every_definition: list[Json]) -> None:
-        if not self._policy_fits:  # Once it has, a tool that goes away is no typo.
-            try:
-                self.policy.check_against(every_definition)
-            except DefinitionError as error:
-                logger.error("%s", error)
-                raise MCPError(INTERNAL_ERROR, f"The proxy's policy is wrong: {error}") from None
-            self._policy_fits = True
-
-    def _shelve(self, definitions: list[Json]) -> Shelf:
-        box = Toolbox(journal=self._journal, approver=_not_yet)
+    def _compile_all(self, definitions: list[Json]) -> Listing:
+        box = Toolbox(journal=self._journal, approver=_undecided)
         allowed = [tool for tool in definitions if self.policy.allows(tool["name"])]
-        withheld = objections(allowed, self.lock)
+        withheld = withheld_tools(allowed, self.lock)
         entries = {}
         for name, definition in {tool["name"]: tool for tool in allowed}.items():
             source = to_json([definition, withheld.get(name)])
             if name not in self._known or self._known[name].source != source:
-                self._known[name] = self._judge(definition, withheld.get(name), source, box)
+                self._known[name] = self._compile(definition, withheld.get(name), source, box)
             entries[name] = self._known[name]
         for entry in entries.values():
             if entry.tool:
                 dispatcher_of(box).add(entry.tool)
-        return Shelf(box, entries)
+        return Listing(box, entries)
 
-    def _judge(self, definition: Json, objection: str | None, source: bytes, box: Toolbox) -> Entry:
+    def _compile(self, definition: Json, reason: str | None, source: bytes, box: Toolbox) -> Entry:
         name = definition["name"]
-        if objection:
-            return _withhold(name, source, objection)
+        if reason:
+            return _withhold(name, source, reason)
         try:
             options = self.policy.options(definition)
             tool = dispatcher_of(box).define(

@@ -1,4 +1,4 @@
-"""The server that clients see. It gives each message to the link that its client is on."""
+"""The MCP server that clients connect to. It routes each message to its client's backend."""
 
 from __future__ import annotations
 
@@ -16,77 +16,87 @@ from mcp.types.version import MODERN_PROTOCOL_VERSIONS
 
 from handrail._tools import Caller
 from handrail.mcp._calls import Request, caller_of
+from handrail.mcp._proxy.backend import Backend
 from handrail.mcp._proxy.catalog import Catalog
-from handrail.mcp._proxy.link import Link
 from handrail.mcp._proxy.relay import LISTEN
 from handrail.mcp._upstream.addresses import Address
-from handrail.mcp._upstream.connection import Unanswered
+from handrail.mcp._upstream.connection import NoAnswer
 
 MAX_SESSIONS = 64  # Each may be a process.
 _OPEN_ENDED = (LISTEN, "tasks/result")
 
 
 class Proxy:
-    """A client with a session has a link of its own. Clients without one share the first link."""
+    """The proxy. Each HTTP session has a backend of its own, and all other clients share one.
+
+    Attributes:
+        server: The SDK's server, for a transport to run.
+        lost_server: The shared connection had ended before the proxy did.
+    """
 
     def __init__(self, address: Address, catalog: Catalog, caller: Caller) -> None:
         self._address, self._catalog, self._caller = address, catalog, caller
         self.server: Server[Any] = Server(
             "handrail", version=version("handrail"), lifespan=self._lifespan
         )
-        self.server.middleware = [self._handle]  # With no span here, trace context passes as it is.
+        self.server.middleware = [self._handle]  # Without the SDK's spans, trace context is kept.
         self.lost_server = False
 
     @asynccontextmanager
     async def _lifespan(self, _: Server[Any]) -> AsyncIterator[None]:
-        self._first = Link(self._address, self._catalog)
+        self._shared = Backend(self._address, self._catalog)
         try:
             yield
         finally:
-            self.lost_server = self._first.relay.connection.down is not None
-            await self._first.relay.close()
+            self.lost_server = self._shared.relay.connection.down is not None
+            await self._shared.relay.close()
 
-    async def _link_for(self, client: Request) -> Link:
+    async def _backend_for(self, client: Request) -> Backend:
         if client.request is None:
-            link = self._first
+            backend = self._shared
         elif client.protocol_version in MODERN_PROTOCOL_VERSIONS:
-            if (old := self._first).relay.connection.down:  # It held no state to lose.
-                self._first = Link(self._address, self._catalog)
+            if (old := self._shared).relay.connection.down:  # It had no session to lose.
+                self._shared = Backend(self._address, self._catalog)
                 await old.relay.close()
-            return self._first
+            return self._shared
         else:
             session = client.session._connection  # The SDK has no public hook for a session's end.
-            if "link" not in session.state:
-                session.state["link"] = Link(self._address, self._catalog)
-                session.exit_stack.push_async_callback(session.state["link"].relay.close)
-            link = session.state["link"]
-        link.relay.sole_client = link.relay.sole_client or client
-        return link
+            if "backend" not in session.state:
+                session.state["backend"] = Backend(self._address, self._catalog)
+                session.exit_stack.push_async_callback(session.state["backend"].relay.close)
+            backend = session.state["backend"]
+        backend.relay.only_client = backend.relay.only_client or client
+        return backend
 
     async def _handle(self, ctx: Request, call_next: CallNext) -> HandlerResult:
-        link, method = await self._link_for(ctx), ctx.method
+        backend, method = await self._backend_for(ctx), ctx.method
         if ctx.request_id is None:
-            # A call with no id must not slip by. A cancellation goes on as its request's own.
+            # A `tools/call` with no id is dropped, or it would pass unchecked. A cancellation
+            # reaches the server when the SDK cancels the handler of its request.
             if method.startswith("notifications/") and method != "notifications/cancelled":
-                await link.relay.connection.notify(method, ctx.params)
+                await backend.relay.connection.notify(method, ctx.params)
             return None
         if method.lower() == "tools/call":
-            return await link.call_tool(ctx, caller_of(ctx, self._caller))
+            return await backend.call_tool(ctx, caller_of(ctx, self._caller))
         if method.lower() == "tools/list":
-            return await link.list_tools(ctx, caller_of(ctx, self._caller))
+            return await backend.list_tools(ctx, caller_of(ctx, self._caller))
         timeout = None if method in _OPEN_ENDED else self._catalog.policy.timeout
         try:
-            return await link.relay.forward(ctx, ctx.params, timeout)
-        except Unanswered:
+            return await backend.relay.forward(ctx, ctx.params, timeout)
+        except NoAnswer:
             if method != "initialize":
                 raise
-        # Clients show little of a failed handshake. This one learns the cause when it lists.
+        # Clients show little of a failed handshake, so let it succeed. A listing gives the cause.
         greeting: Any = await call_next(ctx)
         return {**greeting, "capabilities": {"tools": {}}}
 
 
-async def run_unsettled_era(server: Server[Any], read: Any, write: Any) -> None:
-    """`Server.run` would settle on the era of a first probe, which the server may yet decline."""
+async def run_any_version(server: Server[Any], read: Any, write: Any) -> None:
+    """Run `server` without fixing a protocol version.
+
+    `Server.run` would fix the version of the client's first request, which may be a probe that the
+    server behind the proxy declines.
+    """
     dispatcher: JSONRPCDispatcher[Any] = JSONRPCDispatcher(
         read, write, inline_methods=frozenset({"initialize"})
     )

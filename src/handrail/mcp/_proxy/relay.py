@@ -1,7 +1,7 @@
 """Carries messages between clients and one connection to the server, in both directions.
 
 Nothing is translated. The client's own handshake or probe reaches the server, so the two agree
-on an era and on capabilities exactly as they would with no proxy between them.
+on a version and on capabilities exactly as they would with no proxy between them.
 """
 
 from __future__ import annotations
@@ -15,9 +15,10 @@ from mcp.shared.message import ServerMessageMetadata
 from mcp.shared.subscriptions import SUBSCRIPTION_ID_META_KEY
 from pydantic import RootModel
 
-from handrail.mcp._calls import Json, Request, logger
+from handrail.mcp._calls import Request
+from handrail.mcp._messages import Json, Params, logger, meta_of
 from handrail.mcp._upstream.addresses import Address
-from handrail.mcp._upstream.connection import Connection, Params, meta_of
+from handrail.mcp._upstream.connection import Connection
 
 LISTEN = "subscriptions/listen"
 _AnyRequest = types.Request[Json | None, str]
@@ -33,18 +34,24 @@ async def ask(client: Request, method: str, params: Params, *, related: bool = T
 
 
 class Relay:
-    """Requests go on under new ids and progress tokens, as several clients may share a relay."""
+    """Forwards requests under new ids and progress tokens, as several clients may share a relay.
+
+    Attributes:
+        only_client: A request of the relay's client, if it has just one. That client receives the
+            server's messages that belong to no request.
+        list_changes: How often the server has announced that its tools changed.
+    """
 
     def __init__(self, address: Address) -> None:
-        self.connection = Connection(address, self._ask_client, self._hear)
-        self.sole_client: Request | None = None  # Gets what the server does not tie to a request.
+        self.connection = Connection(address, self._ask_client, self._on_notification)
+        self.only_client: Request | None = None
         self.list_changes = 0
         self._in_flight: dict[int, Request] = {}
         self._outbox: asyncio.Queue[tuple[Request, bool, str, Params]] = asyncio.Queue()
-        self._postman = asyncio.create_task(self._deliver())
+        self._sender = asyncio.create_task(self._send_notifications())
 
     async def close(self) -> None:
-        self._postman.cancel()
+        self._sender.cancel()
         await self.connection.close()
 
     async def forward(
@@ -54,6 +61,7 @@ class Relay:
         timeout: float | None,
         headers: Mapping[str, str] | None = None,
     ) -> Json:
+        """Send the client's request to the server with `params`, and return the result."""
         number = self.connection.new_id()
         if "progressToken" in (meta := meta_of(params)):
             params = {**(params or {}), "_meta": {**meta, "progressToken": number}}
@@ -67,41 +75,44 @@ class Relay:
             raise
         finally:
             del self._in_flight[number]
-        await self._outbox.join()  # What the server sent before its answer arrives before it.
+        await self._outbox.join()  # Earlier notifications must reach the client before the result.
         return _for_subscriber(result, client) if client.method == LISTEN else result
 
-    def _hear(self, method: str, sent: Params) -> None:
+    def _on_notification(self, method: str, sent: Params) -> None:
         params = sent or {}
         if method == "notifications/tools/list_changed":
             self.list_changes += 1
         if method == "notifications/progress":
-            client = self._origin(params.get("progressToken"))
+            client = self._request_for(params.get("progressToken"))
             if client and "progressToken" in (meta := meta_of(client.params)):
-                self._post(client, method, {**params, "progressToken": meta["progressToken"]})
+                self._enqueue(client, method, {**params, "progressToken": meta["progressToken"]})
         elif method == "notifications/cancelled":
-            # The SDK has passed on any other, by cancelling `_ask_client`.
-            client = self._origin(params.get("requestId"))
+            # For a request of the server, the SDK cancels `_ask_client`, which tells the client.
+            client = self._request_for(params.get("requestId"))
             if client and client.method == LISTEN:
-                self._post(client, method, {**params, "requestId": client.request_id})
+                self._enqueue(client, method, {**params, "requestId": client.request_id})
         elif SUBSCRIPTION_ID_META_KEY in meta_of(params):
-            if client := self._origin(meta_of(params)[SUBSCRIPTION_ID_META_KEY]):
-                self._post(client, method, _for_subscriber(params, client))
-        elif self.sole_client:
-            self._outbox.put_nowait((*self._best_channel(self.sole_client), method, sent))
+            if client := self._request_for(meta_of(params)[SUBSCRIPTION_ID_META_KEY]):
+                self._enqueue(client, method, _for_subscriber(params, client))
+        elif self.only_client:
+            self._outbox.put_nowait((*self._best_channel(self.only_client), method, sent))
 
-    def _origin(self, number: Any) -> Request | None:
+    def _request_for(self, number: Any) -> Request | None:
         return self._in_flight.get(number) if type(number) is int else None
 
     def _best_channel(self, client: Request) -> tuple[Request, bool]:
-        """Over HTTP a client need not keep a stream open, except for a request in flight."""
+        """Return the request to send a message through, and whether to use that request's stream.
+
+        An HTTP client need not keep any stream open but those of its requests in flight.
+        """
         if client.request is not None and self._in_flight:
             return next(reversed(self._in_flight.values())), True
         return client, False
 
-    def _post(self, client: Request, method: str, params: Params) -> None:
+    def _enqueue(self, client: Request, method: str, params: Params) -> None:
         self._outbox.put_nowait((client, True, method, params))
 
-    async def _deliver(self) -> None:
+    async def _send_notifications(self) -> None:
         while True:
             client, related, method, params = await self._outbox.get()
             message = _AnyNotification(method=method, params=_copy(params))
@@ -116,10 +127,10 @@ class Relay:
                 self._outbox.task_done()
 
     async def _ask_client(self, method: str, params: Params) -> Json:
-        if self.sole_client is None:
+        if self.only_client is None:
             raise MCPError(types.METHOD_NOT_FOUND, "Method not found")
         await self._outbox.join()
-        client, related = self._best_channel(self.sole_client)
+        client, related = self._best_channel(self.only_client)
         return await ask(client, method, params, related=related)
 
 

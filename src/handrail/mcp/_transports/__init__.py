@@ -1,1 +1,1 @@
-"""The ways that a client reaches a server: stdio, and HTTP with its tokens."""
+"""The transports on which `serve` and `proxy` listen for clients."""

@@ -1,30 +1,76 @@
-"""Streamable HTTP, on loopback or else behind tokens."""
+"""Listens on Streamable HTTP. Any address but loopback needs bearer tokens."""
 
 from __future__ import annotations
 
+import os
 import re
 import socket
 from collections.abc import Sequence
+from hashlib import sha256
 from ipaddress import ip_address
 from typing import Any
 
 import uvicorn
 from mcp.server.auth.middleware.bearer_auth import BearerAuthBackend
+from mcp.server.auth.provider import AccessToken
 from mcp.server.lowlevel import Server
 from mcp.server.streamable_http_manager import DEFAULT_MAX_SESSIONS
 from mcp.server.transport_security import TransportSecuritySettings
 from starlette.middleware.authentication import AuthenticationMiddleware
 
 from handrail._core.errors import DefinitionError
-from handrail.mcp._calls import logger
-from handrail.mcp._transports.tokens import Tokens
+from handrail._tools import Caller
+from handrail.mcp._files import NAME, NAMES, File, read_toml, table
+from handrail.mcp._messages import logger
 
 _ADDRESS = re.compile(r"(?:(?P<host>\[[0-9a-fA-F:.]+\]|[\w.-]+):)?(?P<port>[0-9]{1,5})")
 _LOOPBACK_NAMES = ("127.0.0.1", "localhost", "[::1]")
-_MAX_BODY = 32 * 2**20  # Above a contract's own limit, whose refusal a model can read.
+_MAX_BODY = 32 * 2**20  # More than a contract allows, so the model gets the contract's refusal.
+_TOKENS_SCHEMA = {
+    "type": "object",
+    "additionalProperties": table({"token": NAME, "token_env": NAME, "scopes": NAMES}),
+    "minProperties": 1,
+}
+
+
+class Tokens:
+    """Maps bearer tokens to callers, from a TOML file with one table for each caller."""
+
+    def __init__(self, path: File) -> None:
+        # The keys are digests, so that the time a look-up takes reveals nothing about a token.
+        self._callers: dict[bytes, Caller] = {}
+        for name, entry in read_toml(path, _TOKENS_SCHEMA).items():
+            if ("token" in entry) == ("token_env" in entry):
+                raise DefinitionError(f"{path}: {name} needs either token or token_env")
+            token = entry.get("token") or os.environ.get(entry["token_env"], "")
+            if not token.strip():
+                raise DefinitionError(f"{path}: {name} has an empty token; is its variable set?")
+            caller = Caller(name, scopes=entry.get("scopes", ()))
+            if (first := self._callers.setdefault(_digest(token), caller)) is not caller:
+                raise DefinitionError(f"{path}: {first.id} and {name} have the same token")
+
+    def __contains__(self, text: str) -> bool:
+        return _digest(text) in self._callers
+
+    async def verify_token(self, token: str) -> AccessToken | None:
+        if (caller := self._callers.get(_digest(token))) is None:
+            return None
+        return AccessToken(token="", client_id=caller.id, scopes=sorted(caller.scopes))
+
+
+def _digest(token: str) -> bytes:
+    return sha256(token.strip().encode(errors="replace")).digest()
 
 
 class Http:
+    """An HTTP listener.
+
+    Args:
+        address: `PORT` or `HOST:PORT`.
+        tokens: The callers who may connect. With `None`, every name must be a loopback name.
+        other_names: Further names that the `Host` and `Origin` headers may hold.
+    """
+
     def __init__(self, address: str, tokens: Tokens | None, other_names: Sequence[str]) -> None:
         parts = _ADDRESS.fullmatch(address)
         if not parts or int(parts["port"]) > 65535:
@@ -50,7 +96,7 @@ class Http:
             max_request_body_size=_MAX_BODY,
             max_sessions=max_sessions,
         )
-        if self._tokens is not None:  # The SDK adds this only along with OAuth's settings.
+        if self._tokens is not None:  # The SDK adds this middleware only if OAuth is set up.
             app.add_middleware(AuthenticationMiddleware, backend=BearerAuthBackend(self._tokens))
         config = uvicorn.Config(app, log_config=None, access_log=False, timeout_graceful_shutdown=1)
         with self._bind() as listener:
@@ -63,7 +109,7 @@ class Http:
             listener = socket.create_server((self._host.strip("[]"), self._port), family=family)
         except OSError as error:
             raise DefinitionError(f"cannot listen on {self._host}:{self._port}: {error}") from None
-        # asyncio leaves this to a socket that it did not make, and replies would wait 40 ms.
+        # asyncio sets this option only on its own sockets. Without it, replies wait 40 ms.
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         return listener
 

@@ -1,4 +1,4 @@
-"""This process's stdin and stdout as an MCP transport."""
+"""Listens on this process's stdin and stdout."""
 
 from __future__ import annotations
 
@@ -20,19 +20,23 @@ from mcp.server.lowlevel import Server
 from handrail._runtime.threads import SerialThread
 from handrail._runtime.waiting import ASYNC
 from handrail.mcp._calls import Request
-from handrail.mcp._lines import Lines
+from handrail.mcp._messages import LineStream
 
 Run = Callable[[Server[Any], Any, Any], Coroutine[Any, Any, None]]
 
 _LAST_ANSWERS_SECONDS = 5
 
 
-async def run_either_era(server: Server[Any], read: Any, write: Any) -> None:
+async def run_first_version(server: Server[Any], read: Any, write: Any) -> None:
+    """Run `server` as the SDK does: the client's first request decides the protocol version."""
     await server.run(read, write, server.create_initialization_options())
 
 
 class Stdio:
-    """Takes stdin and stdout for good: other code, and any child, gets nothing and stderr."""
+    """A stdio listener, which takes over stdin and stdout for the rest of the process's life.
+
+    Other code and child processes then read an empty stdin, and what they print goes to stderr.
+    """
 
     def __init__(self) -> None:
         self._input = os.fdopen(os.dup(0), "rb", closefd=False)
@@ -50,21 +54,22 @@ class Stdio:
         self._writer = SerialThread()
         self._last_write: Future[bool] | None = None
 
-    async def serve(self, server: Server[Any], run: Run = run_either_era) -> None:
-        server.middleware.insert(0, self._count)
+    async def serve(self, server: Server[Any], run: Run = run_first_version) -> None:
+        """Serve until stdin ends. Requests that were piped in then get a few seconds to finish."""
+        server.middleware.insert(0, self._count_unanswered)
         Thread(target=self._read, args=[asyncio.get_running_loop()], daemon=True).start()
-        lines = Lines(self._lines.get, self._write)
+        lines = LineStream(self._lines.get, self._write)
         async with anyio.create_task_group() as group:
             group.start_soon(run, server, lines, lines)
             await self._ended.wait()
-            with anyio.move_on_after(_LAST_ANSWERS_SECONDS):  # For requests that came by a pipe.
+            with anyio.move_on_after(_LAST_ANSWERS_SECONDS):
                 await anyio.wait_all_tasks_blocked()
                 while self._unanswered or (self._last_write and not self._last_write.done()):
                     await anyio.sleep(0.02)
                     await anyio.wait_all_tasks_blocked()
             group.cancel_scope.cancel()
 
-    async def _count(self, ctx: Request, call_next: CallNext) -> HandlerResult:
+    async def _count_unanswered(self, ctx: Request, call_next: CallNext) -> HandlerResult:
         awaited = ctx.method != "subscriptions/listen"
         self._unanswered += awaited
         try:

@@ -1,1 +1,1 @@
-"""Another program's MCP server: reaching it, and deciding which of its tools may be used."""
+"""Connects to another program's MCP server, and decides which of its tools may be used."""

@@ -1,25 +1,36 @@
-"""Where a server is: a command to run, or a URL."""
+"""Opens the streams to a server, by running a command or by connecting to a URL."""
 
 from __future__ import annotations
 
+import os
 import re
 import shutil
+import sys
 from collections.abc import AsyncIterator, Mapping, Sequence
-from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, ClassVar
 
+import anyio
 import httpx2
+from anyio.streams.buffered import BufferedByteReceiveStream
+from mcp.client.stdio import StdioServerParameters, get_default_environment, stdio_client
 from mcp.client.streamable_http import streamable_http_client
 
 from handrail._core.errors import DefinitionError
-from handrail.mcp._upstream.process import spawn
+from handrail.mcp._messages import LineStream
 
+_SUPERVISOR = str(Path(__file__).with_name("supervisor.py"))
+_MAX_LINE = 512 * 2**20
+_EXIT_SECONDS = 2
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 
 
 @dataclass(frozen=True)
 class Command:
+    """A server on stdio. Its first answer may take `start_seconds`, whatever the timeout."""
+
     words: Sequence[str] = field(repr=False)
     env: Mapping[str, str] = field(repr=False)
     start_seconds: ClassVar[float] = 10
@@ -27,11 +38,13 @@ class Command:
     def connect(self) -> AbstractAsyncContextManager[tuple[Any, Any]]:
         if not shutil.which(self.words[0], path=self.env.get("PATH")):
             raise FileNotFoundError(f"there is no program {self.words[0]!r}")
-        return spawn(self.words, self.env)
+        return _spawn(self.words, self.env)
 
 
 @dataclass(frozen=True)
 class Url:
+    """A server on Streamable HTTP, and the headers to send with every request."""
+
     url: str = field(repr=False)
     headers: Mapping[str, str] = field(repr=False)
     start_seconds: ClassVar[float] = 0
@@ -63,3 +76,39 @@ class Url:
 
 
 Address = Command | Url
+
+
+@asynccontextmanager
+async def _spawn(words: Sequence[str], env: Mapping[str, str]) -> AsyncIterator[tuple[Any, Any]]:
+    """Run a server so that neither it nor its children outlive this process."""
+    if sys.platform == "win32":  # There, the SDK's job object does the supervisor's work.
+        server = StdioServerParameters(command=words[0], args=list(words[1:]), env=dict(env))
+        async with stdio_client(server, sys.__stderr__ or sys.stderr) as streams:
+            yield streams
+        return
+
+    async with await anyio.open_process(
+        [sys.executable, "-I", "-S", _SUPERVISOR, str(os.getpid()), *words],
+        env={**get_default_environment(), **env},
+        stderr=None,
+        start_new_session=True,
+    ) as supervisor:
+        assert supervisor.stdin and supervisor.stdout
+        output = BufferedByteReceiveStream(supervisor.stdout)
+
+        async def read() -> bytes:
+            try:
+                return await output.receive_until(b"\n", _MAX_LINE) + b"\n"
+            except anyio.IncompleteRead:
+                return b""
+
+        lines = LineStream(read, supervisor.stdin.send)
+        try:
+            yield lines, lines
+        finally:  # MCP says to close the input first, and only then to send signals.
+            with anyio.move_on_after(_EXIT_SECONDS, shield=True):
+                await supervisor.stdin.aclose()
+                await supervisor.wait()
+            with anyio.CancelScope(shield=True), suppress(ProcessLookupError):
+                supervisor.terminate()
+                await supervisor.wait()

@@ -1,4 +1,4 @@
-"""One connection to a server, in plain JSON, so that nothing the SDK's types omit is dropped."""
+"""A connection to a server. It carries plain JSON, as the SDK's types drop unknown fields."""
 
 from __future__ import annotations
 
@@ -19,14 +19,12 @@ from mcp.shared.jsonrpc_dispatcher import JSONRPCDispatcher
 from mcp.types import INTERNAL_ERROR, METHOD_NOT_FOUND, PROTOCOL_VERSION_META_KEY
 
 from handrail._core.errors import Executed
-from handrail.mcp._calls import Json, logger
+from handrail.mcp._messages import Json, Params, logger, meta_of
 from handrail.mcp._upstream.addresses import Address
 
-Params = Mapping[str, Any] | None
 
-
-class Unanswered(MCPError):
-    """The server gave no answer. `executed` says whether it may have had the request."""
+class NoAnswer(MCPError):
+    """The server gave no answer. `executed` is "no" if it cannot have acted on the request."""
 
     def __init__(self, why: str, executed: Executed, *, timed_out: bool = False) -> None:
         super().__init__(INTERNAL_ERROR, f"The MCP server {why}.")
@@ -34,19 +32,29 @@ class Unanswered(MCPError):
         self.timed_out = timed_out
 
 
-async def _serve_nothing(method: str, _: Params) -> Json:
+async def _answer_ping_only(method: str, _: Params) -> Json:
     if method == "ping":
         return {}
     raise MCPError(METHOD_NOT_FOUND, "Method not found")
 
 
 class Connection:
-    """Connects in the background. `on_notification` is called in the order of the wire."""
+    """A connection that is opened in the background.
+
+    Args:
+        address: The server's command or URL.
+        on_request: Answers the server's own requests.
+        on_notification: Receives the server's notifications, in the order in which they were sent.
+
+    Attributes:
+        down: Why the connection has ended, or `None` while it is open.
+        new_id: Returns an unused request id.
+    """
 
     def __init__(
         self,
         address: Address,
-        on_request: Callable[[str, Params], Awaitable[Json]] = _serve_nothing,
+        on_request: Callable[[str, Params], Awaitable[Json]] = _answer_ping_only,
         on_notification: Callable[[str, Params], None] = lambda *_: None,
     ) -> None:
         self.down: str | None = None
@@ -54,7 +62,7 @@ class Connection:
         self._on_request, self._on_notification = on_request, on_notification
         self._dispatcher: JSONRPCDispatcher[Any] | None = None
         self._agreed_version: str | None = None
-        self._settled = asyncio.Event()
+        self._ready = asyncio.Event()
         self._starting_until = monotonic() + address.start_seconds
         self._scope = anyio.CancelScope()
         self._task = asyncio.create_task(self._run(address))
@@ -68,30 +76,30 @@ class Connection:
         async def answer(_: object, method: str, params: Params) -> Json:
             return await self._on_request(method, params)
 
-        def hear(method: str, params: Params) -> bool:
+        def intercept(method: str, params: Params) -> bool:
             self._on_notification(method, params)
             return True
 
         async def ignore(*_: object) -> None:
-            """Every notification has been taken by `hear`."""
+            """Do nothing: `intercept` has consumed every notification."""
 
         try:
             with self._scope:
                 async with address.connect() as streams:
                     async with anyio.create_task_group() as group:
                         self._dispatcher = JSONRPCDispatcher(*streams)
-                        await group.start(self._dispatcher.run, answer, ignore, hear)
-                        self._settled.set()
-                    self._go_down("has exited")
+                        await group.start(self._dispatcher.run, answer, ignore, intercept)
+                        self._ready.set()
+                    self._mark_down("has exited")
         except OSError as error:
-            self._go_down(f"could not be started: {error}")
+            self._mark_down(f"could not be started: {error}")
         except Exception as error:
-            self._go_down(f"was lost ({type(error).__name__})")
+            self._mark_down(f"was lost ({type(error).__name__})")
         finally:
             self.down = self.down or "has been disconnected"
-            self._settled.set()
+            self._ready.set()
 
-    def _go_down(self, why: str) -> None:
+    def _mark_down(self, why: str) -> None:
         self.down = why
         if not self._scope.cancel_called:
             logger.error("the MCP server %s", why)
@@ -105,10 +113,15 @@ class Connection:
         request_id: int | None = None,
         headers: Mapping[str, str] | None = None,
     ) -> Json:
-        """The server's result. If this is cancelled or times out, the server is told."""
-        await self._settled.wait()
+        """Return the server's result. On a timeout or a cancellation, tell the server to stop.
+
+        Raises:
+            NoAnswer: The server could not be reached, went away or took too long.
+            MCPError: The server answered with an error.
+        """
+        await self._ready.wait()
         if self.down or not self._dispatcher:
-            raise Unanswered(self.down or "is not connected", "no")
+            raise NoAnswer(self.down or "is not connected", "no")
         options: CallOptions = {
             "request_id": request_id or self.new_id(),
             "headers": {**self._headers(method, params or {}), **(headers or {})},
@@ -117,30 +130,30 @@ class Connection:
         if timeout is not None:  # A short timeout is for answers, not for a program's start.
             timeout = max(timeout, ceil(self._starting_until - monotonic()))
         try:
-            # Not the SDK's own clock, which starts only once the request has been written.
+            # The SDK's own timeout would start only once the request has been written.
             with anyio.fail_after(timeout):
                 result = await self._dispatcher.send_raw_request(method, params, options)
         except (TimeoutError, RequestTimeoutError):
             why = f"did not answer {method} within {timeout:g} s"
-            raise Unanswered(why, "unknown", timed_out=True) from None
+            raise NoAnswer(why, "unknown", timed_out=True) from None
         except SessionNotFoundError:
-            raise Unanswered("has ended this session; connect again", "no") from None
+            raise NoAnswer("has ended this session; connect again", "no") from None
         except ConnectionClosedError as error:
             if _never_connected(error.__cause__):
-                raise Unanswered("cannot be reached", "no") from error.__cause__
-            raise Unanswered("went away without answering", "unknown") from None
+                raise NoAnswer("cannot be reached", "no") from error.__cause__
+            raise NoAnswer("went away without answering", "unknown") from None
         self._starting_until = 0
         if method == "initialize" and isinstance(agreed := result.get("protocolVersion"), str):
             self._agreed_version = agreed
         return result
 
     async def notify(self, method: str, params: Params) -> None:
-        await self._settled.wait()
+        await self._ready.wait()
         if self._dispatcher:
             await self._dispatcher.notify(method, params, {"headers": self._headers(method, {})})
 
     def _headers(self, method: str, params: Mapping[str, Any]) -> dict[str, str]:
-        """What HTTP repeats of a message. They are made afresh: no client's header goes on."""
+        """Return the HTTP headers that MCP requires. No header of a client is ever passed on."""
         version = meta_of(params).get(PROTOCOL_VERSION_META_KEY)
         if not isinstance(version, str):
             agreed = self._agreed_version
@@ -151,12 +164,7 @@ class Connection:
         return {header: inbound.encode_header_value(value) for header, value in headers.items()}
 
 
-def meta_of(params: Params) -> Json:
-    meta = params.get("_meta") if params else None
-    return meta if isinstance(meta, dict) else {}
-
-
 def _never_connected(cause: BaseException | None) -> bool:
-    # A GET is an attempt to resume the answer to a request that did arrive.
+    # Only a POST counts: a GET tries to resume the answer to a request that did arrive.
     refusals = (httpx2.ConnectError, httpx2.ConnectTimeout)
     return isinstance(cause, refusals) and cause.request.method == "POST"

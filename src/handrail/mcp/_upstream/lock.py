@@ -1,4 +1,4 @@
-"""A lock: what each of a server's tools said of itself when a person last looked."""
+"""Lock files, which pin the definitions of a server's tools as a person reviewed them."""
 
 from __future__ import annotations
 
@@ -10,14 +10,14 @@ from pathlib import Path
 from handrail._contract.contract import Contract, parse_unlogged
 from handrail._core.errors import DefinitionError
 from handrail._json.values import DEEPEST, Limits, same
-from handrail.mcp._calls import Json
 from handrail.mcp._files import File, checked, read_text, table
+from handrail.mcp._messages import Json
 from handrail.mcp._upstream.addresses import Address
-from handrail.mcp._upstream.tools import open_session
+from handrail.mcp._upstream.client import open_client
 
 VERSION = 1
 
-# All that a model reads, and the hints by which a client may skip its own confirmation.
+# These are all that a model reads, and the hints that may make a client skip its confirmation.
 _PINNED = ("title", "description", "inputSchema", "outputSchema", "annotations")
 _TOOLS = {"type": "object", "additionalProperties": table({key: {} for key in _PINNED})}
 _SCHEMA = table({"version": {"const": VERSION}, "tools": _TOOLS}, "version", "tools")
@@ -29,8 +29,8 @@ def pinned_part(definition: Json) -> Json:
     return {key: definition[key] for key in _PINNED if definition.get(key) is not None}
 
 
-def objections(definitions: list[Json], lock: Lock | None) -> dict[str, str]:
-    """The tools to withhold, by name, and why."""
+def withheld_tools(definitions: list[Json], lock: Lock | None) -> dict[str, str]:
+    """Return the names of the tools that are listed twice or fail `lock`, each with the reason."""
     found, seen = {}, set()
     for definition in definitions:
         name = definition["name"]
@@ -46,13 +46,15 @@ def objections(definitions: list[Json], lock: Lock | None) -> dict[str, str]:
 
 @dataclass(frozen=True)
 class Lock:
+    """The pinned part of each tool's definition, by the tool's name."""
+
     tools: dict[str, Json]
 
     @classmethod
     async def of_server(cls, address: Address, timeout: float) -> Lock:
-        async with open_session(address, timeout, _EVERY_CAPABILITY) as session:
-            definitions = await session.list_tools()
-        for name, why in objections(definitions, None).items():
+        async with open_client(address, timeout, _EVERY_CAPABILITY) as client:
+            definitions = await client.list_tools()
+        for name, why in withheld_tools(definitions, None).items():
             raise DefinitionError(f"{name!r} cannot be pinned: {why}")
         tools = {definition["name"]: pinned_part(definition) for definition in definitions}
         return cls(checked(tools, _TOOLS, "the server's list of tools"))
@@ -71,7 +73,7 @@ class Lock:
         return cls(checked(result.data, _SCHEMA, path)["tools"])
 
     def write(self, path: File) -> None:
-        draft = Path(f"{path}.new")  # So that a full disk cannot cost the lock that was there.
+        draft = Path(f"{path}.new")  # A full disk must not destroy the existing lock.
         try:
             draft.write_bytes(_show({"version": VERSION, "tools": self.tools}).encode())
             draft.replace(path)
@@ -80,7 +82,7 @@ class Lock:
             raise DefinitionError(f"cannot write {path}: {error.strerror}") from None
 
     def difference(self, now: Lock) -> Json:
-        """The names that were added, removed and changed, and a unified diff."""
+        """Return the names that were added, removed and changed, and a unified diff."""
         old, new = self.tools, now.tools
         names = {
             "added": sorted(new.keys() - old.keys()),
@@ -97,5 +99,5 @@ class Lock:
 
 
 def _show(value: Json) -> str:
-    # In ASCII, so that a reviewer sees the characters that would be invisible.
+    # The text is ASCII, so that a reviewer sees characters that would be invisible.
     return json.dumps(value, indent=2, sort_keys=True) + "\n"

@@ -12,7 +12,7 @@ from handrail._json.values import same
 from handrail._schema.close import closed
 from handrail._schema.graph import Node, SchemaGraph, as_dict, children, keys_of
 
-# These mean the same whatever stands beside them, so they can be written into another schema.
+# These keywords do not depend on their neighbours, so they can be merged into another schema.
 _INDEPENDENT = (
     *("type", "enum", "const", "pattern", "format", "minLength", "maxLength"),
     *("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"),
@@ -45,7 +45,10 @@ _DRAFT_7 = "http://json-schema.org/draft-07/schema#"
 
 
 def narrow(schema: Node, extra: Node) -> Node:
-    """`schema`, closed and narrowed. Its root stays plain if it can: providers refuse `allOf`."""
+    """Return a closed copy of `schema` that also enforces `extra`.
+
+    The root gets an `allOf` only if it must, because providers refuse one there.
+    """
     _check_names(schema, extra)
     narrowed: Node = closed(schema)
     extra = as_dict(extra)
@@ -65,34 +68,36 @@ def narrow(schema: Node, extra: Node) -> Node:
 
 
 def _both(own: Node | bool, more: Node | bool, embed: Node) -> Node:
+    """Return a schema that admits only what both `own` and `more` admit."""
     own, more = as_dict(own), as_dict(more)
     clash = not all(same(own[key], more[key]) for key in own.keys() & more.keys())
     if embed or clash or "$ref" in own or not more.keys() <= set(_INDEPENDENT):
-        # Beside the tool's own keywords if possible, as references into those must still hold.
+        # The tool's own keywords stay where they are if they can: references may point into them.
         holder = {"allOf": [own]} if "$ref" in own else own
         return {**holder, "allOf": [*holder.get("allOf", ()), embed | more]}
     return own | more
 
 
 def _check_names(schema: Node, extra: Node) -> None:
-    """A rule for a key that the tool does not have would never apply."""
+    """Refuse a rule for a key that the tool does not have, because it would never apply."""
     graph = SchemaGraph(schema)
-    places: list[tuple[list[Any], Any]] = [([schema], extra)]
-    while places:
-        owners, rule = places.pop()
-        own = [node for owner in owners for node in _same_place(owner, graph)]
+    waiting: list[tuple[list[Any], Any]] = [([schema], extra)]
+    while waiting:
+        owners, rule = waiting.pop()
+        own = [node for owner in owners for node in _schemas_for_same_value(owner, graph)]
         known = [key for node in own for key in keys_of(node)]
-        for part in _same_place(rule, graph):
+        for part in _schemas_for_same_value(rule, graph):
             for key in keys_of(part):
                 if known and key not in known:
                     raise DefinitionError(f"the tool has no argument {suggest(key, known)}")
             for key, child in part.get("properties", {}).items():
-                places.append(([n.get("properties", {}).get(key) for n in own], child))
+                waiting.append(([n.get("properties", {}).get(key) for n in own], child))
             for child in children(part, ("items", "contains")):
-                places.append(([node.get("items") for node in own], child))
+                waiting.append(([node.get("items") for node in own], child))
 
 
-def _same_place(node: Any, graph: SchemaGraph) -> Iterator[Node]:
+def _schemas_for_same_value(node: Any, graph: SchemaGraph) -> Iterator[Node]:
+    """Yield `node`, and each schema that it applies to the same value by a keyword or `$ref`."""
     seen: set[int] = set()
     waiting = [node]
     while waiting:
@@ -104,5 +109,6 @@ def _same_place(node: Any, graph: SchemaGraph) -> Iterator[Node]:
 
 
 def suggest(wrong: str, names: list[str]) -> str:
+    """Return `wrong` for an error message, followed by the nearest of `names` if one is near."""
     near = get_close_matches(wrong, names, n=1)
     return show_key(wrong) + (f"; did you mean {show_key(near[0])}?" if near else "")

@@ -1,4 +1,4 @@
-"""A policy: which of a server's tools may be used, and on what terms."""
+"""Policy files, which say which of a server's tools may be used, and with which settings."""
 
 from __future__ import annotations
 
@@ -11,8 +11,8 @@ from handrail._contract.contract import Contract
 from handrail._core.errors import DefinitionError
 from handrail._core.faults import show_key
 from handrail._tools import ToolOptions
-from handrail.mcp._calls import Json
 from handrail.mcp._files import NAME, NAMES, File, read_toml, table
+from handrail.mcp._messages import Json
 from handrail.mcp._upstream.narrowing import NARROWING, narrow, suggest
 
 DEFAULT_TIMEOUT = 60.0
@@ -48,7 +48,12 @@ _SCHEMA = {
 
 
 class Policy:
-    """Reads a TOML file. With none, every tool is allowed, under the default timeout."""
+    """A policy, read from TOML.
+
+    Args:
+        path: The file. With `None`, every tool is allowed and has the default timeout.
+        timeout: Seconds that replace the timeout of the file's `[defaults]`.
+    """
 
     def __init__(self, path: File | None = None, timeout: float | None = None) -> None:
         self._path = path
@@ -79,7 +84,7 @@ class Policy:
         return self._terms(name).get("approval") is True
 
     def options(self, definition: Json) -> ToolOptions:
-        """The arguments of `Toolbox.tool`. Nothing here comes from the server's annotations."""
+        """Return the options of `Toolbox.tool`. The server's annotations are never trusted."""
         options = self._terms(definition["name"])
         schema = definition.get("inputSchema")
         options["input"] = Contract.from_schema(schema)  # type: ignore[arg-type]
@@ -104,6 +109,7 @@ class Policy:
                 self._narrow(definition, extra)
 
     def _mentions(self, names: list[str]) -> Iterator[tuple[str, str, bool]]:
+        """Yield the key, the text and whether it matches, for each tool name in the policy."""
         for name in self._tools:
             yield f"tools.{show_key(name)}", name, name in names
         for where in ("allow", "deny"):

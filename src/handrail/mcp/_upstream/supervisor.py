@@ -1,7 +1,8 @@
-"""Runs a server, and ends its whole process group when told to, or once it or its parent has gone.
+"""Runs a server, and ends its process group on SIGTERM, or when the server or the parent exits.
 
-A POSIX script, with no import of handrail: `python supervisor.py PARENT_PID COMMAND...`, run as a
-group's leader. The parent cannot do this itself, as it may be killed outright.
+This POSIX script imports nothing of handrail. It is started as the leader of a new process group:
+`python supervisor.py PARENT_PID COMMAND...`. The parent cannot end the group itself, because it
+may be stopped by SIGKILL.
 """
 
 import os
@@ -12,8 +13,8 @@ import time
 
 
 def watch(parent: int, command: list[str]) -> None:
-    told: list[int] = []
-    signal.signal(signal.SIGTERM, lambda number, _: told.append(number))
+    signals: list[int] = []
+    signal.signal(signal.SIGTERM, lambda number, _: signals.append(number))
     try:
         server = subprocess.Popen(command)
     except OSError as error:
@@ -21,7 +22,7 @@ def watch(parent: int, command: list[str]) -> None:
     try:
         os.close(0)  # The pipes must close when the server closes them.
         os.close(1)
-        while not told and server.poll() is None and os.getppid() == parent:
+        while not signals and server.poll() is None and os.getppid() == parent:
             time.sleep(0.1)
         os.killpg(os.getpid(), signal.SIGTERM)
         server.wait(1)

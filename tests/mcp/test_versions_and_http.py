@@ -1,4 +1,4 @@
-"""The proxy in front of a server on the SDK, in both eras, and with HTTP on either side."""
+"""The proxy in front of a server on the SDK, in both versions, and with HTTP on either side."""
 
 import json
 import socket
@@ -8,15 +8,14 @@ import pytest
 from mcp import MCPError, types
 
 from handrail import DefinitionError
-from handrail.mcp._transports.http import Http
-from handrail.mcp._transports.tokens import Tokens
+from handrail.mcp._transports.http import Http, Tokens
 from handrail.mcp._upstream.addresses import Url
 from handrail.mcp._upstream.lock import Lock
 from tests.mcp.contents import IMAGE
 from tests.mcp.helpers import (
     BOX,
-    ERAS,
     SDK_SERVER,
+    VERSIONS,
     http_client,
     is_gone,
     listening,
@@ -38,15 +37,15 @@ def upstream(tmp_path_factory):
         yield url
 
 
-@pytest.mark.parametrize("era", ERAS)
-async def test_an_http_server_under_one_lock_in_both_eras(upstream, era, tmp_path):
+@pytest.mark.parametrize("version", VERSIONS)
+async def test_an_http_server_under_one_lock_in_both_versions(upstream, version, tmp_path):
     address, steps = Url(upstream, {}), []
     (await Lock.of_server(address, 90)).write(tmp_path / "lock")
 
     async def progress(step, total, message):
         steps.append(step)
 
-    async with sdk_client(address, mode=era, lock=tmp_path / "lock") as client:
+    async with sdk_client(address, mode=version, lock=tmp_path / "lock") as client:
         assert (await client.call_tool("add", {"a": 2})).structured_content == {"result": 3}
         assert outcome(await client.call_tool("add", {"a": True})) == ("input_validation", "no")
         assert (await client.call_tool("test_image_content")).content == [IMAGE]
@@ -105,8 +104,8 @@ async def test_a_clients_token_is_never_forwarded(upstream, fake):
     command += ["--policy", fake.file('[tools.add]\nrequires = ["sums"]')]
     env = {"ALICE": "alices-token", "KEY": "the proxy's"}
     with listening(command, fake.folder / "stderr", env) as (url, _):
-        for era in ERAS:
-            async with http_client(url, "alices-token", era) as client:
+        for version in VERSIONS:
+            async with http_client(url, "alices-token", version) as client:
                 assert not (await client.call_tool("add", {"a": 1})).is_error
                 for name, value in [("authorization", ""), ("x-key", "the proxy's")]:
                     assert text_of(await client.call_tool("header", {"name": name})) == value

@@ -1,8 +1,7 @@
-"""Approval by the person at the client, through elicitation.
+"""Asks the person at the client to approve a call, through MCP elicitation.
 
-Before 2026 the proxy asks and waits. Since then it answers `input_required`, and the client repeats
-the call with the answer and a ticket. A ticket is for one caller, tool and set of arguments, and
-is spent once.
+With the handshake, the proxy sends a request and waits. In the 2026 protocol it answers
+`input_required` with a ticket, and the client repeats the call with the answer and that ticket.
 """
 
 from __future__ import annotations
@@ -20,9 +19,9 @@ from mcp.types import CLIENT_CAPABILITIES_META_KEY
 from pydantic import ValidationError
 
 from handrail._tools import ApprovalRequest, Caller
-from handrail.mcp._calls import Json, Request
+from handrail.mcp._calls import Request
+from handrail.mcp._messages import Json, meta_of
 from handrail.mcp._proxy.relay import ask
-from handrail.mcp._upstream.connection import meta_of
 
 _QUESTION = "handrail/approval"
 _PREFIX = "handrail."
@@ -37,14 +36,28 @@ _FORM = {
 
 @dataclass(frozen=True)
 class Ticket:
+    """The state of a call between two rounds. It can be used once.
+
+    Attributes:
+        call: A digest of the caller, the tool and the arguments that the ticket is for.
+        expires: When it expires, by the monotonic clock.
+        approved: The call is approved, and the open question is the server's own.
+        server_state: The `requestState` that the server sent with its question.
+    """
+
     call: bytes
     expires: float
-    approved: bool  # The question is then the server's own, asked after the approval.
-    servers_state: Any
+    approved: bool
+    server_state: Any
 
 
-class Consent:
-    """The approver of one call. `round` is what the server gets of its answers and state."""
+class ClientApprover:
+    """The approver of one call.
+
+    Attributes:
+        round: The request's `inputResponses` and `requestState`, as the server should get them.
+        question: The `input_required` result to send the client, once approval has been asked for.
+    """
 
     def __init__(
         self, tickets: dict[str, Ticket], client: Request, caller: Caller | None, may_ask: bool
@@ -59,13 +72,13 @@ class Consent:
         state = params.get("requestState")
         if isinstance(state, str) and state.startswith(_PREFIX):
             ticket = tickets.pop(state, None)
-            if ticket and ticket.call == self._call() and monotonic() < ticket.expires:
+            if ticket and ticket.call == self._call_digest() and monotonic() < ticket.expires:
                 self._ticket = ticket
             del self.round["requestState"]
             if not (self._ticket and self._ticket.approved):
                 self.round = {}
-            elif self._ticket.servers_state is not None:
-                self.round["requestState"] = self._ticket.servers_state
+            elif self._ticket.server_state is not None:
+                self.round["requestState"] = self._ticket.server_state
 
     async def approve(self, request: ApprovalRequest) -> bool | None:
         if self._ticket:
@@ -85,19 +98,19 @@ class Consent:
         except (MCPError, ValidationError):
             return None
 
-    def carried_over(self, result: Json) -> Json:
-        """The server's own question, with the approval kept for the round that answers it."""
+    def keep_approval(self, result: Json) -> Json:
+        """Return the server's question with a ticket, so that its answer needs no new approval."""
         return {**result, "requestState": self._issue(True, result.get("requestState"))}
 
-    def _issue(self, approved: bool, servers_state: Any = None) -> str:
+    def _issue(self, approved: bool, server_state: Any = None) -> str:
         if len(self._tickets) >= _MAX_TICKETS:
             del self._tickets[next(iter(self._tickets))]
         state = _PREFIX + secrets.token_urlsafe()
         expires = monotonic() + _TICKET_SECONDS
-        self._tickets[state] = Ticket(self._call(), expires, approved, servers_state)
+        self._tickets[state] = Ticket(self._call_digest(), expires, approved, server_state)
         return state
 
-    def _call(self) -> bytes:
+    def _call_digest(self) -> bytes:
         who = self._caller and self._caller.id
         call = [who, self._params.get("name"), self._params.get("arguments") or {}]
         return sha256(json.dumps(call, sort_keys=True).encode()).digest()
@@ -120,7 +133,7 @@ def _verdict(answer: Any) -> bool | None:
 
 
 def _message(request: ApprovalRequest) -> str:
-    """All of the arguments, with nothing invisible in them."""
+    """Return the question, which shows all the arguments with invisible characters escaped."""
     text = json.dumps(request.args, ensure_ascii=False, indent=2)
     shown = (c if c.isprintable() or c == "\n" else json.dumps(c)[1:-1] for c in text)
     return f"Run {request.tool} with these arguments?\n{''.join(shown)}"

@@ -1,4 +1,4 @@
-"""Listing and calling a server's tools, and meeting a server when there is no client to relay."""
+"""Lists and calls a server's tools."""
 
 from __future__ import annotations
 
@@ -16,9 +16,9 @@ from mcp.types.version import LATEST_HANDSHAKE_VERSION, LATEST_MODERN_VERSION
 from handrail._contract.contract import Contract
 from handrail._core.errors import ToolError
 from handrail._json.values import Limits
-from handrail.mcp._calls import Json
+from handrail.mcp._messages import Json, meta_of
 from handrail.mcp._upstream.addresses import Address
-from handrail.mcp._upstream.connection import Connection, Unanswered, meta_of
+from handrail.mcp._upstream.connection import Connection, NoAnswer
 
 T = TypeVar("T")
 
@@ -26,7 +26,8 @@ _MAX_PAGES = 1000
 _RESULT_LIMITS = Limits(max_bytes=256 * 2**20)
 
 
-def tools_on(page: Json) -> list[Json]:
+def tools_of_page(page: Json) -> list[Json]:
+    """Return the definitions on one page of a listing, or raise `MCPError` if it is malformed."""
     tools = page.get("tools")
     if isinstance(tools, list) and all(
         isinstance(tool, dict) and isinstance(tool.get("name"), str) for tool in tools
@@ -36,12 +37,12 @@ def tools_on(page: Json) -> list[Json]:
 
 
 async def list_tools(connection: Connection, envelope: Json, timeout: float) -> list[Json]:
-    """Every page of the server's tools. `envelope` is the `_meta` that its era asks for."""
+    """Return the tools of every page. `envelope` is the `_meta` that the 2026 protocol requires."""
     tools: list[Json] = []
     params: Json = {"_meta": envelope}
     for _ in range(_MAX_PAGES):
         page = await connection.request("tools/list", params, timeout)
-        tools += tools_on(page)
+        tools += tools_of_page(page)
         if page.get("nextCursor") is None:
             return tools
         params = {"_meta": envelope, "cursor": page["nextCursor"]}
@@ -80,14 +81,15 @@ class SharedListing(Generic[T]):
             return self._outcome
 
 
-def argument_headers(definition: Json, params: Json) -> dict[str, str]:
+def parameter_headers(definition: Json, params: Json) -> dict[str, str]:
+    """Return the HTTP headers that repeat the arguments marked with `x-mcp-header`."""
     if types.PROTOCOL_VERSION_META_KEY not in meta_of(params):
         return {}
     return mcp_param_headers(x_mcp_header_map(definition["inputSchema"]), params["arguments"])
 
 
 def result_contract(schema: Any) -> Contract[Any]:
-    """Formats are left as hints: a result that is refused has had its effect all the same."""
+    """Return the contract for a result. Formats are not enforced, as the tool has already run."""
     return Contract.from_schema(schema, formats=False, limits=_RESULT_LIMITS)
 
 
@@ -97,11 +99,11 @@ class NoValue(ToolError):
     answer: Json | MCPError
 
 
-async def value_of(call: Awaitable[Json]) -> Json:
-    """The result of a `tools/call`, if the tool finished and did not fail."""
+async def tool_result(call: Awaitable[Json]) -> Json:
+    """Return the result of a `tools/call` that finished and succeeded, or raise `ToolError`."""
     try:
         result = await call
-    except Unanswered as error:
+    except NoAnswer as error:
         raise ToolError(error.message, retryable=True, executed=error.executed) from error
     except MCPError as error:
         # Even "invalid params" is no proof that the tool did not run: servers use it for results.
@@ -122,6 +124,7 @@ async def value_of(call: Awaitable[Json]) -> Json:
 
 
 def texts_of(result: Json) -> list[str]:
+    """Return the text of each text block of a result."""
     blocks = result.get("content")
     return [
         block["text"]
@@ -132,7 +135,9 @@ def texts_of(result: Json) -> list[str]:
 
 
 @dataclass(frozen=True)
-class Session:
+class Client:
+    """handrail's own client, for `mount` and `lock`, which have no other client to relay."""
+
     connection: Connection
     envelope: Json
     timeout: float
@@ -142,23 +147,28 @@ class Session:
 
     async def call_tool(self, definition: Json, arguments: Any) -> Json:
         params = {"name": definition["name"], "arguments": arguments, "_meta": self.envelope}
-        headers = argument_headers(definition, params)
-        return await value_of(self.connection.request("tools/call", params, None, headers=headers))
+        headers = parameter_headers(definition, params)
+        return await tool_result(
+            self.connection.request("tools/call", params, None, headers=headers)
+        )
 
 
 @asynccontextmanager
-async def open_session(
+async def open_client(
     address: Address, timeout: float, capabilities: Json
-) -> AsyncIterator[Session]:
+) -> AsyncIterator[Client]:
     connection = Connection(address)
     try:
-        yield Session(connection, await _greet(connection, capabilities, timeout), timeout)
+        yield Client(connection, await _negotiate(connection, capabilities, timeout), timeout)
     finally:
         await connection.close()
 
 
-async def _greet(connection: Connection, capabilities: Json, timeout: float) -> Json:
-    """The handshake comes first, as some older servers do not survive a newer era's probe."""
+async def _negotiate(connection: Connection, capabilities: Json, timeout: float) -> Json:
+    """Agree on a protocol version, and return the `_meta` that each request then needs.
+
+    The handshake is tried first, because some older servers exit on a request of the 2026 protocol.
+    """
     us = {"name": "handrail", "version": version("handrail")}
     hello = {
         "protocolVersion": LATEST_HANDSHAKE_VERSION,
@@ -167,7 +177,7 @@ async def _greet(connection: Connection, capabilities: Json, timeout: float) -> 
     }
     try:
         await connection.request("initialize", hello, timeout)
-    except Unanswered:
+    except NoAnswer:
         raise
     except MCPError:
         return {

@@ -1,15 +1,13 @@
-"""JSON-RPC messages on a pair of pipes, one to a line.
-
-The SDK's own stdio transports hide a line's text from its handler, and hand each message through
-threads and queues that cost a proxy more than all of its checks.
-"""
+"""MCP messages as plain JSON, and a stream that carries them on pipes, one to a line."""
 
 from __future__ import annotations
 
 import json
+import logging
 from codecs import BOM_UTF8
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
+from contextvars import ContextVar
 from typing import Any, Self
 
 import anyio
@@ -20,11 +18,31 @@ from pydantic import ValidationError
 
 from handrail._runtime.offload import offload
 from handrail._runtime.waiting import ASYNC
-from handrail.mcp._calls import line_in_hand, logger
+
+Json = dict[str, Any]
+Params = Mapping[str, Any] | None
+
+logger = logging.getLogger("handrail.mcp")
+# The line that was read last. The SDK runs a handler in the context that its message was read in.
+current_line: ContextVar[bytes | None] = ContextVar("handrail_mcp_line", default=None)
 
 
-class Lines:
-    """Both of a dispatcher's streams. `read` gives a line, or nothing at the end."""
+def meta_of(params: Params) -> Json:
+    """Return the `_meta` of a request's parameters or of a result, or `{}` if it has none."""
+    meta = params.get("_meta") if params else None
+    return meta if isinstance(meta, dict) else {}
+
+
+class LineStream:
+    """The read stream and the write stream of the SDK's dispatcher, on a pair of pipes.
+
+    The SDK's own stdio transports hide a line's text from its handler, and pass each message
+    through threads and queues that cost a proxy more than all of its checks.
+
+    Args:
+        read: Returns the next line, or `b""` at the end.
+        write: Writes one line.
+    """
 
     def __init__(
         self, read: Callable[[], Awaitable[bytes]], write: Callable[[bytes], Awaitable[None]]
@@ -40,17 +58,20 @@ class Lines:
             line = line.removeprefix(BOM_UTF8)
             with suppress(ValidationError):
                 message = types.jsonrpc_message_adapter.validate_json(line, by_name=False)
-                line_in_hand.set(line)
+                current_line.set(line)
                 return SessionMessage(message)
-            if line.strip() and (stand_in := await self._unreadable(line)):
-                return stand_in
+            if line.strip() and (substitute := await self._answer_unreadable(line)):
+                return substitute
         raise StopAsyncIteration
 
-    async def _unreadable(self, line: bytes) -> SessionMessage | None:
-        """Nobody is left waiting: a request is refused, and a response becomes an error."""
+    async def _answer_unreadable(self, line: bytes) -> SessionMessage | None:
+        """Refuse an unreadable request, or return an error in place of an unreadable response.
+
+        Otherwise the sender of the request would wait for ever.
+        """
         logger.warning("a line of %d bytes is not an MCP message", len(line))
         try:
-            # This decoder also takes lone surrogates and deeper nesting.
+            # Unlike the SDK's decoder, this one takes lone surrogates and deeper nesting.
             text = line.decode(errors="replace")
             loose = await offload(ASYNC, text, lambda: json.loads(text, parse_int=_short_integer))
         except json.JSONDecodeError:
@@ -73,7 +94,7 @@ class Lines:
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        """The pipes are closed by whoever opened them."""
+        """Do nothing: the code that opened the pipes closes them."""
 
     aclose = __aexit__
 
