@@ -8,6 +8,7 @@ from pydantic import BaseModel
 
 from handrail import Attachment, Contract, Limits, Message
 from handrail.batch import run_batch
+from handrail.testing import Scripted
 from tests.batch.helpers import SPEC
 
 
@@ -64,10 +65,11 @@ def test_the_schema(source, out, spec, digest):
                 Message("system", "Be brief."),
                 Message("user", "{id}", attachments=(Attachment("image/png", "cG5n"),)),
             ],
-            "D_5",
+            "da7fb6a1c3f61a5a09a5ddd8ef4530315dde6a223e2e873443c5aa357302b513",
         ),
     ],
 )
 def test_the_prompt_and_the_models(source, out, prompt, digest):
-    job = identity(source, out, SPEC, model=[str.lower, str.upper], prompt=prompt, attempts=1)
-    assert (job["prompt"], job["model"], job["column"]) == (digest, "lower, upper", None)
+    models = [Scripted(["{}"]), Scripted([])]
+    job = identity(source, out, SPEC, model=models, prompt=prompt, attempts=1)
+    assert (job["prompt"], job["model"], job["column"]) == (digest, "scripted, scripted", None)
