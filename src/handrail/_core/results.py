@@ -313,6 +313,29 @@ def as_text(result: Result[Any]) -> str:
     return data if data and isinstance(data, str) else to_json(data).decode()
 
 
+def as_json_line(result: Result[Any]) -> bytes:
+    """Return `result.to_json()` as one line, but with any checked JSON text copied as it stands.
+
+    That keeps every digit of a number. Encoding the text again, or even building a `Meta`, would
+    cost a batch a large part of what checking does. The result must not be used afterwards.
+    """
+    if not (result.success and type(text := result._snapshot) is bytes):
+        return to_json(result.to_dict())
+    data = text.replace(b"\n", b"").replace(b"\r", b"")
+    if type(lazy := result._meta) is tuple:
+        fields = (new_id().encode(), lazy[0] * 1000, to_json(lazy[1]) if lazy[1] else b"[]")
+        meta = b'{"id":"%b","attempts":1,"elapsed_ms":%.4f,"repairs":%b}' % fields
+    else:
+        meta = to_json(result._meta_dict())
+    return b'{"success":true,"data":%b,"error":null,"meta":%b}' % (data, meta)
+
+
+def repairs_and_usage(result: Result[Any]) -> tuple[tuple[str, ...], Usage | None]:
+    """Return those two fields of `result.meta`, without building it."""
+    meta = result._meta
+    return (meta[1], None) if isinstance(meta, tuple) else (meta.repairs, meta.usage)
+
+
 def stamp(result: R, meta: Meta, transcript: Any = None) -> R:
     """Give a result that the user has not yet seen the `meta` of the whole operation."""
     result._meta = meta
