@@ -4,6 +4,8 @@ import json
 import os
 import subprocess
 import sys
+import time
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
@@ -52,6 +54,34 @@ def handrail(*arguments, stdin=b"", cwd=ROOT, env=None, timeout=120):
     done.stdout, done.stderr = done.stdout.decode(), done.stderr.decode()
     assert "Traceback" not in done.stderr, done.stderr
     return done
+
+
+def on_terminal(*arguments, stdin=b"", env=None):
+    """Run the real command with a pseudo-terminal for its output, and return what that showed."""
+    if not hasattr(os, "openpty"):
+        pytest.skip("needs a pseudo-terminal")
+    screen, terminal = os.openpty()
+    streams = {"stdin": subprocess.PIPE, "stdout": terminal, "stderr": terminal}
+    env = os.environ | {"TERM": "dumb", "COLUMNS": "100"} | (env or {})
+    shown = b""
+    with subprocess.Popen([*HANDRAIL, *map(str, arguments)], cwd=ROOT, env=env, **streams) as child:
+        os.close(terminal)
+        child.stdin.write(stdin)
+        child.stdin.close()
+        with suppress(OSError), open(screen, "rb", buffering=0) as file:
+            while piece := file.read(4096):
+                shown += piece
+    assert b"Traceback" not in shown, shown
+    return shown.decode()
+
+
+def wait_until(condition, seconds=120):
+    """Poll `condition` until it gives something true, and return that."""
+    deadline = time.monotonic() + seconds
+    while not (answer := condition()):
+        assert time.monotonic() < deadline, "the condition never came true"
+        time.sleep(0.005)
+    return answer
 
 
 def faults(result):

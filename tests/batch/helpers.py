@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
-from tests.support import HANDRAIL, ROOT
+from tests.support import HANDRAIL, ROOT, wait_until
 
 SPEC = {"n": "int"}
 
@@ -40,13 +40,6 @@ def written(path):
     return path.read_bytes().count(b"\n") if path.exists() else 0
 
 
-def wait_until(condition, seconds=120):
-    deadline = time.monotonic() + seconds
-    while not condition():
-        assert time.monotonic() < deadline, "waited in vain"
-        time.sleep(0.005)
-
-
 @contextmanager
 def process(*command, env=None, **options):
     with subprocess.Popen(
@@ -65,7 +58,7 @@ def driver(*arguments, **options):
 
 def loopback_only(folder):
     """An environment in which Python refuses any other address, and lists those it was given."""
-    path = os.pathsep.join([str(Path(__file__).parent / "loopback_only"), str(ROOT)])
+    path = os.pathsep.join(map(str, [Path(__file__).parent / "loopback_only", ROOT, ROOT / "src"]))
     return {"PYTHONPATH": path, "ADDRESSES_USED": str(folder / "addresses")}
 
 

@@ -7,7 +7,8 @@ import pytest
 from handrail import DefinitionError, ModelError, Reply, Usage
 from handrail.batch import _pace, run_batch
 from handrail.testing import Scripted
-from tests.batch.helpers import SPEC, read_lines, verdicts, wait_until, write_rows, written
+from tests.batch.helpers import SPEC, read_lines, verdicts, write_rows, written
+from tests.support import wait_until
 
 
 class Counter:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import random
 import signal
 import sys
 import threading
@@ -12,6 +13,7 @@ import psutil
 import pytest
 from pydantic import BaseModel
 
+from handrail import DefinitionError
 from handrail.batch import run_batch
 from tests.batch.helpers import (
     SPEC,
@@ -25,14 +27,14 @@ from tests.batch.helpers import (
     replies,
     verdicts,
     wait_for_workers,
-    wait_until,
     write_rows,
     written,
 )
-from tests.support import handrail, shared_path
+from tests.support import handrail, shared_path, wait_until
 
 KILLS_ITSELF = """
 import sys, psutil
+from handrail import DefinitionError
 from handrail.batch import run_batch
 run_batch(*sys.argv[1:3], scheduler=sys.argv[3], on_progress=lambda _: psutil.Process().kill())
 """
@@ -104,6 +106,21 @@ def test_a_type_that_the_workers_cannot_import_is_sent_to_them(address, source, 
 
     summary = run_batch(write_rows(source, replies(50)), out, Number, scheduler=address)
     assert (summary.succeeded, summary.failed) == (40, 10)
+
+
+@pytest.mark.outside
+def test_a_cluster_gets_no_row_of_an_edited_input(address, source, out):
+    rows = write_rows(source, replies(20_000)).read_bytes()
+    edited = rows.replace(b'"id": "r', b'"id": "x')
+    with pytest.raises(DefinitionError, match="changed while"):
+        run_batch(
+            source, out, SPEC, scheduler=address, on_progress=lambda _: source.write_bytes(edited)
+        )
+    source.write_bytes(rows)
+    before = random.getstate()
+    assert 0 < run_batch(source, out, SPEC, scheduler=address).resumed < 20_000
+    assert [line["id"] for line in verdicts(out)] == [row["id"] for row in replies(20_000)]
+    assert random.getstate() == before
 
 
 @pytest.fixture

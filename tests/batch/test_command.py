@@ -1,10 +1,7 @@
 import json
-import os
 import socket
-import subprocess
 import sys
 import threading
-from contextlib import suppress
 
 import pytest
 from click.testing import CliRunner
@@ -13,14 +10,12 @@ from handrail._cli.main import cli
 from tests.batch.helpers import (
     ChatServer,
     driver,
-    process,
     replies,
     verdicts,
-    wait_until,
     write_rows,
     written,
 )
-from tests.support import HANDRAIL
+from tests.support import on_terminal, wait_until
 
 
 @pytest.fixture
@@ -47,19 +42,11 @@ def test_the_summary_is_json_when_piped(batch, source, rows, status):
     assert (summary["total"], summary["succeeded"], summary["failed"]) == (rows, 4, status)
 
 
-@pytest.mark.skipif(sys.platform == "win32", reason="needs a pseudo-terminal")
 def test_a_terminal_gets_a_progress_bar_and_a_summary(source, out, schema):
-    screen, terminal = os.openpty()
     job = ("batch", write_rows(source, replies(5)), "--schema", schema, "-o", out)
-    streams = {"stdin": subprocess.DEVNULL, "stdout": terminal, "stderr": terminal}
-    shown = b""
-    with process(*HANDRAIL, *job, env={"TERM": "xterm", "COLUMNS": "100"}, **streams):
-        os.close(terminal)
-        with suppress(OSError), open(screen, "rb", buffering=0) as file:
-            while piece := file.read(4096):
-                shown += piece
+    shown = on_terminal(*job, env={"TERM": "xterm"})
     for words in ("5/5", "rows/s", "0:00:00 left", "1 failed", "4 accepted", "1 output_validation"):
-        assert words in shown.decode()
+        assert words in shown
 
 
 def test_a_killed_job_pays_again_only_for_rows_under_way(batch, source, out, schema):

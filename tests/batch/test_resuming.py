@@ -14,11 +14,10 @@ from tests.batch.helpers import (
     read_lines,
     replies,
     verdicts,
-    wait_until,
     write_rows,
     written,
 )
-from tests.support import ROOT, handrail
+from tests.support import ROOT, handrail, wait_until
 
 
 def everything_in(folder):

@@ -1,10 +1,8 @@
 import json
-import os
-import subprocess
 
 import pytest
 
-from tests.support import HANDRAIL, ROOT, handrail
+from tests.support import handrail, on_terminal
 
 BOX = "examples/multiply.py:box"
 
@@ -110,20 +108,14 @@ def test_misuse_names_its_cause(schema, tmp_path, arguments, cause):
     assert cause in done.stderr
 
 
-@pytest.mark.skipif(os.name == "nt", reason="needs a POSIX terminal")
+def test_the_demo_on_a_terminal_shows_each_scene_with_its_log_record():
+    shown = on_terminal("demo")
+    assert "4. A bad result is caught" in shown and "output_validation (the tool ran)" in shown
+    assert shown.count("log: {") == 4
+
+
 def test_a_terminal_gets_words_and_no_control_characters_from_the_reply(schema):
-    screen, terminal = os.openpty()
     reply = '{"città": "[red]\\u001b[2J\\u009b",}'.encode()
-    command = [*HANDRAIL, "parse", "--schema", schema]
-    subprocess.run(
-        command,
-        input=reply,
-        stdout=terminal,
-        cwd=ROOT,
-        env=os.environ | {"TERM": "dumb"},
-        check=True,
-    )
-    shown = os.read(screen, 4096).decode()
-    os.close(screen), os.close(terminal)
+    shown = on_terminal("parse", "--schema", schema, stdin=reply)
     assert "accepted (repairs: trailing_comma)" in shown
     assert "[red]\\u001b[2J\\u009b" in shown

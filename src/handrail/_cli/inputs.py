@@ -22,12 +22,18 @@ from handrail._json.scanner import read_whole
 from handrail._json.values import DEEPEST
 from handrail._tools import Toolbox
 
+SCHEMA_HELP = "A JSON file (schema or shorthand), or MODULE:TYPE."
+schema_option = click.option("--schema", required=True, metavar="S", help=SCHEMA_HELP)
+
 
 class Misuse(click.ClickException):
+    """A mistake in the command line or its files. The exit status is 2."""
+
     exit_code = 2
 
 
 def read_text(file: BinaryIO) -> str:
+    """Return the text of a UTF-8 or UTF-16 file."""
     data = file.read()
     try:
         return data.decode(json.detect_encoding(data))
@@ -39,6 +45,7 @@ def read_text(file: BinaryIO) -> str:
 
 
 def read_json(path: str) -> Any:
+    """Return the value in a JSON file, which may have comments, trailing commas or a code fence."""
     try:
         with open(path, "rb") as file:
             text = read_text(file)
@@ -46,18 +53,19 @@ def read_json(path: str) -> Any:
         raise Misuse(f"cannot read {path}: {error.strerror}") from None
     if not (text := unfence(text)):
         raise Misuse(f"{path} is empty")
-    document = read_whole(text, DEEPEST, lenient=False)  # People type comments and spare commas.
+    document = read_whole(text, DEEPEST, lenient=False)
     if document.fault:
         raise Misuse(f"{path}: {document.fault}")
     return settle(document.value)
 
 
 def load_contract(source: str) -> Contract[Any]:
-    """The contract in a JSON file, or the one for a MODULE:TYPE."""
+    """Return the contract for a JSON file or a MODULE:TYPE."""
     return contract_for(load_spec(source), source)
 
 
 def load_spec(source: str) -> Any:
+    """Return the schema in a JSON file, or the object that a MODULE:NAME names."""
     names_object = source.rpartition(":")[2].isidentifier() or ".py:" in source
     if ":" in source and names_object and not Path(source).is_file():
         return load_object(source)
@@ -82,7 +90,7 @@ def load_toolbox(target: str) -> Toolbox:
 
 
 def load_object(target: str) -> Any:
-    """The object named by MODULE:NAME, where MODULE is an import name or a path to a .py file."""
+    """Return the object named by MODULE:NAME. MODULE is an import name or a path to a .py file."""
     module_name, _, name = target.rpartition(":")
     if not module_name or not name:
         raise Misuse(f"expected MODULE:NAME, such as tools.py:box, not {target!r}")
@@ -102,7 +110,7 @@ def _import(name: str) -> ModuleType:
         sys.path.insert(0, str(Path.cwd()))
         return import_module(name)
     path = Path(name).resolve()
-    sys.path.insert(0, str(path.parent))  # For its neighbours, and for worker processes.
+    sys.path.insert(0, str(path.parent))  # It may import the files beside it, as may workers.
     module_name = path.stem if path.stem not in sys.modules else f"_{path.stem}_from_file"
     spec = spec_from_file_location(module_name, path)
     assert spec is not None and spec.loader is not None

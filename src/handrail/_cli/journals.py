@@ -1,4 +1,4 @@
-"""What the `approvals` and `journal` commands share."""
+"""The option and the output that the `approvals` and `journal` commands share."""
 
 from __future__ import annotations
 
@@ -26,8 +26,8 @@ journal_option = click.option(
 
 
 @contextmanager
-def opened(where: str) -> Iterator[Journal]:
-    """A mistyped path must not look like an empty journal, so none is ever created."""
+def open_journal(where: str) -> Iterator[Journal]:
+    """Open an existing journal. Creating one would make a mistyped path look like an empty one."""
     with Journal(where, create=False) as journal:
         try:
             yield journal
@@ -41,15 +41,16 @@ def print_entries(entries: Sequence[Approval | Claim], if_none: str) -> None:
         return
     screen = console()
     for entry in entries:
-        screen.print(f"{entry.id}  {entry.state}  {_visible(entry.tool)}", style="bold")
+        screen.print(f"{entry.id}  {entry.state}  {_escape_hidden(entry.tool)}", style="bold")
         for name, value in asdict(entry).items():
             if name not in ("id", "state", "tool"):
-                screen.print(f"  {name:<9}{_for_a_person(value)}")
+                screen.print(f"  {name:<9}{_readable(value)}")
     if not entries:
         screen.print(if_none)
 
 
 def print_outcome(sentence: str, **fields: object) -> None:
+    """Print `sentence` on a terminal, or else `fields` as JSON."""
     if on_terminal():
         console().print(sentence)
     else:
@@ -63,12 +64,12 @@ def _as_json(entry: Approval | Claim) -> dict[str, Any]:
     }
 
 
-def _for_a_person(value: object) -> str:
+def _readable(value: object) -> str:
     if isinstance(value, datetime):
         return value.astimezone().isoformat(" ", "seconds")
-    return _visible(json.dumps(value, ensure_ascii=False))
+    return _escape_hidden(json.dumps(value, ensure_ascii=False))
 
 
-def _visible(text: str) -> str:
-    """Nothing hidden or reordered: a person approves what they read."""
+def _escape_hidden(text: str) -> str:
+    """Escape characters that hide or reorder text, since a person approves what they read."""
     return "".join(char if char.isprintable() else json.dumps(char)[1:-1] for char in text)

@@ -1,4 +1,4 @@
-"""The entry point. Exit status: 0 accepted, 1 refused, 2 misuse."""
+"""The entry point. The exit status is 0 for accepted, 1 for refused and 2 for misuse."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from handrail._core.errors import DefinitionError
 
 
 class _Commands(click.Group):
-    """Imports only the subcommand that is used."""
+    """A command group that imports only the subcommand that is used."""
 
     def list_commands(self, ctx: click.Context) -> list[str]:
         return sorted(module.name for module in pkgutil.iter_modules(commands.__path__))
@@ -47,7 +47,8 @@ def cli() -> None:
 
 
 def main() -> None:
-    for stream in (sys.stdout, sys.stderr):  # The same bytes on every system and in every locale.
+    """Run the command line, writing the same bytes on every system and in every locale."""
+    for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(encoding="utf-8", errors="backslashreplace", newline="\n")
     cli(prog_name="handrail", windows_expand_args=False)

@@ -23,13 +23,13 @@ def on_terminal() -> bool:
 
 
 def console() -> Console:
-    from rich.console import Console  # Slow to import, and a pipe does not need it.
+    from rich.console import Console  # It is slow to import, and a pipe does not need it.
 
     return Console(markup=False, emoji=False, highlight=False, soft_wrap=True)
 
 
 def printable(text: str) -> str:
-    """Text from a model or a file, with nothing left that a terminal would act on."""
+    """Return text from a model or a file with its terminal control characters escaped."""
     return _CONTROL.sub(lambda control: f"\\u{ord(control[0]):04x}", text)
 
 
@@ -44,6 +44,7 @@ def print_json(value: Any) -> None:
 
 
 def print_result(result: Result[Any], *, of_tool: bool = False) -> None:
+    """Print a result. With `of_tool`, a failure also says whether the tool ran."""
     if not on_terminal():
         click.echo(result.to_json())
         return

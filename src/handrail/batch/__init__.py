@@ -1,4 +1,4 @@
-"""Check or ask for every row of a file, and carry on after a crash."""
+"""Check a reply, or ask a model, for every row of a file. A job that is stopped can resume."""
 
 from handrail.batch._run import run_batch
 from handrail.batch._summary import Summary

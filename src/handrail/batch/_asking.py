@@ -1,4 +1,4 @@
-"""Asking a model for each row: which row may start, and writing it the moment it is done."""
+"""Asks a model for each row on a pool of threads, and writes each row as soon as it is done."""
 
 from __future__ import annotations
 
@@ -15,12 +15,11 @@ from handrail._contract.contract import Contract
 from handrail._core.errors import DefinitionError
 from handrail._core.messages import Model
 from handrail._core.results import Result
-from handrail.batch._lines import Lines
-from handrail.batch._output import Output
+from handrail.batch._input import BadRow, Row, fields_of
+from handrail.batch._output import Lines, Output
 from handrail.batch._pace import Halted, Pace
-from handrail.batch._parsing import own_contract
-from handrail.batch._rows import BadRow, Row, fields_of
-from handrail.batch._summary import tokens
+from handrail.batch._parsing import row_contract
+from handrail.batch._summary import total_tokens
 from handrail.batch._template import Template
 
 _TICK_SECONDS = 0.2
@@ -28,7 +27,7 @@ _TICK_SECONDS = 0.2
 
 @dataclass(frozen=True)
 class Asker:
-    """With no `contract`, each row has its own schema."""
+    """Asks the models about one row. With no `contract`, it uses the row's own schema."""
 
     models: Sequence[Model]
     template: Template
@@ -42,7 +41,7 @@ class Asker:
         result: Result[Any]
         try:
             fields = fields_of(content)
-            prompt, contract = self.template.fill(fields), self.contract or own_contract(fields)
+            prompt, contract = self.template.fill(fields), self.contract or row_contract(fields)
         except BadRow as bad:
             result = bad.failure(line)
         else:
@@ -52,23 +51,26 @@ class Asker:
 
 
 class Budget:
-    """A row's cost is known only afterwards, so each row under way counts as the dearest so far."""
+    """Decides whether another row may start within the token budget.
+
+    A row's cost is known only afterwards, so each running row counts as the costliest so far.
+    """
 
     def __init__(self, limit: int | None, spent: int) -> None:
-        self._limit, self._spent, self._dearest = limit, spent, 0
+        self._limit, self._spent, self._max_cost = limit, spent, 0
 
-    def admits(self, running: int) -> bool:
+    def has_room(self, running: int) -> bool:
         if self._limit is None:
             return True
-        if running and not self._dearest:
+        if running and not self._max_cost:
             return False
-        return self._spent + running * self._dearest < self._limit
+        return self._spent + running * self._max_cost < self._limit
 
     def charge(self, finished: Lines) -> None:
-        cost = tokens(finished.tally.usage)
+        cost = total_tokens(finished.tally.usage)
         self._spent += cost
-        self._dearest = max(self._dearest, cost)
-        if self._limit is not None and finished.tally.succeeded and not self._dearest:
+        self._max_cost = max(self._max_cost, cost)
+        if self._limit is not None and finished.tally.succeeded and not self._max_cost:
             raise DefinitionError("the model reports no token usage, so no budget can be kept")
 
 
@@ -82,16 +84,16 @@ def ask_all(
     concurrency: int,
     tick: Callable[[], None],
 ) -> bool:
-    """Whether the budget lasted for every row."""
+    """Ask for every row, calling `tick` while waiting. Return whether the budget lasted."""
     ended: SimpleQueue[Future[Lines]] = SimpleQueue()
     running = 0
 
-    def do(row: Row) -> Lines:
+    def ask_and_write(row: Row) -> Lines:
         finished = asker(row)
         output.write(finished)
         return finished
 
-    def collect() -> None:
+    def wait_for_a_row() -> None:
         nonlocal running
         with suppress(Empty, Halted):
             future = ended.get(timeout=_TICK_SECONDS)
@@ -105,14 +107,14 @@ def ask_all(
     with ThreadPoolExecutor(concurrency, "handrail-batch") as pool:
         try:
             for row in rows:
-                while running and (running == concurrency or not budget.admits(running)):
-                    collect()
-                if not budget.admits(running):
+                while running and (running == concurrency or not budget.has_room(running)):
+                    wait_for_a_row()
+                if not budget.has_room(running):
                     return False
-                pool.submit(copy_context().run, do, row).add_done_callback(ended.put)
+                pool.submit(copy_context().run, ask_and_write, row).add_done_callback(ended.put)
                 running += 1
             while running:
-                collect()
+                wait_for_a_row()
             return True
         finally:
             pace.halted.set()

@@ -1,4 +1,8 @@
-"""Work done by Dask. The driver keeps the files and the limits; tasks have no state."""
+"""Runs functions on a Dask cluster.
+
+The process that started the job, called the driver, keeps the files and the limits. Tasks have no
+state, so Dask may repeat one.
+"""
 
 from __future__ import annotations
 
@@ -21,12 +25,12 @@ B = TypeVar("B")
 
 _LOOPBACK = "127.0.0.1"
 _TASKS_PER_THREAD = 3
-_MOST_TASKS = 512
+_MAX_TASKS = 512
 _RECOUNT_SECONDS = 2.0
 
 
 class ClusterError(ConnectionError):
-    """The cluster could not do a task. That says nothing about the row, which stays to be done."""
+    """The cluster could not run a task. The row is not at fault, and a later run will do it."""
 
 
 class Cluster:
@@ -39,10 +43,10 @@ class Cluster:
         waiting: deque[Any] = deque()
         window, recount = 0, 0.0
         for item in items:
-            with _translated():
+            with _as_cluster_error():
                 if monotonic() > recount:  # Workers come and go.
                     threads = max(1, sum(self._client.nthreads().values()))
-                    window = min(_TASKS_PER_THREAD * threads, _MOST_TASKS)
+                    window = min(_TASKS_PER_THREAD * threads, _MAX_TASKS)
                     recount = monotonic() + _RECOUNT_SECONDS
                 waiting.append(self._submit(_compute, packed, item))
             while len(waiting) >= window:
@@ -51,12 +55,12 @@ class Cluster:
             yield _result(waiting.popleft())
 
     def remote(self, function: Callable[[A], B]) -> Callable[[A], B]:
-        """`function`, run on a worker. It is taken to wait rather than compute."""
+        """Return a function that calls `function` on a worker. It is for work that waits."""
         packed = _pack(function)
 
         def call(item: A) -> B:
-            with _translated():
-                future = self._submit(_wait_for, packed, item)
+            with _as_cluster_error():
+                future = self._submit(_compute_off_pool, packed, item)
             answer: B = _result(future)
             return answer
 
@@ -70,6 +74,7 @@ class Cluster:
 
 @contextmanager
 def connect(workers: int | None, scheduler: str | None) -> Iterator[Cluster]:
+    """Join the cluster at `scheduler`, or start a local one of `workers` processes."""
     distributed = import_extra("distributed", "dask")
     with ExitStack() as stack:
         # Dask binds every interface, and probes a public address to learn its own, unless each
@@ -104,12 +109,12 @@ def _pack(function: object) -> bytes:
 
 
 def _result(future: Any) -> Any:
-    with _translated():
+    with _as_cluster_error():
         return pickle.loads(future.result())
 
 
 @contextmanager
-def _translated() -> Iterator[None]:
+def _as_cluster_error() -> Iterator[None]:
     try:
         yield
     except DefinitionError:
@@ -124,7 +129,7 @@ _unpacking = threading.Lock()
 
 
 def dask_setup(worker: object) -> None:
-    """Dask calls this in each local worker. Ctrl-C reaches them too, but is for the driver."""
+    """Ignore Ctrl-C, which the driver handles. Dask calls this in each local worker."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
 
 
@@ -134,6 +139,6 @@ def _compute(function: bytes, item: bytes) -> bytes:
     return pickle.dumps(unpacked(pickle.loads(item)))
 
 
-def _wait_for(function: bytes, item: bytes) -> bytes:
+def _compute_off_pool(function: bytes, item: bytes) -> bytes:
     import_extra("distributed", "dask").secede()  # Frees that thread for the next request.
     return _compute(function, item)

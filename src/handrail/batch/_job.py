@@ -1,16 +1,17 @@
-"""The file beside the output, which says whose output it is."""
+"""The files beside the output: `OUT.job`, which says whose output it is, and the lock."""
 
 from __future__ import annotations
 
 import hashlib
 import json
 import os
-import sqlite3
+import sys
 from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
+from weakref import WeakSet
 
 from handrail._contract.contract import Contract, checker_of
 from handrail._core.errors import DefinitionError
@@ -18,19 +19,29 @@ from handrail._core.results import Usage
 
 _FORMAT = "handrail-batch-job"
 _VERSION = 1
+# The job file, its next version, the output without its failures, and the lock.
+SUFFIXES = JOB, _DRAFT, KEPT, _LOCK = ".job", ".job.new", ".job.kept", ".job.lock"
 
 
 @dataclass
 class Job:
-    """`identity` is all that decides the results. It holds digests in place of long texts."""
+    """The contents of the job file.
+
+    Attributes:
+        identity: Everything that decides the results, with digests in place of long texts.
+        mark: The `meta.id` of one output line, by which the output is recognised.
+        retrying: The failures have been dropped from the output, and are not all redone yet.
+        dropped: What the dropped failures had cost.
+    """
 
     identity: dict[str, Any]
-    mark: str | None = None  # The `meta.id` of one line, by which the output is recognised.
-    retrying: bool = False  # The failures have been dropped, and are not all redone yet.
-    dropped: Usage = field(default_factory=Usage)  # What dropped failures had cost.
+    mark: str | None = None
+    retrying: bool = False
+    dropped: Usage = field(default_factory=Usage)
 
     @classmethod
-    def load(cls, path: Path) -> Job | None:
+    def load(cls, output: Path) -> Job | None:
+        path = beside(output, JOB)
         try:
             saved = json.loads(path.read_bytes())
             if saved["format"] != _FORMAT:
@@ -44,20 +55,15 @@ class Job:
         except (ValueError, LookupError, TypeError):
             raise DefinitionError(f"{path} is not a job file; choose another output") from None
 
-    def save(self, path: Path) -> None:
-        saved = {
-            "format": _FORMAT,
-            "v": _VERSION,
-            "job": self.identity,
-            "mark": self.mark,
-            "retrying": self.retrying,
-            "dropped": asdict(self.dropped),
-        }
-        draft = beside(path, ".new")
+    def save(self, output: Path) -> None:
+        """Replace the job file in one step, so that a failed write leaves the old one whole."""
+        saved = asdict(self)
+        saved = {"format": _FORMAT, "v": _VERSION, "job": saved.pop("identity"), **saved}
+        draft = beside(output, _DRAFT)
         with draft.open("w", encoding="utf-8", newline="\n") as file:
             print(json.dumps(saved), file=file, flush=True)
             os.fsync(file.fileno())
-        draft.replace(path)
+        draft.replace(beside(output, JOB))
 
 
 def beside(path: Path, suffix: str) -> Path:
@@ -73,17 +79,40 @@ def contract_digest(contract: Contract[Any]) -> str:
     return digest([contract.schema, checker.extra, checker.formats, asdict(checker.limits)])
 
 
+_lock_files: WeakSet[BinaryIO] = WeakSet()
+
+if sys.platform == "win32":
+    import msvcrt
+
+    def _lock(file: BinaryIO) -> None:
+        msvcrt.locking(file.fileno(), msvcrt.LK_NBLCK, 1)
+
+else:
+    import fcntl
+
+    def _lock(file: BinaryIO) -> None:
+        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+
+    # A forked child would share the lock, and keep it after the run was killed.
+    os.register_at_fork(after_in_child=lambda: [file.close() for file in _lock_files])
+
+
 @contextmanager
-def locked(path: Path) -> Iterator[None]:
-    """Keep out a second run. SQLite's lock works on every system, and dies with its process."""
+def locked(output: Path) -> Iterator[None]:
+    """Keep out any other run, in this process or another. The lock ends with its process."""
+    path = beside(output, _LOCK)
     try:
-        lock = sqlite3.connect(path, timeout=0)
-    except sqlite3.Error:
+        file = path.open("ab", buffering=0)
+    except OSError:
         raise DefinitionError(f"cannot write in the folder {path.parent}") from None
-    with closing(lock):
+    _lock_files.add(file)
+    with file:
         try:
-            lock.executescript("PRAGMA journal_mode = OFF; BEGIN EXCLUSIVE")
-        except sqlite3.Error as error:
+            _lock(file)
+            # A run that ends removes the file, and a lock on a removed file keeps nobody out.
+            if not os.path.samestat(os.fstat(file.fileno()), path.stat()):
+                raise OSError("it was replaced")
+        except OSError as error:
             raise DefinitionError(f"another run has this output open ({path}: {error})") from None
         try:
             yield

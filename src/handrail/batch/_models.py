@@ -1,4 +1,4 @@
-"""A model as a batch uses it: paced by the driver, and called here or on a worker."""
+"""Calls a batch's models at the job's pace, in this process or on a Dask worker."""
 
 from __future__ import annotations
 
@@ -24,8 +24,11 @@ _building = threading.Lock()
 
 
 @dataclass(frozen=True)
-class Recipe:
-    """A model as it was given. A named one is built where it is called, with keys from there."""
+class ModelSpec:
+    """A model as the user gave it.
+
+    A model that is given by name is built in the process that calls it, with that process's keys.
+    """
 
     given: object
     options: Mapping[str, Any]
@@ -35,9 +38,9 @@ class Recipe:
         return self.given if isinstance(self.given, str) else name_of(self.given)
 
     def __call__(self, request: Request) -> Any:
-        """One try. What the model raises is returned, not to be taken for the cluster's failure."""
+        """Send one request. Errors are returned, so that they do not look like Dask's own."""
         try:
-            with _building:  # Or the first requests would each load their own copy.
+            with _building:  # Otherwise the first requests would each load their own copy.
                 model = self.model
             if isinstance(outcome := run_blocking(try_once(model, request, BLOCKING)), Exception):
                 raise outcome
@@ -54,31 +57,31 @@ class Recipe:
         return resolve(self.given)[0]
 
 
-def recipes(model: object, options: Mapping[str, Any], on_cluster: bool) -> list[Recipe]:
-    """The model and its fallbacks."""
+def model_specs(model: object, options: Mapping[str, Any], on_cluster: bool) -> list[ModelSpec]:
+    """Return the model and its fallbacks, after checking that the batch can call them."""
     models = model if isinstance(model, list | tuple) else [model]
     if not models:
         raise DefinitionError("the list of models is empty")
     if options and not all(isinstance(each, str) for each in models):
         raise DefinitionError("model_options apply only to a model that is given by name")
-    found = [Recipe(each, options) for each in models]
-    for recipe in found:
-        (_check_for_cluster if on_cluster else _check_for_threads)(recipe)
+    found = [ModelSpec(each, options) for each in models]
+    for spec in found:
+        (_check_for_cluster if on_cluster else _check_for_threads)(spec)
     return found
 
 
-def _check_for_threads(recipe: Recipe) -> None:
-    if inspect.iscoroutinefunction(recipe.given) or not hasattr(recipe.model, "complete"):
+def _check_for_threads(spec: ModelSpec) -> None:
+    if inspect.iscoroutinefunction(spec.given) or not hasattr(spec.model, "complete"):
         raise DefinitionError("a batch calls its model on threads, so it cannot be async only")
 
 
-def _check_for_cluster(recipe: Recipe) -> None:
-    if not (isinstance(recipe.given, str) or _is_importable(recipe.given)):
+def _check_for_cluster(spec: ModelSpec) -> None:
+    if not (isinstance(spec.given, str) or _is_importable(spec.given)):
         raise DefinitionError(
             'on a cluster, a model is a name such as "openai:NAME" or a function that the workers '
             "can import; any other would be sent to them, with whatever key it holds"
         )
-    if secret := _SECRET_OPTIONS.intersection(recipe.options):
+    if secret := _SECRET_OPTIONS.intersection(spec.options):
         raise DefinitionError(
             f"{min(secret)} would be sent to the workers; put keys in their environment instead"
         )
@@ -92,18 +95,18 @@ def _is_importable(model: object) -> bool:
     )
 
 
-class Paced:
-    """A `Model` whose every try waits its turn. What no row can get past halts the job."""
+class PacedModel:
+    """A `Model` that keeps to the pace. An error that would fail every row ends the job."""
 
     def __init__(
-        self, recipe: Recipe, pace: Pace, timeout: float | None, cluster: Cluster | None
+        self, spec: ModelSpec, pace: Pace, timeout: float | None, cluster: Cluster | None
     ) -> None:
-        self.name = recipe.name
+        self.name = spec.name
         self.max_retries = getattr(
-            recipe.given, "max_retries", recipe.options.get("max_retries", MAX_RETRIES)
+            spec.given, "max_retries", spec.options.get("max_retries", MAX_RETRIES)
         )
         self._pace, self._timeout = pace, timeout
-        self._try: Callable[[Request], Any] = cluster.remote(recipe) if cluster else recipe
+        self._call: Callable[[Request], Any] = cluster.remote(spec) if cluster else spec
 
     def complete(self, request: Request) -> Any:
         request, refused = replace(request, timeout=self._timeout), Usage()
@@ -122,7 +125,7 @@ class Paced:
     def _send(self, request: Request) -> Any:
         sent = self._pace.wait()
         try:
-            outcome = self._try(request)
+            outcome = self._call(request)
         except (ClusterError, DefinitionError) as error:
             self._pace.halt(error)
         if isinstance(outcome, DefinitionError):

@@ -1,7 +1,7 @@
 """The output file, which is also the only record of which rows are done.
 
-Lines are only appended, so a kill leaves whole lines and at most one torn one, which the next run
-cuts off. Nothing is changed until the file is known to be this job's.
+Lines are only appended. A kill or a failed write can leave a torn line at the end, which is cut
+off before anything more is written. Nothing is changed until the file is known to be this job's.
 """
 
 from __future__ import annotations
@@ -10,30 +10,62 @@ import os
 import shutil
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 from time import monotonic
-from typing import Any, BinaryIO
+from typing import Any
 
 from jiter import from_json
+from pydantic_core import to_json
 
 from handrail._core.errors import DefinitionError
-from handrail._core.results import Usage
-from handrail.batch._job import Job, beside, locked
-from handrail.batch._lines import OPENING, VERSION, Lines
+from handrail._core.results import Result, Usage, as_json_line, repairs_and_usage
+from handrail.batch._input import Fields
+from handrail.batch._job import JOB, KEPT, Job, beside, locked
 from handrail.batch._summary import Tally
 
+_VERSION = 1
+_OPENING = b'{"v":%d,"row":' % _VERSION
+_LINE = _OPENING + b'%d,"id":%b,%b\n'
 _SYNC_SECONDS = 1.0
 
 
+class Lines:
+    """Finished rows as output lines: the format version, the row, its id and its result."""
+
+    def __init__(self) -> None:
+        self.lines: list[bytes] = []
+        self.tally = Tally()
+
+    def add(self, row: int, fields: Fields, result: Result[Any]) -> None:
+        row_id = to_json(fields.get("id"), inf_nan_mode="null")
+        if row_id in (b"null", b'""'):  # An empty cell is "" in CSV, and NaN from pandas.
+            row_id = b"%d" % row
+        self.lines.append(_LINE % (row, row_id, as_json_line(result)[1:]))
+        repairs, usage = repairs_and_usage(result)
+        if result.success and usage is None:  # The usual case is counted without decoding its line.
+            self.tally.succeeded += 1
+            self.tally.repaired += bool(repairs)
+        else:
+            self.tally.count(from_json(self.lines[-1]))
+
+
 class Output:
-    def __init__(self, path: Path, identity: dict[str, Any], most_rows: int) -> None:
-        self._path = path
-        self._job_path = beside(path, ".job")
-        self._pruned_path = beside(path, ".job.kept")
-        self._most_rows = most_rows
-        self._job = self._claim(identity)
-        self._synced = monotonic()
+    """The output of one job. `max_rows` bounds the row numbers that a line may claim."""
+
+    def __init__(self, path: Path, identity: dict[str, Any], max_rows: int, retry: bool) -> None:
+        self._path, self._kept_path, self._max_rows = path, beside(path, KEPT), max_rows
+        self._size = 0  # The bytes in the file's whole lines.
+        self._job = self._load_or_start_job(identity)
+        if self._job.retrying and self._kept_path.exists():
+            self._kept_path.replace(path)  # An earlier run was killed in `_drop_failures`.
+        self._scan()
+        if retry and self.tally.failures and not self._job.retrying:
+            self._drop_failures()
+            self._scan()
+        # With no buffer, the rest of a failed write cannot reach the file later.
+        self._file = path.open("ab", buffering=0)
+        self._torn, self._synced = False, monotonic()
         self.lock = threading.Lock()  # Held to write, and to read `tally` while others write.
 
     @property
@@ -41,50 +73,49 @@ class Output:
         return self.tally.usage + self._job.dropped
 
     def has(self, row: int) -> bool:
-        """Whether an earlier run wrote this row."""
+        """Return whether an earlier run wrote this row."""
         return row < len(self._written) and self._written[row] == 1
 
     def write(self, finished: Lines) -> None:
+        """Append the lines. After a failure here, other threads can still write theirs."""
+        data = memoryview(b"".join(finished.lines))
         with self.lock:
-            if self._job.mark is None:
+            descriptor = self._file.fileno()  # This raises once the run has given up its lock.
+            if self._torn:
+                self._file.truncate(self._size)
+            if not self._size:
                 self._job.mark = from_json(finished.lines[0])["meta"]["id"]
-                self._job.save(self._job_path)
-            self._file.write(b"".join(finished.lines))
-            self._file.flush()
+                self._job.save(self._path)
+            self._torn, sent = True, 0
+            while sent < len(data):
+                sent += self._file.write(data[sent:])
+            self._torn, self._size = False, self._size + sent
             self.tally.add(finished.tally)
-            # Only what was paid for is worth waiting on the disk, in case the power fails.
+            # Only rows that were paid for are worth waiting on the disk, in case the power fails.
             if finished.tally.usage.requests and monotonic() > self._synced + _SYNC_SECONDS:
-                os.fsync(self._file.fileno())
+                os.fsync(descriptor)
                 self._synced = monotonic()
 
     def finish(self) -> None:
+        """Record that every row is done."""
         if self._job.retrying:
             self._job.retrying = False
-            self._job.save(self._job_path)
+            self._job.save(self._path)
 
-    @contextmanager
-    def _opened(self, retry_failed: bool) -> Iterator[Output]:
-        if self._job.retrying and self._pruned_path.exists():
-            self._pruned_path.replace(self._path)
-        self._scan()
-        if retry_failed and self.tally.failures and not self._job.retrying:
-            self._drop_failures()
-            self._scan()
-        self._file: BinaryIO
-        with self._path.open("ab") as self._file:
-            yield self
+    def close(self) -> None:
+        with self.lock, self._file:
             if self.usage.requests:
                 os.fsync(self._file.fileno())
 
-    def _claim(self, identity: dict[str, Any]) -> Job:
-        job = Job.load(self._job_path)
+    def _load_or_start_job(self, identity: dict[str, Any]) -> Job:
+        job = Job.load(self._path)
         same = job is not None and job.identity == identity
         if not self._path.exists() or not (same or self._path.stat().st_size):
             job = Job(identity)
-            job.save(self._job_path)
+            job.save(self._path)
             self._path.touch()
         elif job is None:
-            raise self._foreign(f"there is no {self._job_path.name} beside it")
+            raise self._foreign(f"there is no {self._path.name}{JOB} beside it")
         elif not same:
             changed = [name for name in identity if identity[name] != job.identity.get(name)]
             raise DefinitionError(
@@ -94,57 +125,55 @@ class Output:
         return job
 
     def _scan(self) -> None:
-        """Learn what is written, and cut off a torn last line."""
+        """Find out which rows are written, and cut off a torn last line."""
         self.tally, self._written = Tally(), bytearray()
-        whole, marked = 0, False
+        self._size, has_mark = 0, False
         with self._path.open("rb") as file:
             for number, text in enumerate(file, 1):
                 if text.endswith(b"\n"):
-                    marked |= self._take(number, text) == self._job.mark
-                    whole += len(text)
-                elif not OPENING.startswith(text.rstrip(b"\0")[: len(OPENING)]):
+                    has_mark |= self._count_line(number, text) == self._job.mark
+                    self._size += len(text)
+                elif not _OPENING.startswith(text.rstrip(b"\0")[: len(_OPENING)]):
                     raise self._foreign(f"line {number} is not a result")
-        if not whole:
-            self._job.mark = None
-        elif not marked:
+        if self._size and not has_mark:
             raise self._foreign("the first result that this job wrote is not in it")
-        if whole < self._path.stat().st_size:
-            os.truncate(self._path, whole)
+        if self._size < self._path.stat().st_size:
+            os.truncate(self._path, self._size)
 
-    def _take(self, number: int, text: bytes) -> object:
-        """Count one written line, and give its `meta.id`."""
+    def _count_line(self, number: int, text: bytes) -> object:
+        """Count one written line, and return its `meta.id`."""
         try:
             line = from_json(text)
-            if line["v"] > VERSION:
+            if line["v"] > _VERSION:
                 raise DefinitionError(f"{self._path} was written by a newer handrail")
             row = line["row"]
-            if not 0 < row <= self._most_rows or self.has(row):
+            if not 0 < row <= self._max_rows or self.has(row):
                 raise self._foreign(f"line {number} holds row {row}, which is repeated or unknown")
             self._written.extend(bytes(max(0, row + 1 - len(self._written))))
             self._written[row] = 1
-            self.tally.count(row, line["error"], line["meta"])
+            self.tally.count(line)
             return line["meta"]["id"]
         except (ValueError, LookupError, TypeError):
             raise self._foreign(f"line {number} is not a result") from None
 
     def _drop_failures(self) -> None:
-        """Saving the job file is the moment at which this takes effect, kill or no kill."""
+        """Remove the failed rows. Saving the job makes this final, even if a kill follows."""
         job, dropped = self._job, Tally()
         job.mark = None
-        with self._path.open("rb") as file, self._pruned_path.open("wb") as kept:
-            shutil.copymode(self._path, self._pruned_path)
+        with self._path.open("rb") as file, self._kept_path.open("wb") as kept:
+            shutil.copymode(self._path, self._kept_path)
             for text in file:
                 line = from_json(text)
                 if line["error"]:
-                    dropped.count(line["row"], line["error"], line["meta"])
+                    dropped.count(line)
                 else:
                     kept.write(text)
                     job.mark = job.mark or line["meta"]["id"]
             kept.flush()
             os.fsync(kept.fileno())
         job.retrying, job.dropped = True, job.dropped + dropped.usage
-        job.save(self._job_path)
-        self._pruned_path.replace(self._path)
+        job.save(self._path)
+        self._kept_path.replace(self._path)
 
     def _foreign(self, reason: str) -> DefinitionError:
         return DefinitionError(
@@ -154,13 +183,11 @@ class Output:
 
 @contextmanager
 def open_output(
-    path: Path, identity: dict[str, Any], most_rows: int, retry_failed: bool
+    path: Path, identity: dict[str, Any], max_rows: int, retry_failed: bool
 ) -> Iterator[Output]:
+    """Lock the output, check that it is this job's, and open it for appending."""
     if path.exists() and not path.is_file():
         raise DefinitionError(f"cannot write {path}: resuming needs a regular file")
     path = path.resolve() if path.is_symlink() else path
-    with (
-        locked(beside(path, ".job.lock")),
-        Output(path, identity, most_rows)._opened(retry_failed) as output,
-    ):
+    with locked(path), closing(Output(path, identity, max_rows, retry_failed)) as output:
         yield output

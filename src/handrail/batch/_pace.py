@@ -1,4 +1,4 @@
-"""When the next request may start. The driver has the only `Pace`, however many workers."""
+"""Decides when the next request may start. A job has one `Pace`, however many workers it has."""
 
 from __future__ import annotations
 
@@ -27,22 +27,22 @@ class Pace:
     def __init__(self, gap: float) -> None:
         self.halted = threading.Event()
         self.error: Exception | None = None
-        self._least_gap = self._gap = gap
-        self._next = self._slowed = 0.0
-        self._strikes = 0
-        self._state = threading.Lock()
-        self._turn = threading.Lock()  # One thread watches the clock, and the rest queue.
+        self._min_gap = self._gap = gap
+        self._next_at = self._slowed_at = 0.0
+        self._refusals = 0
+        self._state_lock = threading.Lock()
+        self._turn_lock = threading.Lock()  # One thread watches the clock, and the rest queue.
 
     def wait(self) -> float:
-        """Wait for a turn, and give the time at which it came."""
-        with self._turn:
+        """Wait until a request may start, and return that time. Raise `Halted` if none may."""
+        with self._turn_lock:
             while not self.halted.is_set():
-                with self._state:
+                with self._state_lock:
                     now = monotonic()
-                    if now >= self._next:
-                        self._next = now + self._gap
+                    if now >= self._next_at:
+                        self._next_at = now + self._gap
                         return now
-                    delay = self._next - now
+                    delay = self._next_at - now
                 self.halted.wait(delay)
         raise Halted
 
@@ -53,17 +53,19 @@ class Pace:
         raise Halted
 
     def slow_down(self, sent: float, retry_after: float | None) -> None:
-        with self._state:
+        """Pause, and lower the rate, after a 429 to the request that started at `sent`."""
+        with self._state_lock:
             now, pause = monotonic(), retry_after or 0.0
-            if sent > self._slowed:  # Requests that were refused together count as one refusal.
-                if not self._strikes:
+            if sent > self._slowed_at:  # Requests that were refused together count once.
+                if not self._refusals:
                     slower = min(max(2 * self._gap, _FIRST_GAP), _LONGEST_GAP)
                     self._gap = max(self._gap, slower)
-                pause = max(pause, min(_FIRST_PAUSE * 2**self._strikes, _LONGEST_GAP))
-                self._strikes, self._slowed = min(self._strikes + 1, 10), now
-            self._next = max(self._next, now + min(pause, _LONGEST_PAUSE))
+                pause = max(pause, min(_FIRST_PAUSE * 2**self._refusals, _LONGEST_GAP))
+                self._refusals, self._slowed_at = min(self._refusals + 1, 10), now
+            self._next_at = max(self._next_at, now + min(pause, _LONGEST_PAUSE))
 
     def speed_up(self, sent: float) -> None:
-        with self._state:
-            if sent > self._slowed:
-                self._gap, self._strikes = max(self._least_gap, self._gap * _RECOVERY), 0
+        """Raise the rate a little, after a reply to the request that started at `sent`."""
+        with self._state_lock:
+            if sent > self._slowed_at:
+                self._gap, self._refusals = max(self._min_gap, self._gap * _RECOVERY), 0

@@ -1,4 +1,4 @@
-"""Checking stored replies, a chunk of rows at a time."""
+"""Checks stored replies, a chunk of rows at a time."""
 
 from __future__ import annotations
 
@@ -12,15 +12,15 @@ from handrail._contract.contract import Contract, as_contract
 from handrail._core.errors import DefinitionError
 from handrail._core.faults import Fault, shorten
 from handrail._core.results import Result
-from handrail.batch._lines import Lines
-from handrail.batch._rows import BadRow, Fields, Row, field_of, fields_of
+from handrail.batch._input import BadRow, Fields, Row, fields_of, required_field
+from handrail.batch._output import Lines
 
 _FIRST_CHUNK = 16
 
 
 @dataclass(frozen=True)
 class Parser:
-    """With no `contract`, each row has its own schema."""
+    """Checks the reply in each row. With no `contract`, it uses the row's own schema."""
 
     contract: Contract[Any] | None
     column: str
@@ -33,18 +33,19 @@ class Parser:
             fields = {}
             try:
                 fields = fields_of(content)
-                reply = field_of(fields, self.column)
+                reply = required_field(fields, self.column)
                 if type(reply) is not str:
                     raise BadRow(Fault((self.column,), "type", "expected the reply as text"))
-                result = (self.contract or own_contract(fields)).parse(reply, repair=self.repair)
+                result = (self.contract or row_contract(fields)).parse(reply, repair=self.repair)
             except BadRow as bad:
                 result = bad.failure(line)
             finished.add(number, fields, result)
         return finished
 
 
-def own_contract(fields: Fields) -> Contract[Any]:
-    spec = field_of(fields, "schema")
+def row_contract(fields: Fields) -> Contract[Any]:
+    """Return the contract for the `schema` field of a row, or raise `BadRow`."""
+    spec = required_field(fields, "schema")
     try:
         if isinstance(spec, str):
             spec = from_json(spec.encode(), catch_duplicate_keys=True)
@@ -55,16 +56,19 @@ def own_contract(fields: Fields) -> Contract[Any]:
 
 
 def chunks(rows: Iterable[Row], characters: int) -> Iterator[list[Row]]:
-    """Chunks start small and double, so that a short job is shared out and shows progress too."""
+    """Yield lists of rows of up to about `characters` in all.
+
+    The first lists are short, so that a small job is also shared among workers and shows progress.
+    """
     chunk: list[Row] = []
-    most, room = _FIRST_CHUNK, characters
+    max_rows, room = _FIRST_CHUNK, characters
     for row in rows:
         chunk.append(row)
         content = row[2]
         room -= 100 + (len(content) if type(content) is str else _size(content))
-        if room <= 0 or len(chunk) == most:
+        if room <= 0 or len(chunk) == max_rows:
             yield chunk
-            chunk, most, room = [], 2 * len(chunk), characters
+            chunk, max_rows, room = [], 2 * len(chunk), characters
     if chunk:
         yield chunk
 

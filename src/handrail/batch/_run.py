@@ -1,4 +1,4 @@
-"""`run_batch`: from an input, through a parser or a model, to an output that can be resumed."""
+"""`run_batch` reads the input, checks or asks for each row, and writes the output."""
 
 from __future__ import annotations
 
@@ -18,18 +18,19 @@ from handrail._runtime.deadline import check_timeout
 from handrail.batch._asking import Asker, Budget, ask_all
 from handrail.batch._cluster import connect
 from handrail.batch._input import Input
-from handrail.batch._job import contract_digest
-from handrail.batch._models import Paced, recipes
-from handrail.batch._output import open_output
+from handrail.batch._job import SUFFIXES, contract_digest
+from handrail.batch._models import PacedModel, model_specs
+from handrail.batch._output import Output, open_output
 from handrail.batch._pace import Pace
 from handrail.batch._parsing import Parser, chunks
-from handrail.batch._progress import Progress
-from handrail.batch._summary import Summary, tokens
+from handrail.batch._summary import Summary, total_tokens
 from handrail.batch._template import Template
 
-# In characters. A chunk here should stay in the cache; one for Dask should be worth a task.
-_CHUNK_HERE = 2**17
-_CHUNK_FOR_DASK = 2**20
+# In characters. A local chunk should fit the CPU's cache, and one for Dask should be worth a task.
+_LOCAL_CHUNK = 2**17
+_DASK_CHUNK = 2**20
+_PROGRESS_SECONDS = 0.1
+_Listener = Callable[[Summary], object] | None
 
 
 def run_batch(
@@ -53,11 +54,46 @@ def run_batch(
     scheduler: str | None = None,
     on_progress: Callable[[Summary], object] | None = None,
 ) -> Summary:
-    """Write one result to `output` for each row of `input`. The same call resumes the job.
+    """Write one result to `output` for each row of `input`. The same call resumes a stopped job.
 
-    Without a `model`, each row's `column` is parsed. With one, it is asked `prompt`, filled in
-    from the row. Without a `spec`, each row's own `schema` is used. `rate` is (requests, seconds),
-    and `timeout` is for one request. `workers` starts a Dask cluster, and `scheduler` joins one.
+    Without a `model`, the reply that is stored in each row is checked. With one, the model is
+    asked `prompt`, filled in from the row. A bad row or reply becomes a failure in the output.
+
+    Example:
+        ```py
+        summary = run_batch(
+            "mails.csv", "totals.jsonl", {"total": "int"},
+            model="openai:NAME", prompt="Find the total in: {body}",
+        )
+        ```
+
+    Args:
+        input: A JSON Lines or CSV file.
+        output: The JSON Lines file to write. The job is recorded beside it, in `OUTPUT.job`.
+        spec: The type, schema or `Contract` to meet. By default, each row's own `schema` field.
+        column: The field that holds the stored reply. It is not used with a model.
+        encoding: The input's encoding, if it is neither UTF-8 nor UTF-16.
+        repair: Whether to repair a reply that is not plain JSON.
+        model: What `ask` takes: a model, its name or a list of fallbacks. Several threads call it.
+        model_options: Options for a model that is given by name, such as `base_url`.
+        prompt: Text or messages, in which `{name}` stands for a field of the row.
+        attempts: The most replies to ask for one row.
+        timeout: Seconds allowed for one request, not counting the wait for its turn.
+        concurrency: The most rows to ask for at once.
+        rate: The most requests to send, as `(requests, seconds)`.
+        token_budget: Start no more rows once all runs of the job have used this many tokens.
+        retry_failed: Remove the failed rows from the output, and do them again.
+        workers: Start a local Dask cluster of this many processes.
+        scheduler: Join the Dask cluster at this address.
+        on_progress: Called with a `Summary`, up to ten times a second and at the end.
+
+    Returns:
+        The counts for the whole job, including its earlier runs.
+
+    Raises:
+        DefinitionError: An option is wrong, the input cannot be read or has changed, the output
+            belongs to another job or run, or the provider refuses the account.
+        OSError: The disk or the cluster failed. The same call resumes once it works again.
     """
     started = monotonic()
     _check_counts(
@@ -72,13 +108,13 @@ def run_batch(
     if model is None and (rate or token_budget or timeout or model_options):
         raise DefinitionError("a rate, budget, timeout or model option applies only with a model")
     on_cluster = bool(workers or scheduler)
-    models = [] if model is None else recipes(model, model_options or {}, on_cluster)
+    models = [] if model is None else model_specs(model, model_options or {}, on_cluster)
     contract = None if spec is None else as_contract(spec)
     template = None if prompt is None else Template(prompt)
 
     columns = [*(template.names if template else [column]), *([] if contract else ["schema"])]
     source = Input(Path(input), encoding, columns)
-    if Path(output).exists() and source.path.samefile(output):
+    if is_job_file(source.path, output):
         raise DefinitionError("the output would overwrite the input")
     identity = {
         "input": source.digest,
@@ -93,32 +129,70 @@ def run_batch(
         open_output(Path(output), identity, source.size, retry_failed) as written,
         connect(workers, scheduler) if on_cluster else nullcontext() as cluster,
     ):
-        progress = Progress(source, written, started, on_progress)
+        progress = _Progress(source, written, started, on_progress)
         rows = (row for row in source.rows() if not written.has(row[0]))
         if template:
-            paced = [Paced(each, pace, timeout, cluster) for each in models]
+            paced = [PacedModel(each, pace, timeout, cluster) for each in models]
             finished = ask_all(
                 rows,
                 Asker(paced, template, contract, attempts, repair),
                 written,
                 pace=pace,
-                budget=Budget(token_budget, tokens(written.usage)),
+                budget=Budget(token_budget, total_tokens(written.usage)),
                 concurrency=concurrency,
                 tick=progress.tick,
             )
         else:
             parser = Parser(contract, column, repair)
             for lines in (
-                cluster.map(parser, chunks(rows, _CHUNK_FOR_DASK))
+                cluster.map(parser, chunks(rows, _DASK_CHUNK))
                 if cluster
-                else map(parser, chunks(rows, _CHUNK_HERE))
+                else map(parser, chunks(rows, _LOCAL_CHUNK))
             ):
                 written.write(lines)
                 progress.tick()
             finished = True
         if finished:
             written.finish()
-        return progress.tell(finished)
+        return progress.report(finished)
+
+
+def is_job_file(path: str | PathLike[str], output: str | PathLike[str]) -> bool:
+    """Return whether `path` is the output, or one of the files that a job keeps beside it."""
+    files = (Path(f"{Path(output).resolve()}{suffix}") for suffix in ("", *SUFFIXES))
+    return any(file.exists() and file.samefile(path) for file in files)
+
+
+class _Progress:
+    """Builds summaries of the running job, and passes them to `listener`."""
+
+    def __init__(self, source: Input, output: Output, started: float, listener: _Listener) -> None:
+        self._source, self._output, self._listener = source, output, listener
+        self._started, self._due, self._resumed = started, 0.0, output.tally.rows
+
+    def tick(self) -> None:
+        if self._listener and monotonic() >= self._due:
+            self.report(finished=False)
+
+    def report(self, finished: bool) -> Summary:
+        with self._output.lock:
+            tally = self._output.tally
+            summary = Summary(
+                finished=finished,
+                total=max(self._source.total, tally.rows),
+                succeeded=tally.succeeded,
+                failed=tally.failures.total(),
+                repaired=tally.repaired,
+                resumed=self._resumed,
+                failures=dict(tally.failures.most_common()),
+                first_failure=tally.first_failure,
+                usage=self._output.usage,
+                seconds=round(monotonic() - self._started, 3),
+            )
+        if self._listener:
+            self._listener(summary)
+        self._due = monotonic() + _PROGRESS_SECONDS
+        return summary
 
 
 def _check_counts(**counts: int | None) -> None:
@@ -129,6 +203,7 @@ def _check_counts(**counts: int | None) -> None:
 
 
 def _gap(rate: Any) -> float:
+    """Return the seconds between requests at `rate`."""
     match rate:
         case None:
             return 0.0

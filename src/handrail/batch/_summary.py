@@ -1,4 +1,4 @@
-"""How far a job has come."""
+"""Counts of the rows that a job has done."""
 
 from __future__ import annotations
 
@@ -12,10 +12,20 @@ from handrail._core.results import Usage
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Summary:
-    """The whole job so far, earlier runs included, of which `resumed` rows were found written.
+    """The state of a batch job. Its counts include the rows of earlier runs.
 
-    `total` is an estimate until the input has been read to its end. `failures` counts by
-    category. A job that ends without being `finished` has spent its token budget.
+    Attributes:
+        finished: Every row is in the output. A job that returns without being finished has spent
+            its token budget.
+        total: The rows in the input. It is an estimate until the input has been read to its end.
+        succeeded: The rows that were accepted.
+        failed: The rows that failed.
+        repaired: The accepted rows whose reply needed a repair.
+        resumed: The rows that were already in the output when this run started.
+        failures: The number of failed rows in each error category, commonest first.
+        first_failure: The number and message of the first failed row that was written.
+        usage: The tokens and requests spent, also on failures that a retry has replaced.
+        seconds: How long this run has taken.
     """
 
     finished: bool
@@ -44,15 +54,15 @@ class Tally:
     def rows(self) -> int:
         return self.succeeded + self.failures.total()
 
-    def count(self, row: int, error: dict[str, Any] | None, meta: dict[str, Any]) -> None:
-        if error:
+    def count(self, line: dict[str, Any]) -> None:
+        if error := line["error"]:
             self.failures[error["category"]] += 1
-            self.first_failure = self.first_failure or f"row {row}: {error['message']}"
+            self.first_failure = self.first_failure or f"row {line['row']}: {error['message']}"
         else:
             self.succeeded += 1
-            self.repaired += bool(meta["repairs"])
-        if "usage" in meta:
-            self.usage += Usage(**meta["usage"])
+            self.repaired += bool(line["meta"]["repairs"])
+        if "usage" in line["meta"]:
+            self.usage += Usage(**line["meta"]["usage"])
 
     def add(self, other: Tally) -> None:
         self.succeeded += other.succeeded
@@ -62,5 +72,5 @@ class Tally:
         self.usage += other.usage
 
 
-def tokens(usage: Usage) -> int:
+def total_tokens(usage: Usage) -> int:
     return usage.input_tokens + usage.output_tokens

@@ -1,4 +1,4 @@
-"""A prompt with `{field}` in it. Other braces are text, so that it can show JSON as it is."""
+"""Fills the `{field}` slots of a prompt. Other braces stay, so that a prompt can show JSON."""
 
 from __future__ import annotations
 
@@ -10,8 +10,8 @@ from pydantic_core import to_json
 from handrail._ask.prompts import Prompt, as_messages
 from handrail._core.errors import DefinitionError
 from handrail._core.messages import Message
+from handrail.batch._input import Fields, required_field
 from handrail.batch._job import digest
-from handrail.batch._rows import Fields, field_of
 
 _NAME = r"[^\W\d](?:[\w .-]*\w)?"
 _SLOT = re.compile(rf"\{{(?P<escaped>\{{{_NAME}\}})\}}|\{{(?P<name>{_NAME})\}}")
@@ -29,16 +29,14 @@ class Template:
             )
 
     def digest(self) -> str:
-        return digest(
-            [
-                [m.role, m.content, *(a.url or a.base64 for a in m.attachments)]
-                for m in self.messages
-            ]
-        )
+        parts = [
+            [m.role, m.content, *(a.url or a.base64 for a in m.attachments)] for m in self.messages
+        ]
+        return digest(parts)
 
     def fill(self, fields: Fields) -> tuple[Message, ...]:
         def text_for(slot: re.Match[str]) -> str:
-            value = slot["escaped"] or field_of(fields, slot["name"])
+            value = slot["escaped"] or required_field(fields, slot["name"])
             return value if isinstance(value, str) else to_json(value).decode()
 
         return tuple(replace(m, content=_SLOT.sub(text_for, m.content)) for m in self.messages)

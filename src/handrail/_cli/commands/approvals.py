@@ -1,8 +1,10 @@
+"""`handrail approvals` lists, approves and denies the calls that wait for a person."""
+
 from __future__ import annotations
 
 import click
 
-from handrail._cli.journals import journal_option, opened, print_entries, print_outcome
+from handrail._cli.journals import journal_option, open_journal, print_entries, print_outcome
 
 
 @click.group("approvals")
@@ -15,7 +17,7 @@ def command() -> None:
 @click.option("--all", "everything", is_flag=True, help="Also answered and expired requests.")
 def list_requests(where: str, everything: bool) -> None:
     """Show the requests that await an answer, oldest first."""
-    with opened(where) as journal:
+    with open_journal(where) as journal:
         print_entries(journal.approvals(all=everything), "No request awaits an answer.")
 
 
@@ -24,7 +26,7 @@ def list_requests(where: str, everything: bool) -> None:
 @journal_option
 def approve(id: str, where: str) -> None:
     """Let the call run once, when it is repeated."""
-    with opened(where) as journal:
+    with open_journal(where) as journal:
         journal.approve(id)
     print_outcome("Approved. The call runs when it is repeated.", id=id, state="approved")
 
@@ -34,6 +36,6 @@ def approve(id: str, where: str) -> None:
 @journal_option
 def deny(id: str, where: str) -> None:
     """Refuse the call, or revoke an approval that is not yet spent."""
-    with opened(where) as journal:
+    with open_journal(where) as journal:
         journal.deny(id)
     print_outcome("Denied.", id=id, state="denied")

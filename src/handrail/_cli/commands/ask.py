@@ -1,19 +1,23 @@
+"""`handrail ask` asks a model for a value that meets a schema."""
+
 from __future__ import annotations
 
 import json
 import sys
 from contextlib import redirect_stdout
 from pathlib import Path
+from time import monotonic
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from handrail._ask.api import ask
 from handrail._ask.model_client import PROVIDERS, from_name
-from handrail._cli.inputs import Misuse, load_contract, read_text
+from handrail._cli.inputs import Misuse, load_contract, read_text, schema_option
 from handrail._cli.logs import log_option
 from handrail._cli.output import finish, on_terminal, printable
-from handrail._core.messages import Attachment, Message, Model
+from handrail._core.messages import Attachment, Message
+from handrail._streaming.events import Restart
 
 if TYPE_CHECKING:
     from handrail._ask.stream import Stream
@@ -23,12 +27,7 @@ _FRAMES_A_SECOND = 15
 
 
 @click.command("ask")
-@click.option(
-    "--schema",
-    required=True,
-    metavar="S",
-    help="A JSON file (schema or shorthand), or MODULE:TYPE.",
-)
+@schema_option
 @click.option(
     "--model",
     "names",
@@ -86,32 +85,28 @@ def command(
     messages = _messages(system, prompt, tuple(map(Attachment.from_path, attach)))
     live = streamed and on_terminal()
     with redirect_stdout(sys.stderr):
-        models = [load_model(name, base_url) for name in names or [DEFAULT_MODEL]]
+        named = (model_and_options(name, base_url) for name in names or [DEFAULT_MODEL])
+        models = [from_name(name, **options) for name, options in named]
         if streamed:
             from handrail._ask.stream import stream
 
             with stream(models, messages, contract, attempts=attempts, timeout=timeout) as events:
                 if live:
-                    _watch(events)
+                    _show_live(events)
                 result = events.result
         else:
             result = ask(models, messages, contract, attempts=attempts, timeout=timeout)
     finish(result)
 
 
-def model_recipe(name: str, base_url: str | None) -> tuple[str, dict[str, Any]]:
-    """The PROVIDER:NAME and the options that `--model` and `--base-url` stand for."""
+def model_and_options(name: str, base_url: str | None) -> tuple[str, dict[str, Any]]:
+    """Return the PROVIDER:NAME and the options that `--model` and `--base-url` stand for."""
     provider, _, rest = name.partition(":")
     if not base_url or provider == "local":
         return name, {}
     if provider == "openai" or provider not in PROVIDERS:
         name = f"openai-chat:{rest if provider == 'openai' else name}"
     return name, {"base_url": base_url}
-
-
-def load_model(name: str, base_url: str | None = None) -> Model:
-    name, options = model_recipe(name, base_url)
-    return from_name(name, **options)
 
 
 def _messages(
@@ -125,15 +120,11 @@ def _messages(
     return [Message("system", system), asked] if system else [asked]
 
 
-def _watch(events: Stream[Any]) -> None:
-    """Redraw the snapshot a few times a second, however many events come."""
-    from time import monotonic
-
+def _show_live(events: Stream[Any]) -> None:
+    """Show the partial answer, redrawn a few times a second however many events come."""
     from rich.console import Console
     from rich.highlighter import JSONHighlighter
     from rich.live import Live
-
-    from handrail._streaming.events import Restart
 
     screen = Console(file=sys.__stdout__, markup=False, emoji=False, highlight=False)
     drawn = 0.0

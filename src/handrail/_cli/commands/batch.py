@@ -1,3 +1,5 @@
+"""`handrail batch` runs a batch job, and shows its progress and summary."""
+
 from __future__ import annotations
 
 import re
@@ -6,20 +8,18 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stdout
 from dataclasses import asdict
 from datetime import timedelta
-from logging import FileHandler
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, BinaryIO
+from typing import Any, BinaryIO
 
 import click
 
-from handrail._cli.commands.ask import model_recipe
-from handrail._cli.inputs import Misuse, load_contract, read_text
-from handrail._cli.logs import log_option
+from handrail._cli.commands.ask import model_and_options
+from handrail._cli.inputs import SCHEMA_HELP, Misuse, load_contract, read_text
+from handrail._cli.logs import LogFile, log_option
 from handrail._cli.output import console, on_terminal, print_json, printable
 from handrail._core.logging import logger
-
-if TYPE_CHECKING:
-    from handrail.batch import Summary
+from handrail.batch import Summary, run_batch
+from handrail.batch._run import is_job_file
 
 _COUNT = click.IntRange(min=1)
 _RATE = re.compile(r"(\d+(?:\.\d+)?)(?:\s*/\s*(s|sec|second|m|min|minute|h|hour))?", re.IGNORECASE)
@@ -27,7 +27,9 @@ _SECONDS = {"s": 1, "m": 60, "h": 3600}
 _INTERRUPTED = 130
 
 
-def _rate(_: click.Context, __: click.Parameter, text: str | None) -> tuple[float, float] | None:
+def _parse_rate(
+    _: click.Context, __: click.Parameter, text: str | None
+) -> tuple[float, float] | None:
     if text is None:
         return None
     if not (match := _RATE.fullmatch(text.strip())) or not float(match[1]):
@@ -38,11 +40,7 @@ def _rate(_: click.Context, __: click.Parameter, text: str | None) -> tuple[floa
 @click.command("batch")
 @click.argument("input")
 @click.option("-o", "--output", required=True, metavar="OUT", help="The JSON Lines file to write.")
-@click.option(
-    "--schema",
-    metavar="S",
-    help="A JSON file (schema or shorthand), or MODULE:TYPE. Default: each row's `schema`.",
-)
+@click.option("--schema", metavar="S", help=f"{SCHEMA_HELP} Default: each row's `schema`.")
 @click.option("--column", default="reply", show_default=True, help="The field to parse.")
 @click.option("--encoding", help="The input's, if not UTF-8 or UTF-16; such as cp1252.")
 @click.option("--no-repair", is_flag=True, help="Accept only one plain JSON document.")
@@ -59,7 +57,9 @@ def _rate(_: click.Context, __: click.Parameter, text: str | None) -> tuple[floa
 @click.option("--attempts", type=_COUNT, default=3, show_default=True, help="Replies for a row.")
 @click.option("--timeout", type=float, metavar="SECONDS", help="The limit for one request.")
 @click.option("--concurrency", type=_COUNT, default=8, show_default=True, help="Rows at a time.")
-@click.option("--rate", callback=_rate, metavar="N/UNIT", help="Requests, as 10/s or 600/min.")
+@click.option(
+    "--rate", callback=_parse_rate, metavar="N/UNIT", help="Requests, as 10/s or 600/min."
+)
 @click.option("--token-budget", type=_COUNT, help="Stop when the job has used this many tokens.")
 @click.option("--retry-failed", is_flag=True, help="Redo the rows that failed.")
 @click.option("--workers", type=_COUNT, help="Start a local Dask cluster of this many processes.")
@@ -78,15 +78,13 @@ def command(
 
     If it is stopped or killed, the same command resumes.
     """
-    from handrail.batch import run_batch
-
     _check_files(options["input"], options["output"])
     if prompt_file:
         if prompt is not None:
             raise Misuse("give either --prompt or --prompt-file, not both")
         prompt = read_text(prompt_file).replace("\r\n", "\n")
     if names:
-        models, settings = zip(*(model_recipe(name, base_url) for name in names), strict=True)
+        models, settings = zip(*(model_and_options(name, base_url) for name in names), strict=True)
         if any(each != settings[0] for each in settings):
             raise Misuse("--base-url applies to every --model, so none can be an embedded one")
         options |= {"model": models, "model_options": settings[0]}
@@ -112,17 +110,18 @@ def command(
     sys.exit(0 if summary.finished and not summary.failed else 1)
 
 
-def _check_files(*files: str) -> None:
-    logs = [each.baseFilename for each in logger.handlers if isinstance(each, FileHandler)]
-    for file in files:
-        if file == "-":
-            raise Misuse("a batch can resume only from files, so it takes no - for stdin or stdout")
-        if Path(file).exists() and any(map(Path(file).samefile, logs)):
-            raise Misuse(f"--log would write into {file}; give the log a file of its own")
+def _check_files(input: str, output: str) -> None:
+    """Refuse stdin and stdout, and a log that would be written into a file of the job."""
+    if "-" in (input, output):
+        raise Misuse("a batch can resume only from files, so it takes no - for stdin or stdout")
+    for log in (each.path for each in logger.handlers if isinstance(each, LogFile)):
+        if is_job_file(log, output) or (Path(input).exists() and Path(input).samefile(log)):
+            raise Misuse(f"--log would write into {log}; give the log a file of its own")
 
 
 @contextmanager
 def _progress_bar() -> Iterator[Callable[[Summary], None] | None]:
+    """Yield a function that draws the progress, or `None` if stderr is no terminal."""
     if not sys.stderr.isatty():
         yield None
         return

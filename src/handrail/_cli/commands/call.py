@@ -1,3 +1,5 @@
+"""`handrail call` calls one tool of a toolbox."""
+
 from __future__ import annotations
 
 import sys

@@ -1,4 +1,7 @@
-"""A fixed protocol that other programs compare byte for byte. `docs/command-line.md` defines it."""
+"""`handrail check` judges candidate replies in the protocol that `docs/command-line.md` defines.
+
+Other programs compare its output byte for byte.
+"""
 
 from __future__ import annotations
 
@@ -70,6 +73,7 @@ def _fields(line: str) -> dict[str, str]:
 
 
 def _verdict(result: Result[Any], fields: list[str]) -> dict[str, Any]:
+    """Return the fields of the output line. An unreadable candidate lacks every key."""
     faults = result.error.faults if result.error else ()
     unread = any(not f.path or f.kind not in ("missing", "type", "extra") for f in faults)
 

@@ -1,4 +1,4 @@
-"""Four scenes through the real pipeline, offline."""
+"""`handrail demo` shows four examples offline, with the real checks and a scripted model."""
 
 from __future__ import annotations
 

@@ -1,3 +1,5 @@
+"""`handrail journal` lists, resolves and prunes a journal's claims."""
+
 from __future__ import annotations
 
 import re
@@ -5,7 +7,7 @@ from typing import Any, Literal
 
 import click
 
-from handrail._cli.journals import journal_option, opened, print_entries, print_outcome
+from handrail._cli.journals import journal_option, open_journal, print_entries, print_outcome
 from handrail._contract.contract import Contract, parse_unlogged
 
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400}
@@ -27,7 +29,7 @@ def command() -> None:
 @click.option("--all", "everything", is_flag=True, help="Also settled claims.")
 def list_claims(where: str, everything: bool) -> None:
     """Show the claims that are running, crashed or unknown, oldest first."""
-    with opened(where) as journal:
+    with open_journal(where) as journal:
         print_entries(journal.claims(all=everything), "No claim is unsettled.")
 
 
@@ -50,10 +52,10 @@ def resolve(id: str, where: str, executed: Literal["yes", "no"], result: str | N
             reason = f"not JSON ({read.error.faults[0]}); text needs its own double quotes"
             raise click.BadParameter(reason, param_hint="--result")
         given["result"] = read.data
-    with opened(where) as journal:
+    with open_journal(where) as journal:
         journal.resolve(id, executed=executed, **given)
-    sequel = "will not" if executed == "yes" else "will"
-    print_outcome(f"Resolved. A repeat of the call {sequel} run.", id=id, executed=executed)
+    verb = "will not" if executed == "yes" else "will"
+    print_outcome(f"Resolved. A repeat of the call {verb} run.", id=id, executed=executed)
 
 
 @command.command()
@@ -61,6 +63,6 @@ def resolve(id: str, where: str, executed: Literal["yes", "no"], result: str | N
 @click.option("--older-than", metavar="AGE", type=_age, required=True, help="Such as 12h or 30d.")
 def prune(where: str, older_than: float) -> None:
     """Drop old settled claims, whose keys can then run again, and closed requests."""
-    with opened(where) as journal:
+    with open_journal(where) as journal:
         count = journal.prune(older_than=older_than)
     print_outcome(f"Pruned {count:,}.", pruned=count)

@@ -1,3 +1,5 @@
+"""`handrail parse` checks one reply against a schema."""
+
 from __future__ import annotations
 
 import sys
@@ -6,18 +8,13 @@ from typing import BinaryIO
 
 import click
 
-from handrail._cli.inputs import load_contract, read_text
+from handrail._cli.inputs import load_contract, read_text, schema_option
 from handrail._cli.logs import log_option
 from handrail._cli.output import finish
 
 
 @click.command("parse")
-@click.option(
-    "--schema",
-    required=True,
-    metavar="S",
-    help="A JSON file (schema or shorthand), or MODULE:TYPE.",
-)
+@schema_option
 @click.option("--no-repair", is_flag=True, help="Accept only one plain JSON document.")
 @click.argument("reply", type=click.File("rb"), default="-")
 @log_option

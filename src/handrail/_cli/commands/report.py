@@ -1,3 +1,5 @@
+"""`handrail report` summarizes logs and batch outputs."""
+
 from __future__ import annotations
 
 import io
@@ -9,7 +11,7 @@ import click
 from handrail._cli.inputs import Misuse
 from handrail._cli.output import console, on_terminal, print_json
 from handrail._core.errors import import_extra
-from handrail._report import words
+from handrail._report import wording
 
 
 @click.command("report")
@@ -40,8 +42,8 @@ def command(files: tuple[str, ...], html: Path | None) -> None:
             screen.print(line, soft_wrap=False)
     else:
         print_json(summary)
-        for caveat in words.caveats(summary):  # A program that reads one key would miss them.
-            click.echo(words.visible(caveat), err=True)
+        for caveat in wording.caveats(summary):  # A script might miss them in the JSON.
+            click.echo(wording.visible(caveat), err=True)
     if html:
         from handrail._report.page import render
 

@@ -1,3 +1,5 @@
+"""`handrail schema` prints a schema, as it is or as a provider is sent it."""
+
 from __future__ import annotations
 
 from dataclasses import asdict
@@ -27,14 +29,16 @@ def command(provider: str | None, target: str) -> None:
     if isinstance(found, Toolbox):
         plain = provider is None
         print_json(
-            [asdict(spec) for spec in found.describe()] if plain else _tools(found, provider)
+            [asdict(spec) for spec in found.describe()]
+            if plain
+            else _exported_tools(found, provider)
         )
     else:
         schema = contract_for(found, target).schema
-        print_json(schema if provider is None else _answer(schema, provider))
+        print_json(schema if provider is None else _exported_answer(schema, provider))
 
 
-def _answer(schema: dict[str, Any], provider: str) -> dict[str, Any]:
+def _exported_answer(schema: dict[str, Any], provider: str) -> dict[str, Any]:
     from handrail._dialects.export import export
     from handrail._dialects.outline import outline
     from handrail.models._wire.providers import wire_of
@@ -46,7 +50,7 @@ def _answer(schema: dict[str, Any], provider: str) -> dict[str, Any]:
     return {"schema": None, "outline": outline(schema), **_enforcement(exported)}
 
 
-def _tools(box: Toolbox, provider: Any) -> list[dict[str, Any]]:
+def _exported_tools(box: Toolbox, provider: Any) -> list[dict[str, Any]]:
     from handrail._dialects.request import RequestSchemas
     from handrail.models._wire.providers import wire_of
 
@@ -58,6 +62,7 @@ def _tools(box: Toolbox, provider: Any) -> list[dict[str, Any]]:
 
 
 def _enforcement(exported: Export) -> dict[str, Any]:
+    """Return whether the provider enforces the schema, and what it leaves to handrail."""
     left = [f"{path or 'the root'}: {keyword}" for path, keyword in exported.unenforced]
     everything = [f"everything, because {exported.why_not_strict}"]
     return {
