@@ -4,7 +4,7 @@ from matplotlib import style
 from matplotlib.figure import Figure
 
 from benchmarks.peers.tables import times
-from handrail._report.words import duration
+from handrail._report.wording import duration
 
 _OURS, _THEIRS, _FAINT = "#2f66b3", "#98a3af", "#e4e7eb"
 _VERDICTS = {

@@ -2,7 +2,7 @@
 
 from textwrap import fill
 
-from handrail._report.words import duration
+from handrail._report.wording import duration
 
 SNAPSHOTS = "handrail, with snapshots"
 FRAMEWORKS = ("langchain", "pydantic-ai-slim", "openai-agents", "fastmcp", "mcp")

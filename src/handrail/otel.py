@@ -17,10 +17,15 @@ _CONTENT_ON = ("true", "span_only", "span_and_event")
 
 
 def enable(*, tracer_provider: Any = None, capture_content: bool | None = None) -> None:
-    """Send spans to `tracer_provider`, or else to the global one.
+    """Open an OpenTelemetry span for each tool call and model request from now on.
 
-    Arguments and results are left out unless `capture_content` is true or, where it is `None`,
-    OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT asks for them.
+    Args:
+        tracer_provider: The `TracerProvider` to use. By default, the global one.
+        capture_content: Whether spans hold a tool's arguments and result. By default they do only
+            if `OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT` asks for them.
+
+    Raises:
+        DefinitionError: The `otel` extra is missing.
     """
     if capture_content is None:
         capture_content = os.environ.get(_CONTENT_SWITCH, "").strip().lower() in _CONTENT_ON
@@ -28,11 +33,13 @@ def enable(*, tracer_provider: Any = None, capture_content: bool | None = None) 
 
 
 def disable() -> None:
-    """Stop opening spans."""
+    """Stop opening spans. Those that are open end as usual."""
     tracing.tracer = None
 
 
 class _Tracer:
+    """Opens handrail's spans through the OpenTelemetry API."""
+
     def __init__(self, provider: Any, captures_content: bool) -> None:
         self._trace = import_extra("opentelemetry.trace", "otel")
         self._tracer = self._trace.get_tracer("handrail", version("handrail"), provider)

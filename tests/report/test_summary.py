@@ -21,8 +21,8 @@ from handrail import Journal, JsonFormatter, Toolbox, ask
 from handrail._cli.logs import records_to
 from handrail._cli.main import cli
 from handrail._report import reading, terminal
+from handrail._report.counters import Latencies, Series, Top
 from handrail._report.summary import MAX_UNKNOWN
-from handrail._report.tallies import Latencies, Series, Top
 from handrail.batch import run_batch
 from handrail.testing import Scripted
 from tests.report.logs import record, unknown
@@ -296,7 +296,7 @@ def test_a_series_widens_without_moving_a_count(places):
     series = Series([1, 5, 15])
     for place in places:
         series.add(place, "n")
-    assert len(series.buckets) <= Series.MOST
+    assert len(series.buckets) <= Series.MAX_BUCKETS
     assert {start: counts["n"] for start, counts in series.buckets.items()} == Counter(
         place - place % series.width for place in places
     )

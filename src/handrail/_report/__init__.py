@@ -1,1 +1,4 @@
-"""Sums up log records and batch outputs: `reading`, then `summary`, then `terminal` or `page`."""
+"""Summarizes log records and batch outputs.
+
+`reading` turns lines into outcomes, `summary` adds them up, and `terminal` or `page` shows that.
+"""

@@ -14,12 +14,12 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from rich.cells import cell_len, set_cell_size
 
-from handrail._report import words
-from handrail._report.words import Row
+from handrail._report import wording
+from handrail._report.wording import Row
 
 BARS = 10
 _WIDE, _HALF = 11.0, 5.3
-_INK, _QUIET, _RULE = "#1f2933", "#616e7c", "#e4e7eb"
+_TEXT, _MUTED, _GRID = "#1f2933", "#616e7c", "#e4e7eb"
 _PALETTE = ("#3d6fb4", "#e9a23b", "#4c9f8f", "#8a5fbf", "#8fb8e8", "#a9714b", "#d98cb3", "#7b8794")
 _COLOURS = {
     "succeeded": "#8cc5b8",
@@ -33,13 +33,13 @@ _STYLE = {
     "svg.hashsalt": "handrail",
     "text.parse_math": False,
     "font.size": 9,
-    "text.color": _INK,
-    "axes.edgecolor": _RULE,
+    "text.color": _TEXT,
+    "axes.edgecolor": _GRID,
     "axes.axisbelow": True,
-    "axes.labelcolor": _QUIET,
+    "axes.labelcolor": _MUTED,
     **{f"axes.spines.{side}": False for side in ("top", "right", "left")},
-    "grid.color": _RULE,
-    "xtick.color": _QUIET,
+    "grid.color": _GRID,
+    "xtick.color": _MUTED,
     "xtick.major.size": 0,
     "xtick.minor.size": 0,
     "ytick.major.size": 0,
@@ -52,15 +52,16 @@ _STYLE = {
 
 @contextmanager
 def drawing() -> Iterator[None]:
-    """Charts are drawn inside this, which also shuts out the user's own matplotlib settings."""
+    """Apply the report's style inside the block, in place of the user's matplotlib settings."""
     with style.context(_STYLE, after_reset=True), warnings.catch_warnings():
-        # All three come of measuring text in a font that the browser will not use.
+        # These warnings are about a font that matplotlib measures with and the browser ignores.
         for message in ("Glyph .* missing", "Matplotlib currently does not", "constrained_layout"):
             warnings.filterwarnings("ignore", message)
         yield
 
 
 def over_time(series: Row) -> bytes:
+    """Return a chart of outcomes by time."""
     axes = _axes(_WIDE, 2.3)
     starts = [datetime.fromisoformat(bucket["start"]) for bucket in series["buckets"]]
     days = dates.date2num(starts)  # type: ignore[no-untyped-call]
@@ -72,6 +73,7 @@ def over_time(series: Row) -> bytes:
 
 
 def over_rows(series: Row) -> bytes:
+    """Return a chart of outcomes by batch row."""
     axes = _axes(_WIDE, 2.3)
     starts = [bucket["start"] - 0.5 for bucket in series["buckets"]]
     _columns(axes, starts, series["rows"], series["buckets"])
@@ -80,9 +82,9 @@ def over_rows(series: Row) -> bytes:
 
 
 def bars(rows: Sequence[tuple[str, Mapping[str, int]]], notes: Sequence[str] = ()) -> bytes:
-    """One stacked bar for each label, ending in its note, or else in its total."""
+    """Return a chart with a stacked bar for each label, followed by its note or its total."""
     rows = rows[:BARS]
-    axes = _ranking([label for label, _ in rows])
+    axes = _labelled_axes([label for label, _ in rows])
     parts = list(dict.fromkeys(part for _, counts in rows for part in counts))[: 2 * len(_PALETTE)]
     ends = [0] * len(rows)
     handles = {}
@@ -94,7 +96,7 @@ def bars(rows: Sequence[tuple[str, Mapping[str, int]]], notes: Sequence[str] = (
         if part and any(sizes):
             handles[_label(part, 20)] = stack
     totals = [f"{sum(counts.values()):,}" for _, counts in rows]
-    axes.bar_label(stack, notes[:BARS] or totals, padding=4, color=_QUIET)
+    axes.bar_label(stack, notes[:BARS] or totals, padding=4, color=_MUTED)
     axes.set_xlim(0, max(*ends, 1) * 1.25)
     axes.set_xticks([])
     axes.spines["bottom"].set_visible(False)
@@ -103,8 +105,9 @@ def bars(rows: Sequence[tuple[str, Mapping[str, int]]], notes: Sequence[str] = (
 
 
 def latencies(groups: Sequence[Row]) -> bytes:
+    """Return a chart of the latency percentiles of each group."""
     groups = groups[:BARS]
-    axes = _ranking([words.subject(group) for group in groups])
+    axes = _labelled_axes([wording.subject(group) for group in groups])
     times = {
         name: [max(group["latency_ms"][name], 1e-4) for group in groups]
         for name in ("p50", "p90", "p99")
@@ -116,7 +119,7 @@ def latencies(groups: Sequence[Row]) -> bytes:
     axes.set_xscale("log")
     axes.set_xlim(min(times["p50"]) / 4, max(times["p99"]) * 4)
     axes.xaxis.set_major_locator(ticker.LogLocator(numticks=6))
-    axes.xaxis.set_major_formatter(lambda ms, _: words.duration(ms))
+    axes.xaxis.set_major_formatter(lambda ms, _: wording.duration(ms))
     axes.xaxis.set_minor_locator(ticker.NullLocator())
     axes.grid(axis="x")
     _legend(axes, dict(reversed(dots.items())))
@@ -127,7 +130,7 @@ def _axes(width: float, height: float) -> Axes:
     return Figure((width, height), layout="constrained").add_subplot()
 
 
-def _ranking(labels: list[str]) -> Axes:
+def _labelled_axes(labels: list[str]) -> Axes:
     axes = _axes(_HALF, 0.55 + 0.25 * len(labels))
     axes.set_yticks(range(len(labels)), [_label(label, 36) for label in labels])
     axes.set_ylim(len(labels) - 0.5, -0.5)
@@ -137,7 +140,7 @@ def _ranking(labels: list[str]) -> Axes:
 def _columns(axes: Axes, starts: Sequence[float], width: float, buckets: list[Row]) -> None:
     tops = [0] * len(buckets)
     handles: dict[str, Any] = {}
-    for verdict, name in reversed(words.VERDICT_NAMES.items()):  # Failures share the baseline.
+    for verdict, name in reversed(wording.VERDICT_NAMES.items()):  # Failures share the baseline.
         sizes = [bucket.get(verdict, 0) for bucket in buckets]
         if any(sizes):
             colour = _COLOURS[name]
@@ -150,7 +153,7 @@ def _columns(axes: Axes, starts: Sequence[float], width: float, buckets: list[Ro
         if "unknown" in bucket
     ]
     if flags:
-        name = words.VERDICT_NAMES["unknown"]
+        name = wording.VERDICT_NAMES["unknown"]
         across, up = zip(*flags, strict=True)
         handles[name] = axes.scatter(across, up, 30, _COLOURS[name], marker="v")
     axes.set_xlim(starts[0] - width / 2, max(starts[-1] + 1.5 * width, starts[0] + 12 * width))
@@ -172,8 +175,8 @@ def _legend(axes: Axes, handles: dict[str, Any]) -> None:
 
 
 def _label(text: str, length: int) -> str:
-    """Cut in the middle, since paths that start alike differ at their ends."""
-    text = words.visible(text)
+    """Return `text`, shortened in the middle, since similar paths differ at their ends."""
+    text = wording.visible(text)
     if cell_len(text) <= length:
         return text
     start = length // 3

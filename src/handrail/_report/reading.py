@@ -1,4 +1,4 @@
-"""Reads log records and batch outputs, a line at a time, into one shape."""
+"""Reads log records and batch outputs, a line at a time, as `Outcome`s."""
 
 from __future__ import annotations
 
@@ -18,11 +18,11 @@ from handrail._core.errors import Executed
 
 NEWEST_FORMAT = 1
 MAX_LINE = 64 * 2**20
-_PLACES_KEPT = 3
+_DAMAGED_LINES_LISTED = 3
 
 
 class Unreadable(Exception):
-    """A file on which no report should be based."""
+    """A file cannot be read well enough for a report to be right."""
 
 
 def _in_utc(time: datetime) -> datetime:
@@ -81,7 +81,7 @@ _as_envelope = TypeAdapter(_Envelope).validator.validate_python
 
 
 class Outcome(NamedTuple):
-    """One line. A batch's row has no time, and is named after its file."""
+    """One log record or batch row. A batch's row has no time, and is named after its file."""
 
     file: str
     line: int
@@ -97,7 +97,7 @@ class Outcome(NamedTuple):
 
 @dataclass
 class Skipped:
-    """Lines left out: unfinished last lines, damaged lines, and JSON from other programs."""
+    """Counts the lines left out: torn last lines, damaged lines, and JSON from other programs."""
 
     torn: int = 0
     damaged: int = 0
@@ -106,6 +106,7 @@ class Skipped:
 
 
 def read_outcomes(stream: io.BufferedReader, file: str, skipped: Skipped) -> Iterator[Outcome]:
+    """Yield the outcomes in `stream`, and count in `skipped` the lines that hold none."""
     short_name = PurePath(file).name
     left_out = skipped.damaged + skipped.foreign
     outcome = None
@@ -113,7 +114,7 @@ def read_outcomes(stream: io.BufferedReader, file: str, skipped: Skipped) -> Ite
         if line.isspace():
             continue
         if number == 1 and file.endswith(".job") and '"handrail-batch-job"' in line:
-            return  # What `out.jsonl*` also matches.
+            return  # A batch's job file, which the pattern `out.jsonl*` also matches.
         try:
             found = _outcome(from_json(line), file, short_name, number)
         except ValueError as error:
@@ -122,7 +123,7 @@ def read_outcomes(stream: io.BufferedReader, file: str, skipped: Skipped) -> Ite
                 skipped.torn += 1
                 continue
             skipped.damaged += 1
-            if len(skipped.first_damaged) < _PLACES_KEPT:
+            if len(skipped.first_damaged) < _DAMAGED_LINES_LISTED:
                 skipped.first_damaged.append(f"{file}:{number}")
             continue
         if found is None:
@@ -137,7 +138,7 @@ def read_outcomes(stream: io.BufferedReader, file: str, skipped: Skipped) -> Ite
 
 
 def _lines(stream: io.BufferedReader) -> Iterator[str]:
-    # "replace", since a line can be torn in the middle of a character.
+    # Bad bytes are replaced, since a line can be torn in the middle of a character.
     text = io.TextIOWrapper(stream, json.detect_encoding(stream.peek(4)[:4]), errors="replace")
     try:
         while line := text.readline(MAX_LINE):
@@ -149,8 +150,9 @@ def _lines(stream: io.BufferedReader) -> Iterator[str]:
 
 
 def _outcome(row: Any, file: str, short_name: str, line: int) -> Outcome | None:
+    """Return the outcome in a decoded line, or `None` if another program wrote it."""
     if isinstance(row, dict):
-        row = row.get("handrail", row)  # Where other JSON formatters put `record.handrail`.
+        row = row.get("handrail", row)  # Other JSON formatters nest the record under this key.
     if not isinstance(row, dict) or not ("v" in row or ("success" in row and "meta" in row)):
         return None
     version = row.get("v")

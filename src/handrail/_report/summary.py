@@ -1,4 +1,4 @@
-"""Adds outcomes up. `to_dict()` is the JSON output, and all that the terminal and the page see."""
+"""Adds up outcomes. `to_dict()` gives the JSON report, from which the other forms are made."""
 
 from __future__ import annotations
 
@@ -9,8 +9,8 @@ from datetime import UTC, datetime
 from typing import Any
 
 from handrail._core.faults import shorten, show_key
+from handrail._report.counters import Latencies, Series, Top
 from handrail._report.reading import Outcome, Skipped
-from handrail._report.tallies import Latencies, Series, Top
 
 SUMMARY_VERSION = 1
 VERDICTS = ("succeeded", "failed", "failed_after_running", "unknown")
@@ -19,20 +19,25 @@ MAX_NAMES = 1000
 MAX_FIELDS = 10_000
 MAX_FIELDS_LISTED = 200
 MAX_ATTEMPTS = 10
-_MAX_WORDS = 200
+_MAX_LABELS = 200
 _MAX_KINDS = 20
 _MAX_TEXT = 200
 _MINUTE, _HOUR, _DAY = 60, 3600, 86400
 _SECONDS = (1, 5, 15, 30, _MINUTE, 5 * _MINUTE, 15 * _MINUTE, 30 * _MINUTE)
 _SECONDS_AND_HOURS = (*_SECONDS, _HOUR, 3 * _HOUR, 6 * _HOUR, 12 * _HOUR, _DAY, 7 * _DAY)
 _ROWS = [step * 10**power for power in range(9) for step in (1, 5)]
-_FAILED = {"no": "failed", "yes": "failed_after_running", "unknown": "unknown", None: "failed"}
+_FAILURE_VERDICTS = {
+    "no": "failed",
+    "yes": "failed_after_running",
+    "unknown": "unknown",
+    None: "failed",
+}
 
 Subject = tuple[str, str]
 """An operation, and the name of its tool, model, contract or file."""
 
 
-class _Group:
+class _Totals:
     """The totals for one subject, or for everything."""
 
     def __init__(self) -> None:
@@ -61,8 +66,8 @@ class _Group:
         }
 
 
-class _Field:
-    """The faults at one field, and a line on which to see one."""
+class _FieldFaults:
+    """Counts the faults at one field, and keeps the location of the first."""
 
     def __init__(self) -> None:
         self.kinds: Top[str, int] = Top(_MAX_KINDS, int, int)
@@ -80,17 +85,19 @@ class _Field:
 
 
 class Summary:
+    """Totals over any number of outcomes, in bounded memory."""
+
     def __init__(self) -> None:
         self.files: list[str] = []
         self.skipped = Skipped()
-        self._all = _Group()
-        self._subjects: Top[Subject, _Group] = Top(MAX_NAMES, _Group, _Group.total)
+        self._all = _Totals()
+        self._subjects: Top[Subject, _Totals] = Top(MAX_NAMES, _Totals, _Totals.total)
         # The category keeps a tool's argument apart from its result's field of the same name.
-        self._fields: Top[tuple[Subject, str, str], _Field] = Top(
-            MAX_FIELDS, _Field, lambda field: field.total
+        self._fields: Top[tuple[Subject, str, str], _FieldFaults] = Top(
+            MAX_FIELDS, _FieldFaults, lambda field: field.total
         )
-        self._categories: Top[str, int] = Top(_MAX_WORDS, int, int)
-        self._repairs: Top[str, int] = Top(_MAX_WORDS, int, int)
+        self._categories: Top[str, int] = Top(_MAX_LABELS, int, int)
+        self._repairs: Top[str, int] = Top(_MAX_LABELS, int, int)
         self._attempts = [[0, 0] for _ in range(MAX_ATTEMPTS + 1)]
         self._unknown: deque[dict[str, Any]] = deque(maxlen=MAX_UNKNOWN)
         self._over_time = Series(_SECONDS_AND_HOURS)
@@ -100,7 +107,7 @@ class Summary:
 
     def add(self, outcome: Outcome) -> None:
         meta, error, time = outcome.meta, outcome.error, outcome.time
-        verdict = _FAILED[error["executed"]] if error else "succeeded"
+        verdict = _FAILURE_VERDICTS[error["executed"]] if error else "succeeded"
         subject = (_short(outcome.operation), _short(outcome.name or ""))
         self._all.add(outcome, verdict)
         self._subjects[subject].add(outcome, verdict)
@@ -121,7 +128,7 @@ class Summary:
             return
         category = _short(error["category"] or "")
         self._categories[category] += 1
-        # Once for each outcome, or one long list of bad items would outweigh everything else.
+        # Count a fault once for each outcome, or one long list of bad items would dominate.
         faults = ((_field(f["path"]), _short(f["kind"])) for f in error.get("faults", ()))
         for field, kind in dict.fromkeys(faults):
             self._fields[subject, category, field].add(outcome, kind)
@@ -129,7 +136,7 @@ class Summary:
             self._unknown.append(_unknown_call(outcome, subject, category))
 
     def to_dict(self) -> dict[str, Any]:
-        tallies = (self._subjects, self._fields, self._categories, self._repairs)
+        counters = (self._subjects, self._fields, self._categories, self._repairs)
         worst_fields = self._fields.ranked()[:MAX_FIELDS_LISTED]
         return {
             "v": SUMMARY_VERSION,
@@ -137,10 +144,10 @@ class Summary:
             **self._all.to_dict(),
             "repaired": self._repaired,
             "replayed": self._replayed,
-            "period": self._period and [_stamp(time) for time in self._period],
+            "period": self._period and [_timestamp(time) for time in self._period],
             "files": self.files,
             "skipped": asdict(self.skipped),
-            "exact": not any(tally.pruned for tally in tallies),
+            "exact": not any(counter.pruned for counter in counters),
             "by_name": [
                 {"operation": operation, "name": name, **group.to_dict()}
                 for (operation, name), group in self._subjects.ranked()
@@ -160,7 +167,7 @@ class Summary:
             "over_time": {
                 "seconds": self._over_time.width,
                 "buckets": [
-                    {"start": _stamp(datetime.fromtimestamp(start, UTC)), **counts}
+                    {"start": _timestamp(datetime.fromtimestamp(start, UTC)), **counts}
                     for start, counts in sorted(self._over_time.buckets.items())
                 ],
             },
@@ -191,7 +198,7 @@ def _unknown_call(outcome: Outcome, subject: Subject, category: str) -> dict[str
 
 
 def _field(path: list[int | str]) -> str:
-    """A path with its indexes left out, so that all the items of a list count together."""
+    """Return a path without its indexes, so that all the items of a list count together."""
     steps = (
         "[]" if isinstance(step, int) else ".*" if step == "*" else f".{show_key(step)}"
         for step in path
@@ -203,7 +210,7 @@ def _short(text: str) -> str:
     return shorten(text, _MAX_TEXT)
 
 
-def _stamp(time: datetime) -> str:
+def _timestamp(time: datetime) -> str:
     return time.isoformat(timespec="seconds")
 
 

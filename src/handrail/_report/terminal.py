@@ -8,50 +8,51 @@ from rich import box, table
 from rich.console import RenderableType
 from rich.text import Text
 
-from handrail._report import words
-from handrail._report.words import Row, Table, visible
+from handrail._report import wording
+from handrail._report.wording import Row, Table, visible
 
 _ROWS = 5
 
 
 def lines(summary: Row) -> Iterator[RenderableType]:
+    """Yield the lines and tables to print, with unknown outcomes first."""
     outcomes, usage = summary["outcomes"], summary["usage"]
     if outcomes["unknown"]:
         advice = "find out whether each took effect"
-        yield Text(f"! {words.unknown_heading(summary)}: {advice}", style="bold red")
-        yield from _table(words.unknown_table(summary), outcomes["unknown"], columns=4)
-    yield Text(words.headline(summary), style="bold")
+        yield Text(f"! {wording.unknown_heading(summary)}: {advice}", style="bold red")
+        yield from _table(wording.unknown_table(summary), outcomes["unknown"], columns=4)
+    yield Text(wording.headline(summary), style="bold")
     if summary["total"]:
         yield Text(
             "\n".join(
-                f"{count:>10,}  {words.share(count, summary['total']):>6}  "
-                + words.VERDICT_NAMES[verdict]
+                f"{count:>10,}  {wording.percentage(count, summary['total']):>6}  "
+                + wording.VERDICT_NAMES[verdict]
                 for verdict, count in outcomes.items()
                 if count
             )
         )
         yield Text()
-    yield from _table(words.outcome_table(summary))
-    yield from _table(words.field_table(summary))
+    yield from _table(wording.outcome_table(summary))
+    yield from _table(wording.field_table(summary))
     latency = summary["latency_ms"] or {}
     tokens = f"{usage['input_tokens']:,} in, {usage['output_tokens']:,} out"
     facts = {
         "Failures": _commonest(summary["categories"]),
         "Repairs": _commonest(summary["repairs"]),
         "Retried": _retried(summary["attempts"]),
-        "Latency": ", ".join(f"{name} {words.duration(ms)}" for name, ms in latency.items()),
+        "Latency": ", ".join(f"{name} {wording.duration(ms)}" for name, ms in latency.items()),
         "Tokens": tokens if any(usage.values()) else "",
     }
     for label, fact in facts.items():
         if fact:
             yield Text.assemble((f"{label:<10}", "bold"), visible(fact))
-    for caveat in words.caveats(summary):
+    for caveat in wording.caveats(summary):
         yield Text(visible(caveat), style="yellow")
 
 
 def _commonest(counts: dict[str, int]) -> str:
     more = f", and {len(counts) - 3} more" if len(counts) > 3 else ""
-    return words.listed(dict(list(counts.items())[:3])) + more
+    return wording.join_counts(dict(list(counts.items())[:3])) + more
 
 
 def _retried(attempts: list[Row]) -> str:
@@ -61,6 +62,7 @@ def _retried(attempts: list[Row]) -> str:
 
 
 def _table(data: Table, total: int = 0, columns: int | None = None) -> Iterator[RenderableType]:
+    """Yield the first rows of a table, and say how many more there are."""
     if not data.rows:
         return
     grid = table.Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)

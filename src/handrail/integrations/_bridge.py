@@ -1,4 +1,4 @@
-"""What the adapters share: who is calling, the journal key, and what the model is told."""
+"""What the adapters share: finding the caller, deriving the journal key, and making the call."""
 
 from __future__ import annotations
 
@@ -14,15 +14,16 @@ from handrail._core.results import Result
 from handrail._runtime.waiting import ASYNC, BLOCKING, run_blocking
 from handrail._tools import Caller, CallRequest, Toolbox, dispatcher_of
 
-Who: TypeAlias = Caller | Callable[[Any], Caller | None] | None
+CallerSource: TypeAlias = Caller | Callable[[Any], Caller | None] | None
 
 
 @dataclass(frozen=True, slots=True)
 class Origin:
     """Where a call comes from, as far as the framework says.
 
-    `turn` identifies the model's reply that holds the call. It must be the same whenever the
-    framework retries or resumes that reply, and differ for any other, since call ids repeat.
+    `turn` identifies the model's reply that holds the call. Call ids repeat, so the journal key
+    needs it too. It must be the same when the framework retries or resumes that reply, and differ
+    for any other reply.
     """
 
     call_id: str | None = None
@@ -32,23 +33,27 @@ class Origin:
 
 
 class Bridge:
-    def __init__(self, box: Toolbox, caller: Who, deps: Any) -> None:
+    """Lists a toolbox's tools for a framework, and calls them for it."""
+
+    def __init__(self, box: Toolbox, caller: CallerSource, deps: Any) -> None:
         self._dispatcher = dispatcher_of(box)
         if not (caller is None or isinstance(caller, Caller) or callable(caller)):
             raise DefinitionError("caller must be a Caller, or a function from deps to a Caller")
         self._box, self._caller, self._deps = box, caller, deps
 
     def specs_for_any_run(self) -> tuple[ToolSpec, ...]:
+        """Return the tools for a framework that fixes its list before the caller is known."""
         if callable(self._caller):
             return tuple(tool.spec() for tool in self._dispatcher.tools())
         return self._box.describe(caller=self._caller)
 
     def specs(self, run_deps: Any) -> tuple[ToolSpec, ...]:
-        return self._box.describe(caller=self._identify(run_deps)[0])
+        """Return the tools that this run's caller may use."""
+        return self._box.describe(caller=self._caller_and_deps(run_deps)[0])
 
     def permits(self, name: str, run_deps: Any) -> bool:
         tool = self._dispatcher.lookup(name)
-        return tool is not None and tool.permits(self._identify(run_deps)[0])
+        return tool is not None and tool.permits(self._caller_and_deps(run_deps)[0])
 
     def call(self, name: str, args: object, origin: Origin) -> Result[Any]:
         return run_blocking(self._dispatcher.dispatch(self._request(name, args, origin), BLOCKING))
@@ -56,7 +61,7 @@ class Bridge:
     async def call_async(self, name: str, args: object, origin: Origin) -> Result[Any]:
         return await self._dispatcher.dispatch(self._request(name, args, origin), ASYNC)
 
-    def _identify(self, run_deps: Any) -> tuple[Caller | None, Any]:
+    def _caller_and_deps(self, run_deps: Any) -> tuple[Caller | None, Any]:
         deps = run_deps if self._deps is None else self._deps
         caller = self._caller(deps) if callable(self._caller) else self._caller
         if not (caller is None or isinstance(caller, Caller)):
@@ -64,7 +69,7 @@ class Bridge:
         return caller, deps
 
     def _request(self, name: str, args: object, origin: Origin) -> CallRequest:
-        caller, deps = self._identify(origin.deps)
+        caller, deps = self._caller_and_deps(origin.deps)
         key = None
         if origin.turn and origin.call_id:
             parts = json.dumps([*origin.turn, origin.call_id], default=str)
@@ -80,10 +85,11 @@ class Bridge:
         )
 
 
-def reopened(args: object) -> str:
-    """The last arguments of a reply that was cut off, as text that shows it.
+def as_truncated(args: object) -> str:
+    """Return the last arguments of a cut-off reply as JSON text that is visibly cut off.
 
-    Whoever decoded them closed what was open, so that 1250 can be 12 and `dry_run` can be missing.
+    The framework may have closed the open brackets when it decoded them. Then 1250 can have become
+    12, or `dry_run` can be missing, so the toolbox must refuse them.
     """
     if isinstance(args, str) and args.strip():
         return args

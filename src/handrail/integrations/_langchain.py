@@ -1,4 +1,4 @@
-"""LangChain and LangGraph. A failure is returned, never raised, so that nothing retries it."""
+"""The adapter for LangChain and LangGraph. It never raises a failure, so nothing retries one."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from langgraph.prebuilt import ToolRuntime
 
 from handrail._core.messages import ToolSpec
 from handrail._core.results import Result, as_text
-from handrail.integrations._bridge import Bridge, Origin, reopened
+from handrail.integrations._bridge import Bridge, Origin, as_truncated
 
 _STOP_KEYS = ("finish_reason", "stop_reason", "stopReason", "done_reason", "status")
 _CUT_OFF = ("length", "max_tokens", "model_context_window_exceeded", "incomplete")
@@ -37,11 +37,11 @@ def _tool(bridge: Bridge, spec: ToolSpec) -> BaseTool:
     # LangGraph reads this annotation, and adds its runtime to the arguments under that name.
     def call(args: Any, call_id: str | None, _runtime: ToolRuntime[Any, Any]) -> Any:
         result = bridge.call(spec.name, *_request(args, call_id, _runtime))
-        return _answer(result, spec.name, call_id)
+        return _tool_output(result, spec.name, call_id)
 
     async def call_async(args: Any, call_id: str | None, _runtime: ToolRuntime[Any, Any]) -> Any:
         result = await bridge.call_async(spec.name, *_request(args, call_id, _runtime))
-        return _answer(result, spec.name, call_id)
+        return _tool_output(result, spec.name, call_id)
 
     return _Tool(
         name=spec.name,
@@ -55,11 +55,12 @@ def _tool(bridge: Bridge, spec: ToolSpec) -> BaseTool:
 def _request(
     args: Any, call_id: str | None, runtime: ToolRuntime[Any, Any] | None
 ) -> tuple[Any, Origin]:
+    """Return the arguments to check, and the origin of the call."""
     if runtime is None:
         return args, Origin(call_id)
-    reply = _reply_holding(call_id, runtime.state)
+    reply = _reply_with_call(call_id, runtime.state)
     if reply is not None and reply.tool_calls[-1]["id"] == call_id and _was_cut_off(reply):
-        args = reopened(args)
+        args = as_truncated(args)
     info = runtime.execution_info
     if info is None:
         return args, Origin(call_id, runtime.context)
@@ -69,7 +70,8 @@ def _request(
     return args, Origin(call_id, runtime.context, run_id and str(run_id), turn)
 
 
-def _reply_holding(call_id: str | None, state: Any) -> AIMessage | None:
+def _reply_with_call(call_id: str | None, state: Any) -> AIMessage | None:
+    """Return the model's latest reply in the graph's state, if it holds this call."""
     is_mapping = isinstance(state, Mapping)
     messages = state.get("messages") if is_mapping else getattr(state, "messages", state)
     for message in reversed(messages if isinstance(messages, list | tuple) else ()):
@@ -82,7 +84,7 @@ def _was_cut_off(reply: AIMessage) -> bool:
     return any(str(reply.response_metadata.get(key)).lower() in _CUT_OFF for key in _STOP_KEYS)
 
 
-def _answer(result: Result[Any], name: str, call_id: str | None) -> ToolMessage | str:
+def _tool_output(result: Result[Any], name: str, call_id: str | None) -> ToolMessage | str:
     if call_id is None:
         return as_text(result)
     return ToolMessage(

@@ -1,4 +1,4 @@
-"""The OpenAI Agents SDK, which hands over the model's text as it came."""
+"""The adapter for the OpenAI Agents SDK, which passes on the model's text unchanged."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from agents.tracing.traces import NoOpTrace
 
 from handrail._core.messages import ToolSpec
 from handrail._core.results import as_text
-from handrail.integrations._bridge import Bridge, Origin, reopened
+from handrail.integrations._bridge import Bridge, Origin, as_truncated
 
 
 def tools_of(bridge: Bridge) -> list[Tool]:
@@ -20,7 +20,7 @@ def tools_of(bridge: Bridge) -> list[Tool]:
 def _tool(bridge: Bridge, spec: ToolSpec) -> FunctionTool:
     async def call(context: ToolContext[Any], text: str) -> str:
         if context.tool_call and context.tool_call.status == "incomplete":
-            text = reopened(text)
+            text = as_truncated(text)
         return as_text(await bridge.call_async(spec.name, text, _origin(context)))
 
     return FunctionTool(
@@ -28,7 +28,7 @@ def _tool(bridge: Bridge, spec: ToolSpec) -> FunctionTool:
         description=spec.description,
         params_json_schema={"properties": {}, **spec.input_schema},
         on_invoke_tool=call,
-        strict_json_schema=False,  # The SDK's strict form is another schema than the enforced one.
+        strict_json_schema=False,  # The SDK's strict schema would differ from the enforced one.
         is_enabled=lambda context, _: bridge.permits(spec.name, context.context),
     )
 

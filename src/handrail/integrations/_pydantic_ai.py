@@ -1,4 +1,4 @@
-"""Pydantic AI. Only a call that did not run is offered to the framework's retries."""
+"""The adapter for Pydantic AI. The framework may retry only a call that did not run."""
 
 from __future__ import annotations
 
@@ -11,13 +11,13 @@ from pydantic_ai.toolsets import AbstractToolset, ToolsetTool
 
 from handrail._contract.contract import Contract, parse_unlogged
 from handrail._core.results import as_text
-from handrail.integrations._bridge import Bridge, Origin, reopened
+from handrail.integrations._bridge import Bridge, Origin, as_truncated
 
 _OBJECT: Contract[dict[str, Any]] = Contract.from_schema({"type": "object"})
 
 
 class _Decoder:
-    """Stands in for the framework's validator: its hooks get a dict, and nothing is coerced."""
+    """Replaces the framework's validator, so that its hooks get a dict and nothing is coerced."""
 
     def validate_json(self, input: str | bytes | bytearray, **_: Any) -> dict[str, Any]:
         text = input if isinstance(input, str) else input.decode()
@@ -67,18 +67,19 @@ class Toolset(AbstractToolset[Any]):
 
 
 def _request(args: dict[str, Any], ctx: RunContext[Any]) -> tuple[Any, Origin]:
+    """Return the arguments to check, and the origin of the call."""
     replies = [message for message in ctx.messages if isinstance(message, ModelResponse)]
     calls = replies[-1].tool_calls if replies else []
     call = next((call for call in calls if call.tool_call_id == ctx.tool_call_id), None)
-    if call is None:  # Made by other code than the model's reply.
+    if call is None:  # The program made this call, not the model.
         turn = (ctx.run_id, ctx.run_step) if ctx.run_id else None
         return args, Origin(ctx.tool_call_id, ctx.deps, ctx.run_id, turn)
-    # A resumed run has a new id, but the reply keeps that of the run in which it was made.
+    # A resumed run has a new id, but the reply keeps the id of the run that produced it.
     reply = replies[-1]
-    made = (reply.run_id, reply.timestamp.timestamp(), len(replies))
-    origin = Origin(ctx.tool_call_id, ctx.deps, ctx.run_id, made)
-    # The model's own text, unless a hook or an approver has changed the arguments since.
-    untouched = isinstance(call.args, str) and _DECODER.validate_json(call.args) == args
-    sent = call.args if untouched else args
+    reply_id = (reply.run_id, reply.timestamp.timestamp(), len(replies))
+    origin = Origin(ctx.tool_call_id, ctx.deps, ctx.run_id, reply_id)
+    # Check the model's own text, unless a hook or an approver has changed the arguments.
+    is_unchanged = isinstance(call.args, str) and _DECODER.validate_json(call.args) == args
+    sent = call.args if is_unchanged else args
     is_cut_off = reply.finish_reason == "length" and call is reply.parts[-1]
-    return (reopened(sent) if is_cut_off else sent), origin
+    return (as_truncated(sent) if is_cut_off else sent), origin

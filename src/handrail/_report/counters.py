@@ -1,4 +1,4 @@
-"""Ways of counting whose memory does not grow with the input."""
+"""Counters whose memory does not grow with the input."""
 
 from __future__ import annotations
 
@@ -12,7 +12,10 @@ V = TypeVar("V")
 
 
 class Top(dict[K, V], Generic[K, V]):
-    """A `defaultdict` that, when full, forgets its lighter half. Exact until `pruned` is set."""
+    """A `defaultdict` of at most `size` keys. When it is full, it drops its lighter half.
+
+    Its counts are exact until `pruned` is set.
+    """
 
     def __init__(self, size: int, new: Callable[[], V], weight: Callable[[V], int]) -> None:
         self._size, self._new, self._weight = size, new, weight
@@ -21,12 +24,13 @@ class Top(dict[K, V], Generic[K, V]):
     def __missing__(self, key: K) -> V:
         if len(self) >= self._size:
             self.pruned = True
-            for light, _ in self.ranked()[self._size // 2 :]:
-                del self[light]
+            for rare, _ in self.ranked()[self._size // 2 :]:
+                del self[rare]
         value = self[key] = self._new()
         return value
 
     def ranked(self) -> list[tuple[K, V]]:
+        """Return the items, heaviest first."""
         return sorted(self.items(), key=lambda item: -self._weight(item[1]))
 
 
@@ -38,18 +42,18 @@ class Latencies:
 
     def __init__(self) -> None:
         self._buckets: defaultdict[int, int] = defaultdict(int)
-        self._least = math.inf
-        self._most = 0.0
+        self._min = math.inf
+        self._max = 0.0
 
     def add(self, ms: float) -> None:
         self._buckets[round(math.log(max(ms, self._SHORTEST)) / self._GROWTH)] += 1
-        self._least = min(ms, self._least)
-        self._most = max(ms, self._most)
+        self._min = min(ms, self._min)
+        self._max = max(ms, self._max)
 
     def to_dict(self) -> dict[str, float] | None:
         if not self._buckets:
             return None
-        return {f"p{p}": self._percentile(p) for p in (50, 90, 99)} | {"max": self._most}
+        return {f"p{p}": self._percentile(p) for p in (50, 90, 99)} | {"max": self._max}
 
     def _percentile(self, percent: int) -> float:
         rank = math.ceil(sum(self._buckets.values()) * percent / 100)
@@ -58,29 +62,29 @@ class Latencies:
             if rank <= 0:
                 break
         middle = float(f"{math.exp(bucket * self._GROWTH):.5g}")
-        return min(max(middle, self._least), self._most)
+        return min(max(middle, self._min), self._max)
 
 
 class Series:
-    """Counts along an axis, in any order, widening its buckets to keep to `MOST` of them.
+    """Counts labels along an axis, in any order. Buckets widen to stay within `MAX_BUCKETS`.
 
-    Each of `widths` must divide the next. Past the last, they double.
+    Each of `widths` must divide the next. After the last of them, the width doubles.
     """
 
-    MOST = 100
+    MAX_BUCKETS = 100
 
     def __init__(self, widths: Iterable[int]) -> None:
         self._widths = iter(widths)
         self.width = next(self._widths)
         self.buckets: dict[int, Counter[str]] = {}
 
-    def add(self, place: int, label: str) -> None:
-        start = place - place % self.width
+    def add(self, position: int, label: str) -> None:
+        start = position - position % self.width
         if start in self.buckets:
             self.buckets[start][label] += 1
             return
         self.buckets[start] = Counter({label: 1})
-        while max(self.buckets) - min(self.buckets) >= self.width * self.MOST:
+        while max(self.buckets) - min(self.buckets) >= self.width * self.MAX_BUCKETS:
             self._widen()
 
     def _widen(self) -> None:

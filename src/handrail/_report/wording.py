@@ -1,4 +1,4 @@
-"""How a summary is put into words, for the terminal and the page alike."""
+"""Turns a summary into the text and tables that the terminal and the page share."""
 
 from __future__ import annotations
 
@@ -12,28 +12,31 @@ VERDICT_NAMES = {
     "failed_after_running": "ran, then failed",
     "unknown": "outcome unknown",
 }
-# Where a field is not one of a reply or of a call's arguments.
-_PARTS = {("call", "output_validation"): "result", ("batch", "input_validation"): "input row"}
+# What a field is part of, if not of a reply or of a call's arguments.
+_FIELD_SOURCES = {
+    ("call", "output_validation"): "result",
+    ("batch", "input_validation"): "input row",
+}
 
 
 class Table(NamedTuple):
-    """A heading that ends in ">" marks a column of numbers."""
+    """Rows of text. A heading that ends in ">" marks a column of numbers."""
 
     headings: tuple[str, ...]
     rows: list[tuple[str, ...]]
 
 
 def visible(text: str) -> str:
-    """Text from a log, with controls, line breaks and direction overrides spelt out."""
+    """Return text from a log with control characters and direction overrides escaped."""
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
 
 
-def counted(count: int, noun: str) -> str:
+def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
-def share(part: int, whole: int) -> str:
-    """A percentage that is 0 or 100 only if that is exact."""
+def percentage(part: int, whole: int) -> str:
+    """Return a percentage that reads 0% or 100% only if that is exact."""
     if part in (0, whole):
         return "100%" if part else "0%"
     percent = 100 * part / whole
@@ -48,53 +51,56 @@ def duration(ms: float) -> str:
     return f"{ms:.3g} ms" if ms >= 0.9995 else f"{ms * 1000:.3g} µs"
 
 
-def moment(stamp: str | None) -> str:
+def timestamp(stamp: str | None) -> str:
     return (stamp or "")[:19].replace("T", " ")
 
 
 def subject(row: Row) -> str:
+    """Return the name of the tool, model or file that a row is about, and its operation."""
     return f"{row['name']} ({row['operation']})" if row["name"] else str(row["operation"])
 
 
-def subjects(summary: Row) -> str:
+def subject_heading(summary: Row) -> str:
     return "Tool or model" if summary["period"] else "File"
 
 
 def field(row: Row) -> str:
-    part = _PARTS.get((row["operation"], row["category"]))
+    """Return the path of a failing field, and what it is part of where that is not obvious."""
+    part = _FIELD_SOURCES.get((row["operation"], row["category"]))
     if not row["field"]:
         return f"(the whole {part})" if part else "(as a whole)"
     return f"{row['field']} ({part})" if part else str(row["field"])
 
 
-def place(row: Row) -> str:
+def location(row: Row) -> str:
     return f"{row['file']}:{row['line']}"
 
 
-def listed(counts: dict[str, int]) -> str:
+def join_counts(counts: dict[str, int]) -> str:
     return ", ".join(f"{word} {count:,}" for word, count in counts.items())
 
 
 def headline(summary: Row) -> str:
-    line = f"{counted(summary['total'], 'outcome')} in {counted(len(summary['files']), 'file')}"
+    line = f"{plural(summary['total'], 'outcome')} in {plural(len(summary['files']), 'file')}"
     if period := summary["period"]:
-        line += f", {moment(period[0])} to {moment(period[1])} UTC"
+        line += f", {timestamp(period[0])} to {timestamp(period[1])} UTC"
     return line
 
 
 def unknown_heading(summary: Row) -> str:
-    return f"{counted(summary['outcomes']['unknown'], 'call')} with an unknown outcome"
+    return f"{plural(summary['outcomes']['unknown'], 'call')} with an unknown outcome"
 
 
 def caveats(summary: Row) -> list[str]:
+    """Return a sentence for each thing that the summary leaves out."""
     skipped, notes = summary["skipped"], []
     if skipped["torn"]:
-        notes.append(f"Skipped {counted(skipped['torn'], 'torn last line')}.")
+        notes.append(f"Skipped {plural(skipped['torn'], 'torn last line')}.")
     if skipped["damaged"]:
         places = ", ".join(skipped["first_damaged"])
-        notes.append(f"Skipped {counted(skipped['damaged'], 'damaged line')}, first at {places}.")
+        notes.append(f"Skipped {plural(skipped['damaged'], 'damaged line')}, first at {places}.")
     if skipped["foreign"]:
-        notes.append(f"Skipped {counted(skipped['foreign'], 'line')} from other programs.")
+        notes.append(f"Skipped {plural(skipped['foreign'], 'line')} from other programs.")
     if not summary["exact"]:
         notes.append(
             "There were too many different names or fields to keep them all: rare ones are left "
@@ -106,10 +112,10 @@ def caveats(summary: Row) -> list[str]:
 def unknown_table(summary: Row) -> Table:
     rows: list[tuple[str, ...]] = [
         (
-            moment(call["time"]),
+            timestamp(call["time"]),
             subject(call),
             call["category"] + ", replayed" * call["replayed"],
-            place(call),
+            location(call),
             call["caller"] or "",
             call["id"],
             call["run_id"] or "",
@@ -124,18 +130,18 @@ def outcome_table(summary: Row) -> Table:
         (
             subject(group),
             f"{group['total']:,}",
-            share(group["outcomes"]["succeeded"], group["total"]),
+            percentage(group["outcomes"]["succeeded"], group["total"]),
             *(f"{count:,}" for count in list(group["outcomes"].values())[1:]),
         )
         for group in summary["by_name"]
     ]
     counts = ("Total>", "Succeeded>", "Failed>", "Ran, failed>", "Unknown>")
-    return Table((subjects(summary), *counts), rows)
+    return Table((subject_heading(summary), *counts), rows)
 
 
 def field_table(summary: Row) -> Table:
     rows: list[tuple[str, ...]] = [
-        (field(row), subject(row), f"{row['total']:,}", listed(row["kinds"]), place(row))
+        (field(row), subject(row), f"{row['total']:,}", join_counts(row["kinds"]), location(row))
         for row in summary["fields"]
     ]
     return Table(("Field", "In", "Faults>", "How", "Example"), rows)
