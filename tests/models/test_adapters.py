@@ -260,7 +260,7 @@ def test_arguments_reach_the_reader_as_they_were_written(provider, arguments, ou
 
 
 def test_calls_with_no_id_or_the_same_id_get_their_own(provider):
-    calls = [("", "f", "{}"), ("a", "f", "{}"), ("a", "f", "{}")]
+    calls = [("", "f", "{}"), ("a", "f", "{}"), ("a", "f", '{"n": 1}')]
     mock = Mock(provider, [Says(calls=calls), "Done."])
     reply = mock.model.complete(Request(GO))
     ids = [call.id for call in reply.calls]

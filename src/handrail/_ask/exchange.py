@@ -11,6 +11,7 @@ from handrail._ask.model_client import ModelClient, NoReply
 from handrail._ask.prompts import Prompt, as_messages
 from handrail._contract.contract import as_contract, checker_of
 from handrail._core.errors import DefinitionError
+from handrail._core.faults import Fault
 from handrail._core.logging import record
 from handrail._core.messages import Message, Reply, Request
 from handrail._core.results import Result, Usage, failed, stamp
@@ -18,6 +19,7 @@ from handrail._runtime.deadline import check_timeout, deadline_after, time_left
 from handrail._runtime.waiting import Waiter
 
 _NO_TOOLS = "There are no tools to call."
+_MAX_PAUSES = 10
 
 
 class Exchange:
@@ -46,7 +48,8 @@ class Exchange:
         self.result: Result[Any] | None = None
         self._deadline = deadline_after(timeout)
         self._max_attempts, self._repair = attempts, repair
-        self._attempts = 0
+        self._attempts = self._pauses = 0
+        self._is_paused = False
         self._usage = Usage()
         self._corrections = Corrections()
 
@@ -67,29 +70,35 @@ class Exchange:
 
     def next_request(self) -> Request:
         """Return the request of the next attempt."""
-        self._attempts += 1
+        self._attempts += not self._is_paused
         timeout, repeats = time_left(self._deadline), self._corrections.repeats
         return Request(self._messages, self.contract.schema, (), timeout, repeats)
 
     async def handle_reply(
         self, reply: Reply | NoReply, waiter: Waiter, verdict: Result[Any] | None = None
-    ) -> Result[Any]:
-        """Return the verdict on `reply`, and either finish with it or prepare a re-ask.
+    ) -> tuple[Fault, ...]:
+        """Finish with `reply`, or prepare the next request and return the faults that it reports.
 
         A stream that was closed early passes the `verdict` that it already has.
         """
         self._usage += reply.usage
         if isinstance(reply, NoReply):
-            return self._finish(reply.failure(self.started))
+            self._finish(reply.failure(self.started))
+            return ()
+        self._is_paused = reply.finish == "pause" and self._pauses < _MAX_PAUSES
+        if self._is_paused:  # The model continues its turn, in the same attempt.
+            self._messages, self._pauses = (*self._messages, reply.as_message()), self._pauses + 1
+            return ()
         if verdict is None:
             verdict = await check_reply(reply, self.contract, self._repair, self.started, waiter)
         # No tool was offered, but providers refuse a history in which a call has no result.
         results = (Message("tool", _NO_TOOLS, call_id=c.id, is_error=True) for c in reply.calls)
         self._messages += (reply.as_message(), *results)
         if verdict.success or verdict.error.category != "output_validation" or self.on_last_attempt:
-            return self._finish(verdict)
+            self._finish(verdict)
+            return ()
         self._messages += (self._corrections.message_for(reply.text, verdict.error.faults),)
-        return verdict
+        return verdict.error.faults
 
     def cancel(self) -> Result[Any]:
         """Return the result, after finishing as `cancelled` if there is none yet."""

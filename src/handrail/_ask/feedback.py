@@ -29,7 +29,7 @@ def check_finish(reply: Reply, started: float) -> Failure | None:
     """Return a failure if `reply` was declined or cut off. Its text and calls are then unusable."""
     if reply.finish == "refusal":
         return failed("refusal", "The model declined to answer.", started, raw=reply.text)
-    if reply.finish == "length":
+    if reply.finish in ("length", "pause"):
         return invalid_reply([_CUT_OFF], reply.text, started)
     return None
 

@@ -9,7 +9,7 @@ from functools import lru_cache, partial
 from typing import Any, TypeAlias
 
 import handrail.models as models
-from handrail._ask.prompts import as_text
+from handrail._ask.prompts import as_text, without_given_fields
 from handrail._ask.spans import chat_span
 from handrail._core.errors import DefinitionError
 from handrail._core.messages import MAX_RETRIES, ONE_REQUEST, Model, ModelError, Reply, Request
@@ -58,6 +58,7 @@ class ModelClient:
 
     def __init__(self, model: object) -> None:
         self.models = resolve(model)
+        self.has_fallen_back = False
 
     @property
     def name(self) -> str:
@@ -100,6 +101,8 @@ class Tries:
             self._give_up(TimeoutError("the time ran out"))
         if not self.finished and self._deadline is not None:
             self.request = replace(self.request, timeout=time_left(self._deadline))
+        if not self.finished and self._client.has_fallen_back:
+            self.request = without_given_fields(self.request)
         return not self.finished
 
     def record(self, outcome: Reply | Exception) -> None:
@@ -115,8 +118,12 @@ class Tries:
             self._give_up(TimeoutError("the time ran out"))
         elif (pause := self._pause_after(outcome)) is not None:
             self._pause, self._retries = pause, self._retries + 1
+            if isinstance(outcome, ModelError) and outcome.reason == "bad_generation":
+                # A model that decodes greedily would write the same again.
+                self.request = replace(self.request, repeats=self.request.repeats + 1)
         elif len(self._client.models) > 1:
             self._client.models, self._retries = self._client.models[1:], 0
+            self._client.has_fallen_back = True
         else:
             self._give_up(outcome)
 
@@ -169,6 +176,8 @@ def normalize_reply(outcome: object) -> Reply | Exception:
     """Return what a model gave as a reply or an exception. Misuse is raised, and not retried."""
     if isinstance(outcome, DefinitionError):
         raise outcome
+    if isinstance(outcome, ModelError) and outcome.reason == "filtered":
+        return Reply(str(outcome), finish="refusal", usage=outcome.usage)
     if isinstance(outcome, str):
         return Reply(outcome)
     if isinstance(outcome, Reply | Exception):

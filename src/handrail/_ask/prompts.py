@@ -6,17 +6,29 @@ import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import groupby
-from typing import Any, TypeAlias
+from typing import Any, Protocol, TypeAlias
 from urllib.parse import urlsplit
+
+from pydantic_core import to_jsonable_python
 
 from handrail._core.errors import DefinitionError
 from handrail._core.messages import Attachment, Call, Message, Request, media_type_of
 from handrail._dialects.outline import with_outline
 
+
+class SdkMessage(Protocol):
+    """A message object of the OpenAI SDK."""
+
+    def model_dump(self) -> dict[str, Any]: ...
+
+
 Part: TypeAlias = str | Attachment | os.PathLike[str]
-Prompt: TypeAlias = str | Sequence[Message | Mapping[str, Any] | Part]
+Prompt: TypeAlias = str | Sequence[Message | Mapping[str, Any] | Part | SdkMessage]
 
 _ROLES = ("system", "user", "assistant", "tool")
+_CALL_FIELDS = {"id", "type", "function", "index"}
+_ONLY_IN_RESPONSES = ("annotations", "audio", "channel", "parsed")
+_REASONING_PARTS = ("thinking", "redacted_thinking", "reasoning")
 _SHAPE = "a prompt is a string, or a list of messages that each have a role and content"
 
 
@@ -27,7 +39,9 @@ def as_messages(prompt: Prompt) -> tuple[Message, ...]:
     if not isinstance(prompt, Sequence) or not prompt:
         raise DefinitionError(_SHAPE)
     messages: list[Message] = []
-    for are_messages, items in groupby(prompt, lambda item: isinstance(item, Message | Mapping)):
+    for are_messages, items in groupby(
+        map(_dumped, prompt), lambda item: isinstance(item, Message | Mapping)
+    ):
         if are_messages:
             messages += map(_message, items)
         else:
@@ -35,10 +49,15 @@ def as_messages(prompt: Prompt) -> tuple[Message, ...]:
     return tuple(messages)
 
 
+def _dumped(item: Any) -> Any:
+    """Return an SDK's message object as a dict, and anything else as it is."""
+    return item.model_dump(warnings=False) if hasattr(item, "model_dump") else item
+
+
 def _message(item: Any) -> Message:
     try:
         message = item if isinstance(item, Message) else _from_mapping(**item)
-    except (TypeError, KeyError) as error:
+    except (TypeError, KeyError, ValueError, AttributeError) as error:
         raise DefinitionError(f"{_SHAPE} ({error})") from None
     if message.role not in _ROLES:
         raise DefinitionError(f"a message's role is one of {', '.join(_ROLES)}")
@@ -54,16 +73,58 @@ def _message(item: Any) -> Message:
     return replace(message, content=text, attachments=attachments)
 
 
-def _from_mapping(
-    role: Any, content: Any = "", tool_calls: Any = None, tool_call_id: Any = None, **fields: Any
-) -> Message:
-    """Return the message for a dict of `Message` fields, or of Chat Completions fields."""
-    calls = [call if isinstance(call, Call) else Call(**call) for call in fields.pop("calls", ())]
-    calls += (Call(call["id"], **call["function"]) for call in tool_calls or ())
-    # The SDK's dump of a message has `refusal`, `audio` and more, all empty.
-    fields = {"call_id": tool_call_id} | {name: value for name, value in fields.items() if value}
+def _from_mapping(role: Any, content: Any = "", **fields: Any) -> Message:
+    """Return the message for a dict of `Message` fields, or of Chat Completions fields.
+
+    The fields that a server adds to an assistant's message, such as its reasoning, are kept in
+    `turn`, from where they are sent back.
+    """
     role = "system" if role == "developer" else role
-    return Message(role, "" if content is None else content, tuple(calls), **fields)
+    sent = to_jsonable_python(fields.pop("tool_calls", None) or [])
+    calls = [call if isinstance(call, Call) else Call(**call) for call in fields.pop("calls", ())]
+    calls += (
+        Call(c.get("id") or "", c["function"]["name"], c["function"].get("arguments")) for c in sent
+    )
+    own = {"call_id": fields.pop("tool_call_id", None)}
+    own |= {name: fields[name] for name in Message.__match_args__ if fields.get(name)}
+    # The SDK's dump of a message has `refusal`, `audio` and more, all empty.
+    given = {
+        name: to_jsonable_python(value)
+        for name, value in fields.items()
+        if (value or (name.startswith("reasoning") and value is not None))
+        and name not in (*Message.__match_args__, *_ONLY_IN_RESPONSES)
+    }
+    if role == "assistant":
+        content = _without_reasoning(content) or given.pop("refusal", "")
+        extras = [
+            {name: call[name] for name in call.keys() - _CALL_FIELDS if call[name]} for call in sent
+        ]
+        given |= {"tool_calls": extras} if any(extras) else {}
+    unknown = given.keys() & {"function_call"} if role == "assistant" else given.keys() - {"name"}
+    if unknown:
+        raise TypeError(f"it has no field {min(unknown)!r}")
+    if given and role != "tool":
+        own.setdefault("turn", {"given": given})
+    return Message(role, "" if content is None else content, tuple(calls), **own)
+
+
+def _without_reasoning(content: Any) -> Any:
+    if not isinstance(content, list):
+        return content
+    return [
+        p for p in content if not (isinstance(p, Mapping) and p.get("type") in _REASONING_PARTS)
+    ]
+
+
+def without_given_fields(request: Request) -> Request:
+    """Return `request` for a fallback. The prompt's server fields are for the first model."""
+    messages = (
+        replace(message, turn=None)
+        if isinstance(message.turn, dict) and "given" in message.turn
+        else message
+        for message in request.messages
+    )
+    return replace(request, messages=tuple(messages))
 
 
 def _part(part: Any) -> str | Attachment:
@@ -72,7 +133,7 @@ def _part(part: Any) -> str | Attachment:
             return part
         case os.PathLike():
             return Attachment.from_path(part)
-        case {"type": "text", "text": str(text)}:
+        case {"type": "text", "text": str(text)} | {"type": "refusal", "refusal": str(text)}:
             return text
         case {"type": "image_url", "image_url": {"url": str(url)} | str(url)}:
             return _from_url(url, None)

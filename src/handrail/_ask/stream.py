@@ -64,9 +64,9 @@ async def _ask(exchange: Exchange, replies: ReplyStream, waiter: Waiter) -> Step
         reply, verdict = replies.outcome, None
         if replies.faults and isinstance(reply, Reply):
             verdict = invalid_reply(replies.faults, reply.text, exchange.started)
-        error = (await exchange.handle_reply(reply, waiter, verdict)).error
-        if error and exchange.result is None:
-            yield [replies.restart(error.faults)]
+        faults = await exchange.handle_reply(reply, waiter, verdict)
+        if exchange.result is None:
+            yield [replies.restart(faults)]
 
 
 class Stream(_BaseStream, Generic[T]):

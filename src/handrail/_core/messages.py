@@ -15,7 +15,7 @@ from typing import Any, Literal, Protocol
 from handrail._core.errors import DefinitionError
 from handrail._core.results import Result, Usage, as_text
 
-Finish = Literal["stop", "length", "refusal"]
+Finish = Literal["stop", "length", "refusal", "pause"]
 
 PDF = "application/pdf"
 ONE_REQUEST = Usage(requests=1)
@@ -171,7 +171,8 @@ class Reply:
         text: The answer's text.
         calls: The tools that the model asks to run.
         finish: "stop" for a complete reply, "length" for one that was cut short for any reason,
-            and "refusal" for one that was declined or filtered.
+            "refusal" for one that was declined or filtered, and "pause" for a turn that the model
+            will continue when it is sent back.
         usage: The tokens and requests that it cost.
         turn: The provider's own form of this reply, as JSON, which is sent back in later requests.
     """
@@ -188,6 +189,7 @@ class Reply:
 
 
 ErrorKind = Literal["rate_limit", "transient", "credentials", "other"]
+ErrorReason = Literal["no_credit", "too_large", "filtered", "bad_generation"]
 
 
 class ModelError(Exception):
@@ -196,6 +198,10 @@ class ModelError(Exception):
     Args:
         message: What went wrong. It is shown in the result, so it must hold no secret.
         kind: "rate_limit" and "transient" are retried. "credentials" and "other" are not.
+        reason: The cause, if it is one of these. "no_credit": the account is empty or has used up
+            its quota, which stops a batch. "too_large": the request can never fit. "filtered":
+            the provider's filter blocked the request, which counts as a refusal.
+            "bad_generation": the provider discarded what the model wrote.
         status: The HTTP status, if there was one.
         retry_after: The seconds to wait before a retry, if the server said so.
         usage: What the failed request cost.
@@ -206,12 +212,14 @@ class ModelError(Exception):
         message: str,
         *,
         kind: ErrorKind = "other",
+        reason: ErrorReason | None = None,
         status: int | None = None,
         retry_after: float | None = None,
         usage: Usage = ONE_REQUEST,
     ) -> None:
         super().__init__(message)
         self.kind = kind
+        self.reason = reason
         self.status = status
         self.retry_after = retry_after
         self.usage = usage

@@ -21,6 +21,7 @@ from handrail._ask.feedback import Corrections, check_finish, check_reply
 from handrail._ask.model_client import ModelClient, NoReply
 from handrail._ask.prompts import Prompt
 from handrail._contract.contract import as_contract, checker_of
+from handrail._core.calls import without_repeats
 from handrail._core.errors import DefinitionError, Executed
 from handrail._core.logging import current_run_id, record, run_scope
 from handrail._core.messages import Call, Message, Reply, Request, answer_to
@@ -124,7 +125,11 @@ class Loop:
         return Request(self.transcript.messages, schema, tools, timeout, self._corrections.repeats)
 
     async def _handle_reply(self, reply: Reply) -> Result[Any] | None:
-        """Add a reply to the transcript. Return the verdict on it, unless it has calls to make."""
+        """Add a reply to the transcript. Return the verdict on it, if it is an answer."""
+        if reply.finish == "pause" and not reply.calls:  # The model continues in the next step.
+            self._append(reply.as_message())
+            return None
+        reply = replace(reply, calls=without_repeats(reply.calls)) if reply.calls[1:] else reply
         if reply.calls and reply.finish == "stop":
             self._append(reply.as_message(), answers=(None,) * len(reply.calls))
             return None

@@ -12,6 +12,7 @@ from typing import Any, ClassVar
 from pydantic import ConfigDict, TypeAdapter, ValidationError
 
 from handrail._ask.prompts import Prompt, as_messages
+from handrail._core.calls import match_results
 from handrail._core.errors import DefinitionError, Executed
 from handrail._core.faults import show_path
 from handrail._core.messages import Call, Message
@@ -62,6 +63,11 @@ class Transcript:
         if isinstance(prompt, str) and _looks_saved(prompt):
             raise DefinitionError("this prompt is a saved transcript; use Transcript.from_json")
         messages = as_messages(prompt)
+        results = set(match_results(messages).values())
+        # Trimming a history can leave a result without its call.
+        messages = tuple(m for at, m in enumerate(messages) if m.role != "tool" or at in results)
+        if not messages:
+            raise DefinitionError("the prompt holds only results whose calls are missing")
         if _count_unanswered(messages):
             raise DefinitionError(
                 "the prompt has a call with no answer; to resume a run, pass its transcript itself"

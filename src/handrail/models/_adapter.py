@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 import asyncio
+import json
 import os
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, Collection, Generator
 from contextlib import aclosing, closing
+from functools import lru_cache
+from hashlib import sha256
 from math import inf
 from typing import Any, ClassVar
+from urllib.parse import urlsplit
 
 from handrail._core.errors import DefinitionError
 from handrail._core.messages import MAX_RETRIES, ModelError, Reply, Request
@@ -18,8 +22,8 @@ from handrail._dialects.providers import Dialect
 from handrail._dialects.request import RequestSchemas
 from handrail._runtime.offload import offload
 from handrail._runtime.waiting import ASYNC
-from handrail.models._failures import as_model_error
-from handrail.models._wire.base import Json, Wire
+from handrail.models._failures import as_model_error, bad_generation
+from handrail.models._wire.base import Json, Server, Wire
 
 _SAMPLING_TEMPERATURE = 0.7
 _RESERVED_OPTIONS = {"model", "messages", "input", "stream", "n", "candidate_count", "background"}
@@ -91,8 +95,8 @@ class Adapter(ABC):
         """
         try:
             client = self._client
-            schemas, arguments = self._prepare(client, request)
-            return schemas.restore(self._wire.read(self._post(client, arguments)))
+            schemas, server, arguments = self._prepare(client, request)
+            return self._read(self._post(client, arguments), schemas, server)
         except Exception as error:
             failure = self._failure(error)
         raise failure  # Raised outside `except`, so it keeps no link to the SDK's exception.
@@ -105,9 +109,9 @@ class Adapter(ABC):
         """
         try:
             client = await self._async_client()
-            schemas, arguments = self._prepare(client, request)
+            schemas, server, arguments = self._prepare(client, request)
             body = await self._post_async(client, arguments)
-            return await offload(ASYNC, body, lambda: schemas.restore(self._wire.read(body)))
+            return await offload(ASYNC, body, self._read, body, schemas, server)
         except Exception as error:
             failure = self._failure(error)
         raise failure
@@ -120,12 +124,12 @@ class Adapter(ABC):
         """
         try:
             client = self._client
-            schemas, arguments = self._prepare(client, request)
+            schemas, server, arguments = self._prepare(client, request)
             assembler, editor = self._wire.assembler(), schemas.undo.editor()
             with closing(self._events(client, arguments)) as events:
                 for event in events:
                     yield editor.feed(assembler.add(event))
-            yield schemas.restore(self._wire.reply(assembler.body()))
+            yield self._read(assembler.body(), schemas, server)
             return
         except Exception as error:
             failure = self._failure(error)
@@ -139,22 +143,23 @@ class Adapter(ABC):
         """
         try:
             client = await self._async_client()
-            schemas, arguments = self._prepare(client, request)
+            schemas, server, arguments = self._prepare(client, request)
             assembler, editor = self._wire.assembler(), schemas.undo.editor()
             async with aclosing(self._events_async(client, arguments)) as events:
                 async for event in events:
                     text = assembler.add(event)
                     yield await offload(ASYNC, text, editor.feed, text)
             body = assembler.body()
-            yield await offload(ASYNC, body, lambda: schemas.restore(self._wire.reply(body)))
+            yield await offload(ASYNC, body, self._read, body, schemas, server)
             return
         except Exception as error:
             failure = self._failure(error)
         raise failure
 
-    def _prepare(self, client: Any, request: Request) -> tuple[RequestSchemas, Json]:
-        """Return the schemas of `request`, and the keyword arguments of the SDK's call."""
-        hosted = self._is_hosted(client)
+    def _prepare(self, client: Any, request: Request) -> tuple[RequestSchemas, Server, Json]:
+        """Return the schemas and server of `request`, and the arguments of the SDK's call."""
+        server = _server(self._url(client), self.name)
+        hosted = self._is_hosted(server.host)
         sent = request.schema if not request.tools or self._mixes_tools_and_schema(hosted) else None
         schemas = RequestSchemas(self._dialect, sent, request.tools, self._strict)
         messages = request.messages
@@ -163,7 +168,7 @@ class Adapter(ABC):
                 messages, schemas.answer.schema if schemas.answer else request.schema
             )
         arguments: Json = self._defaults(client) | self._options | {"model": self.name}
-        for key, value in self._wire.request(messages, schemas).items():
+        for key, value in self._wire.request(messages, schemas, server).items():
             arguments[key] = arguments.get(key, {}) | value if isinstance(value, dict) else value
         if schemas.tools:
             arguments["tools"] = [*self._wire.tools(schemas), *arguments.get("tools", ())]
@@ -174,7 +179,18 @@ class Adapter(ABC):
             )
         if request.repeats and arguments.get("temperature") is not None:  # Some models take none.
             arguments["temperature"] = max(arguments["temperature"], _SAMPLING_TEMPERATURE)
-        return schemas, arguments
+        return schemas, server, arguments
+
+    def _read(self, response: str | Json, schemas: RequestSchemas, server: Server) -> Reply:
+        """Return the reply in a response's text, or in the body that a stream added up to."""
+        wire = self._wire
+        body, text = (
+            (json.loads(response), response) if isinstance(response, str) else (response, None)
+        )
+        reply = wire.read(body, text)
+        if schemas.tools and not reply.calls and wire.announces_calls(body):
+            raise bad_generation("the reply stopped for tool calls, but none came", reply.usage)
+        return schemas.restore(wire.for_history(reply, server))
 
     def _failure(self, error: Exception) -> Exception:
         if isinstance(error, DefinitionError):
@@ -243,7 +259,10 @@ class Adapter(ABC):
     async def _disconnect(self, client: Any) -> None: ...
 
     @abstractmethod
-    def _is_hosted(self, client: Any) -> bool:
+    def _url(self, client: Any) -> str: ...
+
+    @abstractmethod
+    def _is_hosted(self, host: str) -> bool:
         """Return whether the server is the vendor's own."""
 
     @abstractmethod
@@ -258,3 +277,13 @@ class Adapter(ABC):
 
     @abstractmethod
     def _events_async(self, client: Any, arguments: Json) -> AsyncGenerator[Json]: ...
+
+
+@lru_cache(maxsize=64)
+def _server(url: str, model: str) -> Server:
+    """Return the server at `url`. Its id is a hash, as transcripts and recordings store it."""
+    parts = urlsplit(url)
+    # Behind a router, "google/NAME" and "anthropic/NAME" go to different servers.
+    vendor = model.removeprefix("models/").rpartition("/")[0]
+    where = f"{parts.hostname}:{parts.port}{parts.path.rstrip('/')} {vendor}"
+    return Server(sha256(where.encode()).hexdigest()[:12], parts.hostname or "", model)

@@ -1,4 +1,9 @@
-"""Converts the errors of SDKs and servers to a `ModelError` that holds no secret."""
+"""Converts the errors of SDKs and servers to a `ModelError` that holds no secret.
+
+A status alone does not say what went wrong. A 429 may be a rate limit, an empty account or a
+request that can never fit, and a 403 may be a wrong key or a filtered input. So the codes in the
+body are read first, then its message, and the status last.
+"""
 
 from __future__ import annotations
 
@@ -11,32 +16,76 @@ from math import isfinite
 from typing import Any
 
 from handrail._core.faults import shorten
-from handrail._core.messages import ONE_REQUEST, ErrorKind, ModelError
+from handrail._core.messages import ONE_REQUEST, ErrorKind, ErrorReason, ModelError
 from handrail._core.results import Usage
 
 _LONGEST_MESSAGE = 500
 _SHORTEST_SECRET = 6  # Local servers are given keys like "x", which are also words.
 _LOOKS_LIKE_A_KEY = re.compile(r"\b(?:sk-|gsk_|AIza)[\w*.-]{4,}|(?<=Bearer )\S+|(?<=://)[^/\s]+@")
 _KEY_HEADER = re.compile(r"auth|key|token|secret", re.IGNORECASE)
-_STATUS_OF_CODE = {
-    "rate_limit_exceeded": 429,
-    "rate_limit_error": 429,
-    "authentication_error": 401,
-    "permission_error": 403,
-    "server_error": 500,
-    "api_error": 500,
-    "timeout_error": 504,
-    "overloaded_error": 529,
-}
 _NETWORK_ERRORS = {"APIConnectionError", "TransportError", "ClientError", "OSError"}
+
+# An error inside a response with status 200 has only a code. This is the status that it stands for.
+_STATUS_OF_CODE = {
+    401: re.compile("authentication_error|invalid_api_key|unauthenticated"),
+    403: re.compile("permission_(error|denied)"),
+    429: re.compile(r"rate_limit\w*|too_many_requests|resource_exhausted"),
+    529: re.compile("overloaded_error"),
+    503: re.compile(r"\w*(overloaded|unavailable|no_capacity)\w*|slow_down|capacity_exceeded"),
+    504: re.compile(r"\w*timeout(_error)?|deadline_exceeded"),
+    500: re.compile("(internal_)?server_error|api_error|internal(_error)?"),
+}
+_OVERLOADED = re.compile("overloaded|at capacity|temporarily unavailable|try again later")
+
+_REASON_OF_CODE: dict[ErrorReason, re.Pattern[str]] = {
+    "filtered": re.compile(
+        r"content_filter\w*|\w*policy_?violation|(bio|cyber)_policy|moderation_blocked"
+        "|data_?inspection_?failed|1301"  # Alibaba and Z.ai.
+    ),
+    "no_credit": re.compile(
+        r"insufficient_(user_)?(quota|balance|credits?|funds)|credit_balance\w*|billing_\w+"
+        r"|\w*spend_limit\w*|\w*usage_limit_\w+|payment_required|budget_exceeded"
+        "|exceeded_current_quota_error|arrearage|1113"  # Moonshot, Alibaba and Z.ai.
+    ),
+    "too_large": re.compile(r"context_(length|window)\w*|exceed_context_size_error|\w*too_large"),
+    "bad_generation": re.compile("tool_use_failed|json_validate_failed|output_parse_failed"),
+}
+# For servers that give no code of their own. A message may quote the request, so the phrases for
+# an empty account, which stops a whole batch, must start it or come with a fitting status.
+_REASON_OF_MESSAGE: dict[ErrorReason, re.Pattern[str]] = {
+    "filtered": re.compile(
+        "content (filtering|management) policy|content exists risk|violates usage guidelines"
+        "|(input|prompt|content) (was )?flagged|rejected (as a result of|by) (our|the) safety"
+        "|limited access to this content"
+    ),
+    "no_credit": re.compile(
+        "^(your credit balance is too low|you have reached your specified .{0,20}usage limits)"
+        "|^insufficient (account )?(balance|credits)"
+    ),
+    "too_large": re.compile(
+        "request too large|prompt is too long|maximum context length|exceeds the context window"
+        "|exceeds the available context size|input token count.{0,20} exceeds"
+    ),
+    "bad_generation": re.compile("^(error parsing tool call|failed to parse tool call)"),
+}
+_NO_CREDIT_IF_REFUSED = re.compile(
+    r"insufficient (\w+ )?(balance|credits?|funds)|(credits|funds) are depleted|out of credits"
+    r"|(no|any|all available) credits|spend(ing)? (cap|limit)|billing (account|to be enabled)"
+)
+_LIMIT_AND_REQUESTED = re.compile(r"limit (\d{1,12}), (?:used \d+, )?requested ~?(\d{1,12})")
 
 
 def error_in_body(error: Any, usage: Usage = ONE_REQUEST) -> ModelError:
     """Return the exception for an error that came inside a response with status 200."""
     details = _details(error)
-    codes = [details.get("code"), details.get("type")]
-    statuses = (code if type(code) is int else _STATUS_OF_CODE.get(str(code)) for code in codes)
-    return _model_error(details, next(filter(None, statuses), None), {}, usage)
+    return _model_error(details, _implied_status(details), {}, usage)
+
+
+def bad_generation(message: str, usage: Usage) -> ModelError:
+    """Return the exception for a reply that the provider discarded. A new try needs no pause."""
+    return ModelError(
+        message, kind="transient", reason="bad_generation", retry_after=0, usage=usage
+    )
 
 
 def as_model_error(error: Exception, secrets: Iterable[object]) -> ModelError:
@@ -46,13 +95,8 @@ def as_model_error(error: Exception, secrets: Iterable[object]) -> ModelError:
     for secret in (*secrets, *_keys_sent(error)):
         if isinstance(secret, str) and len(secret := secret.strip()) >= _SHORTEST_SECRET:
             message = message.replace(secret, "***")
-    message = shorten(_LOOKS_LIKE_A_KEY.sub("***", message), _LONGEST_MESSAGE)
     return ModelError(
-        message,
-        kind=found.kind,
-        status=found.status,
-        retry_after=found.retry_after,
-        usage=found.usage,
+        shorten(_LOOKS_LIKE_A_KEY.sub("***", message), _LONGEST_MESSAGE), **vars(found)
     )
 
 
@@ -61,7 +105,7 @@ def _classify(error: Exception) -> ModelError:
         return error
     body = getattr(error, "body", None) or getattr(error, "details", None)
     status = getattr(error, "status_code", None) or getattr(error, "code", None)
-    if type(status) is int and status >= 300:
+    if type(status) is int and 300 <= status < 600:
         headers = getattr(getattr(error, "response", None), "headers", None) or {}
         return _model_error(_details(body or "no reason was given"), status, headers, ONE_REQUEST)
     if body:
@@ -91,18 +135,82 @@ def _details(error: Any) -> Mapping[str, Any]:
 def _model_error(
     details: Mapping[str, Any], status: int | None, headers: Mapping[str, str], usage: Usage
 ) -> ModelError:
-    said = " ".join(str(details.get("message") or dict(details)).split())
-    more = [each for each in details.get("details") or () if isinstance(each, dict)]
-    kind: ErrorKind = "other"
-    if status in (401, 403) or any(each.get("reason") == "API_KEY_INVALID" for each in more):
-        kind = "credentials"
-    elif status == 429:  # With an empty account, waiting does not help.
-        kind = "other" if details.get("code") == "insufficient_quota" else "rate_limit"
-    elif status and (status in (408, 409) or (status >= 500 and status != 501)):
-        kind = "transient"
-    pause = next((wait for wait in _pauses(headers, more) if isfinite(wait)), None)
+    said = _message_of(details)
     message = f"status {status}: {said}" if status else said
-    return ModelError(message, kind=kind, status=status, retry_after=pause, usage=usage)
+    reason = _reason(details, status, said.lower())
+    more = _objects(details.get("details"))
+    pause = next((wait for wait in _pauses(headers, more) if isfinite(wait)), None)
+    kind: ErrorKind = "other"
+    if reason == "bad_generation":
+        kind, pause = "transient", 0
+    elif reason:  # Waiting does not help, and the key is not at fault.
+        pause = None
+    elif status in (401, 403) or any(each.get("reason") == "API_KEY_INVALID" for each in more):
+        kind = "credentials"
+    elif status == 429:
+        kind = "rate_limit"
+    elif status and (status in (408, 409, 498) or (status >= 500 and status != 501)):
+        kind = "transient"  # 498 is Groq's status for being out of capacity.
+    return ModelError(
+        message, kind=kind, reason=reason, status=status, retry_after=pause, usage=usage
+    )
+
+
+def _reason(details: Mapping[str, Any], status: int | None, said: str) -> ErrorReason | None:
+    codes, metadata = _codes(details), _object(details.get("metadata"))
+    if "flagged_input" in metadata or (status == 403 and "reasons" in metadata):  # OpenRouter.
+        return "filtered"
+    for reason, pattern in _REASON_OF_CODE.items():
+        if any(map(pattern.fullmatch, codes)):
+            return reason
+    if "failed_generation" in details:
+        return "bad_generation"
+    if status == 402 or (status in (403, 429) and _NO_CREDIT_IF_REFUSED.search(said)):
+        return "no_credit"
+    if status == 401:
+        return None
+    quotas = (
+        q for each in _objects(details.get("details")) for q in _objects(each.get("violations"))
+    )
+    if any("PerDay" in str(quota.get("quotaId")) for quota in quotas):  # Gemini's daily quota.
+        return "no_credit"
+    tokens = _LIMIT_AND_REQUESTED.search(said)
+    if status == 413 or (tokens and int(tokens[2]) > int(tokens[1])):
+        return "too_large"
+    return next((reason for reason, text in _REASON_OF_MESSAGE.items() if text.search(said)), None)
+
+
+def _implied_status(details: Mapping[str, Any]) -> int | None:
+    for code in _codes(details):
+        if re.fullmatch("[45][0-9][0-9]", code):
+            return int(code)
+        for status, pattern in _STATUS_OF_CODE.items():
+            if pattern.fullmatch(code):
+                return status
+    return 503 if _OVERLOADED.search(_message_of(details).lower()) else None
+
+
+def _codes(details: Mapping[str, Any]) -> list[str]:
+    """Return each field that servers put a code in, in lower case and the most specific first."""
+    codes = [details.get(name) for name in ("code", "type", "status", "status_code")]
+    codes += (
+        _object(details.get("innererror")).get("code"),
+        _object(details.get("metadata")).get("error_type"),
+    )
+    return [str(code).lower()[:100] for code in codes if isinstance(code, str | int)]
+
+
+def _message_of(details: Mapping[str, Any]) -> str:
+    upstream = _object(details.get("metadata")).get("raw")  # OpenRouter quotes the real provider.
+    return " ".join(f"{details.get('message') or dict(details)} {upstream or ''}".split())
+
+
+def _object(value: object) -> dict[str, Any]:
+    return value if isinstance(value, dict) else {}
+
+
+def _objects(value: object) -> list[dict[str, Any]]:
+    return list(map(_object, value)) if isinstance(value, list) else []
 
 
 def _pauses(headers: Mapping[str, str], more: list[dict[str, Any]]) -> Iterator[float]:

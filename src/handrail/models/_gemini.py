@@ -15,6 +15,7 @@ from handrail.models._wire.base import Json
 from handrail.models._wire.gemini import GenerateContent
 
 _TIMEOUT = 600.0  # The default of the other SDKs. This SDK has none, and would wait for ever.
+_SHORTEST_DEADLINE = 10  # The API refuses a request with a shorter deadline, in seconds.
 _BEFORE_VERSION_3 = re.compile(r"gemini-[12]\b")
 _MAX_BUFFERED = 1000
 # Sent only to override a client's own retries. For an error that it counts as retryable, the SDK
@@ -48,7 +49,10 @@ class Gemini(Adapter):
     async def _disconnect(self, client: Any) -> None:
         await client.aio.aclose()
 
-    def _is_hosted(self, client: Any) -> bool:
+    def _url(self, client: Any) -> str:
+        return str(_http_option(client, "base_url") or "")
+
+    def _is_hosted(self, host: str) -> bool:
         return True
 
     def _mixes_tools_and_schema(self, hosted: bool) -> bool:
@@ -93,12 +97,14 @@ def _http_option(client: Any, name: str) -> Any:
 def _sdk_arguments(client: Any, arguments: Json, raw: bool = False) -> Json:
     config = dict(arguments)
     model, contents, timeout = config.pop("model"), config.pop("contents"), config.pop("timeout")
+    is_short = timeout is not None and timeout < _SHORTEST_DEADLINE  # We then time out on our side.
     config |= {
         "automatic_function_calling": {"disable": True},
         "automatic_continuation": False,
         "should_return_http_response": raw,
         "http_options": {
             "timeout": timeout and ceil(timeout * 1000),
+            "headers": {"X-Server-Timeout": str(_SHORTEST_DEADLINE)} if is_short else None,
             "retry_options": _NO_RETRIES if _http_option(client, "retry_options") else None,
             # This bypasses the SDK's types, which re-encode signatures and refuse unknown parts.
             "extra_body": {"contents": contents},

@@ -55,8 +55,11 @@ class _SdkAdapter(Adapter):
     async def _disconnect(self, client: Any) -> None:
         await client.close()
 
-    def _is_hosted(self, client: Any) -> bool:
-        return bool(f".{client.base_url.host}".endswith(self._hosts))
+    def _url(self, client: Any) -> str:
+        return str(client.base_url)
+
+    def _is_hosted(self, host: str) -> bool:
+        return f".{host}".endswith(self._hosts)
 
     def _post(self, client: Any, arguments: Json) -> str:
         response = attrgetter(self._resource)(client).with_raw_response.create(**arguments)

@@ -9,14 +9,15 @@ from typing import Any, Literal
 
 from pydantic import BaseModel
 
+from handrail._core.calls import first_deliveries
 from handrail._core.errors import DefinitionError
-from handrail._core.messages import Call, Reply, answer_to
+from handrail._core.messages import Call, Message, Reply, answer_to
 from handrail._core.results import Result
 from handrail._dialects.request import RequestSchemas
 from handrail._runtime.offload import offload
 from handrail._runtime.waiting import ASYNC, BLOCKING, Waiter, run_blocking
 from handrail._tools import Caller, CallRequest, Toolbox, dispatcher_of
-from handrail.models._wire.base import GENERATED_ID, Json, Wire
+from handrail.models._wire.base import GENERATED_ID, Json, Wire, distinct_calls
 from handrail.models._wire.providers import wire_of
 
 Provider = Literal["openai", "openai-chat", "anthropic", "gemini"]
@@ -29,7 +30,7 @@ class Answers(list[Any]):
     """The messages to send next, in the provider's format.
 
     Attributes:
-        results: The result of each call, in order.
+        results: The result of each call, in order. A call that was delivered twice has one.
     """
 
     results: tuple[Result[Any], ...] = ()
@@ -123,19 +124,26 @@ async def _answer(
     wire = wire_of(provider)
     schemas = _schemas(box, wire, caller, strict)
     body, reply = await offload(waiter, response, _read, wire, response)
-    restored = await offload(waiter, reply, schemas.restore, reply)
-    answers = Answers()
-    for position, call in enumerate(restored.calls):
-        # Arguments that were cut off can look whole, so they are replaced by ones that cannot.
-        arguments = call.arguments if reply.finish == "stop" else "{"
-        key = _journal_key(body, position, call)
-        request = CallRequest(
-            call.name, arguments, caller, deps=deps, call_id=call.id, derived_key=key
-        )
-        answers.results += (await dispatcher_of(box).dispatch(request, waiter),)
-    if reply.calls:
-        results = list(map(answer_to, reply.calls, answers.results))
-        answers += wire.answers(results, {call.id: call.name for call in reply.calls})
+    calls = (await offload(waiter, reply, schemas.restore, reply)).calls
+    results: dict[int, Result[Any]] = {}
+    answered: list[tuple[Call, Message]] = []
+    for position, call in enumerate(distinct_calls(calls)):
+        if call:
+            # Arguments that were cut off can look whole, so they are replaced by ones that cannot.
+            arguments = call.arguments if reply.finish == "stop" else "{"
+            key = _journal_key(body, position, call)
+            request = CallRequest(
+                call.name, arguments, caller, deps=deps, call_id=call.id, derived_key=key
+            )
+            results[position] = await dispatcher_of(box).dispatch(request, waiter)
+    # The user's history holds the calls as they came, so the results refer to those ids and names.
+    for position, (sent, first) in enumerate(
+        zip(reply.calls, first_deliveries(calls), strict=True)
+    ):
+        if position == first or wire.counts_results:
+            answered.append((sent, answer_to(sent, results[first])))
+    answers = Answers(wire.answers(answered) if answered else ())
+    answers.results = tuple(results.values())
     return answers
 
 
@@ -156,7 +164,7 @@ def _read(wire: Wire, response: Any) -> tuple[Json, Reply]:
             body = json.loads(response)
         if any("finish_reason" in candidate for candidate in body.get("candidates") or ()):
             raise DefinitionError("dump Gemini's response with by_alias=True, or pass it as it is")
-        return body, wire.read(response) if isinstance(response, str) else wire.reply(body)
+        return body, wire.read(body, response if isinstance(response, str) else None)
     except (TypeError, ValueError, LookupError, AttributeError) as error:
         raise DefinitionError(f"this is not a whole response of the {wire.api} API") from error
 

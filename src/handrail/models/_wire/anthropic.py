@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
-from handrail._core.messages import PDF, Attachment, Call, Finish, Message, ModelError, Reply
+from handrail._core.messages import PDF, Attachment, Call, Finish, Message, Reply
 from handrail._dialects.providers import ANTHROPIC
 from handrail._dialects.request import RequestSchemas
-from handrail.models._failures import error_in_body
+from handrail.models._failures import bad_generation, error_in_body
 from handrail.models._wire import base
-from handrail.models._wire.base import Json
+from handrail.models._wire.base import Json, Server
 
 _INPUT_COUNTERS = ("input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens")
 _FINISHES: dict[str | None, Finish] = {
@@ -19,7 +19,9 @@ _FINISHES: dict[str | None, Finish] = {
     "tool_use": "stop",
     "stop_sequence": "stop",
     "refusal": "refusal",
+    "pause_turn": "pause",
 }
+_THINKING = ("thinking", "redacted_thinking")
 _STREAMED_TEXT = {
     "text": "text",
     "thinking": "thinking",
@@ -33,9 +35,9 @@ class Messages(base.Wire):
     dialect = ANTHROPIC
     arguments_key = "input"
 
-    def request(self, messages: Sequence[Message], schemas: RequestSchemas) -> Json:
+    def request(self, messages: Sequence[Message], schemas: RequestSchemas, server: Server) -> Json:
         system, messages = base.split_system(messages)
-        body: Json = {"messages": list(self.history(messages, schemas))}
+        body: Json = {"messages": list(self.history(messages, schemas, server))}
         if system:
             body["system"] = system
         if schemas.answer:
@@ -52,17 +54,17 @@ class Messages(base.Wire):
             for tool in schemas.tools
         ]
 
-    def answers(self, answers: Sequence[Message], names: dict[str | None, str]) -> list[Json]:
-        results = [
+    def answers(self, results: Sequence[tuple[Call, Message]]) -> list[Json]:
+        blocks = [
             {
                 "type": "tool_result",
-                "tool_use_id": _allowed_id(answer.call_id or ""),
-                "content": answer.content,
-                "is_error": answer.is_error,
+                "tool_use_id": call.id,
+                "content": result.content,
+                "is_error": result.is_error,
             }
-            for answer in answers
+            for call, result in results
         ]
-        return [{"role": "user", "content": results}]
+        return [{"role": "user", "content": blocks}]
 
     def user(self, message: Message) -> list[Json]:
         if not message.attachments:
@@ -70,31 +72,54 @@ class Messages(base.Wire):
         content = [*map(_attachment_part, message.attachments), *_text_blocks(message.content)]
         return [{"role": "user", "content": content}]
 
-    def assistant(self, text: str, calls: Sequence[Call]) -> list[Json]:
-        uses = [_history_call({}, call) for call in calls]
-        content = [*_text_blocks(text), *uses] or _text_blocks(base.EMPTY_TEXT)
-        return [{"role": "assistant", "content": content}]
+    def assistant(self, message: Message, server: Server) -> list[Json]:
+        uses = [_history_call({}, call) for call in message.calls]
+        return [{"role": "assistant", "content": [*_text_blocks(message.content), *uses]}]
+
+    def with_calls(self, turn: list[Json], calls: Iterator[Call | None]) -> list[Json]:
+        blocks = []
+        for block in turn[0]["content"]:
+            if block["type"] != "tool_use":
+                blocks.append(block)
+            elif call := next(calls, None):
+                blocks.append(block | {"id": call.id, "name": call.name})
+        while blocks and blocks[-1]["type"] in _THINKING:
+            blocks.pop()  # The API refuses a turn that ends in thinking.
+        return [{"role": "assistant", "content": blocks}]
+
+    def allowed_id(self, id: str, server: Server) -> str:
+        return re.sub(r"[^A-Za-z0-9_-]", "_", id)
+
+    def announces_calls(self, body: Json) -> bool:
+        return body.get("stop_reason") == "tool_use"
 
     def reply(self, body: Json) -> Reply:
         usage = base.usage(body.get("usage"), _INPUT_COUNTERS, ["output_tokens"])
         if body.get("error"):
             raise error_in_body(body["error"], usage)
         if (reason := body.get("stop_reason")) == "schema_enforcement_failed":
-            raise ModelError(f"the reply ended with {reason}", kind="transient", usage=usage)
-        blocks = list(body["content"])
-        positions = [at for at, block in enumerate(blocks) if block["type"] == "tool_use"]
-        calls = []
-        for at, id in zip(
-            positions, base.call_ids([blocks[at].get("id") for at in positions]), strict=True
-        ):
-            calls.append(Call(id, blocks[at]["name"], base.arguments_text(blocks[at].get("input"))))
-            blocks[at] = _history_call(blocks[at], calls[-1])
-        text = "".join(block["text"] for block in blocks if block["type"] == "text")
-        content = list(filter(_may_be_sent_back, blocks))
-        while content and content[-1]["type"] in ("thinking", "redacted_thinking"):
-            content.pop()  # The API refuses a turn that ends in thinking.
-        turn = self.turn([{"role": "assistant", "content": content}] if content else [])
-        return Reply(text, tuple(calls), _FINISHES.get(reason, "length"), usage, turn)
+            raise bad_generation(f"the reply ended with {reason}", usage)
+        finish, calls, blocks = _FINISHES.get(reason, "length"), [], []
+        answered = {block.get("tool_use_id") for block in body["content"]}
+        for block in body["content"]:
+            if block["type"] == "tool_use":
+                arguments = base.arguments_text(block.get("input"))
+                calls.append(Call(block.get("id") or "", block["name"], arguments))
+                blocks.append(_history_call(block, calls[-1]))
+            elif block["type"] == "text":
+                blocks += [block] if block["text"].strip() else []
+            # The API refuses a call of one of its own tools that was cut off before its result.
+            elif (
+                block["type"] != "server_tool_use" or finish != "length" or block["id"] in answered
+            ):
+                blocks.append(block)
+        text = "".join(block["text"] for block in body["content"] if block["type"] == "text")
+        turn = self.turn([{"role": "assistant", "content": blocks}] if blocks else [])
+        if finish == "pause" and calls:  # Such a turn cannot go back without results.
+            finish = "length"
+        elif finish == "pause":
+            turn = (turn or {}) | {"paused": True}
+        return Reply(text, tuple(calls), finish, usage, turn)
 
     def assembler(self) -> base.Assembler:
         return _Assembler()
@@ -104,20 +129,11 @@ def _text_blocks(text: str) -> list[Json]:
     return [{"type": "text", "text": text}] if text.strip() else []
 
 
-def _may_be_sent_back(block: Json) -> bool:
-    return block["type"] != "text" or bool(block["text"].strip())
-
-
-def _allowed_id(id: str) -> str:
-    """Return `id` in the characters that Anthropic takes. It may come from another provider."""
-    return re.sub(r"[^A-Za-z0-9_-]", "_", id)
-
-
 def _history_call(sent: Json, call: Call) -> Json:
     arguments = base.arguments_object(call.arguments)
     return sent | {
         "type": "tool_use",
-        "id": _allowed_id(call.id),
+        "id": call.id,
         "name": call.name,
         "input": arguments,
     }

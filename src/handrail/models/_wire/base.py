@@ -6,10 +6,11 @@ import json
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
-from itertools import groupby
+from dataclasses import dataclass, replace
+from hashlib import sha256
 from typing import Any, ClassVar, Protocol
 
+from handrail._core.calls import first_deliveries, match_results
 from handrail._core.messages import Attachment, Call, Message, Reply
 from handrail._core.results import Usage, new_id
 from handrail._dialects.providers import Dialect
@@ -18,10 +19,21 @@ from handrail._schema.graph import Node
 
 Json = dict[str, Any]
 
-EMPTY_TEXT = "(empty)"  # Some APIs refuse a message with no text.
+EMPTY_TEXT = "(empty)"  # Many servers refuse a message whose text is empty or only whitespace.
 GENERATED_ID = "handrail_"
 
+_NO_RESULT = Message("tool", "No result was recorded for this call.", is_error=True)
+_SURROGATE = re.compile("[\ud800-\udfff]")
 _raw_decode = json.JSONDecoder().raw_decode
+
+
+@dataclass(frozen=True, slots=True)
+class Server:
+    """Where a request goes. `id` is stored in each `turn`, to tell this server's from others'."""
+
+    id: str
+    host: str
+    model: str
 
 
 class Assembler(Protocol):
@@ -40,35 +52,52 @@ class Wire(ABC):
     dialect: ClassVar[Dialect]
     # The key under which a call's arguments come as an object, where they do not come as text.
     arguments_key: ClassVar[str | None] = None
+    max_id_length: ClassVar[int] = 64
+    # Whether a call that was delivered twice needs its result twice, or only once for its id.
+    counts_results: ClassVar[bool] = False
+    # Whether `with_calls` gives text to a turn that has none, so that its reasoning can be kept.
+    replays_empty_turns: ClassVar[bool] = False
 
     @abstractmethod
-    def request(self, messages: Sequence[Message], schemas: RequestSchemas) -> Json: ...
+    def request(self, messages: Sequence[Message], schemas: RequestSchemas, server: Server) -> Json:
+        """Return the SDK's arguments for `messages` and for the schema of the answer."""
 
     @abstractmethod
     def tools(self, schemas: RequestSchemas) -> list[Json]: ...
 
     @abstractmethod
-    def answers(self, answers: Sequence[Message], names: dict[str | None, str]) -> list[Json]:
-        """Return the messages with one turn's results. `names` maps call ids to tools."""
+    def answers(self, results: Sequence[tuple[Call, Message]]) -> list[Json]:
+        """Return the messages with the results of one turn's calls."""
 
     @abstractmethod
     def user(self, message: Message) -> list[Json]: ...
 
     @abstractmethod
-    def assistant(self, text: str, calls: Sequence[Call]) -> list[Json]:
+    def assistant(self, message: Message, server: Server) -> list[Json]:
         """Return an assistant's turn that is built from its text and calls alone."""
 
     @abstractmethod
+    def with_calls(self, turn: list[Json], calls: Iterator[Call | None]) -> list[Json]:
+        """Return a copy of `turn` whose calls have these ids and names. `None` removes a call."""
+
+    @abstractmethod
     def reply(self, body: Json) -> Reply:
-        """Return the reply in `body`, with arguments as text, or raise the error in it."""
+        """Return the reply in `body`, or raise the error in it.
+
+        Its calls are as the server sent them: arguments are text, and ids may be empty or repeated.
+        """
 
     @abstractmethod
     def assembler(self) -> Assembler: ...
 
-    def read(self, text: str) -> Reply:
-        """Return the reply in a body's text. Arguments keep every digit and repeated key."""
-        reply = self.reply(json.loads(text))
-        if not (reply.calls and self.arguments_key):
+    def announces_calls(self, body: Json) -> bool:
+        """Return whether `body` says that the model stopped in order to call tools."""
+        return False
+
+    def read(self, body: Json, text: str | None) -> Reply:
+        """Return `reply(body)`. Given its `text`, arguments keep every digit and repeated key."""
+        reply = self.reply(body)
+        if not (text and reply.calls and self.arguments_key):
             return reply
         written: dict[str, list[str]] = {}
         for value, as_written in reversed(_objects_under(self.arguments_key, text)):
@@ -79,26 +108,94 @@ class Wire(ABC):
         )
         return replace(reply, calls=tuple(calls))
 
-    def history(self, messages: Sequence[Message], schemas: RequestSchemas) -> Iterator[Json]:
-        names: dict[str | None, str] = {}
-        for role, group in groupby(messages, lambda message: message.role):
-            if role == "tool":
-                yield from self.answers(list(group), names)
+    def for_history(self, reply: Reply, server: Server) -> Reply:
+        """Return `reply` with each call once and under an id of its own, and its server noted."""
+        calls, turn = distinct_calls(reply.calls), reply.turn and reply.turn | {"server": server.id}
+        if calls and turn:
+            turn["messages"] = self.with_calls(turn["messages"], iter(calls))
+        return Reply(reply.text, tuple(filter(None, calls)), reply.finish, reply.usage, turn)
+
+    def history(
+        self, messages: Sequence[Message], schemas: RequestSchemas, server: Server
+    ) -> Iterator[Json]:
+        """Yield `messages` in a form that `server` takes.
+
+        Each call gets an id that no earlier call has, and is followed by exactly one result. A
+        result whose call is missing is left out, and no message is empty. The form of a message
+        never depends on later turns, because servers cache and sign the history's prefix.
+        """
+        results, used_ids = match_results(messages), set[str]()
+        for at, message in enumerate(messages):
+            if message.role == "user" or (message.role == "system" and message.content.strip()):
+                yield from self.user(_with_text(message))
+            if message.role != "assistant":
                 continue
-            for message in group:
-                calls = [
-                    replace(call, name=schemas.names.sent(call.name)) for call in message.calls
-                ]
-                names = {call.id: call.name for call in calls}
-                if role != "assistant":
-                    yield from self.user(message)
-                elif isinstance(message.turn, dict) and message.turn.get("api") == self.api:
-                    yield from message.turn["messages"]
-                else:
-                    yield from self.assistant(message.content, calls)
+            stored = message.turn if isinstance(message.turn, dict) else {}
+            # A turn that 0.1.0 stored names no server.
+            is_own = stored.get("api") == self.api and stored.get("server", server.id) == server.id
+            turn = stored.get("messages") if is_own else None
+            calls = [
+                Call(
+                    self._unique_id(c.id, bool(turn), server, used_ids),
+                    schemas.names.sent(c.name),
+                    c.arguments,
+                )
+                for c in message.calls
+            ]
+            if stored.get("paused"):  # Only the server that paused a turn can continue it.
+                yield from turn or ()
+            elif (
+                turn
+                and (calls or self.replays_empty_turns or message.content.strip())
+                and not _has_surrogate(message.content)
+            ):
+                yield from self.with_calls(turn, iter(calls))
+            else:
+                yield from self.assistant(_with_text(replace(message, calls=tuple(calls))), server)
+            if calls:
+                found = (results.get((at, n)) for n in range(len(calls)))
+                told = (_NO_RESULT if n is None else _with_text(messages[n]) for n in found)
+                yield from self.answers(list(zip(calls, told, strict=True)))
+
+    def allowed_id(self, id: str, server: Server) -> str:
+        """Return a call's id in the characters that `server` takes, or "" if it needs a new one."""
+        return id
+
+    def _unique_id(self, id: str, is_own: bool, server: Server, used: set[str]) -> str:
+        unique = self.allowed_id(id or "", server)
+        while not unique or unique in used or (len(unique) > self.max_id_length and not is_own):
+            # Every provider takes nine letters and digits.
+            unique = sha256(f"{len(used)}/{unique}".encode(errors="replace")).hexdigest()[:9]
+        used.add(unique)
+        return unique
 
     def turn(self, messages: list[Json]) -> Json | None:
         return {"api": self.api, "messages": messages} if messages else None
+
+
+def distinct_calls(calls: Sequence[Call]) -> list[Call | None]:
+    """Return each call of one reply with an id of its own, or `None` if it was delivered before."""
+    distinct: list[Call | None] = []
+    used = {""}
+    for at, (call, first) in enumerate(zip(calls, first_deliveries(calls), strict=True)):
+        id = GENERATED_ID + new_id() if call.id in used else call.id
+        distinct.append(Call(id, call.name, call.arguments) if first == at else None)
+        used.add(id)
+    return distinct
+
+
+def _has_surrogate(text: str) -> bool:
+    """Return whether `text` holds half of a character, which the SDKs cannot encode."""
+    return not text.isascii() and bool(_SURROGATE.search(text))
+
+
+def _with_text(message: Message) -> Message:
+    """Return `message` with text that can be sent."""
+    if _has_surrogate(message.content):
+        return replace(message, content=_SURROGATE.sub("\ufffd", message.content))
+    if message.content and not message.content.isspace():
+        return message
+    return replace(message, content="" if message.calls or message.attachments else EMPTY_TEXT)
 
 
 def _objects_under(key: str, text: str) -> list[tuple[Any, str]]:
@@ -124,7 +221,7 @@ def arguments_object(arguments: Any) -> Json:
     """Return arguments for a history, or `{}` for any but an object, which servers refuse."""
     try:
         value = json.loads(arguments_text(arguments))
-        json.dumps(value, allow_nan=False)
+        json.dumps(value, allow_nan=False, ensure_ascii=False).encode()
     except (ValueError, RecursionError):
         return {}
     return value if isinstance(value, dict) else {}
@@ -134,24 +231,28 @@ def valid_arguments(arguments: Any) -> str:
     return arguments_text(arguments) if arguments_object(arguments) else "{}"
 
 
-def call_ids(given: Sequence[str | None]) -> list[str]:
-    """Return an id for each call of a turn. Some servers give none, or the same one twice."""
-    ids: dict[str, None] = {}
-    for each in given:
-        ids[each if each and each not in ids else GENERATED_ID + new_id()] = None
-    return list(ids)
-
-
 def usage(counters: Any, inputs: Sequence[str], outputs: Sequence[str]) -> Usage:
-    def total(names: Sequence[str]) -> int:
-        counts = (counters.get(name) for name in names) if isinstance(counters, dict) else ()
+    """Return the usage in `counters`, whose named counts add up to the input and the output.
+
+    Some servers leave reasoning out of the output, and count it only in the total or the details.
+    """
+
+    def count(holder: Any, *names: str) -> int:
+        counts = (holder.get(name) for name in names) if isinstance(holder, dict) else ()
         return sum(count for count in counts if type(count) is int)
 
-    return Usage(total(inputs), total(outputs), 1)
+    read, written = count(counters, *inputs), count(counters, *outputs)
+    if total := count(counters, "total_tokens", "totalTokenCount"):
+        return Usage(read, max(written, total - read) if read else written, 1)
+    details = counters.get(f"{outputs[0]}_details") if isinstance(counters, dict) else None
+    reasoning = count(details, "reasoning_tokens") or count(counters, "reasoning_tokens")
+    return Usage(read, written + reasoning if reasoning > written else written, 1)
 
 
 def split_system(messages: Sequence[Message]) -> tuple[str, list[Message]]:
-    system = "\n\n".join(message.content for message in messages if message.role == "system")
+    system = "\n\n".join(
+        _with_text(m).content for m in messages if m.role == "system" and m.content.strip()
+    )
     return system, [message for message in messages if message.role != "system"]
 
 

@@ -2,21 +2,41 @@
 
 from __future__ import annotations
 
+import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import groupby
 from typing import Any
 
 from handrail._core.errors import DefinitionError
-from handrail._core.messages import PDF, Attachment, Call, Finish, Message, Reply
+from handrail._core.messages import PDF, Attachment, Call, Finish, Message, ModelError, Reply
+from handrail._core.results import Usage
 from handrail._dialects.providers import OPENAI
 from handrail._dialects.request import ExportedTool, RequestSchemas
-from handrail.models._failures import error_in_body
+from handrail.models._failures import bad_generation, error_in_body
 from handrail.models._wire import base
-from handrail.models._wire.base import Json
+from handrail.models._wire.base import Json, Server
+from handrail.models._wire.gemini import FILTERED, UNSIGNED
 
-_COMPLETE = {"stop", "tool_calls", "function_call", "eos", "eos_token", "end_turn", "stop_sequence"}
+# Finish reasons, in lower case. A proxy often passes on those of the provider behind it.
+_FOR_CALLS = {"tool_calls", "function_call", "tool_use"}
+_COMPLETE = {"", "stop", "eos", "eos_token", "end_turn", "stop_sequence", *_FOR_CALLS}
+_REFUSED = {"content_filter", "content_filtered", "guardrail_intervened", "refusal", "sensitive"}
+_REFUSED |= {reason.lower() for reason in FILTERED}
+_BROKEN_OFF = {"error", "network_error", "insufficient_system_resource"}
+
 _NOT_REPLAYED = ("annotations", "audio", "channel")
-_STREAMED_TEXT = ("content", "refusal", "reasoning", "reasoning_content", "arguments")
+_STREAMED_TEXT = (
+    "content",
+    "refusal",
+    "reasoning",
+    "reasoning_content",
+    "arguments",
+    "text",
+    "summary",
+)
+# Mistral's chat template has rules of its own, whoever serves the model.
+_MISTRAL = re.compile("mi[sx]tral|(code|dev|mini|magi)stral|pixtral", re.IGNORECASE)
 
 
 def function(tool: ExportedTool) -> Json:
@@ -30,9 +50,17 @@ def function(tool: ExportedTool) -> Json:
 class Chat(base.Wire):
     api = "openai-chat"
     dialect = OPENAI
+    max_id_length = 40
+    replays_empty_turns = True
 
-    def request(self, messages: Sequence[Message], schemas: RequestSchemas) -> Json:
-        body: Json = {"messages": list(self.history(messages, schemas))}
+    def request(self, messages: Sequence[Message], schemas: RequestSchemas, server: Server) -> Json:
+        history: list[Json] = []
+        for message in self.history(messages, schemas, server):
+            follows_result = history and history[-1]["role"] == "tool"
+            if follows_result and message["role"] == "user" and _is_mistral(server):
+                history.append({"role": "assistant", "content": base.EMPTY_TEXT})
+            history.append(message)
+        body: Json = {"messages": history}
         if schemas.answer:
             schema = base.answer_format(schemas.answer.schema, schemas.answer.strict)
             body["response_format"] = {"type": "json_schema", "json_schema": schema}
@@ -41,10 +69,10 @@ class Chat(base.Wire):
     def tools(self, schemas: RequestSchemas) -> list[Json]:
         return [{"type": "function", "function": function(tool)} for tool in schemas.tools]
 
-    def answers(self, answers: Sequence[Message], names: dict[str | None, str]) -> list[Json]:
+    def answers(self, results: Sequence[tuple[Call, Message]]) -> list[Json]:
         return [
-            {"role": "tool", "tool_call_id": answer.call_id, "content": base.result_text(answer)}
-            for answer in answers
+            {"role": "tool", "tool_call_id": call.id, "content": base.result_text(result)}
+            for call, result in results
         ]
 
     def user(self, message: Message) -> list[Json]:
@@ -52,46 +80,99 @@ class Chat(base.Wire):
         if message.attachments:
             text = [{"type": "text", "text": content}] if content else []
             content = [*map(_attachment_part, message.attachments), *text]
-        return [{"role": message.role, "content": content}]
+        return [_given_fields(message) | {"role": message.role, "content": content}]
 
-    def assistant(self, text: str, calls: Sequence[Call]) -> list[Json]:
-        turn: Json = {"role": "assistant", "content": text}
-        if calls:
-            turn["tool_calls"] = [_history_call({}, call) for call in calls]
+    def assistant(self, message: Message, server: Server) -> list[Json]:
+        turn: Json = _given_fields(message) | {"role": "assistant", "content": message.content}
+        given: list[Json] = turn.pop("tool_calls", None) or [{}] * len(message.calls)
+        # These two servers refuse a call without their reasoning, even one by another model.
+        if message.calls and server.host == "api.deepseek.com":
+            turn.setdefault("reasoning_content", "")
+        if server.host == "generativelanguage.googleapis.com":
+            given = [
+                {"extra_content": {"google": {"thought_signature": UNSIGNED}}} | g for g in given
+            ]
+        if message.calls:
+            turn["tool_calls"] = list(map(_history_call, given, message.calls))
         return [turn]
+
+    def with_calls(self, turn: list[Json], calls: Iterator[Call | None]) -> list[Json]:
+        message = dict(turn[0])
+        sent = zip(message.pop("tool_calls", ()), calls, strict=False)
+        if kept := [
+            old | {"id": call.id, "function": old["function"] | {"name": call.name}}
+            for old, call in sent
+            if call
+        ]:
+            message["tool_calls"] = kept
+        elif not _text_of(message.get("content")).strip():
+            message["content"] = message.pop("refusal", None) or base.EMPTY_TEXT
+        return [message]
+
+    def allowed_id(self, id: str, server: Server) -> str:
+        return "" if _is_mistral(server) and not re.fullmatch("[A-Za-z0-9]{9}", id) else id
+
+    def announces_calls(self, body: Json) -> bool:
+        return _finish_reason(body["choices"][0]) in _FOR_CALLS
 
     def reply(self, body: Json) -> Reply:
         usage = base.usage(body.get("usage"), ["prompt_tokens"], ["completion_tokens"])
         choice = (body.get("choices") or [{}])[0]
-        if "message" not in choice or choice.get("finish_reason") == "error":
-            raise error_in_body(body.get("error") or choice.get("error") or "no choice came", usage)
-        message = choice["message"]
+        finish = _finish(body, choice, usage)
+        message = choice.get("message") or {}
         sent = [call for call in message.get("tool_calls") or () if "function" in call]
         calls = tuple(
             Call(
-                id,
+                call.get("id") or "",
                 call["function"].get("name") or "",
                 base.arguments_text(call["function"].get("arguments")),
             )
-            for id, call in zip(base.call_ids([call.get("id") for call in sent]), sent, strict=True)
+            for call in sent
         )
         turn = {"role": "assistant", "content": ""} | {
-            key: value for key, value in message.items() if value and key not in _NOT_REPLAYED
+            key: value
+            for key, value in message.items()
+            # Some servers refuse a history that lacks their reasoning, even where it was empty.
+            if (value or (key.startswith("reasoning") and value is not None))
+            and key not in _NOT_REPLAYED
         }
         if calls:
             turn["tool_calls"] = list(map(_history_call, sent, calls))
         text = message.get("refusal") or _text_of(message.get("content"))
-        return Reply(text, calls, _finish(choice), usage, self.turn([turn]))
+        return Reply(text, calls, finish, usage, self.turn([turn]))
 
     def assembler(self) -> base.Assembler:
         return _Assembler()
 
 
-def _finish(choice: Json) -> Finish:
-    reason = choice.get("finish_reason")
-    if reason == "content_filter" or choice["message"].get("refusal"):
+def _is_mistral(server: Server) -> bool:
+    return bool(_MISTRAL.search(f"{server.host} {server.model}"))
+
+
+def _given_fields(message: Message) -> Json:
+    """Return the further fields of a message that the user gave as a Chat Completions dict."""
+    return dict(message.turn.get("given", ())) if isinstance(message.turn, dict) else {}
+
+
+def _finish_reason(choice: Json) -> str:
+    return str(choice.get("finish_reason") or "").lower()
+
+
+def _finish(body: Json, choice: Json, usage: Usage) -> Finish:
+    """Return how the reply ended, or raise the error that ended it."""
+    reason, message = _finish_reason(choice), choice.get("message")
+    # Gemini's endpoint adds its own reason, as in "content_filter: PROHIBITED_CONTENT".
+    if reason.partition(":")[0] in _REFUSED or (message or {}).get("refusal"):
         return "refusal"
-    return "stop" if not reason or reason.lower() in _COMPLETE else "length"
+    if error := body.get("error") or choice.get("error"):
+        raise error_in_body(error, usage)
+    if "malformed_function_call" in reason:
+        raise bad_generation(f"the reply ended with {reason}", usage)
+    if reason in _BROKEN_OFF:
+        raise ModelError(f"the reply ended with {reason}", kind="transient", usage=usage)
+    if message is None and reason != "length":
+        raise error_in_body("no choice came", usage)
+    return "stop" if reason in _COMPLETE else "length"
 
 
 def _text_of(content: Any) -> str:
@@ -128,7 +209,7 @@ class _Merged:
                 self._texts[key].append(value)
             elif isinstance(value, list):
                 self.fields.setdefault(key, []).extend(value)
-            elif value:
+            elif value or value == 0:
                 self.fields.setdefault(key, value)
 
     def whole(self) -> Json:
@@ -138,20 +219,24 @@ class _Merged:
 class _Assembler:
     def __init__(self) -> None:
         self._message = _Merged()
+        self._thinking: list[Json] = []
         self._calls: list[tuple[_Merged, _Merged]] = []
         self._by_index: dict[object, tuple[_Merged, _Merged]] = {}
-        self._finish_reason = "unfinished"
+        self._ending: Json = {"finish_reason": "unfinished"}
         self._usage = None
 
     def add(self, event: Json) -> str:
-        self._usage = event.get("usage") or self._usage
+        self._usage = event.get("usage") or (event.get("x_groq") or {}).get("usage") or self._usage
         for choice in event.get("choices") or ():
             if not choice.get("index"):
-                self._finish_reason = choice.get("finish_reason") or self._finish_reason
+                self._usage = choice.get("usage") or self._usage  # Moonshot puts it here.
+                self._ending |= {k: choice[k] for k in ("finish_reason", "error") if choice.get(k)}
                 delta = dict(choice.get("delta") or {})
                 for fragment in delta.pop("tool_calls", None) or ():
                     self._add_to_call(dict(fragment))
-                text = delta["content"] = _text_of(delta.get("content"))
+                if isinstance(parts := delta.get("content"), list):  # Mistral's reasoning.
+                    self._thinking += (text for part in parts for text in part.get("thinking", ()))
+                text = delta["content"] = _text_of(parts)
                 self._message.add(delta)
                 return text
         return ""
@@ -169,5 +254,24 @@ class _Assembler:
     def body(self) -> Json:
         calls = [call.whole() | {"function": called.whole()} for call, called in self._calls]
         message = self._message.whole() | {"tool_calls": calls}
-        choice = {"message": message, "finish_reason": self._finish_reason}
-        return {"choices": [choice], "usage": self._usage}
+        if self._thinking:
+            thinking = {"type": "thinking", "thinking": _join_fragments(self._thinking)}
+            text = [{"type": "text", "text": message["content"]}] if message["content"] else []
+            message["content"] = [thinking, *text]
+        if "reasoning_details" in message:
+            message["reasoning_details"] = _join_fragments(message["reasoning_details"])
+        return {"choices": [{"message": message, **self._ending}], "usage": self._usage}
+
+
+def _join_fragments(fragments: list[Json]) -> list[Json]:
+    """Return streamed reasoning as whole blocks, since a signature is valid only for its block."""
+    blocks: list[Json] = []
+    for (kind, _), group in groupby(fragments, lambda each: (each.get("type"), each.get("index"))):
+        if kind not in ("text", "reasoning.text", "reasoning.summary"):
+            blocks += group
+            continue
+        block = _Merged()
+        for fragment in group:
+            block.add(fragment)
+        blocks.append(block.whole())
+    return blocks

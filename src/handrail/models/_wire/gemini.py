@@ -2,33 +2,39 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from handrail._core.messages import Attachment, Call, Finish, Message, ModelError, Reply
 from handrail._dialects.providers import GEMINI
 from handrail._dialects.request import RequestSchemas
-from handrail.models._failures import error_in_body
+from handrail.models._failures import bad_generation, error_in_body
 from handrail.models._wire import base
-from handrail.models._wire.base import Json
+from handrail.models._wire.base import Json, Server
 
 _CUT_SHORT = {None, "MAX_TOKENS", "CONTINUATION", "FINISH_REASON_UNSPECIFIED"}
-_FILTERED = {
+FILTERED = {
     *("SAFETY", "RECITATION", "BLOCKLIST", "PROHIBITED_CONTENT", "SPII", "LANGUAGE", "MODEL_ARMOR"),
     *("IMAGE_SAFETY", "IMAGE_PROHIBITED_CONTENT", "IMAGE_RECITATION", "ESCALATION"),
 }
-_WORTH_ANOTHER_TRY = {"MALFORMED_FUNCTION_CALL", "UNEXPECTED_TOOL_CALL", "MALFORMED_RESPONSE"}
+_MALFORMED = {"MALFORMED_FUNCTION_CALL", "UNEXPECTED_TOOL_CALL", "MALFORMED_RESPONSE"}
 # Gemini 3 refuses a call with no signature. Google documents this one for other models' calls.
-_UNSIGNED = "skip_thought_signature_validator"
+UNSIGNED = "skip_thought_signature_validator"
 
 
 class GenerateContent(base.Wire):
     api = "gemini"
     dialect = GEMINI
     arguments_key = "args"
+    counts_results = True
 
-    def request(self, messages: Sequence[Message], schemas: RequestSchemas) -> Json:
+    def request(self, messages: Sequence[Message], schemas: RequestSchemas, server: Server) -> Json:
         system, messages = base.split_system(messages)
-        body: Json = {"contents": list(self.history(messages, schemas))}
+        contents = list(self.history(messages, schemas, server))
+        if (
+            not contents or contents[0]["role"] != "user"
+        ):  # The API refuses a call as the first turn.
+            contents[:0] = self.user(Message("user", base.EMPTY_TEXT))
+        body: Json = {"contents": contents}
         if system:
             body["system_instruction"] = system
         if schemas.answer:
@@ -43,25 +49,33 @@ class GenerateContent(base.Wire):
         ]
         return [{"functionDeclarations": declarations}] if declarations else []
 
-    def answers(self, answers: Sequence[Message], names: dict[str | None, str]) -> list[Json]:
+    def answers(self, results: Sequence[tuple[Call, Message]]) -> list[Json]:
         responses = (
-            _identified(answer.call_id or "", names.get(answer.call_id, "unknown"))
-            | {"response": {"error" if answer.is_error else "output": answer.content}}
-            for answer in answers
+            _identified(call)
+            | {"response": {"error" if result.is_error else "output": result.content}}
+            for call, result in results
         )
         return [{"role": "user", "parts": [{"functionResponse": each} for each in responses]}]
 
     def user(self, message: Message) -> list[Json]:
-        text = [{"text": message.content}] if message.content or not message.attachments else []
+        text = [{"text": message.content}] if message.content else []
         return [{"role": "user", "parts": [*map(_attachment_part, message.attachments), *text]}]
 
-    def assistant(self, text: str, calls: Sequence[Call]) -> list[Json]:
-        parts: list[Json] = [{"text": text or base.EMPTY_TEXT}] if text or not calls else []
-        for call in calls:
-            called = _identified(call.id, call.name) | {
-                "args": base.arguments_object(call.arguments)
-            }
-            parts.append({"functionCall": called, "thoughtSignature": _UNSIGNED})
+    def assistant(self, message: Message, server: Server) -> list[Json]:
+        parts: list[Json] = [{"text": message.content}] if message.content else []
+        for call in message.calls:
+            called = _identified(call) | {"args": base.arguments_object(call.arguments)}
+            parts.append({"functionCall": called, "thoughtSignature": UNSIGNED})
+        return [{"role": "model", "parts": parts}]
+
+    def with_calls(self, turn: list[Json], calls: Iterator[Call | None]) -> list[Json]:
+        parts = []
+        for part in turn[0]["parts"]:
+            if "functionCall" not in part:
+                parts.append(part)
+            elif call := next(calls, None):
+                rest = {key: value for key, value in part["functionCall"].items() if key != "id"}
+                parts.append(part | {"functionCall": rest | _identified(call)})
         return [{"role": "model", "parts": parts}]
 
     def reply(self, body: Json) -> Reply:
@@ -75,20 +89,18 @@ class GenerateContent(base.Wire):
         if not body.get("candidates"):
             raise error_in_body(body.get("error") or "no candidate came", usage)
         parts, reason = _parts(body), body["candidates"][0].get("finishReason")
-        if reason != "STOP" and reason not in _CUT_SHORT | _FILTERED:
-            message = f"the reply ended with {reason}"
-            raise ModelError(
-                message, kind="transient" if reason in _WORTH_ANOTHER_TRY else "other", usage=usage
-            )
-        sent = [part["functionCall"] for part in parts if "functionCall" in part]
+        if reason in _MALFORMED:
+            raise bad_generation(f"the reply ended with {reason}", usage)
+        if reason != "STOP" and reason not in _CUT_SHORT | FILTERED:
+            raise ModelError(f"the reply ended with {reason}", usage=usage)
         calls = tuple(
-            Call(id, call["name"], base.arguments_text(call.get("args")))
-            for id, call in zip(base.call_ids([call.get("id") for call in sent]), sent, strict=True)
+            Call(call.get("id") or "", call["name"], base.arguments_text(call.get("args")))
+            for call in (part["functionCall"] for part in parts if "functionCall" in part)
         )
         kept = [part for part in parts if any(part.values())]
         turn = self.turn([{"role": "model", "parts": kept}] if kept else [])
         finish: Finish = (
-            "stop" if reason == "STOP" else "refusal" if reason in _FILTERED else "length"
+            "stop" if reason == "STOP" else "refusal" if reason in FILTERED else "length"
         )
         return Reply(_text_of(parts), calls, finish, usage, turn)
 
@@ -105,8 +117,10 @@ def _text_of(parts: list[Json]) -> str:
     return "".join(part.get("text") or "" for part in parts if not part.get("thought"))
 
 
-def _identified(id: str, name: str) -> Json:
-    return {"name": name} if id.startswith(base.GENERATED_ID) else {"id": id, "name": name}
+def _identified(call: Call) -> Json:
+    """Return the name of a call, and its id if a server gave it one."""
+    has_id = call.id and not call.id.startswith(base.GENERATED_ID)
+    return {"id": call.id, "name": call.name} if has_id else {"name": call.name}
 
 
 def _attachment_part(attachment: Attachment) -> Json:

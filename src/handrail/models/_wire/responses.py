@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from handrail._core.messages import PDF, Attachment, Call, Finish, Message, Reply
@@ -10,7 +10,7 @@ from handrail._dialects.providers import OPENAI
 from handrail._dialects.request import RequestSchemas
 from handrail.models._failures import error_in_body
 from handrail.models._wire import base
-from handrail.models._wire.base import Json
+from handrail.models._wire.base import Json, Server
 from handrail.models._wire.chat import function
 
 _COMPLETE = ("completed", None)
@@ -21,8 +21,8 @@ class Responses(base.Wire):
     api = "openai"
     dialect = OPENAI
 
-    def request(self, messages: Sequence[Message], schemas: RequestSchemas) -> Json:
-        body: Json = {"input": list(self.history(messages, schemas))}
+    def request(self, messages: Sequence[Message], schemas: RequestSchemas, server: Server) -> Json:
+        body: Json = {"input": list(self.history(messages, schemas, server))}
         if schemas.answer:
             schema = base.answer_format(schemas.answer.schema, schemas.answer.strict)
             body["text"] = {"format": {"type": "json_schema", **schema}}
@@ -31,14 +31,10 @@ class Responses(base.Wire):
     def tools(self, schemas: RequestSchemas) -> list[Json]:
         return [{"type": "function", **function(tool)} for tool in schemas.tools]
 
-    def answers(self, answers: Sequence[Message], names: dict[str | None, str]) -> list[Json]:
+    def answers(self, results: Sequence[tuple[Call, Message]]) -> list[Json]:
         return [
-            {
-                "type": "function_call_output",
-                "call_id": answer.call_id,
-                "output": base.result_text(answer),
-            }
-            for answer in answers
+            {"type": "function_call_output", "call_id": call.id, "output": base.result_text(result)}
+            for call, result in results
         ]
 
     def user(self, message: Message) -> list[Json]:
@@ -48,35 +44,56 @@ class Responses(base.Wire):
             content = [*map(_attachment_part, message.attachments), *text]
         return [{"role": message.role, "content": content}]
 
-    def assistant(self, text: str, calls: Sequence[Call]) -> list[Json]:
-        content = [{"type": "output_text", "text": text or base.EMPTY_TEXT}]
-        said = [{"type": "message", "role": "assistant", "content": content}]
-        return [*(said if text or not calls else ()), *(_history_call({}, call) for call in calls)]
+    def assistant(self, message: Message, server: Server) -> list[Json]:
+        return [*_text_items(message.content), *(_history_call({}, c) for c in message.calls)]
+
+    def with_calls(self, turn: list[Json], calls: Iterator[Call | None]) -> list[Json]:
+        items = []
+        for item in turn:
+            if item["type"] != "function_call":
+                items.append(item)
+            elif call := next(calls, None):
+                items.append(item | {"call_id": call.id, "name": call.name})
+        return _without_trailing_reasoning(items)
 
     def reply(self, body: Json) -> Reply:
         usage = base.usage(body.get("usage"), ["input_tokens"], ["output_tokens"])
         if body.get("error") or body.get("status") in ("failed", "cancelled", "queued"):
             raise error_in_body(body.get("error") or f"the response is {body['status']}", usage)
-        items = list(body["output"])
-        positions = [at for at, item in enumerate(items) if item["type"] == "function_call"]
-        calls = []
-        for at, id in zip(
-            positions, base.call_ids([items[at].get("call_id") for at in positions]), strict=True
-        ):
-            calls.append(
-                Call(id, items[at]["name"], base.arguments_text(items[at].get("arguments")))
+        items, calls = [], []
+        for item in body["output"]:
+            if item["type"] == "function_call":
+                arguments = base.arguments_text(item.get("arguments"))
+                calls.append(Call(item.get("call_id") or "", item["name"], arguments))
+            items.append(
+                _history_call(item, calls[-1]) if item["type"] == "function_call" else item
             )
-            items[at] = _history_call(items[at], calls[-1])
-        while items and items[-1]["type"] == "reasoning":  # The API refuses trailing reasoning.
-            items.pop()
         messages = [item for item in items if item["type"] == "message"]
         answers = [message for message in messages if message.get("phase") != "commentary"]
         parts = [part for message in answers or messages for part in message["content"]]
         text = "".join(part.get("text") or part.get("refusal") or "" for part in parts)
-        return Reply(text, tuple(calls), _finish(body, parts), usage, self.turn(items))
+        return Reply(
+            text,
+            tuple(calls),
+            _finish(body, parts),
+            usage,
+            self.turn(_without_trailing_reasoning(items)),
+        )
 
     def assembler(self) -> base.Assembler:
         return _Assembler()
+
+
+def _text_items(text: str) -> list[Json]:
+    content = [{"type": "output_text", "text": text}]
+    return [{"type": "message", "role": "assistant", "content": content}] if text else []
+
+
+def _without_trailing_reasoning(items: list[Json]) -> list[Json]:
+    """The API refuses a reasoning item that is not followed by the item that it led to."""
+    while items and items[-1]["type"] == "reasoning":
+        items.pop()
+    return items
 
 
 def _finish(body: Json, parts: list[Json]) -> Finish:
@@ -130,8 +147,7 @@ class _Assembler:
 
     def body(self) -> Json:
         if self._ending is None:
-            output = Responses().assistant("".join(self._texts), ()) if self._texts else []
-            return {"status": "incomplete", "output": output}
+            return {"status": "incomplete", "output": _text_items("".join(self._texts))}
         # Only the item's own event is sure to hold its encrypted reasoning.
         done = {item.get("id"): item for item in self._items if item["type"] == "reasoning"}
         output = [done.get(item.get("id") or "", item) for item in self._ending.get("output") or ()]
