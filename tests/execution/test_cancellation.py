@@ -3,7 +3,7 @@ import asyncio
 import pytest
 
 from handrail import Context, Toolbox, ToolError
-from handrail._tools import attempts as execution
+from handrail._runtime.backoff import Backoff
 from tests.execution.helpers import PATIENCE, cancel_when, until
 
 WAYS = [{}, {"timeout": PATIENCE}, {"attempts": 3, "retry_on": Exception, "idempotent": True}]
@@ -60,8 +60,7 @@ def test_cancelled_while_the_approver_thinks(records):
 
 @pytest.mark.parametrize("executed", ["no", "yes", "unknown"])
 def test_cancelled_between_attempts(box, records, monkeypatch, executed):
-    monkeypatch.setattr(execution, "_FIRST_BACKOFF", PATIENCE)
-    monkeypatch.setattr(execution, "_LONGEST_BACKOFF", PATIENCE)
+    monkeypatch.setattr("handrail._tools.attempts.BACKOFF", Backoff(PATIENCE, PATIENCE, 0.5))
     attempts = []
 
     @box.tool(attempts=2, idempotent=True)

@@ -73,8 +73,7 @@ def test_1000_concurrent_async_calls(box, records, way):
 
 def test_a_tool_without_options_pays_for_none():
     script = """
-import sys, threading, handrail._tools.toolbox
-handrail._tools.toolbox.Invocation = None
+import sys, threading, handrail
 box = handrail.Toolbox()
 
 @box.tool

@@ -3,7 +3,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from handrail._tools import throttle as limits
+from handrail._tools import throttle
 from tests.execution.helpers import PATIENCE, until, verdict
 
 REFUSED = ("limit_exceeded", "no")
@@ -35,7 +35,7 @@ def test_rate_is_a_sliding_window_of_calls_that_ran(box, call, monkeypatch):
     def ping(n: int = 0) -> None: ...
 
     def at(now, args=None):
-        monkeypatch.setattr(limits, "monotonic", lambda: now)
+        monkeypatch.setattr(throttle, "monotonic", lambda: now)
         return call("ping", args)
 
     assert verdict(at(0, {"n": "bad"}))[0] == "input_validation"

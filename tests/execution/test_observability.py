@@ -12,6 +12,8 @@ from opentelemetry.trace import SpanKind, StatusCode
 from pydantic import SecretStr
 
 from handrail import Caller, DefinitionError, JsonFormatter, otel, parse, run_scope
+from handrail._runtime.waiting import ASYNC
+from handrail._tools import CallRequest, dispatcher_of
 from tests.execution.helpers import PATIENCE, cancel_when
 from tests.support import ROOT, json_lines
 
@@ -138,7 +140,8 @@ def test_a_cancelled_span_says_whether_the_tool_ran(box, spans):
         started.append(1)
         await asyncio.sleep(PATIENCE)
 
-    asyncio.run(cancel_when(lambda: started, box._call_async("slow", call_id="call_1")))
+    call = dispatcher_of(box).dispatch(CallRequest("slow", call_id="call_1"), ASYNC)
+    asyncio.run(cancel_when(lambda: started, call))
     [attributes] = [span.attributes for span in spans()]
     assert (attributes["error.type"], attributes["handrail.executed"]) == ("cancelled", "unknown")
     assert attributes["gen_ai.tool.call.id"] == "call_1"

@@ -8,6 +8,8 @@ import psutil
 import pytest
 
 from handrail import Caller
+from handrail._runtime.waiting import ASYNC
+from handrail._tools import CallRequest, dispatcher_of
 from tests.execution.helpers import PATIENCE, cancel_when, until, verdict
 from tests.execution.isolated import Stay, act, book, double
 from tests.support import ROOT, handrail
@@ -112,7 +114,7 @@ def test_a_worker_that_died_while_idle_costs_no_call(box):
     box.tool(act, isolation="process")
     worker = box.call("act").unwrap()
     psutil.Process(worker).kill()
-    until(lambda: not box._tools["act"].workers._free[-1].is_ready())
+    until(lambda: not dispatcher_of(box).lookup("act").pool._free[-1].is_ready())
     assert box.call("act").unwrap() != worker
 
 
@@ -126,7 +128,8 @@ def test_calls_queue_for_a_worker(box, note, monkeypatch):
         assert [result.data for result in results] == list(range(0, 100, 2))
         hung = asyncio.ensure_future(box.call_async("act", {"what": "spawn", "note": str(note)}))
         await asyncio.to_thread(until, lambda: noted(note))
-        assert verdict(await box._call_async("act", timeout=0.01)) == ("timeout", "no")
+        hurried = dispatcher_of(box).dispatch(CallRequest("act", timeout=0.01), ASYNC)
+        assert verdict(await hurried) == ("timeout", "no")
         waiting = asyncio.ensure_future(box.call_async("act"))
         await cancel_when(lambda: True, hung)
         assert (await waiting).success

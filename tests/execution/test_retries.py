@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from handrail import Context, Toolbox, ToolError
 from handrail._runtime import waiting
-from handrail._tools import attempts as execution
+from handrail._runtime.backoff import Backoff
 from tests.execution.helpers import PATIENCE, calling, verdict
 
 
@@ -104,8 +104,8 @@ def test_backoff_grows_to_a_cap_with_jitter_of_its_own(box, call, pauses):
 
 
 def test_no_backoff_reaches_past_the_deadline(box, call, pauses, monkeypatch):
-    monkeypatch.setattr(execution, "_FIRST_BACKOFF", 2 * PATIENCE)
-    monkeypatch.setattr(execution, "_LONGEST_BACKOFF", 2 * PATIENCE)
+    long_pauses = Backoff(2 * PATIENCE, 2 * PATIENCE, 0.5)
+    monkeypatch.setattr("handrail._tools.attempts.BACKOFF", long_pauses)
     busy = ToolError("Busy.", retryable=True, executed="no")
     attempts = scripted(box, [busy], attempts=9, timeout=PATIENCE)
     assert verdict(call("flaky")) == ("tool_error", "no")

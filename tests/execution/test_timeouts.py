@@ -9,7 +9,7 @@ import pytest
 
 from handrail import Caller, Context, DefinitionError
 from handrail._runtime import threads
-from handrail._tools import attempts as execution
+from handrail._tools import dispatcher_of
 from tests.execution.helpers import PATIENCE, until, verdict
 
 
@@ -62,12 +62,12 @@ def test_no_repeat_of_effects(box, call, gate):
     result = call("pay")
     assert verdict(result) == ("timeout", "unknown")
     gate.set()
-    until(lambda: not box._tools["pay"].abandoned)
+    until(lambda: not dispatcher_of(box).lookup("pay").abandoned)
     assert effects == [1] and result.meta.attempts == 1
 
 
 def test_a_tool_that_ignores_its_cancellation_is_left_behind(box, call, gate, monkeypatch, how):
-    monkeypatch.setattr(execution, "GRACE", 0.01)
+    monkeypatch.setattr("handrail._tools.attempts.GRACE", 0.01)
 
     @box.tool(timeout=0.01)
     async def stubborn() -> None:
@@ -145,7 +145,7 @@ def test_the_context(box, call):
 
 
 def test_abandoned_threads_are_capped_for_each_tool(box, call, gate, monkeypatch):
-    monkeypatch.setattr(execution, "MAX_ABANDONED", 3)
+    monkeypatch.setattr("handrail._tools.attempts.MAX_ABANDONED", 3)
     box.tool(lambda: gate.wait(), name="hang", timeout=0.05)
     box.tool(lambda: 1, name="healthy", timeout=PATIENCE)
     verdicts = []

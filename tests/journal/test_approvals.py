@@ -7,6 +7,7 @@ import pytest
 from pydantic import BaseModel, Field, SecretStr
 
 from handrail import Caller, Journal, Toolbox
+from handrail._tools import approval
 from tests.execution.helpers import calling, verdict
 
 ANA = Caller("ana")
@@ -168,11 +169,11 @@ def test_a_repeat_that_just_missed_the_claim_asks_nobody(journal, box, paid, mon
     box.call("pay", key="k")
     journal.approve(only_request(journal).id)
 
-    def rival_first(*arguments):
+    def rival_first(call):
         monkeypatch.undo()
         assert box.call("pay", key="k").success
-        return journal._ledger.request(*arguments)
+        return approval.open_request(call)
 
-    monkeypatch.setattr(journal._ledger, "request", rival_first)
+    monkeypatch.setattr(approval, "open_request", rival_first)
     assert box.call("pay", key="k").meta.replayed
     assert paid == [5] and not journal.approvals()

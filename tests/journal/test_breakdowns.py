@@ -71,13 +71,17 @@ def test_deleted(where, fails_closed):
 
 
 @SQLITE_ONLY
-def test_no_page_left(fails_closed, monkeypatch):
+def test_no_page_left(where, fails_closed, monkeypatch):
     def connect(*arguments, connect=sqlite3.connect, **options):
         connection = connect(*arguments, **options)
         connection.execute("PRAGMA max_page_count = 1")
         return connection
 
-    fails_closed(lambda: monkeypatch.setattr(sqlite3, "connect", connect), "no room")
+    def fill_the_disk():
+        monkeypatch.setattr(sqlite3, "connect", connect)
+        os.utime(where, (0, 0))  # The journal connects again when its file has changed.
+
+    fails_closed(fill_the_disk, "no room")
 
 
 @pytest.mark.skipif(os.name == "nt", reason="needs a limit on the size of files")

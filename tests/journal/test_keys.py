@@ -8,6 +8,7 @@ import pytest
 from pydantic import BaseModel, SecretStr
 
 from handrail import Caller, Context, Journal, Toolbox, ToolError
+from handrail._journal import store
 from tests.execution.helpers import PATIENCE, cancel_when, until, verdict
 
 ANA = Caller("ana", scopes="billing")
@@ -175,7 +176,7 @@ def test_threads_and_tasks_race_for_a_key(box, paid):
 
 @pytest.mark.parametrize(
     ("step", "executed", "left"),
-    [("begin", "no", []), ("tool", "unknown", ["unknown"]), ("finish", "yes", ["done"])],
+    [("claim", "no", []), ("tool", "unknown", ["unknown"]), ("settle", "yes", ["done"])],
 )
 def test_a_cancellation_at_each_step(
     journal, box, gate, records, monkeypatch, step, executed, left
@@ -195,9 +196,9 @@ def test_a_cancellation_at_each_step(
         return original(*arguments)
 
     if step != "tool":
-        original = getattr(journal._ledger, step)
-        monkeypatch.setattr(journal._ledger, step, held_up)
-        monkeypatch.setattr("handrail._tools.call.GRACE", 0.01)
+        original = getattr(store, step)
+        monkeypatch.setattr(store, step, held_up)
+        monkeypatch.setattr("handrail._tools.journaling.GRACE", 0.01)
     asyncio.run(cancel_when(reached.is_set, box.call_async("pay", key="k")))
     gate.set()
     journal.close()

@@ -97,8 +97,7 @@ def test_a_newer_format_is_refused_at_opening_and_in_use(where, box, paid, sql):
 
 def test_migrations_run_once_in_order_and_all_or_nothing(where, journal, unknown, sql, monkeypatch):
     def migrate(*more):
-        for module in ("schema", "database"):
-            monkeypatch.setattr(f"handrail._journal.{module}.MIGRATIONS", (*released, *more))
+        monkeypatch.setattr(schema, "MIGRATIONS", (*released, *more))
         with ThreadPoolExecutor() as pool:
             list(pool.map(lambda _: Journal(where, timeout=60).close(), range(4)))
 
@@ -108,7 +107,8 @@ def test_migrations_run_once_in_order_and_all_or_nothing(where, journal, unknown
     migrate(create, ("INSERT INTO later VALUES (1)",))
     assert sql("SELECT * FROM later") == [(1,)]
     assert sql("SELECT COUNT(*) FROM handrail_migrations") == [(len(released) + 2,)]
-    assert [claim.id for claim in journal.claims()] == [unknown]
+    with Journal(where) as migrated:
+        assert [claim.id for claim in migrated.claims()] == [unknown]
 
 
 def test_many_may_create_a_journal_at_once(where):

@@ -305,6 +305,11 @@ def replace_error(result: Failure, error: Error) -> None:
     result._error = error
 
 
+def executed_by(result: Result[Any]) -> Executed:
+    """Return whether the tool ran in the call that gave `result`."""
+    return "yes" if result.success else result.error.executed
+
+
 def as_text(result: Result[Any]) -> str:
     """What a model is told of a call: its checked data, or its failure and whether the tool ran."""
     if error := result.error:

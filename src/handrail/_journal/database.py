@@ -1,100 +1,219 @@
-"""What the journal needs of a database: durable transactions."""
+"""What the journal needs of a database: durable transactions that end by a deadline."""
 
 from __future__ import annotations
 
-import os
+import atexit
 from abc import ABC, abstractmethod
-from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor
-from threading import Semaphore
+from collections import deque
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from threading import Condition, Semaphore
 from time import monotonic, sleep
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
+from weakref import WeakSet
 
-from handrail._journal.schema import MIGRATIONS, Execute, migrate, read_version
-from handrail._tools.journaling import JournalError
+from handrail._core.errors import DefinitionError
+from handrail._runtime.deadline import deadline_after, has_passed
+from handrail._runtime.forking import reset_after_fork
+
+if TYPE_CHECKING:
+    from concurrent.futures import Future
 
 T = TypeVar("T")
 
+# Why a journal cannot be used. Each completes "the journal ...".
 LOCKED = "is locked"
 FULL = "has no room left on its disk"
 CORRUPT = "is corrupt, or is not a journal"
 UNREACHABLE = "cannot be reached"
+NEWER = "was written by a newer handrail"
+
+_RETRY_SECONDS = 0.05
+
+
+class JournalError(DefinitionError):
+    """The journal cannot be used. `reason` names no path or host, and so may reach a model."""
+
+    def __init__(self, reason: str, detail: str = "") -> None:
+        super().__init__(f"the journal {reason}" + (detail and f" ({detail})"))
+        self.reason = reason
+
+
+class Transaction(Protocol):
+    """Runs SQL that both databases take, with `?` for each value."""
+
+    def query(self, sql: str, *values: object) -> list[Any]:
+        """Return the rows that a statement selects."""
+
+    def change(self, sql: str, *values: object) -> int:
+        """Return how many rows a statement changed."""
+
+    def send(self, sql: str, *values: object) -> None:
+        """Run a statement whose outcome is not needed. It may be sent along with the next one."""
+
+    def lock(self, name: str) -> None:
+        """Keep every other transaction that locks `name` waiting until this one has ended."""
+
+    def has_table(self, name: str) -> bool: ...
+
+
+# The work of one transaction. It must be safe to repeat, as it is after a lost connection.
+Work = Callable[[Transaction], T]
+
+
+@dataclass(slots=True)
+class _Job:
+    work: Work[Any]
+    deadline: float
+    outlast_restart: bool
+    future: Future[Any]
 
 
 class Database(ABC):
-    connections: int  # The most that one process uses at once.
-    _threads: ThreadPoolExecutor
+    """Runs transactions: on the caller's thread for sync code, and from a queue for async code.
 
-    def __init__(self, timeout: float) -> None:
+    Every transaction first checks that no newer handrail has migrated the tables past `version`.
+    """
+
+    max_connections: int
+    max_batch: int  # How many queued transactions may share one commit.
+
+    def __init__(self, timeout: float, version: int) -> None:
         self.timeout = timeout
-        self._start_afresh()
+        self.version = version
+        self.after_fork()
+        reset_after_fork(self)
+        _open_databases.add(self)
 
-    def open(self, create: bool) -> None:
-        def prepare(execute: Execute) -> None:
-            version = read_version(execute) if self._has_tables(execute) else 0
-            if not version and not create:
-                raise JournalError("does not exist in this database")
-            if version < len(MIGRATIONS):
-                self._exclude_migrators(execute)
-                migrate(execute)
+    def after_fork(self) -> None:
+        self._connections = Semaphore(self.max_connections)
+        self._queue: deque[_Job] = deque()
+        self._writers = 0  # How many threads are working through the queue.
+        self._queue_changed = Condition()
 
-        self._transact(prepare, monotonic() + self.timeout)
+    @abstractmethod
+    def open(self, prepare: Work[None], create: bool) -> None:
+        """Run `prepare`, which creates or migrates the tables, without the version check."""
 
-    def transact(self, work: Callable[[Execute], T]) -> T:
-        """Do `work` in one transaction. It must be safe to repeat, as after a lost connection."""
+    def transact(self, work: Work[T], *, outlast_restart: bool = False) -> T:
+        """Run `work` and commit it, or raise `JournalError` once the timeout has passed.
 
-        def checked(execute: Execute) -> T:
-            read_version(execute)  # Each time: a newer handrail may share this journal.
-            return work(execute)
+        With `outlast_restart`, an unreachable database is tried again until then. That is for
+        writes that nobody could make later, such as a tool's result.
+        """
+        return self._transact_by(work, self._deadline(), outlast_restart)
 
-        self._notice_fork()
-        deadline = monotonic() + self.timeout
-        if not self._turns.acquire(timeout=self.timeout):
-            raise JournalError(LOCKED)
-        try:
-            return self._transact(checked, deadline)
-        finally:
-            self._turns.release()
+    def submit(
+        self, work: Work[T], *, outlast_restart: bool = False, after: Future[Any] | None = None
+    ) -> Future[T]:
+        """Queue `work` for `transact`, once `after` is done. The time in the queue counts too."""
+        from concurrent.futures import Future
 
-    def insist(self, work: Callable[[Execute], T]) -> T:
-        """`transact`, outlasting a restart of the database: for what cannot be told again."""
-        deadline = monotonic() + self.timeout
+        future: Future[T] = Future()
+
+        def enqueue(_: object = None) -> None:
+            self._enqueue(_Job(work, self._deadline(), outlast_restart, future))
+
+        if after is None:
+            enqueue()
+        else:
+            after.add_done_callback(enqueue)
+        return future
+
+    def flush(self) -> None:
+        """Wait until every queued transaction has ended."""
+        with self._queue_changed:
+            self._queue_changed.wait_for(lambda: not self._writers)
+
+    @abstractmethod
+    def disconnect(self) -> None:
+        """Close the connections that are not in use. Later transactions open new ones."""
+
+    @abstractmethod
+    def _commit(self, work: Work[T], deadline: float) -> T:
+        """Check the version, run `work` and commit, or roll back and raise."""
+
+    def _deadline(self) -> float:
+        deadline = deadline_after(self.timeout)
+        assert deadline is not None
+        return deadline
+
+    def _transact_by(self, work: Work[T], deadline: float, outlast_restart: bool) -> T:
+        connections = self._connections
         while True:
+            if not connections.acquire(timeout=max(0.0, deadline - monotonic())):
+                raise JournalError(LOCKED)
             try:
-                return self.transact(work)
+                return self._commit(work, deadline)
             except JournalError as error:
-                if error.reason != UNREACHABLE or monotonic() >= deadline:
+                if not (outlast_restart and error.reason == UNREACHABLE and monotonic() < deadline):
                     raise
-            sleep(0.05)
+            finally:
+                connections.release()
+            sleep(_RETRY_SECONDS)
 
-    def submit(self, function: Callable[..., T], *arguments: Any) -> Future[T]:
-        self._notice_fork()
+    def _enqueue(self, job: _Job) -> None:
+        from handrail._runtime.threads import submit
+
+        with self._queue_changed:
+            self._queue.append(job)
+            if self._writers == self.max_connections:
+                return
+            self._writers += 1
         try:
-            return self._threads.submit(function, *arguments)
-        except RuntimeError as error:
-            raise JournalError(UNREACHABLE, str(error)) from error
+            submit(self._work_through_queue)
+        except RuntimeError:  # No thread can be started, as when the interpreter is exiting.
+            self._work_through_queue()
 
-    def close(self) -> None:
-        threads, self._threads = self._threads, self._new_threads()
-        threads.shutdown()
+    def _work_through_queue(self) -> None:
+        while batch := self._next_batch():
+            self._run_batch(batch)
 
-    def _notice_fork(self) -> None:
-        if self._pid != os.getpid():
-            self._start_afresh()
+    def _next_batch(self) -> list[_Job]:
+        with self._queue_changed:
+            count = min(len(self._queue), self.max_batch)
+            if not count:
+                self._writers -= 1
+                self._queue_changed.notify_all()
+            return [self._queue.popleft() for _ in range(count)]
 
-    def _start_afresh(self) -> None:
-        self._pid = os.getpid()
-        self._turns = Semaphore(self.connections)
-        self._threads = self._new_threads()
+    def _run_batch(self, batch: Sequence[_Job]) -> None:
+        """Run the jobs in one transaction, and publish their outcomes once it is committed."""
+        first = batch[0]  # The queue is in the order of the deadlines.
+        try:
+            answers = self._transact_by(
+                lambda transaction: [job.work(transaction) for job in batch],
+                first.deadline,
+                first.outlast_restart,
+            )
+        except BaseException as error:
+            self._fail_batch(batch, error)
+        else:
+            for job, answer in zip(batch, answers, strict=True):
+                job.future.set_result(answer)
 
-    def _new_threads(self) -> ThreadPoolExecutor:
-        return ThreadPoolExecutor(self.connections, "handrail-journal")
+    def _fail_batch(self, batch: Sequence[_Job], error: BaseException) -> None:
+        if isinstance(error, JournalError) and error.reason in (LOCKED, UNREACHABLE):
+            # No job is tried after its deadline then, or each would add its own wait to the next.
+            with self._queue_changed:
+                self._queue.extendleft(reversed(batch[1:]))
+                failed = [batch[0]]
+                while self._queue and has_passed(self._queue[0].deadline):
+                    failed.append(self._queue.popleft())
+            for job in failed:
+                job.future.set_exception(error)
+        elif len(batch) == 1:
+            batch[0].future.set_exception(error)
+        else:  # One job's error must not fail those that only shared its transaction.
+            for job in batch:
+                self._run_batch([job])
 
-    @abstractmethod
-    def _transact(self, work: Callable[[Execute], T], deadline: float) -> T: ...
 
-    @abstractmethod
-    def _has_tables(self, execute: Execute) -> bool: ...
+_open_databases: WeakSet[Database] = WeakSet()
 
-    @abstractmethod
-    def _exclude_migrators(self, execute: Execute) -> None: ...
+
+@atexit.register
+def _flush_all() -> None:
+    """Finish queued writes at exit, since the threads that make them are daemons."""
+    for database in list(_open_databases):
+        database.flush()

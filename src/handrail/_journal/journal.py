@@ -1,4 +1,4 @@
-"""The journal as a person uses it: to answer requests, settle unknown outcomes and prune."""
+"""`Journal`, the public way to answer requests, settle unknown outcomes and prune."""
 
 from __future__ import annotations
 
@@ -7,18 +7,22 @@ import os
 import time
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from functools import partial
 from typing import Any, Literal, Self
 
+from handrail._contract.pydantic.rebuild import FROM_JSON
 from handrail._core.errors import DefinitionError
 from handrail._core.faults import Refused
 from handrail._core.results import Error, Failure, Success, new_id
-from handrail._journal.database import Database
-from handrail._journal.schema import OPEN, Execute
-from handrail._journal.store import SqlLedger
+from handrail._journal import schema
+from handrail._journal.database import Database, Transaction
+from handrail._journal.schema import OPEN
+from handrail._journal.store import Store
 from handrail._json.values import Limits, encode_value
-from handrail._tools.policy import is_seconds
+from handrail._runtime.deadline import is_seconds
 
 _NO_RESULT: Any = object()
+_LONGEST_TTL = 10**9  # About 30 years, so that the time of expiry is always a valid date.
 _RAN_WITHOUT_RESULT = Error(
     "tool_error", "The tool ran, as a person has confirmed, but its result was lost.", "yes"
 )
@@ -26,7 +30,18 @@ _RAN_WITHOUT_RESULT = Error(
 
 @dataclass(frozen=True, slots=True)
 class Approval:
-    """A stored request. `args` is JSON, with defaults filled in and secrets masked."""
+    """A stored request for approval.
+
+    Attributes:
+        id: What `Journal.approve` and `deny` take.
+        tool: The name of the tool.
+        args: The arguments as JSON, with defaults filled in and secrets masked.
+        caller: The id of the caller, if there is one.
+        state: A request is open while it is pending, approved or denied. It is spent once its
+            call has started.
+        created: When the request was made.
+        expires: When the request, and with it its answer, stops counting.
+    """
 
     id: str
     tool: str
@@ -39,7 +54,17 @@ class Approval:
 
 @dataclass(frozen=True, slots=True)
 class Claim:
-    """A key in use. A claim whose process crashed still reads `running`."""
+    """An idempotency key that is in use.
+
+    Attributes:
+        id: What `Journal.resolve` takes.
+        tool: The name of the tool.
+        key: The key.
+        caller: The id of the caller, if there is one.
+        state: Only a claim that is done is settled. One whose process crashed still reads running.
+        created: When the key was claimed.
+        updated: When the state last changed.
+    """
 
     id: str
     tool: str
@@ -51,11 +76,19 @@ class Claim:
 
 
 class Journal:
-    """Remembers keys and approvals, in a SQLite file or at a `postgresql://` URL.
+    """Remembers idempotency keys and approvals, so that they hold across restarts and processes.
 
-    A request for approval, and with it its answer, expires `approval_ttl` seconds after it was
-    made. `timeout` is how long to wait for a busy database. With `create=False` the journal must
-    exist already.
+    Give it to a toolbox, as in `Toolbox(journal=Journal("journal.db"))`. Every method raises
+    `DefinitionError` if the database cannot be used.
+
+    Args:
+        path_or_url: The path of a SQLite file, or a `postgresql://` URL.
+        approval_ttl: Seconds after which a request for approval expires, and its answer with it.
+        timeout: Seconds to wait for a busy database.
+        create: Whether to create the journal if it does not exist.
+
+    Raises:
+        DefinitionError: If the journal cannot be opened, or a newer handrail wrote it.
     """
 
     def __init__(
@@ -69,11 +102,18 @@ class Journal:
         if not (is_seconds(approval_ttl) and is_seconds(timeout)):
             raise DefinitionError("approval_ttl and timeout must be positive numbers of seconds")
         self._database = _database_at(path_or_url, timeout)
-        self._database.open(create)
-        self._ledger = SqlLedger(self._database, approval_ttl)
+        self._database.open(partial(schema.prepare, create=create), create)
+        self._store = Store(self._database, min(approval_ttl, _LONGEST_TTL))
 
     def approvals(self, *, all: bool = False) -> list[Approval]:
-        """The requests that await an answer, or `all` of them, oldest first."""
+        """List the requests that await an answer.
+
+        Args:
+            all: Whether to list the answered and closed requests too.
+
+        Returns:
+            The requests, oldest first.
+        """
         rows = self._select(
             f"""SELECT * FROM (
                 SELECT id, tool, arguments, caller,
@@ -87,15 +127,36 @@ class Journal:
         return [Approval(*_decoded(*row)) for row in rows]
 
     def approve(self, id: str) -> None:
-        """Let the same call run once. Raises `LookupError` unless the request is still open."""
+        """Let the requested call run once, when it is made again.
+
+        Args:
+            id: The request's id.
+
+        Raises:
+            LookupError: If there is no such request, or it is denied or no longer open.
+        """
         self._answer(id, "approved")
 
     def deny(self, id: str) -> None:
-        """Refuse the same call until the request expires. This also revokes an unspent approval."""
+        """Refuse the requested call until the request expires. This revokes an unspent approval.
+
+        Args:
+            id: The request's id.
+
+        Raises:
+            LookupError: If there is no such request, or it is no longer open.
+        """
         self._answer(id, "denied")
 
     def claims(self, *, all: bool = False) -> list[Claim]:
-        """The claims that are not settled, or `all` of them, oldest first."""
+        """List the claims that are not settled: their calls are running, or nobody knows their end.
+
+        Args:
+            all: Whether to list the settled claims too.
+
+        Returns:
+            The claims, oldest first.
+        """
         rows = self._select(
             "SELECT id, tool, key, caller, state, created, updated FROM handrail_claims "
             "WHERE ? OR state != 'done' ORDER BY created, id",
@@ -106,8 +167,15 @@ class Journal:
     def resolve(self, id: str, *, executed: Literal["yes", "no"], result: Any = _NO_RESULT) -> None:
         """Settle a claim, once you know what happened and that its tool has stopped.
 
-        "no" frees the key. After "yes", a repeat is given `result`, which is JSON, or else is told
-        that the tool ran. Raises `LookupError` unless the claim is unsettled.
+        Args:
+            id: The claim's id.
+            executed: "no" frees the key, so that the call can run. "yes" keeps it from running.
+            result: With "yes", the JSON that a repeat of the call is given. Without it, a repeat
+                fails with the news that the tool ran.
+
+        Raises:
+            LookupError: If there is no such claim, or it is settled already.
+            DefinitionError: If `executed` or `result` is unusable.
         """
         if executed not in ("yes", "no"):
             raise DefinitionError('executed must be "yes" or "no"')
@@ -119,38 +187,43 @@ class Journal:
             change = (
                 "UPDATE handrail_claims SET state = 'done', result = ?, holder = ?, updated = ?"
             )
-            values = [_envelope(result), new_id(), time.time()]
+            values = [_serialized(result), new_id(), time.time()]
 
-        def work(execute: Execute) -> None:
-            if not execute(f"{change} WHERE id = ? AND state != 'done'", (*values, id)).rowcount:
-                found = execute("SELECT 1 FROM handrail_claims WHERE id = ?", (id,)).fetchone()
+        def work(transaction: Transaction) -> None:
+            if not transaction.change(f"{change} WHERE id = ? AND state != 'done'", *values, id):
+                found = transaction.query("SELECT 1 FROM handrail_claims WHERE id = ?", id)
                 raise LookupError(f"claim {id} " + ("is settled already" if found else "not found"))
 
         self._database.transact(work)
 
     def prune(self, *, older_than: float) -> int:
-        """Drop what was settled or closed over `older_than` seconds ago, and say how many.
+        """Delete old settled claims and closed requests. A pruned key can run again.
 
-        A pruned key can run again. Unsettled claims and open requests are never dropped.
+        Unsettled claims and open requests are never deleted.
+
+        Args:
+            older_than: Only what is older than this many seconds is deleted.
+
+        Returns:
+            How many claims and requests were deleted.
         """
         if not (is_seconds(older_than) or older_than == 0):
             raise DefinitionError("older_than must be a number of seconds, zero or more")
         now = time.time()
         before = now - older_than
 
-        def work(execute: Execute) -> int:
+        def work(transaction: Transaction) -> int:
             claims = "DELETE FROM handrail_claims WHERE state = 'done' AND updated <= ?"
             closed = f"(NOT {OPEN} OR expires <= ?)"
             requests = f"DELETE FROM handrail_approvals WHERE created <= ? AND {closed}"
-            return int(
-                execute(claims, (before,)).rowcount + execute(requests, (before, now)).rowcount
-            )
+            return transaction.change(claims, before) + transaction.change(requests, before, now)
 
         return self._database.transact(work)
 
     def close(self) -> None:
-        """Finish what is being written and let go of connections. Further use opens new ones."""
-        self._database.close()
+        """Finish what is being written, and close the connections. Further use opens new ones."""
+        self._database.flush()
+        self._database.disconnect()
 
     def __enter__(self) -> Self:
         return self
@@ -161,36 +234,45 @@ class Journal:
     def _answer(self, id: str, answer: str) -> None:
         _check_id("request", id)
 
-        def work(execute: Execute) -> None:
-            if execute(
+        def work(transaction: Transaction) -> None:
+            now = time.time()
+            if transaction.change(
                 "UPDATE handrail_approvals SET state = ? "
                 "WHERE id = ? AND state IN ('pending', 'approved', ?) AND expires > ?",
-                (answer, id, answer, now := time.time()),
-            ).rowcount:
+                *(answer, id, answer, now),
+            ):
                 return
             sql = "SELECT state, expires FROM handrail_approvals WHERE id = ?"
-            if not (row := execute(sql, (id,)).fetchone()):
-                raise LookupError(f"request {id} not found")
-            state = "expired" if row[1] <= now and row[0] != "spent" else row[0]
-            raise LookupError(f"request {id} is {state} already")
+            for state, expires in transaction.query(sql, id):
+                state = "expired" if expires <= now and state != "spent" else state
+                raise LookupError(f"request {id} is {state} already")
+            raise LookupError(f"request {id} not found")
 
         self._database.transact(work)
 
     def _select(self, sql: str, *values: object) -> list[Any]:
-        return self._database.transact(lambda execute: list(execute(sql, values)))
+        return self._database.transact(lambda transaction: transaction.query(sql, *values))
+
+
+def store_of(journal: Journal) -> Store:
+    """Return the part of `journal` that a toolbox uses."""
+    if not isinstance(journal, Journal):
+        raise DefinitionError("journal must be a handrail.Journal, such as Journal(path)")
+    return journal._store
 
 
 def _database_at(path_or_url: object, timeout: float) -> Database:
     where = os.fspath(path_or_url) if isinstance(path_or_url, str | os.PathLike) else ""
+    version = len(schema.MIGRATIONS)
     if where.startswith(("postgresql://", "postgres://")):
         from handrail._journal.postgres import Postgres
 
-        return Postgres(where, timeout)
+        return Postgres(where, timeout, version)
     if where in ("", ":memory:") or "://" in where or "\0" in where:
         raise DefinitionError("a journal is the path of a file, or a postgresql:// URL")
     from handrail._journal.sqlite import SQLite
 
-    return SQLite(where, timeout)
+    return SQLite(where, timeout, version)
 
 
 def _check_id(kind: str, id: object) -> None:
@@ -199,15 +281,17 @@ def _check_id(kind: str, id: object) -> None:
 
 
 def _decoded(id: str, tool: str, text: str, caller: str, state: str, *times: float) -> list[Any]:
+    """Return a row of either table as the fields of an `Approval` or a `Claim`."""
     moments = (datetime.fromtimestamp(seconds, UTC) for seconds in times)
     return [id, tool, json.loads(text), caller or None, state, *moments]
 
 
-def _envelope(result: Any) -> str:
+def _serialized(result: Any) -> str:
+    """Return the result that a person supplied, in the form in which claims store results."""
     if result is _NO_RESULT:
         return json.dumps(Failure(_RAN_WITHOUT_RESULT).to_dict())
     try:
         encode_value(result, Limits())
     except Refused as refused:
         raise DefinitionError(f"the result must be JSON: {refused.faults[0]}") from None
-    return json.dumps(Success(result).to_dict())
+    return json.dumps(Success(result).to_dict() | {"value": FROM_JSON})

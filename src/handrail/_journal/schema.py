@@ -7,13 +7,9 @@ for approval is open while `pending`, `approved` or `denied`, and then `spent`, 
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any
+from handrail._journal.database import NEWER, JournalError, Transaction
 
-from handrail._tools.journaling import JournalError
-
-Execute = Callable[..., Any]  # (sql, parameters=()) -> a DB-API cursor
-
+MIGRATION_LOCK = "handrail"
 OPEN = "state IN ('pending', 'approved', 'denied')"
 
 MIGRATIONS: tuple[tuple[str, ...], ...] = (
@@ -45,23 +41,37 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
             ON handrail_approvals (caller, tool, fingerprint)
             WHERE state IN ('pending', 'approved', 'denied')""",
     ),
+    (
+        "ALTER TABLE handrail_claims ADD COLUMN validated TEXT",
+        "ALTER TABLE handrail_approvals ADD COLUMN validated TEXT",
+        f"""CREATE INDEX handrail_open_validated
+            ON handrail_approvals (caller, tool, validated) WHERE {OPEN}""",
+    ),
 )
 
 
-def read_version(execute: Execute) -> int:
-    version: int = execute("SELECT MAX(version) FROM handrail_migrations").fetchone()[0] or 0
-    if version > len(MIGRATIONS):
-        raise JournalError(
-            "was written by a newer handrail",
-            f"format {version}; this one reads up to {len(MIGRATIONS)}, so upgrade handrail",
-        )
-    return version
-
-
-def migrate(execute: Execute) -> None:
-    """Bring the tables up to date. The caller holds a lock that keeps other migrators out."""
-    execute("CREATE TABLE IF NOT EXISTS handrail_migrations (version INTEGER PRIMARY KEY)")
-    for version in range(read_version(execute), len(MIGRATIONS)):
+def prepare(transaction: Transaction, create: bool) -> None:
+    """Create the tables or bring them up to date, all or nothing."""
+    latest = len(MIGRATIONS)
+    exists = transaction.has_table("handrail_migrations")
+    version = read_version(transaction, latest) if exists else 0
+    if not version and not create:
+        raise JournalError("does not exist in this database")
+    if version == latest:
+        return
+    transaction.lock(MIGRATION_LOCK)
+    transaction.send("CREATE TABLE IF NOT EXISTS handrail_migrations (version INTEGER PRIMARY KEY)")
+    # The version is read again, because another process may have migrated while we waited.
+    for version in range(read_version(transaction, latest), latest):
         for statement in MIGRATIONS[version]:
-            execute(statement)
-        execute("INSERT INTO handrail_migrations VALUES (?)", (version + 1,))
+            transaction.send(statement)
+        transaction.send("INSERT INTO handrail_migrations VALUES (?)", version + 1)
+
+
+def read_version(transaction: Transaction, latest: int) -> int:
+    """Return the journal's format version, or raise `JournalError` if it is past `latest`."""
+    version: int = transaction.query("SELECT MAX(version) FROM handrail_migrations")[0][0] or 0
+    if version > latest:
+        detail = f"format {version}; this one reads up to {latest}, so upgrade handrail"
+        raise JournalError(NEWER, detail)
+    return version

@@ -1,31 +1,29 @@
-"""A journal in one SQLite file.
-
-Each transaction opens the file anew, with a rollback journal rather than a write-ahead log. That
-costs little beside the sync to disk, and a file that was deleted or damaged is noticed at once,
-where a kept connection would go on writing claims that nobody will read.
-"""
+"""A journal in one SQLite file, with a write-ahead log and one connection for each process."""
 
 from __future__ import annotations
 
 import os
 import sqlite3
-from collections.abc import Callable
-from contextlib import closing, suppress
+from contextlib import suppress
 from pathlib import Path
+from threading import RLock
 from time import monotonic, sleep
-from typing import TypeVar
+from typing import Any, TypeVar
+from weakref import WeakSet
 
-from handrail._journal.database import CORRUPT, FULL, LOCKED, Database
-from handrail._journal.schema import Execute
-from handrail._tools.journaling import JournalError
+from handrail._journal.database import CORRUPT, FULL, LOCKED, Database, JournalError, Work
+from handrail._journal.schema import read_version
 
 T = TypeVar("T")
 
-_PRIVATE = 0o600
-_PATIENCE = 0.02  # SQLite's own waits grow longer, which lets newcomers starve whoever waits most.
+_OWNER_ONLY = 0o600
+# How long SQLite itself waits for a lock before we try again. Its own waits grow ever longer,
+# which lets newcomers starve whoever has waited most.
+_BUSY_SECONDS = 0.02
 _REASONS = {
     sqlite3.SQLITE_BUSY: LOCKED,
     sqlite3.SQLITE_LOCKED: LOCKED,
+    sqlite3.SQLITE_PROTOCOL: LOCKED,
     sqlite3.SQLITE_FULL: FULL,
     sqlite3.SQLITE_IOERR: "cannot be written; its disk may be full",
     sqlite3.SQLITE_READONLY: "is read-only",
@@ -33,50 +31,166 @@ _REASONS = {
 }
 
 
+class _Connection(sqlite3.Connection):
+    """A connection that is also the `Transaction` that is open on it."""
+
+    def query(self, sql: str, *values: object) -> list[Any]:
+        return self.execute(sql, values).fetchall()
+
+    def change(self, sql: str, *values: object) -> int:
+        return self.execute(sql, values).rowcount
+
+    def send(self, sql: str, *values: object) -> None:
+        self.execute(sql, values)
+
+    def lock(self, name: str) -> None:
+        """Do nothing, because every transaction holds the file's write lock."""
+
+    def has_table(self, name: str) -> bool:
+        return bool(self.query("SELECT 1 FROM sqlite_master WHERE name = ?", name))
+
+
 class SQLite(Database):
-    connections = 1
+    max_connections = 1
+    max_batch = 256
 
-    def __init__(self, path: str, timeout: float) -> None:
-        super().__init__(timeout)
+    def __init__(self, path: str, timeout: float, version: int) -> None:
         self._path = Path(path).expanduser().resolve()
-        self._uri = f"{self._path.as_uri()}?mode=rw"
+        self._connection: _Connection | None = None
+        self._file_state: object = None
+        self._in_use = RLock()
+        super().__init__(timeout, version)
+        with _fork_guard.lock:
+            _fork_guard.databases.add(self)
 
-    def open(self, create: bool) -> None:
+    def __del__(self) -> None:
+        with suppress(AttributeError):  # `__init__` failed.
+            self.disconnect()
+
+    def open(self, prepare: Work[None], create: bool) -> None:
         if create:
-            try:
-                with suppress(FileExistsError):
-                    os.close(os.open(self._path, os.O_CREAT | os.O_EXCL | os.O_WRONLY, _PRIVATE))
-                if self._path.is_file() and not self._path.stat().st_size:
-                    self._path.chmod(_PRIVATE)
-            except OSError as error:
-                detail = f"{self._path}: {error.strerror}"
-                raise JournalError("file cannot be created", detail) from error
-        super().open(create)
+            self._create_file()
+        try:
+            self._commit(prepare, self._deadline(), is_journal=False)
+        finally:
+            self.disconnect()
 
-    def _transact(self, work: Callable[[Execute], T], deadline: float) -> T:
+    def disconnect(self) -> None:
+        with self._in_use:
+            connection, self._connection = self._connection, None
+            if connection is not None:
+                connection.close()
+
+    def pause_for_fork(self) -> None:
+        """Close the connection, and keep it closed until `resume_after_fork`."""
+        self._in_use.acquire()
+        self.disconnect()
+
+    def resume_after_fork(self) -> None:
+        self._in_use.release()
+
+    def _create_file(self) -> None:
+        try:
+            with suppress(FileExistsError):
+                os.close(os.open(self._path, os.O_CREAT | os.O_EXCL | os.O_WRONLY, _OWNER_ONLY))
+            if self._path.is_file() and not self._path.stat().st_size:
+                self._path.chmod(_OWNER_ONLY)
+        except OSError as error:
+            detail = f"{self._path}: {error.strerror}"
+            raise JournalError("file cannot be created", detail) from error
+
+    def _commit(self, work: Work[T], deadline: float, is_journal: bool = True) -> T:
         while True:
             try:
-                return self._try(work, deadline)
+                with self._in_use:
+                    return self._try(work, is_journal)
             except sqlite3.Error as error:
                 reason = _REASONS.get(getattr(error, "sqlite_errorcode", 0) & 0xFF, CORRUPT)
+                if reason != LOCKED:
+                    self.disconnect()
                 if reason != LOCKED or monotonic() >= deadline:
                     raise JournalError(reason, f"{self._path}: {error}") from error
             sleep(0.001)
 
-    def _try(self, work: Callable[[Execute], T], deadline: float) -> T:
-        connection = sqlite3.connect(self._uri, timeout=_PATIENCE, isolation_level=None, uri=True)
-        with closing(connection):
-            connection.executescript(
-                "PRAGMA synchronous = EXTRA; PRAGMA fullfsync = ON; BEGIN IMMEDIATE"
-            )
-            connection.execute(f"PRAGMA busy_timeout = {int((deadline - monotonic()) * 1000)}")
-            answer = work(connection.execute)
+    def _try(self, work: Work[T], is_journal: bool) -> T:
+        connection = self._connected(is_journal)
+        try:
+            connection.execute("BEGIN IMMEDIATE")
+            if is_journal:
+                read_version(connection, self.version)
+            answer = work(connection)
             connection.execute("COMMIT")
+        except BaseException:
+            connection.rollback()
+            raise
         return answer
 
-    def _has_tables(self, execute: Execute) -> bool:
-        found = execute("SELECT 1 FROM sqlite_master WHERE name = 'handrail_migrations'")
-        return bool(found.fetchall())
+    def _connected(self, is_journal: bool) -> _Connection:
+        """Return the connection, which is opened again whenever the file has changed.
 
-    def _exclude_migrators(self, execute: Execute) -> None:
-        """Every transaction holds the file's write lock already."""
+        A connection would not notice that its file was deleted, replaced or overwritten, and would
+        go on writing claims that nobody will read. Commits go to the log, so the file itself
+        changes only at a checkpoint.
+        """
+        try:
+            status = os.stat(self._path)
+            file_state = status.st_ino, status.st_size, status.st_mtime_ns
+        except OSError:
+            file_state = None
+        if self._connection is None or file_state != self._file_state:
+            connection = self._connect(is_journal)
+            self.disconnect()  # Only now: the last connection to close deletes the log.
+            self._connection, self._file_state = connection, file_state
+        return self._connection
+
+    def _connect(self, is_journal: bool) -> _Connection:
+        connection = sqlite3.connect(
+            f"{self._path.as_uri()}?mode=rw",
+            timeout=_BUSY_SECONDS,
+            isolation_level=None,
+            check_same_thread=False,
+            factory=_Connection,
+            uri=True,
+        )
+        try:
+            # Every commit is synced to the disk, also where the file system allows no such log.
+            connection.executescript("PRAGMA synchronous = EXTRA; PRAGMA fullfsync = ON")
+            if is_journal:  # A file that may be somebody else's database is left as it is.
+                connection.execute("PRAGMA journal_mode = WAL")
+        except BaseException:
+            connection.close()
+            raise
+        return connection
+
+
+class _ForkGuard:
+    """Closes every connection before a fork.
+
+    SQLite keeps track of its file locks in the memory of the process. A child would inherit that
+    record without the locks, and then either wait for ever or corrupt the file.
+    """
+
+    def __init__(self) -> None:
+        self.lock = RLock()
+        self.databases: WeakSet[SQLite] = WeakSet()
+        self._paused: list[SQLite] = []
+
+    def pause(self) -> None:
+        self.lock.acquire()
+        for database in list(self.databases):
+            self._paused.append(database)
+            database.pause_for_fork()
+
+    def resume(self) -> None:
+        while self._paused:
+            self._paused.pop().resume_after_fork()
+        self.lock.release()
+
+
+_fork_guard = _ForkGuard()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_fork_guard.pause,
+        after_in_parent=_fork_guard.resume,
+        after_in_child=_fork_guard.resume,
+    )

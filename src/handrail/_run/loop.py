@@ -185,7 +185,10 @@ class Loop:
         running: Counter[str] = Counter()
         for call in calls:
             tool = self._tools.lookup(call.name)
-            if not (tool and tool.idempotent) or running[call.name] == tool.policy.max_concurrency:
+            if (
+                not (tool and tool.policy.idempotent)
+                or running[call.name] == tool.policy.max_concurrency
+            ):
                 break
             running[call.name] += 1
         return running.total()

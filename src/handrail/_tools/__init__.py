@@ -1,13 +1,15 @@
-"""Tools: look up, authorize, check the input, run safely, check the output.
+"""Tools and their calls. `call.py` holds the pipeline, and is the place to start reading.
 
-Other packages make calls with `dispatcher_of(box).dispatch(CallRequest(...), waiter)`.
+Other packages make a call with `dispatcher_of(box).dispatch(CallRequest(...), waiter)`.
 """
 
-from handrail._tools.context import ApprovalRequest, Caller, Context
+from handrail._tools.context import ApprovalRequest, Caller, Context, check_caller
+from handrail._tools.dispatcher import Dispatcher
 from handrail._tools.policy import ToolOptions
+from handrail._tools.state import CallRequest
 from handrail._tools.throttle import Throttle
 from handrail._tools.tool import Tool
-from handrail._tools.toolbox import CallRequest, Dispatcher, Toolbox, dispatcher_of
+from handrail._tools.toolbox import Toolbox, dispatcher_of
 
 __all__ = [
     "ApprovalRequest",
@@ -19,5 +21,6 @@ __all__ = [
     "Tool",
     "ToolOptions",
     "Toolbox",
+    "check_caller",
     "dispatcher_of",
 ]

@@ -1,38 +1,44 @@
-"""Validated arguments: copying them, telling when two are the same, and showing them."""
+"""Validated arguments: copying them, telling whether two sets are equal, and showing them."""
 
 from __future__ import annotations
 
 import json
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from copy import copy, deepcopy
 from dataclasses import fields, is_dataclass
+from datetime import UTC, date, datetime, time, timedelta
+from decimal import Decimal
+from enum import Enum
+from fractions import Fraction
 from functools import lru_cache
+from hashlib import sha256
+from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network
+from pathlib import PurePath
+from re import Pattern
 from typing import Any
+from uuid import UUID
 
-from pydantic import BaseModel, RootModel
+from pydantic import AnyUrl, BaseModel
 from pydantic_core import to_jsonable_python
 
 from handrail._contract.checker import Checker
+from handrail._contract.pydantic.rebuild import SECRET_MASK
 from handrail._core.faults import Refused
+from handrail._journal.store import Fingerprints
 
 _SCALARS = frozenset({str, int, float, bool, type(None)})
-_MASK = "**********"  # How Pydantic dumps a secret.
-_set_values, _set_given, _set_extra, _set_private = (
-    vars(BaseModel)[slot].__set__
-    for slot in (
-        "__dict__",
-        "__pydantic_fields_set__",
-        "__pydantic_extra__",
-        "__pydantic_private__",
-    )
+_COLLECTIONS = (list, tuple, deque)
+_EQUAL_IF_PRINTED_ALIKE = (
+    *(date, time, timedelta, UUID, PurePath, AnyUrl, Fraction, complex),
+    *(IPv4Address, IPv6Address, IPv4Network, IPv6Network),
 )
 
 
 def duplicate(value: Any) -> Any:
-    """A deep copy of the data. Any other object, which a validator may have put there, is shared.
+    """Return a deep copy of the data. Any other object that a validator put there is shared.
 
-    Validating again would not do: a default such as a fresh UUID would come out different.
+    Validating the input again would not make a copy: a default such as a random id would differ.
     """
     kind: Any = type(value)
     return value if kind in _SCALARS else _copier(kind)(value)
@@ -41,11 +47,11 @@ def duplicate(value: Any) -> Any:
 @lru_cache(1024)
 def _copier(kind: type) -> Callable[[Any], Any]:
     if kind is dict:
-        return _copy_dict
+        return lambda value: _copy_values(value.copy())
     if kind in (list, tuple, set):
         return lambda value: kind(map(duplicate, value))
     if issubclass(kind, BaseModel):
-        return _copy_root_model if issubclass(kind, RootModel) else _copy_model
+        return _copy_model
     if is_dataclass(kind):
         return _copy_dataclass
     if issubclass(kind, tuple) and hasattr(kind, "_make"):
@@ -53,56 +59,115 @@ def _copier(kind: type) -> Callable[[Any], Any]:
     return deepcopy if issubclass(kind, dict | deque | bytearray) else lambda value: value
 
 
-def _copy_dict(value: dict[Any, Any]) -> dict[Any, Any]:
-    twin = value.copy()
-    for key, item in value.items():
+def _copy_values(mapping: dict[Any, Any]) -> dict[Any, Any]:
+    """Replace each value of `mapping` with a copy, and return `mapping`."""
+    for key, item in mapping.items():
         if type(item) not in _SCALARS:
-            twin[key] = duplicate(item)
-    return twin
+            mapping[key] = duplicate(item)
+    return mapping
 
 
-def _copy_model(value: BaseModel) -> BaseModel:
-    """What `copy` does, in a third of its time, which would be a fifth of a whole call."""
-    twin = object.__new__(type(value))
-    extra, private = value.__pydantic_extra__, value.__pydantic_private__
-    _set_values(twin, _copy_dict(value.__dict__))
-    _set_given(twin, value.__pydantic_fields_set__.copy())
-    _set_extra(twin, extra if extra is None else _copy_dict(extra))
-    _set_private(twin, private if private is None else _copy_dict(private))
-    return twin
+def _copy_model(model: BaseModel) -> BaseModel:
+    """Copy a model and its fields without running validators."""
+    copied = copy(model)
+    for values in _values_of(copied):
+        _copy_values(values)
+    return copied
 
 
-def _copy_root_model(value: RootModel[Any]) -> RootModel[Any]:
-    twin = copy(value)
-    _set_values(twin, _copy_dict(value.__dict__))
-    return twin
+def _values_of(model: BaseModel) -> list[dict[str, Any]]:
+    """Return the dicts of a model's fields, extra keys and private attributes."""
+    private = getattr(model, "__pydantic_private__", None)
+    return [vars(model), model.model_extra or {}, private or {}]
 
 
 def _copy_dataclass(value: Any) -> Any:
-    twin = copy(value)
-    for name in (field.name for field in fields(value) if hasattr(value, field.name)):
-        object.__setattr__(twin, name, duplicate(getattr(value, name)))
-    return twin
+    copied = copy(value)
+    for name, item in _fields_of(value).items():
+        object.__setattr__(copied, name, duplicate(item))
+    return copied
 
 
-def fingerprint(sent: bytes) -> str:
-    """A digest of input JSON, whatever its spacing, key order and spelling of numbers."""
-    from hashlib import sha256
-
-    return sha256(_canonical(json.loads(sent, parse_float=_number)).encode()).hexdigest()
+def _fields_of(value: Any) -> dict[str, Any]:
+    return {f.name: getattr(value, f.name) for f in fields(value) if hasattr(value, f.name)}
 
 
-def _number(text: str) -> int | float:
+def fingerprints(sent: bytes, arguments: Any) -> Fingerprints:
+    """Return the digests of the arguments. The journal stores them, so none may ever change."""
+    plain = json.loads(sent, parse_float=_plain_number)
+    as_sent = _digest(_sorted_json(plain))
+    try:
+        validated = _digest(_canonical(arguments))
+    except (TypeError, ValueError, ArithmeticError, RecursionError):
+        return Fingerprints(as_sent, None, None)
+    return Fingerprints(as_sent, validated, _digest(_sorted_json([validated, sorted(plain)])))
+
+
+def _digest(text: str) -> str:
+    return sha256(text.encode()).hexdigest()
+
+
+def _plain_number(text: str) -> int | float:
     number = float(text)
     return int(number) if number.is_integer() and abs(number) < 2**53 else number
 
 
-def _canonical(value: Any) -> str:
+def _sorted_json(value: Any) -> str:
     return json.dumps(value, sort_keys=True, separators=(",", ":"))
 
 
+def _canonical(value: Any) -> str:
+    """Return a text that two validated values share only if they are equal."""
+    if isinstance(value, Enum):
+        return _group(type(value).__name__, [_canonical(value.value)])
+    if value is None or isinstance(value, str | bool):
+        return json.dumps(value)
+    if isinstance(value, int | float | Decimal):
+        return _canonical_number(Decimal(value))
+    if isinstance(value, dict):
+        return _group("dict", sorted(f"{_canonical(k)}:{_canonical(v)}" for k, v in value.items()))
+    if isinstance(value, _COLLECTIONS):
+        return _group(type(value).__name__, map(_canonical, value))
+    if isinstance(value, set | frozenset):
+        return _group("set", sorted(map(_canonical, value)))
+    return _group(type(value).__name__, map(_canonical, _parts_of(value)))
+
+
+def _parts_of(value: Any) -> list[Any]:
+    """Return what decides whether an object equals another of its class."""
+    if isinstance(value, BaseModel):
+        return _values_of(value)
+    if hasattr(value, "get_secret_value"):
+        return [value.get_secret_value()]
+    if isinstance(value, datetime) and value.utcoffset() is not None:
+        return [str(value.astimezone(UTC))]
+    if isinstance(value, _EQUAL_IF_PRINTED_ALIKE):
+        return [str(value)]
+    if isinstance(value, bytes | bytearray):
+        return [value.hex()]
+    if isinstance(value, Pattern):
+        return [value.pattern, value.flags]
+    if is_dataclass(value):
+        return [_fields_of(value), getattr(value, "__dict__", None)]
+    raise TypeError(f"cannot compare a {type(value).__name__}")
+
+
+def _canonical_number(number: Decimal) -> str:
+    """Drop trailing zeros. `Decimal.normalize` would also round to the context's precision."""
+    sign, digits, exponent = number.as_tuple()
+    significant = "".join(map(str, digits)).rstrip("0")
+    if not isinstance(exponent, int):  # An infinite or NaN default.
+        return str(number)
+    scale = exponent + len(digits) - len(significant)
+    return f"{'-' * sign}{significant}e{scale}" if significant else "0"
+
+
+def _group(kind: str, parts: Iterable[str]) -> str:
+    return f"{kind}({','.join(parts)})"
+
+
 def show(inputs: Checker, arguments: Any) -> Any:
-    """The arguments as JSON for a person: defaults filled in, secrets masked."""
+    """Return the arguments as JSON for a person, with defaults filled in and secrets masked."""
     if inputs.python is None:
         return duplicate(arguments)
     dump = inputs.python.adapter.dump_python
@@ -112,33 +177,37 @@ def show(inputs: Checker, arguments: Any) -> Any:
 def _as_json(value: Any) -> Any:
     if isinstance(value, dict):
         value = {key: _as_json(item) for key, item in value.items()}
-    elif isinstance(value, set | frozenset):  # Each process would have an order of its own.
-        return sorted(map(_as_json, value), key=_canonical)
-    elif isinstance(value, list | tuple | deque):
+    elif isinstance(value, set | frozenset):  # A set's order differs between processes.
+        return sorted(map(_as_json, value), key=_sorted_json)
+    elif isinstance(value, _COLLECTIONS):
         return [_as_json(item) for item in value]
     return to_jsonable_python(value, fallback=str, inf_nan_mode="strings")
 
 
-def as_shown(inputs: Checker, arguments: Any, sent: bytes, shown: Any) -> Any:
-    """The same input with the defaults that it had when it was `shown`; `None` if it cannot be."""
+def with_shown_defaults(inputs: Checker, arguments: Any, sent: bytes, shown: Any) -> Any:
+    """Return the arguments with the defaults that they had when they were `shown` to a person.
+
+    Returns `None` if the tool has changed so that the shown arguments cannot be made again.
+    """
     now = show(inputs, arguments)
-    if _canonical(now) == _canonical(shown):
+    if _sorted_json(now) == _sorted_json(shown):
         return arguments
     try:
-        arguments = inputs.check_value(_with_defaults(json.loads(sent), now, shown))[0]
+        arguments = inputs.check_value(_add_defaults(json.loads(sent), now, shown))[0]
     except Refused:
         return None
-    return arguments if _canonical(show(inputs, arguments)) == _canonical(shown) else None
+    return arguments if _sorted_json(show(inputs, arguments)) == _sorted_json(shown) else None
 
 
-def _with_defaults(sent: Any, now: Any, shown: Any) -> Any:
+def _add_defaults(sent: Any, now: Any, shown: Any) -> Any:
+    """Add to `sent` each value that it left out and that is shown differently `now`."""
     parts = (sent, now, shown)
     if all(type(part) is list and len(part) == len(sent) for part in parts):
-        return list(map(_with_defaults, *parts))
+        return list(map(_add_defaults, *parts))
     if all(type(part) is dict for part in parts):
         for key in shown.keys() & now.keys():
             if key in sent:
-                sent[key] = _with_defaults(sent[key], now[key], shown[key])
-            elif now[key] != shown[key] and _MASK not in _canonical(shown[key]):
+                sent[key] = _add_defaults(sent[key], now[key], shown[key])
+            elif now[key] != shown[key] and SECRET_MASK not in _sorted_json(shown[key]):
                 sent[key] = shown[key]
     return sent

@@ -1,7 +1,8 @@
-"""Runs an admitted call: its attempts, one after another, inside one deadline.
+"""The stage that runs the tool: its attempts, one after another, within one deadline.
 
-`executed` is true at every point where the call can be interrupted. It becomes "unknown" before
-the tool is handed over, and goes back only on proof that the tool never started.
+`call.executed` becomes "unknown" just before the tool is started. It becomes "yes" when the tool
+returns, and goes back only on proof that the tool did nothing. A timeout or a cancellation leaves
+it as it is, which is how such a call comes to report "unknown".
 """
 
 from __future__ import annotations
@@ -12,178 +13,233 @@ from time import monotonic
 from typing import TYPE_CHECKING, Any
 
 from handrail._core.errors import DefinitionError, Executed, ToolError
-from handrail._core.results import Result, worst
+from handrail._core.results import failed, new_id, worst
+from handrail._runtime.backoff import Backoff
+from handrail._runtime.deadline import deadline_after, has_passed
+from handrail._runtime.offload import offload
 from handrail._runtime.waiting import ASYNC, discard
 from handrail._tools.arguments import duplicate
-from handrail._tools.outcomes import Outcome, Stopped, awaited_outcome_of, outcome_of
+from handrail._tools.context import Context
+from handrail._tools.outcomes import CallStopped, Outcome, awaited_outcome_of, outcome_of
+from handrail._tools.state import CallState
 
 if TYPE_CHECKING:
     from concurrent.futures import Future
 
-    from handrail._tools.call import Invocation
-    from handrail._tools.process.pool import Worker, Workers
+    from handrail._tools.process.pool import Pool, Worker
 
-GRACE = 1.0  # Seconds to wait for what has been told to stop.
+GRACE = 1.0  # Seconds to wait for a tool that has been told to stop.
 MAX_ABANDONED = 32
-_FIRST_BACKOFF, _LONGEST_BACKOFF = 0.05, 2.0
-_WORKER_START = 60.0
+BACKOFF = Backoff(first=0.05, longest=2.0, jitter=0.5)
+_WORKER_START_SECONDS = 60.0
+_AFTER_TIMEOUT = {
+    "no": "It did not run.",
+    "yes": "An earlier attempt had an effect.",
+    "unknown": "It may have had an effect, and may still be running.",
+}
 
 
-class Execution:
-    executed: Executed = "no"
-    attempts = 0
-    deadline: float | None = None
-    given_up = False
-    lingering: Any = None  # The future of an attempt that was given up and may be running still.
-
-    def __init__(self, call: Invocation) -> None:
-        self._call, self._tool, self._waits = call, call.tool, call.waits
-
-    async def run(self) -> Result[Any]:
-        call, tool = self._call, self._tool
-        arguments = call.arguments
-        as_sent = duplicate(arguments) if tool.ensure or tool.policy.attempts > 1 else arguments
-        if call.timeout is not None:
-            self.deadline = monotonic() + call.timeout
-        while True:
-            before = self.executed
-            self.attempts += 1
-            try:
-                value, error = await self._attempt(arguments)
-            except BaseException:
-                self.given_up = True
-                raise
-            if error is None:
-                self.executed = worst(before, "yes")
-                return tool.returned(as_sent, value, call.repairs, call.started, self.executed)
-            effect = error.executed if isinstance(error, ToolError) else "unknown"
-            self.executed = worst(before, effect)
-            if not (self._may_retry(error, effect) and await self._back_off()):
-                return tool.raised(error, call.repairs, call.started, before)
-            arguments = duplicate(as_sent)
-
-    def _may_retry(self, error: BaseException, effect: Executed) -> bool:
-        policy = self._tool.policy
-        declared = isinstance(error, ToolError) and error.retryable
-        transient = declared or isinstance(error, policy.retry_on)
-        safe = policy.idempotent or effect == "no"
-        return transient and safe and self.attempts < policy.attempts
-
-    async def _back_off(self) -> bool:
-        """Pause before the next attempt, and say whether there is time left for it."""
-        from random import SystemRandom  # Jitter must not draw on the program's seeded generator.
-
-        longest = min(_LONGEST_BACKOFF, _FIRST_BACKOFF * 2 ** min(self.attempts - 1, 10))
-        pause = SystemRandom().uniform(longest / 2, longest)
-        if self.deadline is not None and monotonic() + pause >= self.deadline:
-            return False
-        await self._waits.sleep(pause)
-        return self.deadline is None or monotonic() < self.deadline
-
-    async def _attempt(self, arguments: Any) -> Outcome:
-        tool = self._tool
-        if len(tool.abandoned) >= MAX_ABANDONED:
-            reason = f"{MAX_ABANDONED} earlier calls that were given up are still running"
-            raise Stopped("limit_exceeded", f"was not started, because {reason}.", retryable=True)
-        if tool.workers:
-            return await self._in_process(tool.workers, arguments)
-        context = self._call.context(self)
-        if tool.is_async or (self._waits.may_block and self.deadline is None):
-            self.executed = "unknown"
-            value, error = outcome_of(tool.invoke, arguments, context)
-        else:
-            value, error = await self._on_thread(outcome_of, tool.invoke, arguments, context)
-        if not isawaitable(value):
-            return value, error
+async def run_attempts(call: CallState) -> None:
+    """Run the tool until it returns, which sets `call.returned`, or until it has failed."""
+    policy, arguments = call.tool.policy, call.arguments
+    if policy.timeout is not None or call.request.timeout is not None:
+        call.deadline = deadline_after(_timeout(call))
+    while True:
+        if policy.ensure or policy.attempts > 1:  # These need the arguments as they were sent.
+            arguments = await offload(call.waiter, call.arguments_json, duplicate, call.arguments)
+        before = call.executed
+        call.attempts += 1
         try:
-            return await self._waits.resolve(
-                self._on_loop(value), close_in_background=self.deadline is not None
-            )
-        except DefinitionError as misuse:
-            discard(value)
-            return None, misuse
-
-    async def _on_loop(self, awaitable: Awaitable[Any]) -> Outcome:
-        if self.deadline is None:
-            return await awaited_outcome_of(awaitable)
-        import asyncio
-
-        # In a task of its own, so that a tool which ignores its cancellation delays nobody long.
-        task = asyncio.ensure_future(awaited_outcome_of(awaitable))
-        try:
-            if await ASYNC.wait(task, self.deadline):
-                return task.result()
-            raise self._timed_out()
-        except (Stopped, asyncio.CancelledError):
-            self.given_up = True
-            task.cancel()
-            self._abandon(task)
-            await ASYNC.wait(task, monotonic() + GRACE)
+            call.returned, error = await _attempt(call, arguments)
+        except BaseException:
+            call.given_up = True
             raise
-
-    async def _on_thread(self, function: Callable[..., Outcome], *arguments: Any) -> Outcome:
-        before, self.executed = self.executed, "unknown"
-        future: Future[Outcome] | None = None
-        try:
-            future = start_thread(function, *arguments)
-            if await self._waits.wait(future, self.deadline):
-                return future.result()
-            raise self._timed_out()
-        except BaseException as error:
-            never_started = isinstance(error, Stopped) if future is None else future.cancel()
-            if never_started:
-                self.executed = before
-            elif future is not None:
-                self._abandon(future)
-            raise
-
-    async def _in_process(self, workers: Workers, arguments: Any) -> Outcome:
-        turn = workers.reserve()
-        try:
-            if not await self._waits.wait(turn, self.deadline):
-                raise self._timed_out()
-            return await self._in_worker(turn.result(), arguments)
-        finally:
-            if not turn.cancel():
-                workers.release(turn.result())
-
-    async def _in_worker(self, worker: Worker, arguments: Any) -> Outcome:
-        try:
-            if not worker.is_ready():
-                await self._start(worker)
-            request = worker.pack(*self._tool.bind(arguments, self._call.context(self, True)))
-            return await self._on_thread(worker.perform, request)
-        except BaseException as error:
-            worker.kill()
-            if self.lingering and not isinstance(error, GeneratorExit):
-                await self._waits.wait(self.lingering, monotonic() + GRACE)
-            raise
-
-    async def _start(self, worker: Worker) -> None:
-        """Off the clock: else a tool with a short timeout could never get a warm worker."""
-        began = monotonic()
-        starting = start_thread(worker.start)
-        if not await self._waits.wait(starting, began + _WORKER_START):
-            raise Stopped("internal", "was not started, because its worker took too long to load.")
-        starting.result()
-        if self.deadline is not None:
-            self.deadline += monotonic() - began
-
-    def _abandon(self, future: Any) -> None:
-        self.lingering = future
-        self._tool.abandoned.add(future)
-        future.add_done_callback(self._tool.abandoned.discard)
-
-    def _timed_out(self) -> Stopped:
-        safe = self._tool.idempotent and self._call.key is None
-        return Stopped("timeout", f"timed out after {self._call.timeout:g} s.", retryable=safe)
+        if error is None:
+            call.executed = "unknown" if before == "unknown" else "yes"
+            return
+        effect = error.executed if isinstance(error, ToolError) else "unknown"
+        call.executed = worst(before, effect)
+        if not (_may_retry(call, error, effect) and await _back_off(call)):
+            _fail(call, error)
+            return
 
 
 def start_thread(function: Callable[..., Any], *arguments: Any) -> Future[Any]:
+    """Start `function` on a thread, or raise `CallStopped` if the system has none left."""
     from handrail._runtime.threads import submit
 
     try:
         return submit(function, *arguments)
     except RuntimeError as error:
         reason = "was not started, because the system has no thread to spare."
-        raise Stopped("limit_exceeded", reason, retryable=True) from error
+        raise CallStopped("limit_exceeded", reason, retryable=True) from error
+
+
+def _may_retry(call: CallState, error: BaseException, effect: Executed) -> bool:
+    policy = call.tool.policy
+    declared_retryable = isinstance(error, ToolError) and error.retryable
+    is_transient = declared_retryable or isinstance(error, policy.retry_on)
+    is_safe = policy.idempotent or effect == "no"
+    return is_transient and is_safe and call.attempts < policy.attempts
+
+
+async def _back_off(call: CallState) -> bool:
+    """Pause before the next attempt, and return whether there is time left for it."""
+    pause = BACKOFF.pause(call.attempts - 1)
+    if has_passed(call.deadline, after=pause):
+        return False
+    await call.waiter.sleep(pause)
+    return not has_passed(call.deadline)
+
+
+def _fail(call: CallState, error: BaseException) -> None:
+    """End the call with what the tool raised. Only the text of a `ToolError` reaches the model."""
+    shown = error
+    if not isinstance(shown, ToolError):
+        shown = ToolError(f"{call.tool.name} failed. It may or may not have had an effect.")
+    call.result = failed(
+        "tool_error",
+        shown.message,
+        call.started,
+        executed=call.executed,
+        retryable=shown.retryable,
+        repairs=call.repairs,
+        exception=error,
+    )
+
+
+async def _attempt(call: CallState, arguments: Any) -> Outcome:
+    """Run the tool once: in a worker process, on a thread, or on this thread."""
+    tool, waiter = call.tool, call.waiter
+    if len(tool.abandoned) >= MAX_ABANDONED:
+        reason = f"{MAX_ABANDONED} earlier calls that were given up are still running"
+        raise CallStopped("limit_exceeded", f"was not started, because {reason}.", retryable=True)
+    if tool.pool:
+        return await _in_process(call, tool.pool, arguments)
+    context = _context(call) if tool.context_name else None
+    if tool.is_async or (waiter.may_block and call.deadline is None):
+        call.executed = "unknown"
+        outcome = outcome_of(tool.invoke, arguments, context)
+    else:
+        outcome = await _on_thread(call, outcome_of, tool.invoke, arguments, context)
+    if not isawaitable(awaitable := outcome[0]):
+        return outcome
+    try:
+        if call.deadline is None:
+            return await waiter.resolve(awaited_outcome_of(awaitable))
+        return await waiter.resolve(_in_task(call, awaitable), close_in_background=True)
+    except DefinitionError as misuse:  # A sync call was made inside a running event loop.
+        discard(awaitable)
+        return None, misuse
+
+
+def _context(call: CallState) -> Context[Any]:
+    request = call.request
+    call.result_id = call.result_id or new_id()
+    return Context(
+        caller=request.caller,
+        deps=request.deps,
+        call_id=request.call_id or call.result_id,
+        key=call.key,
+        attempt=call.attempts,
+        deadline=call.deadline,
+        # A worker process is killed when its call is given up, and a lambda cannot be sent to it.
+        _is_given_up=None if call.tool.pool else lambda: call.given_up,
+    )
+
+
+async def _in_task(call: CallState, awaitable: Awaitable[Any]) -> Outcome:
+    """Await the tool in its own task, so that one which ignores cancellation can be left behind."""
+    import asyncio
+
+    task = asyncio.ensure_future(awaited_outcome_of(awaitable))
+    try:
+        if await ASYNC.wait(task, call.deadline):
+            return task.result()
+        raise _timed_out(call)
+    except (CallStopped, asyncio.CancelledError):
+        call.given_up = True
+        task.cancel()
+        _abandon(call, task)
+        await ASYNC.wait(task, deadline_after(GRACE))
+        raise
+
+
+async def _on_thread(call: CallState, function: Callable[..., Outcome], *arguments: Any) -> Outcome:
+    before = call.executed
+    future = None
+    try:
+        call.executed = "unknown"
+        future = start_thread(function, *arguments)
+        if await call.waiter.wait(future, call.deadline):
+            return future.result()  # type: ignore[no-any-return]
+    except BaseException as error:
+        if future is not None:
+            _give_up_on(call, future, before)
+        elif isinstance(error, CallStopped):  # There was no thread to start it on.
+            call.executed = before
+        raise
+    _give_up_on(call, future, before)
+    raise _timed_out(call)
+
+
+def _give_up_on(call: CallState, future: Future[Any], before: Executed) -> None:
+    if future.cancel():  # The thread had not yet begun the tool, and now never will.
+        call.executed = before
+    else:
+        _abandon(call, future)
+
+
+async def _in_process(call: CallState, pool: Pool, arguments: Any) -> Outcome:
+    reservation = pool.reserve()
+    try:
+        if not await call.waiter.wait(reservation, call.deadline):
+            raise _timed_out(call)
+        return await _in_worker(call, reservation.result(), arguments)
+    finally:
+        if not reservation.cancel():
+            pool.release(reservation.result())
+
+
+async def _in_worker(call: CallState, worker: Worker, arguments: Any) -> Outcome:
+    try:
+        if not worker.is_ready():
+            await _start_worker(call, worker)
+        context = _context(call) if call.tool.context_name else None
+        message = worker.pack(*call.tool.bind(arguments, context))
+        return await _on_thread(call, worker.perform, message)
+    except BaseException as error:
+        worker.kill()
+        if call.abandoned and not isinstance(error, GeneratorExit):
+            await call.waiter.wait(call.abandoned, deadline_after(GRACE))
+        raise
+
+
+async def _start_worker(call: CallState, worker: Worker) -> None:
+    """Start a worker outside the timeout, or a tool with a short one would never get to run."""
+    began = monotonic()
+    starting = start_thread(worker.start)
+    if not await call.waiter.wait(starting, began + _WORKER_START_SECONDS):
+        raise CallStopped("internal", "was not started, because its worker took too long to load.")
+    starting.result()
+    if call.deadline is not None:
+        call.deadline += monotonic() - began
+
+
+def _abandon(call: CallState, future: Any) -> None:
+    call.abandoned = future
+    call.tool.abandoned.add(future)
+    future.add_done_callback(call.tool.abandoned.discard)
+
+
+def _timeout(call: CallState) -> float:
+    return min(t for t in (call.tool.policy.timeout, call.request.timeout) if t is not None)
+
+
+def _timed_out(call: CallState) -> CallStopped:
+    may_repeat = call.tool.policy.idempotent and (call.key is None or call.key_is_optional)
+    return CallStopped(
+        "timeout",
+        f"timed out after {_timeout(call):g} s. {_AFTER_TIMEOUT[call.executed]}",
+        retryable=may_repeat or call.executed == "no",
+    )

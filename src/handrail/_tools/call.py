@@ -1,204 +1,202 @@
-"""One call's way through a tool, written once for `call` and `call_async`.
+"""The pipeline that every tool call passes through, whoever makes it, sync or async.
 
-    authorize, validate, [replay], approve, take a place, claim, execute, settle, record
-
-The claim comes last, so that a crash while a person is being asked leaves no unknown outcome.
+`build_stages` lists the stages in order. A stage lets the call go on by returning, and ends it by
+raising `CallStopped` or by setting `call.result`.
 """
 
 from __future__ import annotations
 
-import time
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from collections.abc import Awaitable, Callable
+from dataclasses import replace
+from time import perf_counter, time
 from typing import Any
 
-from handrail._contract.checker import Repairs
-from handrail._core import tracing
-from handrail._core.logging import logging_on
-from handrail._core.results import Failure, Result, failed, new_id, stamp
-from handrail._runtime.waiting import Waiter
-from handrail._tools import rules
-from handrail._tools.approval import approve_now, approve_stored, open_request
-from handrail._tools.arguments import fingerprint
-from handrail._tools.attempts import GRACE, Execution
-from handrail._tools.context import ApprovalRequest, Caller, Context
-from handrail._tools.journaling import Earlier, Entry, Ledger
-from handrail._tools.outcomes import CRASHES, Stopped
-from handrail._tools.replay import answer_from
-from handrail._tools.spans import describe_result, tool_span
+from handrail._core.logging import logging_on, record
+from handrail._core.results import Failure, Result, failed, stamp, succeeded
+from handrail._runtime.offload import offload
+from handrail._tools import approval, journaling
+from handrail._tools.attempts import run_attempts
+from handrail._tools.outcomes import CRASHES, CallStopped
+from handrail._tools.spans import describe_result
+from handrail._tools.state import CallState
 from handrail._tools.tool import Tool
 
-Approver = Callable[[ApprovalRequest], Any]
-
-_AFTER_TIMEOUT = {
-    "no": " It did not run.",
-    "yes": " An earlier attempt had an effect.",
-    "unknown": " It may have had an effect, and may still be running.",
-}
+Stage = Callable[[CallState], Awaitable[None]]
 
 
-@dataclass(slots=True)
-class Invocation:
-    tool: Tool
-    waits: Waiter
-    started: float
-    caller: Caller | None
-    key: str | None
-    deps: Any
-    call_id: str | None
-    approver: Approver | None
-    timeout: float | None
-    ledger: Ledger | None
+def build_stages(tool: Tool, has_journal: bool) -> tuple[Stage, ...]:
+    """Return the stages that the tool's options call for, so that an unused one costs nothing.
 
-    arguments: Any = None
-    sent: bytes = b""
-    repairs: Repairs = ()
-    _id: str | None = None
-    _entry: Entry | None = None
-    _execution: Execution | None = None
-    _outcome: Result[Any] | None = None
-    _replayed: bool = False
-    _span: tracing.Span | None = None
+    The claim comes as late as it can, so that a crash while a person decides leaves no unknown
+    outcome behind.
+    """
+    policy = tool.policy
+    stages: list[tuple[Stage, object]] = [
+        (authorize, policy.requires),
+        (check_input, True),
+        (apply_policy, has_journal or policy.allow or policy.approval),
+        (replay, has_journal),
+        (approve, policy.approval),
+        (take_slot, tool.throttle),
+        (claim, has_journal),
+        (run_attempts, True),
+        (check_output, True),
+    ]
+    return tuple(stage for stage, is_needed in stages if is_needed)
 
-    async def run(self, args: object, repair: bool) -> Result[Any]:
-        if tracing.tracer is None:
-            return await self._recorded(args, repair)
-        with tool_span(self.tool.name, self.tool.description, self.call_id) as self._span:
-            return await self._recorded(args, repair)
 
-    def context(self, execution: Execution, portable: bool = False) -> Context[Any] | None:
-        if self.tool.context_name is None:
-            return None
-        self._id = self._id or new_id()
-        return Context(
-            caller=self.caller,
-            deps=self.deps,
-            call_id=self.call_id or self._id,
-            key=self.key,
-            attempt=execution.attempts,
-            deadline=execution.deadline,
-            _given_up=bool if portable else lambda: execution.given_up,
-        )
-
-    async def _recorded(self, args: object, repair: bool) -> Result[Any]:
+async def run_pipeline(call: CallState, stages: tuple[Stage, ...]) -> Result[Any]:
+    """Run the stages until one ends the call, store the result if there is a key, and finish."""
+    try:
         try:
-            result = await self._steps(args, repair)
+            for stage in stages:
+                await stage(call)
+                if call.result is not None:
+                    break
         except CRASHES as error:
-            result = self._failure(error)
-        except BaseException as error:
-            cancelled = self._record(self._failure(error))
-            if self._entry:
-                patience = 0 if isinstance(error, GeneratorExit) else GRACE
-                outcome = cancelled if self._outcome is None else self._outcome
-                await self._entry.settle_interrupted(outcome, patience)
-            raise
-        return self._record(result)
-
-    async def _steps(self, args: object, repair: bool) -> Result[Any]:
-        tool, policy = self.tool, self.tool.policy
-        if not tool.permits(self.caller):
-            raise Stopped("permission_denied", "did not run, because this caller may not use it.")
-        checked = tool.admit(args, repair, self.started)
-        if isinstance(checked, Failure):
-            return checked
-        arguments, self.sent, self.repairs = checked
-        self._adopt(arguments)
-        gated = rules.needs_approval(policy, arguments)
-        if self.ledger is None or not (gated or self.key):
-            if gated:
-                await approve_now(self)
-            result = await self._execute(None)
-            assert result is not None
-            return result
-        caller = self.caller.id if self.caller else None
-        self._entry = Entry(self.ledger, self.waits, caller, tool.name, fingerprint(self.sent))
-        return await self._journaled(self._entry, gated)
-
-    def _adopt(self, arguments: Any) -> None:
-        self.arguments = arguments
-        rules.check_allowed(self.tool.policy, self.caller, arguments)
-        self.key = rules.own_key(self.tool.policy, arguments) or self.key
-
-    async def _journaled(self, entry: Entry, gated: bool) -> Result[Any]:
-        while True:  # Round again only if another call spent the approval first.
-            # A repeat needs no second approval, and must not be told that a limit kept it out.
-            if (gated or self.tool.throttle) and (earlier := await entry.find(self.key)):
-                return self._answer(entry, earlier)
-            request = None
-            if gated:
-                request, arguments = await open_request(self, entry)
-                if arguments is not self.arguments:
-                    self._adopt(arguments)
-                # A rival may have spent the last request since: then this one is needless.
-                if request.state == "pending" and (earlier := await entry.find(self.key)):
-                    await entry.do(entry.ledger.withdraw, request.id)
-                    return self._answer(entry, earlier)
-                await approve_stored(self, entry, request)
-            if (result := await self._execute(request.id if request else None)) is not None:
-                return result
-            if request and request.expires <= time.time():
-                raise Stopped("approval_required", "did not run, because its approval expired.")
-
-    async def _execute(self, approval: str | None) -> Result[Any] | None:
-        """The result, or `None` if the approval turned out to be gone."""
-        throttle, entry = self.tool.throttle, self._entry
-        self._execution = execution = Execution(self)
-        ticket = throttle.enter() if throttle else 0
-        try:
-            if entry and (answer := await entry.begin(self.key, approval)) is not True:
-                return self._answer(entry, answer) if answer else None
-            try:
-                self._outcome = await execution.run()
-            except CRASHES as error:
-                self._outcome = self._failure(error)
+            call.result = _failure_for(call, error)
         finally:
-            if throttle and execution.lingering:  # Its place is taken for as long as it runs.
-                execution.lingering.add_done_callback(lambda _: throttle.leave(ticket, True))
-            elif throttle:
-                throttle.leave(ticket, execution.attempts > 0)
-        if entry:
-            await entry.settle(self._outcome)
-        return self._outcome
+            if call.slot is not None:
+                _release_slot(call)
+        if call.key is not None:
+            try:
+                await journaling.settle(call)
+            except CRASHES as error:
+                call.result = _failure_for(call, error)
+    except BaseException as interruption:
+        cancelled = finish(call, _failure_for(call, interruption))
+        await journaling.settle_interrupted(call, cancelled, interruption)
+        raise
+    assert call.result is not None
+    return finish(call, call.result)
 
-    def _answer(self, entry: Entry, earlier: Earlier) -> Result[Any]:
-        result = answer_from(earlier, entry.subject, self.tool, self.repairs, self.started)
-        self._replayed = True
-        return result
 
-    def _failure(self, error: BaseException) -> Failure:
-        """The failure for whatever cut the call short, with all that is known about its effect."""
-        cause: BaseException | None = error
-        if isinstance(error, Stopped):
-            stop, cause = error, error.__cause__
-        elif isinstance(error, CRASHES):
-            stop = Stopped("internal", "failed, because of an internal error.")
-        else:
-            stop = Stopped("cancelled", "was cancelled.")
-        executed = stop.executed or (self._execution.executed if self._execution else "no")
-        timed_out = stop.category == "timeout"
-        return failed(
-            stop.category,
-            f"{self.tool.name} {stop.predicate}{_AFTER_TIMEOUT[executed] if timed_out else ''}",
-            self.started,
-            executed=executed,
-            retryable=stop.retryable or (timed_out and executed == "no"),
-            repairs=self.repairs,
-            exception=cause,
+async def authorize(call: CallState) -> None:
+    """Refuse a caller who lacks the tool's scopes, before anything is said about the input."""
+    if not call.tool.permits(call.request.caller):
+        raise CallStopped("permission_denied", "did not run, because this caller may not use it.")
+
+
+async def check_input(call: CallState) -> None:
+    """Check the arguments against the tool's input contract."""
+    args = call.request.args
+    call.arguments, call.arguments_json, call.repairs = await offload(
+        call.waiter, args, call.tool.check_arguments, args, call.settings.repair
+    )
+
+
+async def apply_policy(call: CallState) -> None:
+    """Ask the tool's `allow`, `key` and `approval` options about the checked arguments."""
+    request, policy = call.request, call.tool.policy
+    own_key, call.needs_approval = await offload(
+        call.waiter, call.arguments_json, policy.judge, request.caller, call.arguments
+    )
+    call.key = own_key or request.key
+    if call.key is None and call.settings.store is not None:
+        call.key, call.key_is_optional = request.derived_key, policy.idempotent
+
+
+async def replay(call: CallState) -> None:
+    """Answer a repeated call from the journal.
+
+    `claim` would find the earlier call too, so the extra lookup is made only where the stages in
+    between matter: a repeat needs no second approval, and a limit must not keep it out. An
+    optional key is never claimed, so it is looked up here.
+    """
+    looks_ahead = call.needs_approval or call.tool.throttle or call.key_is_optional
+    if looks_ahead and (existing := await journaling.find_claim(call)):
+        await journaling.answer_from(call, existing)
+
+
+async def approve(call: CallState) -> None:
+    """Get the approval of the approver, or of the person who answers the stored request."""
+    if not call.needs_approval:
+        return
+    if call.settings.store is None:
+        await approval.approve_without_journal(call)
+        return
+    arguments = call.arguments
+    request = call.approval = await approval.open_request(call)
+    if call.arguments is not arguments:  # They now hold the defaults that the person was shown.
+        await apply_policy(call)
+    # Another call with this key may have spent the previous request since `replay` looked.
+    if request.state == "pending":
+        await approval.withdraw_if_replayed(call, request)
+    if call.result is None:
+        await approval.approve_stored(call, request)
+
+
+async def take_slot(call: CallState) -> None:
+    """Count the call against the tool's `max_concurrency` and `rate`."""
+    if throttle := call.tool.throttle:
+        call.slot = throttle.enter()
+
+
+async def claim(call: CallState) -> None:
+    """Claim the key and spend the approval, in one transaction."""
+    while call.result is None and not await journaling.claim(call):
+        # The approval was denied, spent by another call or has expired since it was given.
+        if call.approval and call.approval.expires <= time():
+            raise CallStopped("approval_required", "did not run, because its approval expired.")
+        _release_slot(call)
+        await approve(call)
+        if call.result is None:
+            await take_slot(call)
+
+
+async def check_output(call: CallState) -> None:
+    """Check what the tool returned against its output contract and its postcondition."""
+    data, snapshot = await offload(
+        call.waiter, call.returned, call.tool.check_result, call.arguments, call.returned
+    )
+    call.result = succeeded(data, snapshot, call.repairs, call.started)
+
+
+def finish(call: CallState, result: Result[Any]) -> Result[Any]:
+    """Complete the result's `meta`, write its log record and describe it on the span."""
+    if call.result_id or call.identity or call.attempts > 1:
+        meta = replace(
+            result.meta,
+            id=call.result_id or result.meta.id,
+            attempts=call.attempts or 1,
+            elapsed_ms=round((perf_counter() - call.started) * 1000, 4),
+            replayed=call.replayed,
         )
+        stamp(result, meta)
+    if logging_on():
+        tool, caller = call.tool, call.request.caller
+        record(result, "call", tool.name, tool.declared, caller.id if caller else None, "yes")
+    if call.span:
+        describe_result(call.span, result, call.tool.inputs, call.arguments)
+    return result
 
-    def _record(self, result: Result[Any]) -> Result[Any]:
-        attempts = self._execution.attempts if self._execution else 0
-        if self._id or self._entry or attempts > 1:
-            meta = replace(
-                result.meta,
-                id=self._id or result.meta.id,
-                attempts=attempts or 1,
-                elapsed_ms=round((time.perf_counter() - self.started) * 1000, 4),
-                replayed=self._replayed,
-            )
-            stamp(result, meta)
-        if logging_on():
-            self.tool.record(result, self.caller)
-        if self._span:
-            describe_result(self._span, result, self.tool.inputs, self.arguments)
-        return result
+
+def _failure_for(call: CallState, error: BaseException) -> Failure:
+    """Return the failure for an exception that ended the call."""
+    cause: BaseException | None = error
+    if isinstance(error, CallStopped):
+        stop, cause = error, error.__cause__
+    elif isinstance(error, CRASHES):
+        stop = CallStopped("internal", "failed, because of an internal error.")
+    else:
+        stop = CallStopped("cancelled", "was cancelled.")
+    return failed(
+        stop.category,
+        f"{call.tool.name} {stop.reason}",
+        call.started,
+        executed=stop.executed or call.executed,
+        retryable=stop.retryable,
+        faults=stop.faults,
+        repairs=call.repairs,
+        exception=cause,
+    )
+
+
+def _release_slot(call: CallState) -> None:
+    throttle, slot, call.slot = call.tool.throttle, call.slot, None
+    if throttle is None or slot is None:
+        return
+    if call.abandoned:  # An attempt that was given up keeps its slot for as long as it runs.
+        call.abandoned.add_done_callback(lambda _: throttle.leave(slot, attempted=True))
+    else:
+        throttle.leave(slot, attempted=call.attempts > 0)

@@ -1,4 +1,4 @@
-"""Who is calling, and what a running tool may know about its call."""
+"""Who is calling, and what a tool or an approver is told about a call."""
 
 from __future__ import annotations
 
@@ -13,18 +13,19 @@ from handrail._core.errors import DefinitionError
 D = TypeVar("D", default=Any)
 
 
-def read_scopes(scopes: str | Iterable[str]) -> frozenset[str]:
-    """A lone string is one scope, not one for each of its letters."""
-    listed = list(scopes) if isinstance(scopes, Iterable) and type(scopes) is not str else [scopes]
-    names = frozenset(scope for scope in listed if isinstance(scope, str) and scope)
-    if not all(isinstance(scope, str) and scope in names for scope in listed):
-        raise DefinitionError("scopes must be non-empty strings")
-    return names
-
-
 @dataclass(frozen=True, slots=True, init=False)
 class Caller:
-    """On whose behalf a call is made. It comes from the program, never from the model."""
+    """The person or service on whose behalf a call is made.
+
+    It comes from the program, never from the model.
+
+    Args:
+        id: Names the caller in log records and in the journal. Each caller has separate keys.
+        scopes: The permissions that the caller has, for tools that have `requires`.
+
+    Raises:
+        DefinitionError: If the id or a scope is not a non-empty string.
+    """
 
     id: str
     scopes: frozenset[str]
@@ -38,10 +39,15 @@ class Caller:
 
 @dataclass(frozen=True, kw_only=True)
 class Context(Generic[D]):
-    """Given to a tool that has a parameter of this type. Arguments can never supply it.
+    """Given to a tool that has a parameter of this type. No argument of a model can supply it.
 
-    `call_id` is the provider's id for the call if there is one, else the result's `meta.id`.
-    `attempt` counts from 1. `deadline` is a `time.monotonic()` reading, or `None`.
+    Attributes:
+        caller: On whose behalf the call is made.
+        deps: The `deps` that the call was given.
+        call_id: The provider's id for the call if there is one, else the result's `meta.id`.
+        key: The call's idempotency key, to pass on to a service that takes one.
+        attempt: The number of this attempt, counted from 1.
+        deadline: The `time.monotonic()` reading at which the call times out, if it has a timeout.
     """
 
     caller: Caller | None = None
@@ -50,19 +56,41 @@ class Context(Generic[D]):
     key: str | None = None
     attempt: int = 1
     deadline: float | None = None
-    _given_up: Callable[[], bool] = field(default=bool, repr=False, compare=False)
+    _is_given_up: Callable[[], bool] | None = field(default=None, repr=False, compare=False)
 
     @property
     def cancelled(self) -> bool:
         """Whether the call has timed out or been cancelled, so that nobody awaits its result."""
-        return self._given_up()
+        return self._is_given_up is not None and self._is_given_up()
 
 
 @dataclass(frozen=True, slots=True)
 class ApprovalRequest:
-    """What an approver is asked. `args` is a copy of the validated arguments that would run."""
+    """What an approver is asked.
+
+    Attributes:
+        id: The request's id. With a journal, `journal.approve` and `deny` take it too.
+        tool: The name of the tool.
+        args: A copy of the validated arguments that would run.
+        caller: On whose behalf the call is made.
+    """
 
     id: str
     tool: str
     args: Any
     caller: Caller | None
+
+
+def check_caller(caller: object) -> None:
+    """Raise `DefinitionError` unless `caller` is a `Caller` or `None`."""
+    if caller is not None and not isinstance(caller, Caller):
+        raise DefinitionError('caller must be a handrail.Caller, such as Caller("ana")')
+
+
+def read_scopes(scopes: str | Iterable[str]) -> frozenset[str]:
+    """Return the scopes as a set. A single string is one scope, not one for each letter."""
+    listed = list(scopes) if isinstance(scopes, Iterable) and type(scopes) is not str else [scopes]
+    names = frozenset(scope for scope in listed if isinstance(scope, str) and scope)
+    if not all(isinstance(scope, str) and scope in names for scope in listed):
+        raise DefinitionError("scopes must be non-empty strings")
+    return names

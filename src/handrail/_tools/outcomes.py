@@ -1,4 +1,4 @@
-"""How the steps of a call tell it that they are over."""
+"""How a tool, or a stage of the pipeline, reports that it has ended."""
 
 from __future__ import annotations
 
@@ -6,35 +6,40 @@ from collections.abc import Awaitable, Callable
 from typing import Any
 
 from handrail._core.errors import Executed
+from handrail._core.faults import Fault
 from handrail._core.results import Category
 
-# A tool that calls `sys.exit`, as argparse does on bad input, has failed: it has no say over the
-# life of the program. Every other BaseException is an interruption, and propagates.
+# The exceptions that fail a call. A tool that calls `sys.exit`, as argparse does on bad input, has
+# failed and must not end the program. Any other BaseException is an interruption, and propagates.
 CRASHES = (Exception, SystemExit)
 
-# What a tool returned, or what it raised. Passing the exception as a value keeps a tool's own
-# TimeoutError or StopIteration from being taken for the machinery's.
+# What a tool returned, and what it raised. The exception is passed as a value so that a tool's own
+# TimeoutError or StopIteration is never mistaken for one from a future or a coroutine.
 Outcome = tuple[Any, BaseException | None]
 
 
-class Stopped(Exception):
-    """handrail itself ends the call. `predicate` is what follows the tool's name in the message.
+class CallStopped(Exception):
+    """Raised by a stage to end the call with a failure.
 
-    Without `executed`, the call reports what its attempts add up to so far.
+    The failure's message is the tool's name followed by `reason`, as in "refund did not run,
+    because ...". If `executed` is `None`, the failure reports what the attempts have done so far.
+    The exception's `__cause__` becomes `result.exception`.
     """
 
     def __init__(
         self,
         category: Category,
-        predicate: str,
+        reason: str,
         *,
         executed: Executed | None = None,
         retryable: bool = False,
+        faults: tuple[Fault, ...] = (),
     ) -> None:
         self.category = category
-        self.predicate = predicate
+        self.reason = reason
         self.executed = executed
         self.retryable = retryable
+        self.faults = faults
 
 
 def outcome_of(function: Callable[..., Any], *arguments: Any) -> Outcome:

@@ -1,4 +1,9 @@
-"""The options that say who may run a tool and how, checked when the tool is registered."""
+"""A tool's options that say who may run it and how, and the asking of those that are functions.
+
+Each function is given a copy of the arguments, so that it cannot change what runs. A function
+that crashes refuses the call. So does one that would permit the call with anything but a real
+boolean, as a forgotten `return` might.
+"""
 
 from __future__ import annotations
 
@@ -7,18 +12,24 @@ from dataclasses import dataclass
 from typing import Any, Literal, TypedDict
 
 from handrail._core.errors import DefinitionError
-from handrail._tools.context import read_scopes
+from handrail._runtime.deadline import is_seconds
+from handrail._runtime.waiting import discard
+from handrail._tools.arguments import duplicate
+from handrail._tools.context import Caller, read_scopes
+from handrail._tools.outcomes import CRASHES, CallStopped
 from handrail._tools.signature import is_async
 
-_LONGEST_WAIT = 10**9
+Postcondition = Callable[[Any, Any], bool | tuple[Any, ...]]
 
 
 class ToolOptions(TypedDict, total=False):
+    """The options of `Toolbox.tool`, which explains them."""
+
     name: str | None
     description: str | None
     input: object
     output: object
-    ensure: Callable[[Any, Any], bool] | None
+    ensure: Postcondition | None
     requires: Iterable[str]
     allow: Callable[[Any, Any], bool] | None
     approval: bool | Callable[[Any], bool]
@@ -35,6 +46,9 @@ class ToolOptions(TypedDict, total=False):
 
 @dataclass(slots=True, kw_only=True)
 class Policy:
+    """The options that are no part of the tool's contract, checked when the tool is registered."""
+
+    ensure: Postcondition | None = None
     requires: frozenset[str] = frozenset()
     allow: Callable[[Any, Any], bool] | None = None
     approval: bool | Callable[[Any], bool] = False
@@ -52,16 +66,59 @@ class Policy:
         self.requires = read_scopes(self.requires)
         given: Any = self.retry_on
         self.retry_on = tuple(given) if isinstance(given, tuple | list | set) else (given,)
-        for name, (holds, expected) in _RULES.items():
-            if not holds(getattr(self, name)):
+        for name, (is_valid, expected) in _CHECKS.items():
+            if not is_valid(getattr(self, name)):
                 raise DefinitionError(f"{name} must be {expected}")
 
+    def judge(self, caller: Caller | None, arguments: Any) -> tuple[str | None, bool]:
+        """Return the tool's own key and whether the call needs approval, if `allow` permits it."""
+        self._check_allowed(caller, arguments)
+        return self._own_key(arguments), self._needs_approval(arguments)
 
-def is_seconds(value: object) -> bool:
-    return isinstance(value, int | float) and value is not True and 0 < value <= _LONGEST_WAIT
+    def _check_allowed(self, caller: Caller | None, arguments: Any) -> None:
+        if self.allow is None:
+            return
+        answer = _ask("allow", self.allow, caller, duplicate(arguments))
+        if not answer:
+            reason = "did not run, because this caller may not use it with these arguments."
+            raise CallStopped("permission_denied", reason)
+        if answer is not True:
+            raise unusable_answer("its allow rule", answer, "True or False")
+
+    def _own_key(self, arguments: Any) -> str | None:
+        if self.key is None:
+            return None
+        key = _ask("key", self.key, duplicate(arguments))
+        if not (isinstance(key, str) and key):
+            raise unusable_answer("its key rule", key, "a non-empty string")
+        return key
+
+    def _needs_approval(self, arguments: Any) -> bool:
+        if isinstance(self.approval, bool):
+            return self.approval
+        answer = _ask("approval", self.approval, duplicate(arguments))
+        if answer is not False and not answer:
+            raise unusable_answer("its approval rule", answer, "True or False")
+        discard(answer)
+        return bool(answer)
 
 
-def is_plain_function(value: Any) -> bool:
+def unusable_answer(who: str, answer: object, expected: str) -> CallStopped:
+    """Return the refusal for a user's function that returned something other than `expected`."""
+    discard(answer)
+    stopped = CallStopped("internal", f"did not run, because {who} gave no usable answer.")
+    stopped.__cause__ = TypeError(f"{who} must return {expected}, not {type(answer).__name__}")
+    return stopped
+
+
+def _ask(option: str, function: Callable[..., object], *arguments: Any) -> object:
+    try:
+        return function(*arguments)
+    except CRASHES as error:
+        raise CallStopped("internal", f"did not run, because its {option} rule crashed.") from error
+
+
+def _is_plain_function(value: Any) -> bool:
     return callable(value) and not is_async(value)
 
 
@@ -80,17 +137,19 @@ def _are_exceptions(kinds: tuple[object, ...]) -> bool:
     return all(isinstance(kind, type) and issubclass(kind, Exception) for kind in kinds)
 
 
-def _optional(holds: Callable[[Any], bool]) -> Callable[[Any], bool]:
-    return lambda value: value is None or holds(value)
+def _optional(is_valid: Callable[[Any], bool]) -> Callable[[Any], bool]:
+    return lambda value: value is None or is_valid(value)
 
 
-_RULES: dict[str, tuple[Callable[[Any], bool], str]] = {
-    "allow": (_optional(is_plain_function), "a plain function of (caller, args)"),
+# For each option, its check and the words that complete "... must be".
+_CHECKS: dict[str, tuple[Callable[[Any], bool], str]] = {
+    "ensure": (_optional(_is_plain_function), "a plain function of (args, value)"),
+    "allow": (_optional(_is_plain_function), "a plain function of (caller, args)"),
     "approval": (
-        lambda value: type(value) is bool or is_plain_function(value),
+        lambda value: type(value) is bool or _is_plain_function(value),
         "True, False or a plain function of (args)",
     ),
-    "key": (_optional(is_plain_function), "a plain function of (args)"),
+    "key": (_optional(_is_plain_function), "a plain function of (args)"),
     "timeout": (_optional(is_seconds), "a positive number of seconds"),
     "attempts": (_is_count, "a positive integer"),
     "retry_on": (_are_exceptions, "an Exception class, or a tuple of them"),

@@ -23,15 +23,17 @@ _BY_NAME = (inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_O
 
 @dataclass(frozen=True)
 class Signature:
+    """A function's parameters, with the names that are needed to resolve their annotations."""
+
     name: str
     description: str
     parameters: tuple[inspect.Parameter, ...]
-    parameter_notes: dict[str, str]
+    parameter_descriptions: dict[str, str]
     function: Callable[..., Any]
     local_names: dict[str, Any]
 
     def hint(self, annotation: Any, where: str) -> Any:
-        """Resolve one annotation. The others may name types that exist only for a type checker."""
+        """Resolve one annotation alone, as others may name types that only a type checker sees."""
         holder = type("holder", (), {"__annotations__": {"hint": annotation}})
         module_names = getattr(_innermost(self.function), "__globals__", {})
         try:
@@ -42,7 +44,7 @@ class Signature:
             raise DefinitionError(f"the annotation of {where} cannot be read: {error}") from error
 
     def split_context(self) -> tuple[Signature, str | None]:
-        """This signature without its `Context` parameter, and that parameter's name."""
+        """Return this signature without its `Context` parameter, and that parameter's name."""
         found = [parameter for parameter in self.parameters if self._is_context(parameter)]
         if not found:
             return self, None
@@ -73,7 +75,7 @@ class Signature:
             ) from None
 
     def input_type(self) -> Any:
-        """A TypedDict with one key for each parameter."""
+        """Return a TypedDict with one key for each parameter."""
         fields = {parameter.name: self._field(parameter) for parameter in self.parameters}
         return TypedDict(self.name, fields)  # type: ignore[operator]
 
@@ -87,8 +89,8 @@ class Signature:
         if parameter.annotation is _EMPTY:
             raise DefinitionError(f"parameter {name!r} needs a type annotation (Any will do)")
         hint = self.hint(parameter.annotation, repr(name))
-        if name in self.parameter_notes and not FieldInfo.from_annotation(hint).description:
-            hint = Annotated[hint, Field(description=self.parameter_notes[name])]
+        if name in self.parameter_descriptions and not FieldInfo.from_annotation(hint).description:
+            hint = Annotated[hint, Field(description=self.parameter_descriptions[name])]
         if default is _EMPTY:
             return hint
         field = default if isinstance(default, FieldInfo) else Field(default=default)
@@ -107,7 +109,7 @@ def read_signature(function: Callable[..., Any]) -> Signature:
     inner = _innermost(function)
     if inspect.isgeneratorfunction(inner) or inspect.isasyncgenfunction(inner):
         raise DefinitionError("a tool returns one result, so it cannot be a generator")
-    if isinstance(function, partial):  # What was bound is not the model's to replace.
+    if isinstance(function, partial):  # The model must not replace arguments that are bound.
         parameters = tuple(p for p in parameters if p.name not in function.keywords)
     docstring = docstring_parser.parse(inspect.getdoc(inner) or "")
     return Signature(
@@ -133,6 +135,7 @@ def _names_context(hint: Any) -> bool:
 
 
 def _innermost(function: Any) -> Any:
+    """Return the function behind any partials, decorators or callable object."""
     while isinstance(function, partial):
         function = function.func
     function = inspect.unwrap(function)
@@ -140,7 +143,7 @@ def _innermost(function: Any) -> Any:
 
 
 def _definers_locals() -> dict[str, Any]:
-    """The names where the tool is registered: a postponed annotation may refer to a local class."""
+    """Return the local names where the tool is registered, for annotations of local classes."""
     frame = sys._getframe()
     while frame.f_back and frame.f_globals.get("__name__", "").startswith("handrail."):
         frame = frame.f_back

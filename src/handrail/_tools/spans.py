@@ -8,13 +8,13 @@ from typing import Any
 
 from handrail._contract.checker import Checker
 from handrail._core.logging import current_run_id
-from handrail._core.results import Result
+from handrail._core.results import Result, executed_by
 from handrail._core.tracing import Span, span
 from handrail._tools.arguments import show
-from handrail._tools.journaling import executed_by
 
 
 def tool_span(name: str, description: str, call_id: str | None) -> AbstractContextManager[Span]:
+    """Return the span to open around a call. It does nothing while tracing is off."""
     attributes = {
         "gen_ai.operation.name": "execute_tool",
         "gen_ai.tool.name": name,
@@ -26,9 +26,8 @@ def tool_span(name: str, description: str, call_id: str | None) -> AbstractConte
     return span(f"execute_tool {name}", attributes)
 
 
-def describe_result(
-    span: Span, result: Result[Any], inputs: Checker | None = None, arguments: Any = None
-) -> None:
+def describe_result(span: Span, result: Result[Any], inputs: Checker, arguments: Any) -> None:
+    """Add a call's outcome to its span, and its arguments and result if content is captured."""
     span.set(
         {
             "handrail.id": result.meta.id,
@@ -43,6 +42,6 @@ def describe_result(
         return
     if result.success:
         span.set({"gen_ai.tool.call.result": json.dumps(result.to_dict()["data"])})
-    if inputs and arguments is not None:
-        with suppress(Exception):  # A serializer that crashes must not cost the call its result.
+    if arguments is not None:
+        with suppress(Exception):  # A serializer that crashes must not fail the call.
             span.set({"gen_ai.tool.call.arguments": json.dumps(show(inputs, arguments))})

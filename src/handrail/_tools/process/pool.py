@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import os
 import pickle
+import signal
 import subprocess
 import sys
 import weakref
@@ -17,101 +18,103 @@ from concurrent.futures import Future
 from contextlib import suppress
 from inspect import isfunction
 from threading import RLock
-from typing import Any
+from typing import IO, Any
 
 from handrail._core.errors import DefinitionError, ToolError
-from handrail._tools.outcomes import Outcome, Stopped
-from handrail._tools.process import child
-from handrail._tools.process.child import kill_group, receive, send
+from handrail._runtime.forking import reset_after_fork
+from handrail._tools.outcomes import CallStopped, Outcome
 
+# A worker loads the main script under this name, as multiprocessing does, so that the script's
+# `if __name__ == "__main__":` block does not run.
+MAIN_ALIAS = "__mp_main__"
 _DEFAULT_SIZE = max(8, os.cpu_count() or 1)
 # The parent's import path comes first, as handrail itself may be found only there.
-_BOOT = f"import sys; sys.path[:] = sys.argv[1:]; from {child.__name__} import main; main()"
+_BOOT = f"import sys; sys.path[:] = sys.argv[1:]; from {__package__}.child import main; main()"
 
 
-class Workers:
+class Pool:
+    """Up to `size` workers for one function. A worker is started when it is first needed."""
+
     def __init__(self, function: Callable[..., Any], size: int | None) -> None:
         _check_importable(function)
         self._function = function
         self._size = size or _DEFAULT_SIZE
-        self._reset()
+        self.after_fork()
+        reset_after_fork(self)
 
-    def _reset(self) -> None:
-        self._pid = os.getpid()
+    def after_fork(self) -> None:
         self._lock = RLock()
         self._free = [Worker(self._function) for _ in range(self._size)]
         self._queue: deque[Future[Worker]] = deque()
 
     def reserve(self) -> Future[Worker]:
-        """A turn at a worker: cancel it, or else `release` what it gives."""
-        if self._pid != os.getpid():  # After a fork, the workers are the parent's.
-            self._reset()
-        turn: Future[Worker] = Future()
+        """Return the future of a free worker. Either cancel it, or `release` the worker."""
+        reservation: Future[Worker] = Future()
         with self._lock:
             if self._free:
-                turn.set_result(self._free.pop())
+                reservation.set_result(self._free.pop())
             else:
-                self._queue.append(turn)
-        return turn
+                self._queue.append(reservation)
+        return reservation
 
     def release(self, worker: Worker) -> None:
         with self._lock:
             successor = Worker(self._function) if worker.killed else worker
             while self._queue:
-                if (turn := self._queue.popleft()).set_running_or_notify_cancel():
-                    turn.set_result(successor)
+                if (reservation := self._queue.popleft()).set_running_or_notify_cancel():
+                    reservation.set_result(successor)
                     return
             self._free.insert(0 if worker.killed else len(self._free), successor)
 
 
 class Worker:
-    """`start` and `perform` block, and belong on a thread. `kill` may come from any other."""
+    """One worker process. `start` and `perform` block. Any other thread may call `kill`."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
         self.killed = False
         self._function = function
         self._process: Any = None
-        self._bury: Callable[[], object] = bool
+        self._cleanup: Callable[[], object] = lambda: None
 
     def is_ready(self) -> bool:
         return self._process is not None and self._process.poll() is None
 
     def start(self) -> None:
-        self._bury()
+        self._cleanup()
         try:
-            setup = pickle.dumps((_whereabouts(self._function), pickle.dumps(self._function)))
+            setup = pickle.dumps((_module_files(self._function), pickle.dumps(self._function)))
             self._process = subprocess.Popen(
                 [sys.executable, "-c", _BOOT, *map(str, sys.path)],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 start_new_session=True,
             )
-            self._bury = weakref.finalize(self, _bury, self._process, os.getpid())
+            self._cleanup = weakref.finalize(self, _stop_process, self._process, os.getpid())
             if self.killed:
                 raise EOFError
             if error := pickle.loads(self._exchange(setup)):
                 raise error
         except (Exception, SystemExit) as error:
-            self._bury()
+            self._cleanup()
             reason = "was not started, because its worker process could not load it."
-            raise Stopped("internal", reason) from error
+            raise CallStopped("internal", reason) from error
 
     def pack(self, positional: tuple[Any, ...], named: dict[str, Any]) -> bytes:
         try:
             return pickle.dumps((positional, named))
         except Exception as error:
             reason = "was not started, because its arguments or deps cannot be pickled."
-            raise Stopped("internal", reason) from error
+            raise CallStopped("internal", reason) from error
 
     def perform(self, request: bytes) -> Outcome:
         try:
             reply = self._exchange(request)
         except (EOFError, OSError):
-            self._bury()
+            self._cleanup()
             crash = ToolError("The tool's process crashed. It may or may not have had an effect.")
             crash.add_note(f"exit status {self._process.returncode}")
             return None, crash
-        return child.unpack(reply)
+        return _unpack(reply)
 
     def kill(self) -> None:
         self.killed = True
@@ -123,8 +126,43 @@ class Worker:
         return receive(self._process.stdout)
 
 
-def _bury(process: Any, parent: int) -> None:
-    if os.getpid() != parent:
+def send(pipe: IO[bytes], message: bytes) -> None:
+    """Write a message, preceded by its length."""
+    pipe.write(len(message).to_bytes(8) + message)
+    pipe.flush()
+
+
+def receive(pipe: IO[bytes]) -> bytes:
+    size = int.from_bytes(header := pipe.read(8))
+    if len(header) < 8 or len(message := pipe.read(size)) < size:
+        raise EOFError("the other process has gone")
+    return message
+
+
+def kill_group(leader: int) -> None:
+    """Kill a process and every process that it started."""
+    if sys.platform == "win32":
+        subprocess.run(["taskkill", "/F", "/T", "/PID", str(leader)], capture_output=True)
+    else:
+        with suppress(ProcessLookupError, PermissionError):  # It is dead already.
+            os.killpg(leader, signal.SIGKILL)
+
+
+def _unpack(reply: bytes) -> Outcome:
+    """Return the outcome in a worker's reply."""
+    state, body = pickle.loads(reply)
+    try:
+        content = pickle.loads(body)
+    except Exception as error:
+        state, content = "unsendable" if state == "returned" else state, error
+    if state == "unsendable":
+        reason = "ran, but its result cannot be pickled, and so cannot leave its process."
+        raise CallStopped("output_validation", reason, executed="yes") from content
+    return (content, None) if state == "returned" else (None, content)
+
+
+def _stop_process(process: Any, parent: int) -> None:
+    if os.getpid() != parent:  # A forked child must not kill its parent's workers.
         return
     kill_group(process.pid)
     process.wait()
@@ -133,12 +171,12 @@ def _bury(process: Any, parent: int) -> None:
             pipe.close()
 
 
-def _whereabouts(function: Callable[..., Any]) -> dict[str, tuple[str, str | None]]:
-    """The file and package of each module that its name alone may not lead a worker to."""
+def _module_files(function: Callable[..., Any]) -> dict[str, tuple[str, str | None]]:
+    """Return the file and package of the modules that a worker may be unable to import by name."""
     names = ("__main__", getattr(function, "__module__", "__main__"))
     modules = {name: vars(sys.modules[name]) for name in names if name in sys.modules}
     # What a worker pickles from the main script comes back under this name.
-    sys.modules.setdefault(child.MAIN_ALIAS, sys.modules["__main__"])
+    sys.modules.setdefault(MAIN_ALIAS, sys.modules["__main__"])
     return {
         name: (module["__file__"], module.get("__package__"))
         for name, module in modules.items()
