@@ -15,7 +15,7 @@ from typing import Any, BinaryIO
 import click
 
 from handrail._contract.contract import Contract, as_contract
-from handrail._contract.numbers import settle
+from handrail._contract.numbers import round_to_floats
 from handrail._core.errors import DefinitionError
 from handrail._json.fences import unfence
 from handrail._json.scanner import read_whole
@@ -56,7 +56,7 @@ def read_json(path: str) -> Any:
     document = read_whole(text, DEEPEST, lenient=False)
     if document.fault:
         raise Misuse(f"{path}: {document.fault}")
-    return settle(document.value)
+    return round_to_floats(document.value)
 
 
 def load_contract(source: str) -> Contract[Any]:

@@ -1,35 +1,47 @@
-"""Decides whether one JSON value meets a contract. Every way in ends here."""
+"""Decides whether one JSON value meets a contract. Replies, arguments and dicts all end here.
+
+The steps are: validate against the schema, drop unknown keys if the contract says so, keep numbers
+exact, and let Pydantic build the typed value.
+"""
 
 from __future__ import annotations
 
-from decimal import Decimal
-from functools import cached_property
+from collections.abc import Callable, Iterator
+from functools import cache, cached_property
 from typing import Any, Literal
 
 from jiter import from_json
-from pydantic_core import ValidationError, to_json
+from pydantic_core import to_json
 
-from handrail._contract.numbers import NumberGate, settle
-from handrail._contract.pydantic.types import faults_of
-from handrail._contract.pydantic.unions import builder
-from handrail._contract.specs import Shape
+from handrail._contract.numbers import NumberCheck, round_to_floats
+from handrail._contract.pydantic.builder import Builder
+from handrail._contract.specs import Shape, from_python
 from handrail._core.errors import DefinitionError
-from handrail._core.faults import Path, Refused
+from handrail._core.faults import Refused
 from handrail._json.fast import has_long_number
+from handrail._json.scanner import read_whole
 from handrail._json.values import Limits, encode_value
 from handrail._schema.close import closed
-from handrail._schema.graph import Node, SchemaGraph, copy_json
-from handrail._schema.validator import SchemaValidator
+from handrail._schema.graph import Node, SchemaGraph
+from handrail._schema.locate import Locator, Match, Step, edited
+from handrail._schema.validator import SchemaValidator, declared_schemas
 
 Extra = Literal["forbid", "ignore"] | None
 Repairs = tuple[str, ...]
 Checked = tuple[Any, Any, Repairs]  # The typed value, its JSON snapshot, and the repairs.
 
-_AS_TEXT = object()
+_DROPS_KEYS = "x-handrail-drops-keys"
 
 
 class Checker:
-    """Its methods raise `Refused`, or whatever one of the user's own validators raises."""
+    """A compiled spec. Its checks raise `Refused`, or whatever a user's own validator raises.
+
+    Attributes:
+        schema: The advertised schema.
+        validator: Checks a value as it arrives. It allows the keys that `extra="ignore"` drops.
+        closed_validator: Checks a value once those keys are dropped.
+        keep_digits: Whether the reader must keep the digits of every number, for a Decimal.
+    """
 
     def __init__(self, shape: Shape, extra: Extra, formats: bool, limits: Limits) -> None:
         if extra not in (None, "forbid", "ignore"):
@@ -40,77 +52,94 @@ class Checker:
         self.extra = extra or ("forbid" if shape.closed_by_default else None)
         self.formats = formats
         self.limits = limits
-        self.python = shape.python
-        self.keep_digits = bool(shape.python and shape.python.holds_decimals)
+        self.python = python = shape.python
+        self.keep_digits = bool(python and python.holds_decimals)
+        self._builder = python and Builder(python, formats, self._nested_json_check)
+        self._keywords = self._builder.keywords if self._builder else {}
 
-        self.gate = self._compile(shape.enforced)  # First as written: closing assumes it is sound.
-        self.open_gate = self.gate
+        # The schema is first compiled as written, because closing assumes that it is valid.
+        self.validator = self.closed_validator = self._compile(shape.enforced)
         self.schema = shape.advertised
         if self.extra:
-            self.gate = self._compile(closed(shape.enforced))
+            self.closed_validator = self._compile(closed(shape.enforced))
         if self.extra == "forbid":
-            self.schema, self.open_gate = closed(shape.advertised), self.gate
-        self.is_valid = self.open_gate.is_valid
-        self._builder = builder(shape.python, formats) if shape.python else None
-        self._is_plain = bool(shape.python and shape.python.is_plain)
+            self.schema, self.validator = closed(shape.advertised), self.closed_validator
+        self.is_valid = self.validator.is_valid
         self._drops_keys = self.extra == "ignore"
 
     def _compile(self, schema: Node | bool) -> SchemaValidator:
-        return SchemaValidator(schema, formats=self.formats, keywords=self.shape.keywords)
+        return SchemaValidator(schema, formats=self.formats, keywords=self._keywords)
 
     @cached_property
     def declared(self) -> frozenset[str]:
+        """Every key that the advertised schema names, at any depth."""
         return SchemaGraph(self.schema).declared
-
-    @cached_property
-    def _numbers(self) -> NumberGate:
-        return NumberGate(copy_json(self.gate.schema), self.formats, self.shape.keywords)
 
     def check_value(self, value: Any) -> Checked:
         """Check a decoded value, which is neither changed nor kept."""
         raw = encode_value(value, self.limits)
-        delicate = self.keep_digits or (self.python is not None and has_long_number(raw))
-        return self.check_parsed(from_json(raw), raw, delicate, ())
+        has_inexact_numbers = self.keep_digits or (
+            self.python is not None and (has_long_number(raw) or b"e+" in raw)
+        )
+        return self.check_parsed(from_json(raw), raw, has_inexact_numbers, ())
 
     def check_parsed(
-        self, value: Any, raw: bytes | None, delicate: bool, repairs: Repairs
+        self, value: Any, raw: bytes | None, has_inexact_numbers: bool, repairs: Repairs
     ) -> Checked:
         """Check a value fresh from the reader. `raw` is its JSON text, if that is at hand."""
-        written = value
-        if delicate:
-            value = settle(written)
+        if has_inexact_numbers or self._drops_keys or raw is None or not self.is_valid(value):
+            value, raw, text, repairs = self._prepare(value, raw, has_inexact_numbers, repairs)
+        else:
+            text = raw
+        return self._builder.build(value, text) if self._builder else value, raw, repairs
+
+    def _prepare(
+        self, written: Any, raw: bytes | None, has_inexact_numbers: bool, repairs: Repairs
+    ) -> tuple[Any, bytes, bytes, Repairs]:
+        """Return the plain value, its snapshot, the text to build it from, and the repairs."""
+        value = round_to_floats(written) if has_inexact_numbers else written
         if not self.is_valid(value):
-            raise Refused(*self.open_gate.faults(value))
-        if self._drops_keys and not self.gate.is_valid(value):
-            extras = {fault.path for fault in self.gate.faults(value) if fault.kind == "extra"}
-            written, value, raw = _without(written, extras), _without(value, extras), None
-            repairs = (*repairs, "extra_keys_dropped")
-            if not self.gate.is_valid(value):
-                raise Refused(*self.gate.faults(value))
-        for_python = value if self._is_plain else _AS_TEXT
-        if delicate and (decimals := self._numbers.decimal_places(written)):
-            value, raw = settle(written, decimals), None
-            if self.python and self.python.decimal_beside_str:
-                for_python = settle(written, decimals, Decimal)
-        if raw is None:
-            raw = to_json(value)
-        if self._builder is None:
-            return value, raw, repairs
-        try:
-            # Lax, as the schema has refused every coercion. From text unless that makes no
-            # difference, so that a union picks the branch whose JSON form this is.
-            if for_python is _AS_TEXT:
-                return self._builder.validate_json(raw, strict=False), raw, repairs
-            return self._builder.validate_python(for_python, strict=False), raw, repairs
-        except ValidationError as error:
-            faults = faults_of(error, value)
-        raise Refused(*faults)
+            raise Refused(*self.validator.faults(value))
+        if self._drops_keys and not self.closed_validator.is_valid(value):
+            holder = [written]
+            written = edited(holder, self._unknown_keys.find(holder), {"unknown": None})[0]
+            value = round_to_floats(written) if has_inexact_numbers else written
+            raw, repairs = None, (*repairs, "extra_keys_dropped")
+            if faults := self.closed_validator.faults(value):
+                raise Refused(*faults)
+        if has_inexact_numbers:
+            mark = bool(self.python and self.python.has_decimal_beside_str)
+            if (converted := self._numbers.convert(written, mark)) and self.python:
+                snapshot, value = converted
+                raw = to_json(snapshot)
+                return value, raw, raw if value is snapshot else to_json(value), repairs
+        raw = raw or to_json(value)
+        return value, raw, raw, repairs
+
+    @cached_property
+    def _numbers(self) -> NumberCheck:
+        return NumberCheck(self.closed_validator.schema, self.formats, self._keywords)
+
+    @cached_property
+    def _unknown_keys(self) -> Locator:
+        return Locator(self._compile(closed(self.shape.enforced, _DROPS_KEYS)), _unknown_keys)
+
+    def _nested_json_check(self, annotation: Any) -> Callable[[str], bytes]:
+        """Return the check of the text in a `Json[annotation]`, which returns the text to build."""
+
+        @cache  # Made on first use, because a type can hold itself as `Json`.
+        def checker() -> Checker:
+            return Checker(from_python(annotation), self.extra, self.formats, self.limits)
+
+        def check(text: str) -> bytes:
+            document = read_whole(text, self.limits.max_depth, lenient=False)
+            if document.fault:
+                raise Refused(document.fault)
+            return checker()._prepare(document.value, None, True, ())[2]
+
+        return check
 
 
-def _without(value: Any, dropped: set[Path], path: Path = ()) -> Any:
-    if type(value) is dict:
-        places = ((key, (*path, key)) for key in value)
-        return {key: _without(value[key], dropped, at) for key, at in places if at not in dropped}
-    if type(value) is list:
-        return [_without(item, dropped, (*path, index)) for index, item in enumerate(value)]
-    return value
+def _unknown_keys(node: Node, container: Any, step: Step) -> Iterator[Match]:
+    if _DROPS_KEYS in node and type(value := container[step]) is dict:
+        yield from (Match(id(value), k, "unknown") for k in value if not declared_schemas(node, k))

@@ -1,4 +1,4 @@
-"""The public face of contracts: `Contract` and `parse`."""
+"""The public API of contracts: `Contract`, its `Reader`, and `parse`."""
 
 from __future__ import annotations
 
@@ -11,7 +11,6 @@ from pydantic_core import PydanticSerializationError, to_json
 from handrail._contract import specs
 from handrail._contract.checker import Checker, Extra
 from handrail._contract.outputs import Outputs
-from handrail._contract.pydantic.types import from_python
 from handrail._contract.read import read
 from handrail._core.errors import DefinitionError
 from handrail._core.faults import Refused
@@ -33,10 +32,23 @@ _cache: dict[object, Contract[Any]] = {}
 
 
 class Contract(Generic[T]):
-    """A spec, compiled once: a Python type, a shorthand dict or a JSON Schema.
+    """A spec, compiled once. A contract can be passed wherever a spec can.
 
-    `extra` says what becomes of undeclared keys: "forbid" refuses them and "ignore" drops them.
-    `None` forbids them for types and shorthand, and takes a JSON Schema as written.
+    Args:
+        spec: A Python type, a shorthand dict such as `{"total": "int"}`, a JSON Schema dict, or
+            another contract, whose options are kept unless they are given again.
+        extra: What happens to unknown keys: "forbid" refuses them and "ignore" drops them. `None`
+            refuses them for a type or shorthand, and takes a JSON Schema as written.
+        formats: Whether to check `format` keywords.
+        limits: The largest and deepest value to accept.
+
+    Raises:
+        DefinitionError: If the spec cannot be enforced, or an option is invalid.
+
+    Example:
+        >>> point = Contract({"x": "int", "y": "int"}, extra="ignore")
+        >>> point.parse('{"x": 1, "y": 2, "z": 3}').data
+        {'x': 1, 'y': 2}
     """
 
     @overload
@@ -70,7 +82,7 @@ class Contract(Generic[T]):
         elif isinstance(spec, dict):
             shape = self._spec = specs.from_dict(spec)
         else:
-            shape = from_python(spec)
+            shape = specs.from_python(spec)
         self._checker: Checker = Checker(shape, extra, formats, limits)
 
     @classmethod
@@ -82,16 +94,34 @@ class Contract(Generic[T]):
         formats: bool = True,
         limits: Limits = _LIMITS,
     ) -> Contract[Any]:
-        """Take `schema` as JSON Schema, whatever it looks like: `{}` and booleans too."""
+        """Return the contract for a JSON Schema, even one that `Contract` would not recognize.
+
+        Args:
+            schema: A JSON Schema of draft 4 or later. It may be `{}` or a boolean.
+            extra: "forbid" refuses unknown keys, "ignore" drops them, and `None` takes the schema
+                as written.
+            formats: Whether to check `format` keywords.
+            limits: The largest and deepest value to accept.
+
+        Raises:
+            DefinitionError: If the schema is invalid, or refers to another document.
+        """
         return cls(specs.from_schema(schema), extra=extra, formats=formats, limits=limits)
 
     @property
     def schema(self) -> dict[str, Any]:
-        """The JSON Schema that is enforced. Each reading gives a fresh copy."""
+        """The JSON Schema that is enforced. Each access returns a new copy."""
         return as_dict(self._checker.schema)
 
     def validate(self, value: object) -> Result[T]:
-        """Check a decoded JSON value, or an instance of the contract's Python type."""
+        """Check a value that is already decoded. Bad data never raises.
+
+        Args:
+            value: JSON as dicts, lists and scalars, or an instance of the contract's Python type.
+
+        Returns:
+            A `Success` with the typed value, or a `Failure` with the faults.
+        """
         started = perf_counter()
         result: Result[T]
         try:
@@ -107,18 +137,30 @@ class Contract(Generic[T]):
         return result
 
     def parse(self, text: str, *, repair: bool = True) -> Result[T]:
-        """Read a model's reply and check it. With `repair=False` it must be plain JSON."""
+        """Read a model's reply and check it. Bad data never raises.
+
+        Args:
+            text: The reply.
+            repair: Whether to accept slips that have only one reading, such as a code fence or a
+                trailing comma. If false, the text must be one plain JSON document.
+
+        Returns:
+            A `Success` with the typed value, or a `Failure` with the faults.
+
+        Raises:
+            DefinitionError: If `text` is not a str.
+        """
         result = self._parse(text, repair)
         if logging_on():
             record(result, "parse", self._checker.shape.name, self._checker.declared)
         return result
 
     def reader(self) -> Reader[T]:
-        """A reader for one reply that arrives in pieces."""
+        """Return a `Reader` for one reply that arrives in pieces."""
         return Reader(self)
 
     def _parse(self, text: str, repair: bool) -> Result[T]:
-        """`parse` without its log record, for operations that write their own."""
+        """Do all that `parse` does, except write the log record."""
         started = perf_counter()
         if not isinstance(text, str):
             raise DefinitionError(
@@ -140,7 +182,7 @@ class Contract(Generic[T]):
         from handrail._streaming.early_check import EarlyCheck
 
         checker = self._checker
-        return EarlyCheck(checker.open_gate.schema, checker.formats), item_check(checker)
+        return EarlyCheck(checker.validator.schema, checker.formats), item_check(checker)
 
     def __reduce__(self) -> tuple[Any, ...]:
         checker = self._checker  # Compiled validators do not pickle, so they are made again.
@@ -220,14 +262,14 @@ def _rebuild(spec: object, extra: Extra, formats: bool, limits: Limits) -> Contr
 
 
 def refusal(error: Exception, heading: str, started: float, raw: str | None = None) -> Failure:
-    """The failure for what a check raised: its faults, or a crash in the user's own validator."""
+    """Return the failure for what a check raised: its faults, or a crash in a user's validator."""
     if isinstance(error, Refused):
         return failed("output_validation", heading, started, faults=error.faults, raw=raw)
     return failed("internal", "A validator crashed.", started, exception=error, raw=raw)
 
 
 def as_contract(spec: object) -> Contract[Any]:
-    """The contract for a spec, compiled on first use."""
+    """Return the contract for a spec, which is compiled on first use and then cached."""
     if isinstance(spec, Contract):
         return spec
     try:
@@ -243,7 +285,7 @@ def as_contract(spec: object) -> Contract[Any]:
 
 
 def _key_of(spec: object) -> object:
-    # Equality alone will not do: `int | str` equals `str | int`, and a dict may be changed.
+    # The spec itself is not enough: `int | str` equals `str | int`, and a dict may be changed.
     return to_json(spec) if isinstance(spec, dict) else (spec, repr(spec))
 
 
@@ -252,5 +294,24 @@ def parse(text: str, spec: type[T] | Contract[T], *, repair: bool = ...) -> Resu
 @overload
 def parse(text: str, spec: object, *, repair: bool = ...) -> Result[Any]: ...
 def parse(text: str, spec: object, *, repair: bool = True) -> Result[Any]:
-    """Read a model's reply and check it against `spec`."""
+    """Read a model's reply and check it against a spec. Bad data never raises.
+
+    Args:
+        text: The reply.
+        spec: A Python type, a shorthand dict such as `{"total": "int"}`, a JSON Schema dict or a
+            `Contract`. It is compiled on first use.
+        repair: Whether to accept slips that have only one reading, such as a code fence or a
+            trailing comma. If false, the text must be one plain JSON document.
+
+    Returns:
+        A `Success` with the typed value, or a `Failure` with the faults.
+
+    Raises:
+        DefinitionError: If the spec cannot be enforced, or `text` is not a str.
+
+    Example:
+        >>> result = parse('Here you are: {"total": 12,}', {"total": "int"})
+        >>> result.data, result.meta.repairs
+        ({'total': 12}, ('prose', 'trailing_comma'))
+    """
     return as_contract(spec).parse(text, repair=repair)

@@ -1,4 +1,4 @@
-"""The contract of one item of a list contract."""
+"""Checks one item of a list contract, so that a stream can report the item as soon as it ends."""
 
 from __future__ import annotations
 
@@ -8,32 +8,55 @@ from typing import Annotated, Any, get_args, get_origin
 from pydantic import RootModel
 
 from handrail._contract.checker import Checker
-from handrail._contract.pydantic.types import from_python
-from handrail._contract.specs import from_schema
+from handrail._contract.pydantic.core_schema import BEFORE_VALIDATORS, changes_strings
+from handrail._contract.pydantic.types import PythonType
+from handrail._contract.specs import Shape, from_python, from_schema
+from handrail._schema.draft import draft_of
+from handrail._schema.graph import SchemaGraph, as_dict
 
 _LIST_URI = "https://schema.invalid/list"
-_REWRITING = ("function-before", "function-wrap", "function-plain")
+_COMBINING = {"allOf", "anyOf", "oneOf", "if", "not", "contains"}
 
 
 def item_check(checker: Checker) -> Callable[[Any], Any] | None:
-    """`None` unless the contract is a list whose items can each be judged alone."""
-    if checker.python is None:
-        schema = _item_schema(checker.shape.advertised)
-        shape = None if schema is None else from_schema(schema)
+    """Return the check of one item, or `None` unless the contract is a list.
+
+    It is also `None` if an item that fails alone could pass as part of the list.
+    """
+    extra = checker.extra
+    if checker.python:
+        shape = _item_type_shape(checker.python)
+    elif extra == "ignore" and not _COMBINING.isdisjoint(as_dict(checker.schema)):
+        shape = None  # Which keys are dropped depends on more than `items`.
     else:
-        annotation = _item_type(checker.python.annotation)
-        shape = None if annotation is None else from_python(annotation)
-        # A validator around the whole list could change the items before they are checked.
-        if shape and shape.python and _rewriters(checker.python) > _rewriters(shape.python):
-            shape = None
+        shape = _item_schema_shape(checker.schema)
+        extra = None if extra == "forbid" else extra  # That schema is closed already.
     if shape is None:
         return None
-    items = Checker(shape, checker.extra, checker.formats, checker.limits)
+    items = Checker(shape, extra, checker.formats, checker.limits)
     return lambda value: items.check_parsed(value, None, True, ())[0]
 
 
-def _rewriters(python: Any) -> int:
-    return sum(part["type"] in _REWRITING for part in python.parts)
+def _item_type_shape(whole: PythonType) -> Shape | None:
+    if (annotation := _item_type(whole.annotation)) is None:
+        return None
+    # The list may have a validator, a config or a schema of its own that changes its items.
+    bare = PythonType(list[annotation])  # type: ignore[valid-type]
+    if _influences(bare) != _influences(whole) or any("on_error" in p for p in bare.parts):
+        return None
+    return from_python(annotation)
+
+
+def _influences(python: PythonType) -> tuple[Any, ...]:
+    """Return, for comparison, all that decides how the items of a list type are read."""
+    members = SchemaGraph(python.enforced).members([python.enforced], ()).values()
+    definitions = python.enforced.get("$defs", {})
+    return (
+        [node["items"] for node in members if "items" in node],
+        {name: definitions[name] for name in definitions if "properties" in definitions[name]},
+        sum(part["type"] in BEFORE_VALIDATORS for part in python.parts),
+        sum(changes_strings(part.get("config", {})) for part in python.parts),
+    )
 
 
 def _item_type(annotation: Any) -> Any:
@@ -49,18 +72,16 @@ def _item_type(annotation: Any) -> Any:
     return Any if annotation is list else None
 
 
-def _item_schema(schema: Any) -> dict[str, Any] | None:
-    """A schema that refers to the list's `items`, and carries the list along for its references."""
+def _item_schema_shape(schema: Any) -> Shape | None:
+    """Return a schema that refers to the list's `items`, and embeds the list for its references."""
     if not isinstance(schema, dict) or not isinstance(schema.get("items"), dict):
         return None
     if "prefixItems" in schema or "$ref" in schema:
         return None
-    dialect = {"$schema": schema["$schema"]} if "$schema" in schema else {}
-    is_old = "draft-0" in dialect.get("$schema", "")
-    id_keyword = "id" if "draft-04" in dialect.get("$schema", "") else "$id"
-    uri = schema.get(id_keyword, "").partition("#")[0]
+    draft = draft_of(schema)
+    uri = schema.get(draft.id_keyword, "").partition("#")[0]
     uri = uri if ":" in uri else _LIST_URI
-    return dialect | {
-        "allOf": [{"$ref": f"{uri}#/items"}],
-        "definitions" if is_old else "$defs": {"list": schema | {id_keyword: uri}},
-    }
+    item = {"$schema": schema["$schema"]} if "$schema" in schema else {}
+    item["allOf"] = [{"$ref": f"{uri}#/items"}]
+    definitions = "definitions" if draft.ref_hides_siblings else "$defs"
+    return from_schema(item | {definitions: {"list": schema | {draft.id_keyword: uri}}})

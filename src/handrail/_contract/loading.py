@@ -8,7 +8,7 @@ from typing import Any, TypeVar, overload
 from pydantic_core import to_json
 
 from handrail._contract.checker import Checker
-from handrail._contract.contract import Contract, as_contract
+from handrail._contract.contract import Contract, as_contract, checker_of, outputs_of
 from handrail._contract.read import read
 from handrail._core.faults import Fault, Refused, summarize
 from handrail._core.results import Error, Failure, Meta, Result, Usage, stamp, succeeded
@@ -53,7 +53,7 @@ _ENVELOPE = {
 
 @cache
 def _envelope() -> Checker:
-    return Contract(_ENVELOPE, limits=Limits(max_bytes=2**31, max_depth=DEEPEST))._checker
+    return checker_of(Contract(_ENVELOPE, limits=Limits(max_bytes=2**31, max_depth=DEEPEST)))
 
 
 @overload
@@ -61,9 +61,25 @@ def load_result(obj: dict[str, Any] | str, spec: type[T] | Contract[T]) -> Resul
 @overload
 def load_result(obj: dict[str, Any] | str, spec: object = ...) -> Result[Any]: ...
 def load_result(obj: dict[str, Any] | str, spec: object = Any) -> Result[Any]:
-    """The result that `to_dict()` or `to_json()` wrote, its data checked against `spec`.
+    """Load a result that `to_dict()` or `to_json()` wrote.
 
-    Raises `ValueError` for anything else, such as a success with an error.
+    Args:
+        obj: The envelope, as a dict or as JSON text.
+        spec: What the data must meet. The data is built as that type, and its validators run. By
+            default the data stays plain JSON.
+
+    Returns:
+        The `Success` or `Failure`, with its `meta`.
+
+    Raises:
+        ValueError: If the data does not meet `spec`, or handrail could not have written the
+            envelope, as with a success that has an error.
+        DefinitionError: If the spec cannot be enforced.
+
+    Example:
+        >>> text = parse("[1, 2]", list[int]).to_json()
+        >>> load_result(text, set[int]).data
+        {1, 2}
     """
     contract = None if spec is Any else as_contract(spec)
     try:
@@ -75,7 +91,7 @@ def load_result(obj: dict[str, Any] | str, spec: object = Any) -> Result[Any]:
         if error := envelope["error"]:
             return Failure(_error(error), meta=meta)
         snapshot = to_json(envelope["data"])
-        data = contract._outputs.instance(envelope["data"]) if contract else envelope["data"]
+        data = outputs_of(contract).instance(envelope["data"]) if contract else envelope["data"]
     except Refused as refused:
         raise ValueError(summarize("not a result that can be loaded:", refused.faults)) from None
     return stamp(succeeded(data, snapshot, (), 0), meta)

@@ -1,68 +1,122 @@
-"""Numbers that would change on the way in: refused for an int or a float, kept whole for a Decimal.
+"""Keeps numbers from changing on the way in.
 
-These checks run only on the rare document that holds such a number.
+The reader gives a `Decimal` for a number whose digits a float would not give back. Before the value
+is built, each number is matched with its type: a Decimal gets every digit, and a number that an int
+or a float would change is refused. This runs only if a document may hold such numbers.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Iterator, Mapping
 from decimal import Decimal
 from typing import Any
 
-from handrail._core.faults import Path, Refused
+from handrail._core.faults import Refused
 from handrail._json.values import digits_of
-from handrail._schema.graph import Node, SchemaGraph
-from handrail._schema.validator import Keyword, SchemaValidator
+from handrail._schema.graph import Node, SchemaGraph, copy_json
+from handrail._schema.keywords import Keyword
+from handrail._schema.locate import Locator, Match, Step, edited
+from handrail._schema.validator import SchemaValidator
 
-NUMBER_KEYWORD = "x-handrail-number"
-_WANTS_DIGITS = "digits"  # Not a real fault: it marks the place of a number bound for a Decimal.
+NUMBER_KEYWORD = "x-handrail-number"  # Its setting is "integer", "float" or "decimal".
+LARGEST_EXACT = 2**53  # Floats hold every integer up to here.
+
+# Pydantic reads a JSON number through a float, so a Decimal's digits are passed to it as a string.
+# Where a `str` in the same union could take that string, its exponent is written with these zeros:
+# a Decimal reads it the same, and the union can tell that it was a number.
+_ZEROS = "0" * 12
+WAS_A_NUMBER = rf"^-?[0-9.]+E[+-]{_ZEROS}[0-9]+$"
 
 
-class NumberGate:
-    """Takes over `schema`, and marks the integers in it."""
+class NumberCheck:
+    """The check of numbers under one schema. Types mark their floats and Decimals in it."""
 
     def __init__(self, schema: Node | bool, formats: bool, keywords: dict[str, Keyword]) -> None:
+        schema = copy_json(schema)
         for node in SchemaGraph(schema).nodes:
             types = node.get("type", ())
             if "integer" in types and "number" not in types:
                 node[NUMBER_KEYWORD] = "integer"
-        self._gate = SchemaValidator(
-            schema, formats=formats, keywords=keywords | {NUMBER_KEYWORD: _check}
+        self._validator, self._unconverted = (
+            SchemaValidator(schema, formats=formats, keywords=keywords | {NUMBER_KEYWORD: check})
+            for check in (check_number, _check_unconverted)
         )
+        self._locator = Locator(self._validator, _conversions)
 
-    def decimal_places(self, value: Any) -> set[Path]:
-        """Refuse what would change, and say which floats are bound for a Decimal."""
-        faults = [] if self._gate.is_valid(value) else self._gate.faults(value, _WANTS_DIGITS)
-        if real := [fault for fault in faults if fault.kind != _WANTS_DIGITS]:
-            raise Refused(*real)
-        return {fault.path for fault in faults}
+    def convert(self, value: Any, mark: bool) -> tuple[Any, Any] | None:
+        """Return the value for the snapshot and the value for Pydantic, or `None` if it needs none.
+
+        With `mark`, the digits for Pydantic match `WAS_A_NUMBER`. Raises `Refused` if a number
+        would change.
+        """
+        if self._unconverted.is_valid(value):
+            return None
+        if faults := self._validator.faults(value):
+            raise Refused(*faults)
+        holder = [value]
+        # Where a union allows both, a number stays a number. Stored fingerprints depend on that.
+        found = self._locator.find(holder, lambda found: _count(found, "decimal"))
+        snapshot = round_to_floats(edited(holder, found, {"decimal": _as_text})[0])
+        if _count(found, "float"):  # A Decimal in the same union would keep the digits.
+            found = self._locator.find(holder, lambda found: (_count(found, "float"), len(found)))
+        elif not mark and not _count(found, "integer"):
+            return snapshot, snapshot
+        changes: Mapping[str, Callable[[Any], Any]] = {
+            "decimal": _as_marked_text if mark else _as_text,
+            "integer": int,
+        }
+        return snapshot, round_to_floats(edited(holder, found, changes)[0])
 
 
-def _check(target: str, value: Any) -> None:
+def check_number(target: str, value: Any) -> None:
+    """Refuse a number that an int or a float would change. A float may round a fraction."""
     if isinstance(value, float | Decimal):
-        if target == "decimal":
-            raise ValueError(f"{_WANTS_DIGITS}: ")
         if target == "integer" and digits_of(value) != int(float(value)):
             raise ValueError("type: expected an integer, written without a point or an exponent")
-    elif target == "float" and type(value) is int and not _fits_a_float(value):
+    elif target == "float" and type(value) is int and not fits_a_float(value):
         raise ValueError("constraint: has more digits than a float can hold")
 
 
-def _fits_a_float(integer: int) -> bool:
+def fits_a_float(integer: int) -> bool:
     return integer.bit_length() < 1024 and float(integer) == integer
 
 
-def settle(
-    value: Any,
-    decimals: Collection[Path] = (),
-    as_decimal: Callable[[Any], Any] = str,
-    path: Path = (),
-) -> Any:
-    """A copy with plain floats, and with the digits as written at the places in `decimals`."""
+def _needs_conversion(target: str | None, value: Any) -> bool:
+    if target == "float":
+        return type(value) is Decimal and value != digits_of(float(value))
+    if target == "integer":  # Pydantic refuses a large float for an int.
+        return isinstance(value, float | Decimal) and abs(float(value)) >= LARGEST_EXACT
+    return target == "decimal" and isinstance(value, float | Decimal)
+
+
+def _check_unconverted(target: str, value: Any) -> None:
+    check_number(target, value)
+    if _needs_conversion(target, value):
+        raise ValueError
+
+
+def _conversions(node: Node, container: Any, step: Step) -> Iterator[Match]:
+    if _needs_conversion(node.get(NUMBER_KEYWORD), container[step]):
+        yield Match(id(container), step, node[NUMBER_KEYWORD])
+
+
+def _count(found: set[Match], label: str) -> int:
+    return sum(match.label == label for match in found)
+
+
+def _as_text(number: float | Decimal) -> str:
+    return str(digits_of(number))
+
+
+def _as_marked_text(number: float | Decimal) -> str:
+    digits, _, exponent = _as_text(number).upper().partition("E")
+    return f"{digits}E{exponent[:1] or '+'}{_ZEROS}{exponent[1:] or 0}"
+
+
+def round_to_floats(value: Any) -> Any:
+    """Return a copy of a parsed value with a float in place of each `Decimal`."""
     if type(value) is dict:
-        return {k: settle(v, decimals, as_decimal, (*path, k)) for k, v in value.items()}
+        return dict(zip(value, map(round_to_floats, value.values()), strict=True))
     if type(value) is list:
-        return [settle(v, decimals, as_decimal, (*path, i)) for i, v in enumerate(value)]
-    if decimals and path in decimals:
-        return as_decimal(digits_of(value))
+        return list(map(round_to_floats, value))
     return float(value) if type(value) is Decimal else value

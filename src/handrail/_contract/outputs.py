@@ -1,7 +1,7 @@
-"""Checks a Python object on its way out, and makes the JSON that is handed on.
+"""Checks a Python object, such as a tool's result, and encodes it as JSON.
 
 Pydantic does not look inside an instance, which may have been constructed or mutated into
-anything. So the object is dumped through its declared type and the dump meets a schema too.
+anything. So the object is dumped through its declared type and the dump must meet a schema.
 """
 
 from __future__ import annotations
@@ -11,25 +11,29 @@ from decimal import Decimal
 from functools import cached_property
 from typing import Any, Literal
 
-from pydantic_core import PydanticSerializationError, SchemaSerializer, ValidationError
+from pydantic_core import PydanticSerializationError, SchemaSerializer, ValidationError, to_json
 
 from handrail._contract.checker import Checked, Checker
 from handrail._contract.pydantic.json_schema import Advertised
 from handrail._contract.pydantic.types import faults_of, schema_of
 from handrail._core.faults import Fault, Path, Refused
-from handrail._json.values import NOT_FINITE, NotJson, encode_value, same
+from handrail._json.fast import has_long_number
+from handrail._json.values import NOT_FINITE, NotJson, encode_value, same, too_deep
 from handrail._schema.close import closed
 from handrail._schema.validator import SchemaValidator
 
 _JSON_TYPES = frozenset({dict, list, str, int, float, bool, type(None)})
 _SEQUENCES = (list, tuple, set, frozenset, deque)
 _SCALARS = {"int": int, "float": float, "str": str, "bool": bool, "none": type(None)}
+_CONTAINERS = ("list", "model-fields", "typed-dict", "dataclass-args")
 _UNSERIALIZABLE = Fault(
     (), "type", "holds a value that is not of its declared type, or has no JSON form"
 )
 
 
 class Outputs:
+    """Checks Python objects against a contract. `schema` is the JSON Schema of their dumps."""
+
     def __init__(self, checker: Checker) -> None:
         self.checker = checker
         self.schema = checker.schema
@@ -40,17 +44,21 @@ class Outputs:
         if checker.extra == "forbid":
             self.schema = closed(self.schema)
         # Formats are skipped on what Pydantic wrote: a naive datetime would fail them.
-        self.gate = SchemaValidator(self.schema, formats=False)
+        self._validator = SchemaValidator(self.schema, formats=False)
         self._validate = python.validator.validate_python
         self._dump = SchemaSerializer(
             python.adapter.core_schema, {"ser_json_inf_nan": "constants"}
         ).to_python
         self._plain = python.is_plain
+        # A plain type is not recursive, so its values are no deeper than it has containers.
+        containers = sum(part["type"] in _CONTAINERS for part in python.parts)
+        self._may_be_deep = containers > checker.limits.max_depth
+        self._max_bytes = checker.limits.max_bytes
         root = python.adapter.core_schema
         self._scalar = _SCALARS.get(root["type"]) if len(root) == 1 else None
 
     def check(self, value: Any) -> Checked:
-        """Check an instance of the contract's type, or that instance's JSON form."""
+        """Check an instance of the contract's type, or its JSON form. The snapshot is JSON text."""
         if self.python is None:
             return self.checker.check_value(value)
         if type(value) is self._scalar:
@@ -59,14 +67,22 @@ class Outputs:
         if self._plain:
             try:
                 dump = self._dump(data, by_alias=True, warnings="error")
-                if self.gate.is_valid(dump):
-                    return data, dump, ()
+                if self._validator.is_valid(dump):
+                    return data, self._encode_plain(dump), ()
             except (PydanticSerializationError, ValueError):
                 pass
         return data, self._snapshot(data), ()
 
+    def _encode_plain(self, dump: Any) -> bytes:
+        """Encode a valid dump, and inspect it value by value only if it may be past a limit."""
+        raw = to_json(dump)
+        size = len(raw)
+        if size > self._max_bytes or self._may_be_deep or (size > 4000 and has_long_number(raw)):
+            return encode_value(dump, self.checker.limits)
+        return raw
+
     def instance(self, value: Any) -> Any:
-        """The typed value that `value` is or stands for."""
+        """Return the typed value that `value` is, or whose JSON form it is."""
         if self.python is None:
             return self.checker.check_value(value)[0]
         extra: Literal["forbid"] | None = None
@@ -74,7 +90,7 @@ class Outputs:
             try:
                 return self._from_json_form(value)
             except NotJson:  # Such as a TypedDict that holds a date.
-                extra = "forbid" if self._closed_throughout else None
+                extra = "forbid" if self._all_objects_closed else None
         try:
             return self._validate(value, strict=True, extra=extra)
         except ValidationError as error:
@@ -87,15 +103,15 @@ class Outputs:
         except NotJson:
             raise
         except Refused:
-            if not self._dumps_back(value):
+            if not self._is_a_dump(value):
                 raise
         return self._validate(value, strict=False, extra="ignore")
 
-    def _dumps_back(self, value: Any) -> bool:
-        """Whether this is a dump that differs from the input form, as by a computed field."""
+    def _is_a_dump(self, value: Any) -> bool:
+        """Return whether `value` is a dump that differs from the input, as by a computed field."""
         try:
             encode_value(value, self.checker.limits)
-            if self.checker.is_valid(value) or not self.gate.is_valid(value):
+            if self.checker.is_valid(value) or not self._validator.is_valid(value):
                 return False
             data = self._validate(value, strict=False, extra="ignore")
             return same(self._dump(data, mode="json", by_alias=True, warnings="error"), value)
@@ -103,20 +119,23 @@ class Outputs:
             return False
 
     @cached_property
-    def _closed_throughout(self) -> bool:
-        nodes = self.checker.gate.graph.nodes
+    def _all_objects_closed(self) -> bool:
+        nodes = self.checker.closed_validator.graph.nodes
         return all(n.get("additionalProperties") is False for n in nodes if "properties" in n)
 
     def _snapshot(self, data: Any) -> bytes:
+        """Return the JSON text of `data`, or refuse what has none or would change in it."""
         try:
             held = self._dump(data, by_alias=True, warnings=False)
             dump = self._dump(data, mode="json", by_alias=True, warnings=False)
-        except (PydanticSerializationError, ValueError, TypeError, RecursionError):
+        except (PydanticSerializationError, ValueError, TypeError, RecursionError) as error:
+            if isinstance(error, RecursionError) or "Circular reference" in str(error):
+                raise Refused(too_deep(self.checker.limits.max_depth)) from None
             raise Refused(_UNSERIALIZABLE) from None
         _refuse_changes(held, dump, ())
         raw = encode_value(dump, self.checker.limits)
-        if not self.gate.is_valid(dump):
-            raise Refused(*self.gate.faults(dump))
+        if not self._validator.is_valid(dump):
+            raise Refused(*self._validator.faults(dump))
         try:
             self._dump(data, by_alias=True, warnings="error")
         except PydanticSerializationError:

@@ -1,20 +1,21 @@
-"""A JSON Schema flattened to what strict modes can say: each place is a choice of typed forms.
+"""Flattens a JSON Schema to what providers' strict modes can express.
 
-References and `allOf` are merged, and unions are spread out. What does not fit, such as `not` and
-`if`, is left out. So the result admits every value that the schema does, and perhaps more.
+A `Place` is a location in a value, and has a list of `Form`s: the alternatives there, split by
+JSON type. Keywords that do not fit this shape, such as `not` and `if`, are left out. So the result
+accepts every value that the schema does, and perhaps more.
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from functools import cached_property
-from itertools import product
 from typing import Any
 
 from handrail._core.faults import show_key
 from handrail._dialects.providers import Inexpressible
+from handrail._schema.alternatives import Expander, Nodes
 from handrail._schema.describe import with_numeric_bounds
-from handrail._schema.graph import Node, SchemaGraph, children, keys_of
+from handrail._schema.graph import UNIONS, Node, SchemaGraph, children, keys_of
 
 Schema = Node | bool
 All = tuple[Schema, ...]  # Schemas that apply together.
@@ -31,33 +32,40 @@ _CONSTRAINTS = {
         *("dependentRequired", "dependentSchemas", "dependencies"),
     ),
 }
-_UNIONS = ("anyOf", "oneOf")
 _CONDITIONS = ("not", "if", "then", "else")
 _CONDITIONAL = ("if", "then", "else", "dependentSchemas", "dependencies")
-_IN_PLACE = ("allOf", *_UNIONS, *_CONDITIONAL)
+_IN_PLACE = ("allOf", *UNIONS, *_CONDITIONAL)
 _BELOW = ("properties", "patternProperties", "additionalProperties", "items", "prefixItems")
-_TELLING = {
+_CONSTRAINING = {
     *(keyword for keywords in _CONSTRAINTS.values() for keyword in keywords),
     *(*_CONDITIONS, *_BELOW, "type", "enum", "const", "required", "unevaluatedProperties"),
 }
-_MOST_CHOICES = 1000
+_MOST_ALTERNATIVES = 1000
 _MOST_FORMS = 20_000
 
 
-class Flattener:
-    """Makes each form once, so a recursive schema becomes a finite graph."""
+class Flattener(Expander):
+    """Makes each form once, so that a recursive schema becomes a finite graph."""
 
     def __init__(self, schema: Schema) -> None:
-        self.graph = SchemaGraph(schema)
-        draft = schema.get("$schema", "") if isinstance(schema, dict) else ""
-        self.knows_const = "draft-04" not in draft
-        self.knows_prefix_items = not self.graph.ref_hides_siblings and "2019-09" not in draft
+        super().__init__(SchemaGraph(schema), _MOST_ALTERNATIVES)
         self._forms: dict[tuple[object, ...], Form] = {}
-        self._spreads: dict[int, list[tuple[Node, ...]] | None] = {}
         self.root = Place(self, [(schema,)], "")
 
+    def give_up(self, reason: str) -> None:
+        raise Inexpressible(reason)
+
+    def own_alternatives(self, node: Node) -> list[Nodes]:
+        return [() if _CONSTRAINING.isdisjoint(node) else (node,)]
+
+    def splits(self, node: Node, union: str) -> bool:
+        """A union that only picks among the keys that its object lists can be left out."""
+        listed = node.get("properties")
+        return not (listed and self.stays_within(children(node, (union,)), listed))
+
     def forms(self, together: All, path: str) -> Iterator[Form]:
-        for nodes in self._combine(map(self._spread, together), path):
+        """Yield the forms of a value that must meet all the schemas in `together`."""
+        for nodes in self.expand(together, path):
             values = self._values(nodes)
             for kind in _kinds(nodes):
                 own = values and [value for value in values if _is_of(kind, value)]
@@ -67,63 +75,16 @@ class Flattener:
                         raise Inexpressible("it has too many combinations")
                     yield self._forms.setdefault(key, Form(self, kind, nodes, own, path))
 
-    def _spread(self, node: Schema) -> list[tuple[Node, ...]]:
-        """The alternatives that a schema stands for, each as the nodes that say something."""
-        if isinstance(node, bool):
-            return [()] if node else []
-        if id(node) not in self._spreads:
-            self._spreads[id(node)] = None
-            self._spreads[id(node)] = self._combine(self._factors(node), "")
-        if (spread := self._spreads[id(node)]) is None:
-            raise Inexpressible("a reference leads back to itself")
-        return spread
-
-    def _factors(self, node: Node) -> Iterator[list[tuple[Node, ...]]]:
-        target = self.graph.target(node)
-        if ("$ref" in node and target is None) or node.keys() & {"$dynamicRef", "$recursiveRef"}:
-            raise Inexpressible("a reference is dynamic, or leaves the document")
-        if target is None or not self.graph.ref_hides_siblings:
-            yield [() if _TELLING.isdisjoint(node) else (node,)]
-            yield from map(self._spread, node.get("allOf", ()))
-            for union in _UNIONS:
-                if union in node and not self.only_narrows(node, union):
-                    yield [choice for branch in node[union] for choice in self._spread(branch)]
-        elif "properties" in node:
-            raise Inexpressible("it lists keys beside a $ref, where its draft ignores them")
-        if target is not None:
-            yield self._spread(target)
-
-    def _combine(
-        self, factors: Iterable[list[tuple[Node, ...]]], path: str
-    ) -> list[tuple[Node, ...]]:
-        choices: list[tuple[Node, ...]] = [()]
-        for factor in factors:
-            if len(choices) * len(factor) > _MOST_CHOICES:
-                raise inexpressible(path, "has too many alternatives")
-            merged = ({id(node): node for node in a + b} for a, b in product(choices, factor))
-            choices = [tuple(nodes.values()) for nodes in merged]
-        return choices
-
-    def _values(self, nodes: tuple[Node, ...]) -> list[Any] | None:
+    def _values(self, nodes: Nodes) -> list[Any] | None:
         lists = [node["enum"] for node in nodes if "enum" in node]
-        lists += ([node["const"]] for node in nodes if "const" in node and self.knows_const)
+        lists += (
+            [node["const"]] for node in nodes if "const" in node and self.graph.draft.has_const
+        )
         return [v for v in lists[0] if all(v in other for other in lists[1:])] if lists else None
 
-    def only_narrows(self, node: Node, union: str) -> bool:
-        """Whether a union only picks among keys that its object lists, so it can be left out."""
-        listed = node.get("properties")
-        return bool(listed) and self.stays_within(children(node, (union,)), node["properties"])
-
     def stays_within(self, nodes: Iterable[Node], keys: Iterable[str]) -> bool:
-        """Whether schemas for one object name only these keys of it, and no keys further down."""
-        members: dict[int, Node] = {}
-        waiting = list(nodes)
-        while waiting:
-            if id(node := waiting.pop()) not in members:
-                members[id(node)] = node
-                waiting += children(node, _IN_PLACE)
-                if isinstance(target := self.graph.target(node), dict):
-                    waiting.append(target)
+        """Return whether an object's schemas name only these keys, and no keys further down."""
+        members = self.graph.members(nodes, _IN_PLACE)
         named = {key for node in members.values() for key in _keys_named(node)}
         below = self.graph.reachable(c for node in members.values() for c in children(node, _BELOW))
         return named <= set(keys) and below.isdisjoint(self._naming_keys)
@@ -134,7 +95,7 @@ class Flattener:
 
 
 class Place:
-    """Where a value stands. It may meet any one of `options`."""
+    """A location in a value, such as one property. What is there must meet one of `options`."""
 
     def __init__(self, flattener: Flattener, options: list[All], path: str) -> None:
         self._flattener, self.options, self.path = flattener, options, path
@@ -164,7 +125,7 @@ class Form:
         self,
         flattener: Flattener,
         kind: str,
-        nodes: tuple[Node, ...],
+        nodes: Nodes,
         values: list[Any] | None,
         path: str,
     ) -> None:
@@ -173,14 +134,14 @@ class Form:
         self.description = _description(nodes)
 
     def constraints(self) -> Iterator[tuple[str, Any]]:
-        """Every keyword that asks more of a value than its shape."""
+        """Yield each keyword that constrains more than the value's shape, with its setting."""
         for node in self.nodes:
             bounded = with_numeric_bounds(node)
             for keyword in (*_CONSTRAINTS.get(self.kind, ()), *_CONDITIONS):
                 if keyword in bounded and (keyword != "uniqueItems" or bounded[keyword]):
                     yield keyword, bounded[keyword]
-            for union in _UNIONS:
-                if union in node and self._flattener.only_narrows(node, union):
+            for union in UNIONS:
+                if union in node and not self._flattener.splits(node, union):
                     yield union, node[union]
 
     @cached_property
@@ -213,19 +174,20 @@ class Form:
 
     @cached_property
     def others(self) -> Place | None:
-        """The place of keys that are not listed, where the schema means there to be any."""
+        """The place of the values of unlisted keys, or `None` if the schema expects none."""
         if self.is_closed:
             return None
-        said = [_others(node) for node in self.nodes if _others(node) is not None]
+        declared = [_others(node) for node in self.nodes if _others(node) is not None]
         patterned = any(node.get("patternProperties") for node in self.nodes)
         if patterned or not self._lists_its_keys():
             return Place(self._flattener, [(True,)], f"{self.path}.*")
-        if any(schema is False for schema in said) or (self.properties and not said):
+        if any(schema is False for schema in declared) or (self.properties and not declared):
             return None
         maps = tuple(node.get("additionalProperties", True) for node in self.nodes)
         return Place(self._flattener, [maps], f"{self.path}.*")
 
     def _lists_its_keys(self) -> bool:
+        """Return whether the listed keys are enough for the conditions and `minProperties`."""
         conditions = [
             {
                 keyword: node[keyword]
@@ -240,25 +202,16 @@ class Form:
 
     @cached_property
     def _positions(self) -> tuple[list[All], All]:
-        firsts, rests = [], []
-        for node in self.nodes:
-            first = node.get("prefixItems", []) if self._flattener.knows_prefix_items else []
-            rest = node.get("items", True)
-            if isinstance(rest, list):
-                first, rest = rest, node.get("additionalItems", True)
-            firsts.append(first)
-            rests.append(rest)
+        """The schemas of each leading position of an array, and those of every later item."""
+        items = [self._flattener.graph.draft.item_schemas(node) for node in self.nodes]
         positions = [
-            tuple(
-                first[at] if at < len(first) else rest
-                for first, rest in zip(firsts, rests, strict=True)
-            )
-            for at in range(max(map(len, firsts), default=0))
+            tuple(first[at] if at < len(first) else rest for first, rest in items)
+            for at in range(max((len(first) for first, _ in items), default=0))
         ]
         full = any(
             node.get("maxItems", len(positions) + 1) <= len(positions) for node in self.nodes
         )
-        return positions, (False,) if full and positions else tuple(rests)
+        return positions, (False,) if full and positions else tuple(rest for _, rest in items)
 
     @cached_property
     def first_items(self) -> list[Place]:
@@ -279,7 +232,7 @@ def inexpressible(path: str, problem: str) -> Inexpressible:
     return Inexpressible(f"{path or 'the root'} {problem}")
 
 
-def _kinds(nodes: tuple[Node, ...]) -> list[str]:
+def _kinds(nodes: Nodes) -> list[str]:
     kinds = list(KINDS)
     for node in nodes:
         named = node.get("type", KINDS)

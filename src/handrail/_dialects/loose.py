@@ -2,11 +2,8 @@
 
 from __future__ import annotations
 
-from typing import Any
-from urllib.parse import quote
-
 from handrail._schema.describe import with_numeric_bounds
-from handrail._schema.graph import Node, SchemaGraph, as_dict
+from handrail._schema.graph import Node, SchemaGraph, as_dict, pointers
 
 _NOT_AT_ROOT = {"$ref", "anyOf", "oneOf", "allOf", "not", "enum", "const"}
 DEFINITIONS = ("$defs", "definitions")
@@ -36,15 +33,15 @@ def loosen(schema: Node, wrapper: str | None) -> Node:
     graph = SchemaGraph(root)
     targets = [(node, graph.target(node)) for node in graph.nodes if "$ref" in node]
     for node in graph.nodes:
-        _modernize(node, graph.ref_hides_siblings)
+        _modernize(node, graph.draft.ref_hides_siblings)
     if wrapper:
         root = wrap(root, wrapper) | {key: root.pop(key) for key in DEFINITIONS if key in root}
     else:
         root = {"type": "object", "properties": {}} | root
-    pointers = {id(graph.root): "#"} | _pointers(root, "#")
+    moved_to = {id(graph.root): "#"} | pointers(root)
     for node, target in targets:
-        if isinstance(target, dict) and id(target) in pointers:
-            node["$ref"] = pointers[id(target)]
+        if isinstance(target, dict) and id(target) in moved_to:
+            node["$ref"] = moved_to[id(target)]
         else:
             del node["$ref"]
     return root
@@ -60,16 +57,3 @@ def _modernize(node: Node, old_draft: bool) -> None:
         del kept["deprecated"]
     node.clear()
     node.update({key: value for key, value in kept.items() if key not in ("$schema", "$id", "id")})
-
-
-def _pointers(value: Any, pointer: str) -> dict[int, str]:
-    found = {}
-    waiting = [(value, pointer)]
-    while waiting:
-        value, pointer = waiting.pop()
-        if isinstance(value, dict | list):
-            found[id(value)] = pointer
-            for step, held in value.items() if isinstance(value, dict) else enumerate(value):
-                escaped = quote(str(step).replace("~", "~0").replace("/", "~1"), safe="~$")
-                waiting.append((held, f"{pointer}/{escaped}"))
-    return found

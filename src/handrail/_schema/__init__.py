@@ -1,1 +1,1 @@
-"""JSON Schema: walking a schema, validating with it, and putting its errors into words."""
+"""JSON Schema, with no knowledge of contracts: navigation, validation and error messages."""

@@ -1,14 +1,14 @@
-"""Closes the objects of a JSON Schema that list their properties and say nothing of others.
+"""Closes the objects of a JSON Schema that list `properties` but no `additionalProperties`.
 
 `allOf`, `$ref` and conditionals spread one object over several schemas, and closing each of them
-would refuse the keys of the rest. So the work is done by place in the instance:
+would refuse the keys of the rest. So the work is done for each location in the instance:
 
-- A *site* is a schema that stands for a place: the root, a property's schema, an array's items.
-- A site's *members* are all the schemas that apply at that same place.
-- The site alone is closed, and is given every key that its members declare.
+- A *site* is the schema of a location: the root, a property's schema, an array's `items`.
+- A site's *members* are all the schemas that apply at that same location.
+- Only the site is closed, and it is given every key that its members declare.
 
-A site that only forwards, to the branches of a union or to a definition, is left as it is and each
-of those is closed instead. That is tighter, and leaves ordinary schemas looking ordinary.
+A site that only forwards, to the branches of a union or to a definition, is left as it is, and each
+of its targets is closed instead. That is stricter, and keeps ordinary schemas simple.
 """
 
 from __future__ import annotations
@@ -17,26 +17,30 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from handrail._schema.graph import Node, SchemaGraph, children, copy_json, keys_of
+from handrail._schema.graph import UNIONS, Node, SchemaGraph, children, copy_json, keys_of
 
-_UNIONS = ("anyOf", "oneOf")
-_PARTS = ("allOf", *_UNIONS, "then", "else", "dependentSchemas", "dependencies")
-_ABOUT_OTHERS = {"additionalProperties", "unevaluatedProperties", "$dynamicRef", "$recursiveRef"}
+_PARTS = ("allOf", *UNIONS, "then", "else", "dependentSchemas", "dependencies")
+_ABOUT_UNKNOWN_KEYS = {
+    "additionalProperties",
+    "unevaluatedProperties",
+    "$dynamicRef",
+    "$recursiveRef",
+}
 _ITEMS = ("items", "prefixItems", "additionalItems", "unevaluatedItems")
 _VALUES = ("patternProperties", "additionalProperties", "unevaluatedProperties")
-_SHAPING = {*_PARTS, *_ABOUT_OTHERS, *_ITEMS, *_VALUES, "$ref", "if", "properties"}
+_SHAPING = {*_PARTS, *_ABOUT_UNKNOWN_KEYS, *_ITEMS, *_VALUES, "$ref", "if", "properties"}
 
 
-def closed(schema: Node | bool) -> Any:
-    """A closed copy."""
+def closed(schema: Node | bool, keyword: str = "additionalProperties") -> Any:
+    """Return a closed copy. With another `keyword`, the objects to close are only marked by it."""
     copy = copy_json(schema)
     if isinstance(copy, dict):
-        close_objects(copy)
+        close_objects(copy, keyword)
     return copy
 
 
-def close_objects(schema: Node) -> None:
-    """Close `schema` in place."""
+def close_objects(schema: Node, keyword: str = "additionalProperties") -> None:
+    """Close `schema` in place, by setting `keyword` to false in each site."""
     graph = SchemaGraph(schema)
     # What a condition tests, and what is only a part of an object, must not be closed by itself.
     tested = graph.reachable(
@@ -51,10 +55,18 @@ def close_objects(schema: Node) -> None:
         parts = survey.parts
     for identity, site in survey.sites.items():
         if identity not in tested and identity not in survey.open:
-            _close(site, survey.companions[identity].values(), graph)
+            _declare_keys(site, survey.companions[identity].values(), graph)
+            site[keyword] = False
 
 
 class _Survey:
+    """Finds the sites. All its collections hold, or are keyed by, the ids of nodes.
+
+    `parts` are only a part of some object's schema, so a site that forwards to one is closed
+    itself. `open` nodes apply to an object that has its own rule for unknown keys. A node's
+    `companions` are the nodes that declare keys of the same object.
+    """
+
     def __init__(self, graph: SchemaGraph, parts: set[int]) -> None:
         self.graph = graph
         self.parts = set(parts)
@@ -64,21 +76,21 @@ class _Survey:
 
     def visit(self, root: list[Node]) -> None:
         seen: set[frozenset[int]] = set()
-        places = [root]
-        while places:
-            sites = places.pop()
+        locations = [root]
+        while locations:
+            sites = locations.pop()
             identity = frozenset(map(id, sites))
             if sites and identity not in seen:
                 seen.add(identity)
                 forwarded = self._forwarded(sites[0]) if len(identity) == 1 else None
-                places += ([node] for node in forwarded) if forwarded else self._join(sites)
+                locations += ([node] for node in forwarded) if forwarded else self._join(sites)
 
     def _forwarded(self, site: Node) -> list[Node] | None:
         shaping = site.keys() & _SHAPING
         if shaping == {"$ref"}:
             target = self.graph.target(site)
             targets = [target] if isinstance(target, dict) else []
-        elif len(shaping) == 1 and shaping <= set(_UNIONS):
+        elif len(shaping) == 1 and shaping <= set(UNIONS):
             targets = list(children(site, shaping))
         else:
             return None
@@ -87,41 +99,29 @@ class _Survey:
         return targets
 
     def _join(self, sites: list[Node]) -> list[list[Node]]:
-        """Note what applies together at one place, and return the places directly under it."""
-        members = self._members(sites, _PARTS)
-        declaring = self._members(sites, (*_PARTS, "if"))
+        """Record what applies together at one location, and return the sites directly under it."""
+        members = self.graph.members(sites, _PARTS)
+        declaring = self.graph.members(sites, (*_PARTS, "if"))
         self.parts |= members.keys() - set(map(id, sites))
         for identity in members:
             self.companions[identity].update(declaring)
-        if any(self._speaks_of_others(member) for member in members.values()):
+        if any(self._governs_unknown_keys(member) for member in members.values()):
             self.open |= members.keys()
         elif any("properties" in member for member in members.values()):
             self.sites.update({id(site): site for site in sites})
 
         below: dict[object, list[Node]] = defaultdict(list)
         for member in members.values():
-            for place, child in _places_under(member):
-                below[place].append(child)
+            for location, child in _sites_under(member):
+                below[location].append(child)
         return list(below.values())
 
-    def _speaks_of_others(self, node: Node) -> bool:
+    def _governs_unknown_keys(self, node: Node) -> bool:
         leaves_document = "$ref" in node and self.graph.target(node) is None
-        return leaves_document or not _ABOUT_OTHERS.isdisjoint(node)
-
-    def _members(self, sites: list[Node], keywords: tuple[str, ...]) -> dict[int, Node]:
-        members: dict[int, Node] = {}
-        waiting = sites[::-1]
-        while waiting:
-            node = waiting.pop()
-            if id(node) not in members:
-                members[id(node)] = node
-                waiting += reversed(list(children(node, keywords)))
-                if isinstance(target := self.graph.target(node), dict):
-                    waiting.append(target)
-        return members
+        return leaves_document or not _ABOUT_UNKNOWN_KEYS.isdisjoint(node)
 
 
-def _places_under(node: Node) -> Iterator[tuple[object, Node]]:
+def _sites_under(node: Node) -> Iterator[tuple[object, Node]]:
     for keyword in ("properties", *_VALUES, *_ITEMS):
         held: Any = node.get(keyword)
         if keyword in ("properties", "patternProperties"):
@@ -131,13 +131,13 @@ def _places_under(node: Node) -> Iterator[tuple[object, Node]]:
         yield from (((keyword, name), child) for name, child in named if isinstance(child, dict))
 
 
-def _close(site: Node, companions: Iterable[Node], graph: SchemaGraph) -> None:
+def _declare_keys(site: Node, companions: Iterable[Node], graph: SchemaGraph) -> None:
+    """Make `site` list every key that its companions list."""
     properties = site.setdefault("properties", {})
     for companion in companions:
         for key in keys_of(companion):
             properties.setdefault(key, {})
         for pattern in list(companion.get("patternProperties", ())):
             site.setdefault("patternProperties", {}).setdefault(pattern, {})
-    site["additionalProperties"] = False
-    if graph.ref_hides_siblings and "$ref" in site:
+    if graph.draft.ref_hides_siblings and "$ref" in site:
         site["allOf"] = [*site.get("allOf", ()), {"$ref": site.pop("$ref")}]

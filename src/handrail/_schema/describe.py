@@ -1,4 +1,4 @@
-"""Constraints in a few words, for a model that is told of them but not held to them."""
+"""Puts constraints into words for a model, and holds the patterns of dates, times and decimals."""
 
 from __future__ import annotations
 
@@ -6,21 +6,32 @@ import json
 
 from handrail._schema.graph import Node
 
-# RFC 3339 with the offset optional, and durations as Pydantic writes them. It checks the calendar.
-_TIME = r"[0-9]{2}:[0-9]{2}(:[0-9]{2}(\.[0-9]+)?)?([Zz]|[+-][0-9]{2}:[0-9]{2})?"
+# Times follow RFC 3339, with the offset optional. Digits below a microsecond would be lost, so they
+# must be zeros. Pydantic checks the calendar.
+_CLOCK = r"([01][0-9]|2[0-3]):[0-5][0-9](:[0-5][0-9](\.[0-9]{1,6}0*)?)?"
+_OFFSET = r"([Zz]|[+-]([01][0-9]|2[0-3]):[0-5][0-9])"
+_DAY = r"[0-9]{4}-[0-9]{2}-[0-9]{2}[Tt ]"
+_AMOUNT = r"[0-9]+([.,][0-9]+)?"
+# Durations follow ISO 8601, which unlike the `duration` format has signs and fractions.
+_DURATION = (
+    rf"^-?P([0-9]+[YMWD])*({_AMOUNT}[YMWD]T?"
+    rf"|T([0-9]+[HMS])*({_AMOUNT}[HM]|[0-9]+([.,][0-9]{{1,6}}0*)?S))$"
+)
 PATTERNS = {
-    "date-time": rf"^[0-9]{{4}}-[0-9]{{2}}-[0-9]{{2}}[Tt ]{_TIME}$",
-    "time": f"^{_TIME}$",
-    "duration": r"^-?P",
+    "date-time": f"^{_DAY}{_CLOCK}{_OFFSET}?$",
+    "naive date-time": f"^{_DAY}{_CLOCK}$",
+    "time": f"^{_CLOCK}{_OFFSET}?$",
+    "duration": _DURATION,
 }
 DECIMAL = r"^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?$"
 
-# By the keyword that failed and its setting. Each completes "must be …".
+# What a fault says, by the keyword that failed and its setting. Each completes "must be …".
 IN_WORDS = {
     ("format", "date"): "a valid date, as YYYY-MM-DD",
     ("format", "date-time"): "a valid date-time, as YYYY-MM-DDTHH:MM:SS with Z or an offset",
     ("format", "time"): "a valid time, as HH:MM:SS with Z or an offset",
     ("pattern", PATTERNS["date-time"]): "a valid date-time, as YYYY-MM-DDTHH:MM:SS",
+    ("pattern", PATTERNS["naive date-time"]): "a local date-time, as YYYY-MM-DDTHH:MM:SS",
     ("pattern", PATTERNS["time"]): "a valid time, as HH:MM:SS",
     ("pattern", PATTERNS["duration"]): "an ISO 8601 duration, such as PT1H30M",
     ("pattern", DECIMAL): "a number, with no unit or thousands separator",
@@ -48,17 +59,19 @@ _OPEN_BOUNDS = {"minimum": "exclusiveMinimum", "maximum": "exclusiveMaximum"}
 
 
 def in_words(node: Node) -> list[str]:
-    """What a schema's own keywords ask of a value, apart from its shape."""
+    """Return what a schema's own keywords ask of a value, for a model that is not held to them."""
     node = with_numeric_bounds(node)
     return [
-        words.format(_shown(keyword, node[keyword]))
+        IN_WORDS[keyword, node[keyword]]
+        if keyword == "pattern" and (keyword, node[keyword]) in IN_WORDS
+        else words.format(_shown(keyword, node[keyword]))
         for keyword, words in _WORDS.items()
         if node.get(keyword, False) is not False
     ]
 
 
 def with_numeric_bounds(node: Node) -> Node:
-    """Draft 4 marks a bound as open with a boolean beside it. Later drafts give the number."""
+    """Return `node` with draft 4's boolean `exclusiveMinimum` and `exclusiveMaximum` as numbers."""
     for closed, opened in _OPEN_BOUNDS.items():
         if isinstance(node.get(opened), bool):
             node = dict(node)

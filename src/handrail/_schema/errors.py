@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from difflib import get_close_matches
+from functools import cached_property
 from typing import Any
 
 from jsonschema_rs import ValidationError
@@ -13,10 +14,12 @@ from jsonschema_rs import ValidationError
 from handrail._core.faults import Fault, Path, shorten, show_key
 from handrail._schema.describe import IN_WORDS
 from handrail._schema.graph import SchemaGraph
+from handrail._schema.keywords import KEYWORDS
 
-_SUGGESTIONS = 20  # Finding a near key is slow, and a message has room for only so many.
+BAD_KEYS = "keys"  # The kind of the one error that stands for all the bad keys of an object.
+_SUGGESTIONS = 20  # Finding a similar key is slow, and a message has room for only so many.
 _INDEX = re.compile(r"\+?[0-9]{1,100}")
-_HOLDS = {"{": "object", "[": "array"}
+_CONTAINER_OPENED_BY = {"{": "object", "[": "array"}
 _WORDING = {
     "minimum": "must be at least {}",
     "maximum": "must be at most {}",
@@ -31,32 +34,39 @@ _WORDING = {
     "pattern": "must match the pattern {}",
     "format": "must be a valid {}",
     "falseSchema": "is not allowed",
-    "uniqueItems": "must not repeat an item",
 }
 
 
 class Explanation:
-    """The faults of one value."""
+    """Explains the errors of one value, `root`.
 
-    def __init__(self, graph: SchemaGraph, root: Any, minor: str) -> None:
+    `key_errors(index, key)` gives a key's errors under the `propertyNames` of that graph node.
+    """
+
+    def __init__(
+        self,
+        graph: SchemaGraph,
+        root: Any,
+        key_errors: Callable[[int, str], Iterable[ValidationError]],
+    ) -> None:
         self.graph = graph
-        self.root = root
-        self.minor = minor
+        self.root = _Candidates([((), root)])
+        self.key_errors = key_errors
         self.suggestions = _SUGGESTIONS
-        self.numbered: dict[int, dict[int, list[str]]] = {}
         self.choices: dict[Fault, list[str]] = {}  # What each `type` or `enum` fault would allow.
 
     def of(self, errors: Iterable[ValidationError]) -> list[Fault]:
-        by_place: dict[Path, Fault] = {}
+        """Return one fault for each path. A wrong type is preferred, and an unknown key is not."""
+        by_path: dict[Path, Fault] = {}
         for error in errors:
             for fault in self._explain(error):
-                earlier = by_place.get(fault.path)
-                if earlier is None or earlier.kind == self.minor or fault.kind == "type":
-                    by_place[fault.path] = fault
-        return list(by_place.values())
+                earlier = by_path.get(fault.path)
+                if earlier is None or earlier.kind == "extra" or fault.kind == "type":
+                    by_path[fault.path] = fault
+        return list(by_path.values())
 
     def _explain(self, error: ValidationError) -> list[Fault]:
-        path, value = self._locate(error)
+        path, value = self.root.locate(error)
         keyword, detail = error.kind.name, error.kind.as_dict()
         match keyword:
             case "required":
@@ -73,45 +83,20 @@ class Explanation:
                 return self._union(path, value, [self.of(branch) for branch in detail["context"]])
             case "oneOf":
                 return [Fault(path, "constraint", "must fit exactly one of the allowed forms")]
-            case "propertyNames":
-                key, rule = detail["error"].instance, _word(detail["error"])
-                return [Fault((*path, key), "constraint", f"this key is not allowed: {rule}")]
         if "keyword" in detail:  # One of handrail's own keywords, which raise "kind: message".
             kind, _, message = detail["message"].partition(": ")
+            if kind == BAD_KEYS:
+                return list(self._bad_keys(path, value, int(message)))
             return [Fault(path, kind, message)]
         return [Fault(path, "constraint", _word(error))]
 
-    def _locate(self, error: ValidationError) -> tuple[Path, Any]:
-        places = list(self._places(self.root, error.instance_path, ()))
-        if len(places) > 1:
-            wanted = error.instance
-            places.sort(
-                key=lambda p: (p[1] is not wanted, type(p[1]) is not type(wanted) or p[1] != wanted)
-            )
-        return places[0] if places else ((), self.root)
-
-    def _places(self, value: Any, steps: list[str | int], path: Path) -> Iterator[tuple[Path, Any]]:
-        """Each place `steps` could mean: the validator gives 7 for "7" or "07", and omits ""."""
-        if not steps:
-            yield path, value
-        elif isinstance(value, list | tuple):
-            if isinstance(index := steps[0], int) and index < len(value):
-                yield from self._places(value[index], steps[1:], (*path, index))
-        elif isinstance(value, dict):
-            for key in self._keys_for(value, steps[0]):
-                yield from self._places(value[key], steps[1:], (*path, key))
-        if isinstance(value, dict) and "" in value:
-            yield from self._places(value[""], steps, (*path, ""))
-
-    def _keys_for(self, value: dict[str, Any], step: str | int) -> list[str]:
-        if isinstance(step, str):
-            return [step] if step in value else []
-        if id(value) not in self.numbered:
-            numbered = self.numbered[id(value)] = {}
-            for key in value:
-                if isinstance(key, str) and _INDEX.fullmatch(key):
-                    numbered.setdefault(int(key), []).append(key)
-        return self.numbered[id(value)].get(step, [])
+    def _bad_keys(self, path: Path, value: Any, index: int) -> Iterator[Fault]:
+        if self.graph.nodes[index]["propertyNames"] is False:
+            yield Fault(path, "constraint", _WORDING["falseSchema"])
+            return
+        for key in value:
+            for error in self.key_errors(index, key):
+                yield Fault((*path, key), "constraint", f"this key is not allowed: {_word(error)}")
 
     def _extras(
         self, error: ValidationError, path: Path, value: Any, keys: list[str]
@@ -136,7 +121,7 @@ class Explanation:
         types = sorted(set(types), key=lambda name: (name == "null", name))
         got = _type_of(value)
         message = f"expected {' or '.join(types)}, got {got}"
-        if got == "string" and (holds := _HOLDS.get(value.lstrip()[:1])) in types:
+        if got == "string" and (holds := _CONTAINER_OPENED_BY.get(value.lstrip()[:1])) in types:
             message = f"send an {holds}, not a string"
         elif isinstance(value, float) and "integer" in types:
             message = "expected an integer, without a decimal point"
@@ -152,6 +137,8 @@ class Explanation:
         return fault
 
     def _union(self, path: Path, value: Any, branches: list[list[Fault]]) -> list[Fault]:
+        """Return the faults of the branch that `value` was most likely meant for."""
+
         def wrong_type(fault: Fault) -> bool:
             return fault.path == path and fault.kind == "type" and fault in self.choices
 
@@ -170,13 +157,71 @@ class Explanation:
             fitting,
             key=lambda faults: (
                 any(map(wrong_tag, faults)),
-                sum(fault.kind != self.minor for fault in faults),
+                sum(fault.kind != "extra" for fault in faults),
                 len(faults),
             ),
         )
 
 
+class _Candidates:
+    """The parts of a value that one of the library's error paths could mean.
+
+    Those paths are ambiguous: they give 7 for the keys "7" and "07", and omit the key "".
+    """
+
+    def __init__(self, parts: list[tuple[Path, Any]]) -> None:
+        self.parts = parts
+        for path, value in parts:  # The list grows as it is read.
+            if isinstance(value, dict) and "" in value:
+                parts.append(((*path, ""), value[""]))
+        self._children: dict[str | int, _Candidates] = {}
+
+    def locate(self, error: ValidationError) -> tuple[Path, Any]:
+        """Return the true path of an error, and the value there."""
+        found = self
+        for step in error.instance_path:
+            if step not in found._children:
+                found._children[step] = _Candidates(found._parts_at(step))
+            found = found._children[step]
+        if len(found.parts) > 1:
+            wanted = error.instance
+            return found._by_id.get(id(wanted)) or found._by_text.get(repr(wanted), found.parts[0])
+        return (found.parts or self.parts)[0]
+
+    def _parts_at(self, step: str | int) -> list[tuple[Path, Any]]:
+        if len(self.parts) == 1:
+            path, value = self.parts[0]
+            if isinstance(value, dict) == isinstance(step, str):
+                return [((*path, step), value[step])]
+        return self._members.get(step, [])
+
+    @cached_property
+    def _members(self) -> dict[str | int, list[tuple[Path, Any]]]:
+        members: dict[str | int, list[tuple[Path, Any]]] = {}
+        for path, value in self.parts:
+            if not _is_scalar(value):
+                for key in value if isinstance(value, dict) else range(len(value)):
+                    step = int(key) if _INDEX.fullmatch(str(key)) and int(key) < 2**64 else key
+                    members.setdefault(step, []).append(((*path, key), value[key]))
+        return members
+
+    @cached_property
+    def _by_id(self) -> dict[int, tuple[Path, Any]]:
+        return {id(part[1]): part for part in reversed(self.parts)}
+
+    @cached_property
+    def _by_text(self) -> dict[str, tuple[Path, Any]]:
+        return {repr(part[1]): part for part in reversed(self.parts)}
+
+
+def _is_scalar(value: Any) -> bool:
+    return not isinstance(value, dict | list | tuple)
+
+
 def _word(error: ValidationError) -> str:
+    """Return the message for an error that needs no context."""
+    if error.kind.name in KEYWORDS:
+        return error.message.partition(": ")[2]
     if wording := _WORDING.get(error.kind.name):
         settings = error.kind.as_dict().values()
         if layout := IN_WORDS.get((error.kind.name, "".join(map(str, settings)))):

@@ -1,20 +1,22 @@
-"""Finding one's way around a JSON Schema: its subschemas and its local references."""
+"""Navigates a JSON Schema: its subschemas and its local references."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from functools import cached_property
 from typing import Any
-from urllib.parse import unquote, urldefrag, urljoin
+from urllib.parse import quote, unquote, urldefrag, urljoin
 
 from pydantic_core import from_json, to_json
 
 from handrail._core.errors import DefinitionError
 from handrail._core.faults import Refused
 from handrail._json.values import DEEPEST, Limits, encode_value
+from handrail._schema.draft import draft_of
 
 Node = dict[str, Any]
 
+UNIONS = ("anyOf", "oneOf")
 _BY_NAME = (
     *("properties", "patternProperties", "dependentSchemas", "dependencies"),
     *("$defs", "definitions"),
@@ -28,7 +30,7 @@ _ROOT_URI = "https://schema.invalid/root"
 
 
 def copy_json(value: Any) -> Any:
-    """A copy that shares nothing, with the original or within itself."""
+    """Return a copy of a schema that shares no object, with the original or within itself."""
     try:
         return from_json(encode_value(value, Limits(max_depth=DEEPEST)))
     except Refused as refused:
@@ -36,7 +38,7 @@ def copy_json(value: Any) -> Any:
 
 
 def as_dict(schema: Node | bool) -> Node:
-    """A copy of a schema for the user, with a boolean one spelt out."""
+    """Return a copy of a schema for the user. A boolean schema becomes the equivalent dict."""
     if isinstance(schema, bool):
         return {} if schema else {"not": {}}
     copy: Node = from_json(to_json(schema))
@@ -44,7 +46,7 @@ def as_dict(schema: Node | bool) -> Node:
 
 
 def children(node: Node, keywords: Iterable[str] = _BY_NAME + _ONE_OR_MANY) -> Iterator[Node]:
-    """The subschemas directly under some keywords, without the boolean ones."""
+    """Yield the subschemas directly under some keywords, except the boolean ones."""
     for keyword in keywords:
         held = node.get(keyword)
         if isinstance(held, dict):
@@ -61,9 +63,7 @@ class SchemaGraph:
         self.nodes: list[Node] = []
         self._bases: dict[int, str] = {}
         self._named: dict[str, Node] = {}
-        dialect = root.get("$schema", "") if isinstance(root, dict) else ""
-        self.ref_hides_siblings = "draft-0" in dialect  # As it does up to draft 7.
-        self._id_keyword = "id" if "draft-04" in dialect else "$id"
+        self.draft = draft_of(root)
         if isinstance(root, dict):
             self._named[_ROOT_URI] = root
             self._index(root, _ROOT_URI)
@@ -74,9 +74,9 @@ class SchemaGraph:
     def _index(self, node: Node, base: str) -> None:
         if id(node) in self._bases:
             return
-        name = node.get(self._id_keyword)
+        name = node.get(self.draft.id_keyword)
         if isinstance(name, str) and not (
-            self.ref_hides_siblings and "$ref" in node and node is not self.root
+            self.draft.ref_hides_siblings and "$ref" in node and node is not self.root
         ):
             base, anchor = _join(base, name)
             self._named[f"{base}#{anchor}" if anchor else base] = node
@@ -88,9 +88,9 @@ class SchemaGraph:
         for child in children(node):
             self._index(child, base)
 
-    def target(self, node: Node) -> Node | bool | None:
-        """What a node's `$ref` points to: `None` if it has none, or it leaves the document."""
-        reference = node.get("$ref")
+    def target(self, node: Node, keyword: str = "$ref") -> Node | bool | None:
+        """Return what a node refers to, or `None` if it has no reference into this document."""
+        reference = node.get(keyword)
         if not isinstance(reference, str):
             return None
         base, fragment = _join(self._bases.get(id(node), _ROOT_URI), reference)
@@ -102,25 +102,27 @@ class SchemaGraph:
         return found if isinstance(found, dict | bool) else None
 
     def follow(self, steps: Iterable[str | int]) -> Any:
-        """What lies at the end of a validator's evaluation path, if it can be found."""
+        """Return what lies at the end of a validator's evaluation path, or `None`."""
         found: Any = self.root
         for step in steps:
             is_reference = step == "$ref" and id(found) in self._bases
             found = self.target(found) if is_reference else _step(found, str(step))
         return found
 
-    def reachable(self, starts: Iterable[Node]) -> set[int]:
-        """The ids of these nodes and of all that they hold or refer to."""
-        seen: set[int] = set()
-        waiting = list(starts)
+    def members(self, starts: Iterable[Any], keywords: Iterable[str]) -> dict[int, Node]:
+        """Return, by id, `starts` and all that they reach through `$ref` and `keywords`."""
+        found: dict[int, Node] = {}
+        waiting = list(starts)[::-1]
         while waiting:
-            node = waiting.pop()
-            if id(node) not in seen:
-                seen.add(id(node))
-                waiting += children(node)
-                if isinstance(target := self.target(node), dict):
-                    waiting.append(target)
-        return seen
+            if isinstance(node := waiting.pop(), dict) and id(node) not in found:
+                found[id(node)] = node
+                waiting += reversed(list(children(node, keywords)))
+                waiting.append(self.target(node))
+        return found
+
+    def reachable(self, starts: Iterable[Node]) -> set[int]:
+        """Return the ids of these nodes and of all that they hold or refer to."""
+        return set(self.members(starts, _BY_NAME + _ONE_OR_MANY))
 
     @cached_property
     def declared(self) -> frozenset[str]:
@@ -129,11 +131,26 @@ class SchemaGraph:
 
 
 def keys_of(node: Node) -> list[str]:
+    """Return the keys that a node lists in `properties` or `required`."""
     properties, required = node.get("properties"), node.get("required")
     return [
         *(properties if isinstance(properties, dict) else ()),
         *(required if isinstance(required, list) else ()),
     ]
+
+
+def pointers(root: Any) -> dict[int, str]:
+    """Return the JSON pointer, as a URI fragment, of each object and array in `root`, by id."""
+    found = {}
+    waiting = [(root, "#")]
+    while waiting:
+        value, pointer = waiting.pop()
+        if isinstance(value, dict | list):
+            found[id(value)] = pointer
+            for step, held in value.items() if isinstance(value, dict) else enumerate(value):
+                escaped = quote(str(step).replace("~", "~0").replace("/", "~1"), safe="~$")
+                waiting.append((held, f"{pointer}/{escaped}"))
+    return found
 
 
 def _join(base: str, reference: str) -> tuple[str, str]:

@@ -1,9 +1,13 @@
-"""A compiled JSON Schema."""
+"""A compiled JSON Schema: whether a value is valid, and what its faults are if it is not.
+
+`is_valid` alone gives the verdict. Listing faults costs far more, so `faults` has caps, and past
+one of them it returns a single fault that stands for all.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from functools import cached_property
+from collections.abc import Callable, Iterable
+from functools import cache, cached_property, lru_cache
 from math import log
 from typing import Any
 
@@ -13,32 +17,38 @@ from pydantic_core import to_json
 from handrail._core.errors import DefinitionError
 from handrail._core.faults import Fault
 from handrail._json.values import deeper_than, thinned
-from handrail._schema.errors import Explanation
-from handrail._schema.graph import Node, SchemaGraph, children
+from handrail._schema.errors import BAD_KEYS, Explanation
+from handrail._schema.graph import UNIONS, Node, SchemaGraph, children, copy_json, pointers
+from handrail._schema.keywords import KEYWORDS, Keyword
 
+MOST_FAULTS = 150_000
+TOO_MANY = Fault((), "limit", f"has too many faults to list: more than about {MOST_FAULTS:,}")
+KEYS_TOO_LONG = Fault((), "limit", "has faults, and keys that are too long to list them")
 _MOST_BRANCH_VISITS = 5000
-_MOST_FAULTS = 150_000
 _SAMPLE_BYTES = 10_000
-_TOO_MANY = Fault((), "limit", f"has too many faults to list: more than about {_MOST_FAULTS:,}")
-
-Keyword = Callable[[Any, Any], None]
+_LONG_KEY = 200
+_MOST_PATH_BYTES = 2**24
+_DOCUMENT_URI = "https://schema.invalid/document"
+_NODE_INDEX = "x-handrail-node"
 
 
 class SchemaValidator:
-    """`keywords` are handrail's own: `check(setting, value)` raises `ValueError("kind: text")`."""
+    """Validates JSON values. `keywords` adds to those of `keywords.py`.
+
+    Raises `DefinitionError` if `schema` is not a valid schema, or refers to another document.
+    """
 
     def __init__(
         self, schema: Node | bool, *, formats: bool, keywords: dict[str, Keyword] | None = None
     ) -> None:
         self.schema = schema
+        self._formats = formats
+        self._keywords = {
+            name: _keyword_class(check) for name, check in (KEYWORDS | (keywords or {})).items()
+        }
+        self._parts: dict[int, jsonschema_rs.Validator] = {}
         try:
-            self._validator = jsonschema_rs.validator_for(
-                schema,
-                validate_formats=formats,
-                keywords={name: _keyword(check) for name, check in (keywords or {}).items()},
-                mask="value",
-                offline=True,
-            )
+            self._compiled = self._compile(schema, self._keywords)
         except jsonschema_rs.ValidationError as error:
             place = "".join(f"/{step}" for step in error.instance_path)
             reason = error.message.replace("value", repr(error.instance)[:80], bool(place))
@@ -48,41 +58,93 @@ class SchemaValidator:
             ) from None
         except (ValueError, jsonschema_rs.ReferencingError) as error:
             raise DefinitionError(f"not a usable JSON Schema: {error}") from None
-        self.is_valid: Callable[[Any], bool] = self._validator.is_valid
+        self.is_valid: Callable[[Any], bool] = self._compiled.is_valid
+
+    def _compile(
+        self, schema: Node | bool, keywords: dict[str, Any], registry: Any = None
+    ) -> jsonschema_rs.Validator:
+        return jsonschema_rs.validator_for(
+            schema,
+            validate_formats=self._formats,
+            keywords=keywords,
+            registry=registry,
+            mask="value",
+            offline=True,
+        )
 
     @cached_property
     def graph(self) -> SchemaGraph:
         return SchemaGraph(self.schema)
 
-    def faults(self, value: Any, minor: str = "extra") -> list[Fault]:
-        """Every fault, one to a place.
-
-        Of a union's branches, the one that the value was most likely meant for is reported.
-        Faults of the `minor` kind count least in choosing it.
-        """
-        if self._fan_out > 1 and deeper_than(value, int(log(_MOST_BRANCH_VISITS, self._fan_out))):
-            unfit = Fault((), "constraint", "a nested part fits none of the allowed forms")
-            return [] if self.is_valid(value) else [unfit]
-        if self._has_too_many_faults(value):
-            return [_TOO_MANY]
-        return Explanation(self.graph, value, minor).of(self._validator.iter_errors(value))
-
-    def _has_too_many_faults(self, value: Any) -> bool:
-        """Judged on a sample: the validator builds all its errors at once, a kilobyte for each."""
-        if not isinstance(value, dict | list) or (size := _size(value)) < 2 * _MOST_FAULTS:
-            return False
-        sample = thinned(value, _SAMPLE_BYTES / size)
-        found = Explanation(self.graph, sample, "extra").of(self._validator.iter_errors(sample))
-        return len(found) * size / _size(sample) > _MOST_FAULTS and not self.is_valid(value)
+    def part(self, node: Node | bool) -> jsonschema_rs.Validator:
+        """Return the validator of one subschema of `self.schema`, compiled on first use."""
+        if id(node) not in self._parts:
+            dialect, registry, pointer_of = self._document
+            if isinstance(schema := node, dict):
+                schema = dialect | {"$ref": _DOCUMENT_URI + pointer_of[id(node)]}
+            self._parts[id(node)] = self._compile(schema, self._keywords, registry)
+        return self._parts[id(node)]
 
     @cached_property
-    def _fan_out(self) -> int:
-        """The most branches of one union that lead back to it.
+    def _document(self) -> tuple[Node, Any, dict[int, str]]:
+        root: Any = self.schema
+        dialect = {"$schema": root["$schema"]} if "$schema" in root else {}
+        return dialect, jsonschema_rs.Registry([(_DOCUMENT_URI, root)]), pointers(root)
 
-        The validator explains every branch, so its work is this number to the power of the depth.
+    def faults(self, value: Any) -> list[Fault]:
+        """Return the faults of `value`, at most one for each path.
+
+        Of a union's branches, the one that the value was most likely meant for is reported.
+        """
+        if self.is_valid(value):
+            return []
+        if self.fan_out > 1 and deeper_than(value, int(log(_MOST_BRANCH_VISITS, self.fan_out))):
+            return [Fault((), "constraint", "a nested part fits none of the allowed forms")]
+        if has_costly_paths(value):
+            return [KEYS_TOO_LONG]
+        return [TOO_MANY] if self._has_too_many_faults(value) else self._explain(value)
+
+    def _explain(self, value: Any) -> list[Fault]:
+        return Explanation(self.graph, value, self._key_errors).of(self._errors(value))
+
+    def _has_too_many_faults(self, value: Any) -> bool:
+        """Estimate from a sample: the library builds all its errors at once, at a kilobyte each."""
+        if not isinstance(value, dict | list) or (size := _size(value)) < 2 * MOST_FAULTS:
+            return False
+        sample = thinned(value, _SAMPLE_BYTES / size)
+        return len(self._explain(sample)) * size / _size(sample) > MOST_FAULTS
+
+    @cached_property
+    def _errors(self) -> Callable[[Any], Iterable[jsonschema_rs.ValidationError]]:
+        """The library's `iter_errors`, but with one error for all the bad keys of an object.
+
+        The library copies the whole object into the error of each key, which is quadratic.
+        """
+        with_rules = [at for at, node in enumerate(self.graph.nodes) if "propertyNames" in node]
+        if not with_rules or not self.graph.draft.has_const:
+            return self._compiled.iter_errors
+        copy = SchemaGraph(copy_json(self.schema))
+        for at in with_rules:
+            copy.nodes[at][_NODE_INDEX] = at
+        keyword = {"propertyNames": _keyword_class(self._check_keys, _NODE_INDEX)}
+        return self._compile(copy.root, self._keywords | keyword).iter_errors
+
+    def _check_keys(self, at: int, value: Any) -> None:
+        rule = self.part(self.graph.nodes[at]["propertyNames"])
+        if isinstance(value, dict) and not all(map(rule.is_valid, value)):
+            raise ValueError(f"{BAD_KEYS}: {at}")
+
+    def _key_errors(self, at: int, key: str) -> Iterable[jsonschema_rs.ValidationError]:
+        return self.part(self.graph.nodes[at]["propertyNames"]).iter_errors(key)
+
+    @cached_property
+    def fan_out(self) -> int:
+        """The most branches of one union that lead back to that union.
+
+        The library explains every branch, so its work is this number to the power of the depth.
         """
         graph = self.graph
-        unions = ((node, list(children(node, ("anyOf", "oneOf")))) for node in graph.nodes)
+        unions = ((node, list(children(node, UNIONS))) for node in graph.nodes)
         return max(
             (
                 sum(id(node) in graph.reachable([branch]) for branch in branches)
@@ -93,14 +155,55 @@ class SchemaValidator:
         )
 
 
+def declared_schemas(node: Node, key: str) -> list[Any]:
+    """Return the schemas that `properties` and `patternProperties` give to one key."""
+    found = [node["properties"][key]] if key in node.get("properties", ()) else []
+    for pattern, schema in node.get("patternProperties", {}).items():
+        if _matches(pattern)(key):
+            found.append(schema)
+    return found
+
+
+@lru_cache(1024)
+def _matches(pattern: str) -> Callable[[str], bool]:
+    return jsonschema_rs.validator_for({"pattern": pattern}).is_valid
+
+
+def has_costly_paths(value: Any) -> bool:
+    """Return whether very long keys lead to so many values that their paths would fill memory.
+
+    Both libraries copy the whole path into each error.
+    """
+    if _has_only_short_keys()(value):
+        return False
+    total, waiting = 0, [(value, 0)]
+    while waiting:
+        value, length = waiting.pop()
+        total += length
+        if type(value) is dict:
+            waiting += ((value[k], length + len(k) * (len(k) > _LONG_KEY)) for k in value)
+        elif type(value) is list:
+            total += length * len(value)
+            waiting += ((item, length) for item in value if type(item) in (dict, list))
+    return total > _MOST_PATH_BYTES
+
+
+@cache
+def _has_only_short_keys() -> Callable[[Any], bool]:
+    below = {"items": {"$ref": "#"}, "additionalProperties": {"$ref": "#"}}
+    return jsonschema_rs.validator_for(below | {"propertyNames": {"maxLength": _LONG_KEY}}).is_valid
+
+
 def _size(value: Any) -> int:
     return len(to_json(value, fallback=repr))
 
 
-def _keyword(check: Keyword) -> Any:
+def _keyword_class(check: Keyword, setting_from: str | None = None) -> Any:
+    """Return `check` in the form that the library takes. Its setting may be a sibling keyword's."""
+
     class Compiled:
         def __init__(self, parent_schema: Node, value: Any, schema_path: Any) -> None:
-            self.setting = value
+            self.setting = parent_schema[setting_from] if setting_from else value
 
         def validate(self, instance: Any) -> None:
             check(self.setting, instance)

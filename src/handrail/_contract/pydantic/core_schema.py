@@ -1,4 +1,4 @@
-"""Finding one's way around Pydantic's core schemas."""
+"""Navigates and rewrites Pydantic's core schemas. A *part* is one node of a core schema."""
 
 from __future__ import annotations
 
@@ -7,34 +7,55 @@ from typing import Any
 
 Part = dict[str, Any]
 
+# Validators that see the input before Pydantic does, and so may change it into anything.
+BEFORE_VALIDATORS = ("function-before", "function-wrap", "function-plain")
 _NOT_SCHEMAS = ("metadata", "default", "expected", "members", "config")
 
 
 def parts_of(schema: Any) -> Iterator[Part]:
-    """Every node of a core schema."""
+    """Yield every part of a core schema, without following references."""
     if isinstance(schema, list | tuple):
         for item in schema:
             yield from parts_of(item)
     elif isinstance(schema, dict):
         if _is_part(schema):
             yield schema
-        for key in _held(schema):
+        for key in _schema_keys(schema):
             yield from parts_of(schema[key])
 
 
 def rewritten(schema: Any, change: Callable[[Part, Part], Part]) -> Any:
-    """A copy in which each node is `change(original, its copy)`, innermost first."""
+    """Return a copy in which each part is `change(original, its copy)`, innermost first."""
     if isinstance(schema, list | tuple):
         return type(schema)(rewritten(item, change) for item in schema)
     if not isinstance(schema, dict):
         return schema
-    copy = schema | {key: rewritten(schema[key], change) for key in _held(schema)}
+    copy = schema | {key: rewritten(schema[key], change) for key in _schema_keys(schema)}
     return change(schema, copy) if _is_part(schema) else copy
+
+
+def changes_strings(config: Any) -> bool:
+    """Return whether a core config strips strings or changes their case."""
+    return any(map(config.get, ("str_strip_whitespace", "str_to_lower", "str_to_upper")))
+
+
+def alias_paths(field: Part) -> list[list[str | int]]:
+    """Return the paths that a field's validation alias reads from, in Pydantic's order."""
+    alias = field.get("validation_alias", [])
+    if isinstance(alias, str):
+        return [[alias]]
+    return list(alias) if all(isinstance(path, list) for path in alias) else [alias]
+
+
+def named_fields(part: Part) -> list[tuple[str, Part]]:
+    """Return the names and fields of a part that has `fields`."""
+    fields = part["fields"]
+    return list(fields.items()) if isinstance(fields, dict) else [(f["name"], f) for f in fields]
 
 
 def _is_part(schema: Part) -> bool:
     return isinstance(schema.get("type"), str)
 
 
-def _held(schema: Part) -> list[str]:
+def _schema_keys(schema: Part) -> list[str]:
     return [key for key in schema if not (key in _NOT_SCHEMAS and _is_part(schema))]

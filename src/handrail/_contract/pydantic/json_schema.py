@@ -1,118 +1,248 @@
-"""The JSON Schema of a Python type: Pydantic's, mended where it says less than the type does."""
+"""The JSON Schemas of a Python type: Pydantic's own, corrected where it disagrees with the type."""
 
 from __future__ import annotations
 
+import json
 from typing import Any
 
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
-from pydantic_core import SchemaValidator, ValidationError, core_schema
+from pydantic_core import core_schema
 
 from handrail._contract.numbers import NUMBER_KEYWORD
+from handrail._contract.pydantic.core_schema import (
+    BEFORE_VALIDATORS,
+    Part,
+    alias_paths,
+    changes_strings,
+    named_fields,
+    parts_of,
+    rewritten,
+)
+from handrail._json.values import same
 from handrail._schema.describe import DECIMAL, PATTERNS
 from handrail._schema.draft import WHOLE_NUMBER
+from handrail._schema.keywords import DECIMAL_BOUNDS, DECIMAL_DIGITS, DECIMAL_KEYWORD
 
-KEYS_KEYWORD = "x-handrail-keys"
+KEYS_KEYWORD = "x-handrail-keys"  # Its setting is an index into `Enforced.key_types`.
+ALIASES_KEYWORD = "x-handrail-aliases"  # Its setting lists the paths that lead to one field.
 
-_KEY_PATTERNS = {"int": r"^(0|-?[1-9][0-9]*)$", "bool": r"^(true|false)$"}
+_KEY_PATTERNS = {"integer": r"^(0|-?[1-9][0-9]*)$", "boolean": "^(true|false)$", "number": DECIMAL}
 _BOUNDS = {"gt": "exclusiveMinimum", "ge": "minimum", "lt": "exclusiveMaximum", "le": "maximum"}
+_NUMERIC = _BOUNDS | {"multiple_of": "multipleOf"}
 
 
 class Advertised(GenerateJsonSchema):
-    """What models and users are shown."""
+    """Generates the schema that models and users are shown."""
 
     ignored_warning_kinds = {"skipped-choice", "non-serializable-default"}  # noqa: RUF012
 
     def field_title_should_be_set(self, schema: Any) -> bool:
         return False  # A title made from the field's name only repeats it, at a cost in tokens.
 
+    def field_is_present(self, field: Any) -> bool:
+        """Leave a dataclass field with `init=False` out of the input: its value would be lost."""
+        is_ignored = self.mode == "validation" and field.get("init") is False
+        return not is_ignored and super().field_is_present(field)
+
     def generate_inner(self, schema: Any) -> JsonSchemaValue:
         made = super().generate_inner(schema)
-        for name, keyword in _BOUNDS.items():  # Left under Pydantic's name after a validator.
+        for name, keyword in _BOUNDS.items():  # After a validator, a bound keeps Pydantic's name.
             if isinstance(made.get(name), int | float):
                 made[keyword] = made.pop(name)
+        if self.mode == "validation" and (layout := self._layout(schema, made.get("format"))):
+            del made["format"]
+            made["pattern"] = PATTERNS[layout]
         return made
 
-    def model_schema(self, schema: core_schema.ModelSchema) -> JsonSchemaValue:
-        return self._opened(super().model_schema(schema), schema["cls"].model_config)
+    def _layout(self, schema: Part, format: str | None) -> str | None:
+        """Return the name of the pattern that replaces a standard format that is too narrow."""
+        if (schema["type"], format) in (("time", "time"), ("timedelta", "duration")):
+            return format
+        is_naive = format == "date-time" and schema.get("tz_constraint") == "naive"
+        return "naive date-time" if is_naive else None
 
-    def dataclass_schema(self, schema: core_schema.DataclassSchema) -> JsonSchemaValue:
-        return self._opened(super().dataclass_schema(schema), _config_of(schema))
+    def decimal_schema(self, schema: Any) -> JsonSchemaValue:
+        made = super().decimal_schema(schema)
+        if self.mode == "validation":
+            made["anyOf"][1]["pattern"] = DECIMAL
+            rules = {name: str(schema[name]) for name in DECIMAL_BOUNDS if name in schema}
+            if rules := rules | {name: schema[name] for name in DECIMAL_DIGITS if name in schema}:
+                made[DECIMAL_KEYWORD] = rules
+        return made
 
-    def typed_dict_schema(self, schema: core_schema.TypedDictSchema) -> JsonSchemaValue:
-        return self._opened(super().typed_dict_schema(schema), _config_of(schema))
+    def model_schema(self, schema: Any) -> JsonSchemaValue:
+        return self._object(super().model_schema(schema), schema, schema["cls"].model_config)
 
-    def _opened(self, made: JsonSchemaValue, config: Any) -> JsonSchemaValue:
-        """Where the type itself asks to ignore other keys, say so, and it will not be closed."""
+    def dataclass_schema(self, schema: Any) -> JsonSchemaValue:
+        return self._object(super().dataclass_schema(schema), schema, _config_of(schema))
+
+    def typed_dict_schema(self, schema: Any) -> JsonSchemaValue:
+        return self._object(super().typed_dict_schema(schema), schema, _config_of(schema))
+
+    def _object(self, made: JsonSchemaValue, schema: Part, config: Any) -> JsonSchemaValue:
+        """If the type itself asks to ignore unknown keys, say so, so that it is not closed."""
         if config.get("extra") == "ignore" and "properties" in made:
             made.setdefault("additionalProperties", True)
         return made
 
-    def dict_schema(self, schema: core_schema.DictSchema) -> JsonSchemaValue:
+    def dict_schema(self, schema: Any) -> JsonSchemaValue:
+        """Say how the keys are written: JSON keys are strings, whatever the type of the keys."""
         made = super().dict_schema(schema)
-        if pattern := _KEY_PATTERNS.get(schema.get("keys_schema", {"type": "any"})["type"]):
-            made["propertyNames"] = {"pattern": pattern}
-        elif "patternProperties" in made:
+        if "patternProperties" in made:
             made["additionalProperties"] = False
+        keys = schema.get("keys_schema", {"type": "any"})
+        key_schema = self.resolve_ref_schema(self.generate_inner(keys))
+        if key_schema.get("type") == "string":
+            return made
+        made.pop("propertyNames", None)
+        if self.mode == "serialization":
+            if schema["type"] == "dict" and keys["type"] in ("int", "bool"):
+                made["propertyNames"] = {"pattern": _KEY_PATTERNS[key_schema["type"]]}
+        elif not any(part["type"] in BEFORE_VALIDATORS for part in parts_of(keys)):
+            forms = self._key_forms(key_schema)
+            if {} not in forms:
+                made["propertyNames"] = {"anyOf": forms} if forms[1:] else [*forms, False][0]
         return made
+
+    def counter_schema(self, schema: Any) -> JsonSchemaValue:
+        return self.dict_schema(schema)
+
+    ordered_dict_schema = frozendict_schema = counter_schema
+
+    def _key_forms(self, made: JsonSchemaValue) -> list[JsonSchemaValue]:
+        """Return schemas of the strings that stand, as keys, for the values of `made`."""
+        made = self.resolve_ref_schema(made)
+        if branches := made.get("anyOf", made.get("oneOf")):
+            if {"type": "string", "pattern": DECIMAL} not in branches:
+                return [form for branch in branches for form in self._key_forms(branch)]
+            return [{"pattern": DECIMAL} | _only(made, DECIMAL_KEYWORD)]
+        if choices := [made["const"]] if "const" in made else made.get("enum"):
+            spelt = [c if isinstance(c, str) else json.dumps(c) for c in choices if c is not None]
+            return [{"enum": spelt}] if spelt else []
+        kind = made.get("type", "string")
+        if "string" in kind:
+            return [_only(made, "pattern", "format", "minLength", "maxLength")]
+        if kind not in _KEY_PATTERNS:
+            return []
+        rules = {name: str(made[keyword]) for name, keyword in _NUMERIC.items() if keyword in made}
+        return [{"pattern": _KEY_PATTERNS[kind]} | ({DECIMAL_KEYWORD: rules} if rules else {})]
 
 
 class Enforced(Advertised):
-    """What is checked before Pydantic, in lax mode, may build the object."""
+    """Generates the schema that a value must meet before Pydantic, in lax mode, may build it.
+
+    It adds to the advertised schema what stops Pydantic from coercing, rounding or merging.
+    """
 
     def __init__(self) -> None:
         super().__init__()
-        self.key_validators: list[SchemaValidator] = []
-        self._definitions_in_scope: list[core_schema.CoreSchema] = []
-        self._strict = False
+        self.key_types: list[tuple[Part, Any]] = []  # Each with the core config that it is under.
+        self._core_config: Any = {}
 
     def generate_inner(self, schema: Any) -> JsonSchemaValue:
-        outer = self._strict
-        if "config" in schema:
-            self._strict = schema["config"].get("strict", False)
-        if schema["type"] == "definitions":
-            self._definitions_in_scope = schema["definitions"]
-        made = super().generate_inner(schema)
-        self._strict = outer
-        if schema["type"] in ("datetime", "time", "timedelta") and made.get("format") in PATTERNS:
-            made["pattern"] = PATTERNS[made.pop("format")]
-        return made
+        outer = self._core_config
+        self._core_config = schema.get("config", outer)
+        try:
+            return super().generate_inner(schema)
+        finally:
+            self._core_config = outer
+
+    def _layout(self, schema: Part, format: str | None) -> str | None:
+        """A `datetime` is advertised as the standard `date-time`, but its offset is optional."""
+        is_datetime = (schema["type"], format) == ("datetime", "date-time")
+        return super()._layout(schema, format) or (format if is_datetime else None)
 
     def int_schema(self, schema: core_schema.IntSchema) -> JsonSchemaValue:
         made = super().int_schema(schema)
-        if schema.get("strict", self._strict):
+        if schema.get("strict", self._core_config.get("strict")):
             made["allOf"] = [dict(WHOLE_NUMBER)]
         return made
 
     def float_schema(self, schema: core_schema.FloatSchema) -> JsonSchemaValue:
         return super().float_schema(schema) | {NUMBER_KEYWORD: "float"}
 
-    def decimal_schema(self, schema: core_schema.DecimalSchema) -> JsonSchemaValue:
+    def decimal_schema(self, schema: Any) -> JsonSchemaValue:
         # Bounds are left to Pydantic, which compares every digit.
         return {"type": ["number", "string"], "pattern": DECIMAL, NUMBER_KEYWORD: "decimal"}
 
-    def dict_schema(self, schema: core_schema.DictSchema) -> JsonSchemaValue:
+    def dict_schema(self, schema: Any) -> JsonSchemaValue:
         made = super().dict_schema(schema)
-        keys: Any = schema.get("keys_schema", {"type": "any"})
-        untouched = keys in ({"type": "any"}, {"type": "str"}) and not (
-            self._config.str_strip_whitespace
-            or self._config.str_to_lower
-            or self._config.str_to_upper
-        )
-        if not untouched and keys["type"] not in _KEY_PATTERNS:
-            made[KEYS_KEYWORD] = len(self.key_validators)
-            whole = core_schema.definitions_schema(keys, self._definitions_in_scope)
-            self.key_validators.append(SchemaValidator(whole, self._config.core_config(None)))
+        keys = schema.get("keys_schema", {"type": "any"})
+        is_unchanged = keys in ({"type": "any"}, {"type": "str"})
+        if keys["type"] not in ("int", "bool") and (
+            changes_strings(self._core_config) or not is_unchanged
+        ):
+            made[KEYS_KEYWORD] = len(self.key_types)
+            self.key_types.append((keys, self._core_config))
         return made
 
-    def check_keys(self, index: int, value: Any) -> None:
-        """Refuse keys that the type would merge into one, as it would "1.0" and "1.00"."""
-        if isinstance(value, dict):
-            try:
-                keys = {self.key_validators[index].validate_python(k, strict=False) for k in value}
-            except ValidationError:
-                return  # Reported, with its place, when the object is built.
-            if len(keys) < len(value):
-                raise ValueError("ambiguous: two keys stand for the same value; give it once")
+    def _object(self, made: JsonSchemaValue, schema: Part, config: Any) -> JsonSchemaValue:
+        """Check each way into a field that the advertised schema does not list."""
+        made = super()._object(made, schema, config)
+        if "properties" not in made or schema.get("root_model"):
+            return made
+        while "fields" not in schema or schema["type"] == "dataclass":
+            schema = schema["schema"]
+        listed = dict(made["properties"])
+        is_open = made.get("additionalProperties", False) is not False
+        for name, field in named_fields(schema):
+            paths = alias_paths(field) if self._core_config.get("validate_by_alias", True) else []
+            key = next((path[0] for path in paths if len(path) == 1), name)
+            if not paths or self._core_config.get("validate_by_name"):
+                paths.append([name])
+            others = [path for path in paths if path != [key] or key not in listed]
+            others = [path for path in others if is_open or path[0] in listed]
+            if others and self.field_is_present(field):
+                self._check_other_paths(made, field, key, others, listed)
+        return made
+
+    def _check_other_paths(
+        self, made: JsonSchemaValue, field: Part, key: Any, paths: list[Any], listed: Any
+    ) -> None:
+        # A field that `SkipJsonSchema` hides is still read.
+        part = field["schema"] if key in listed else rewritten(field["schema"], _without_metadata)
+        for path in paths:
+            rule = self.generate_inner(part)
+            for step in reversed(path[1:]):
+                rule = _at_step(step, rule, is_open="$ref" not in listed.get(path[0], ()))
+            rule = _at_step(path[0], rule, is_open=False)
+            if path[0] in listed:  # Another field's key, which is read only if this one is absent.
+                rule = {"if": {"required": [key]}, "else": rule}
+            made.setdefault("allOf", []).append(rule)
+        if len(own := [[key], *(path for path in paths if path[0] not in listed)]) > 1:
+            made["allOf"].append({ALIASES_KEYWORD: own})
+
+
+def check_aliases(paths: list[list[Any]], value: Any) -> None:
+    """Refuse an object that gives one field different values under two of its names."""
+    given = []
+    for path in paths:
+        found = value
+        try:
+            for step in path:
+                found = ({} if isinstance(found, str) else found)[step]
+        except (LookupError, TypeError):
+            continue
+        given.append(found)
+    if not all(same(given[0], other) for other in given[1:]):
+        raise ValueError("ambiguous: one field is given under two names; give it once")
+
+
+def _at_step(step: str | int, rule: JsonSchemaValue, is_open: bool) -> JsonSchemaValue:
+    """Return a schema that applies `rule` to one member of an object or an array."""
+    if isinstance(step, str):
+        return {"properties": {step: rule}} | ({"additionalProperties": True} if is_open else {})
+    if step >= 0:
+        return {"prefixItems": [*[True] * step, rule]}
+    return {"items": rule}  # JSON Schema cannot count from the end, so every item is checked.
+
+
+def _without_metadata(original: Part, copy: Part) -> Part:
+    return copy | {"metadata": {}}
+
+
+def _only(made: JsonSchemaValue, *keywords: str) -> JsonSchemaValue:
+    return {keyword: made[keyword] for keyword in keywords if keyword in made}
 
 
 def _config_of(schema: Any) -> Any:

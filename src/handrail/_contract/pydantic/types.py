@@ -1,22 +1,23 @@
-"""Pydantic's part: building the typed value from JSON that has already met the schema."""
+"""What Pydantic knows about a Python type, and Pydantic's errors as faults."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Annotated, Any
 
 from pydantic import PydanticUndefinedAnnotation, PydanticUserError, TypeAdapter
 from pydantic.json_schema import JsonSchemaMode
-from pydantic_core import CoreSchema, ErrorDetails, SchemaError, ValidationError
+from pydantic_core import CoreSchema, ErrorDetails, SchemaError, ValidationError, core_schema
 
-from handrail._contract.pydantic.core_schema import Part, parts_of
-from handrail._contract.pydantic.json_schema import KEYS_KEYWORD, Advertised, Enforced
-from handrail._contract.specs import Shape
+from handrail._contract.pydantic.core_schema import Part, parts_of, rewritten
+from handrail._contract.pydantic.json_schema import Advertised, Enforced
 from handrail._core.errors import DefinitionError
 from handrail._core.faults import Fault, Path, shorten
 from handrail._schema.graph import copy_json
+from handrail._schema.validator import MOST_FAULTS, TOO_MANY
 
 OTHER_BRANCH = "other_branch"  # The error of a union's branch that the value was not meant for.
+OWN_FAULT = "handrail_"  # Starts the type of an error that handrail raises. Its kind follows.
 _PLAIN_PARTS = {
     *("model", "model-fields", "model-field", "typed-dict", "typed-dict-field"),
     *("dataclass", "dataclass-args", "dataclass-field", "nullable", "default", "list"),
@@ -26,24 +27,63 @@ _KINDS = {"missing": "missing", "extra_forbidden": "extra", "recursion_loop": "l
 
 
 class PythonType:
+    """A type with its core schema. Raises `DefinitionError` if it cannot be a contract.
+
+    Attributes:
+        enforced: The JSON Schema that input must meet before the value is built.
+        is_plain: Whether the type's Python form is its JSON form.
+    """
+
     def __init__(self, annotation: Any) -> None:
         self.annotation = annotation
-        self.adapter: TypeAdapter[Any] = TypeAdapter(annotation)
-        self.adapter.rebuild(raise_errors=True)
+        try:
+            self.adapter: TypeAdapter[Any] = TypeAdapter(annotation)
+            self.adapter.rebuild(raise_errors=True)
+        except (PydanticUserError, PydanticUndefinedAnnotation, SchemaError) as error:
+            raise _unusable(error) from error
         self.validator = self.adapter.validator
-        self.parts = list(parts_of(self.adapter.core_schema))
+        schema: Any = self.adapter.core_schema
+        self._definitions = {part["ref"]: part for part in schema.get("definitions", ())}
+        self.parts = list(parts_of(schema))
+        if any(p["type"] == "call" and not isinstance(p["function"], type) for p in self.parts):
+            raise _unusable("it holds a function, which would be called with the model's values")
         self.is_plain = all(map(_is_plain, self.parts))
         self.holds_decimals = any(part["type"] == "decimal" for part in self.parts)
-        # A Decimal's digits reach Pydantic as a string, unless a `str` beside it would take them.
-        self.decimal_beside_str = self.holds_decimals and any(
-            {"decimal", "str"} <= {choice["type"] for choice in parts_of(part["choices"])}
+        self.has_decimal_beside_str = self.holds_decimals and any(
+            {"decimal", "str"} <= {choice["type"] for choice in self.reachable(part)}
             for part in self.parts
             if part["type"] == "union"
         )
+        generator = Enforced()
+        self.enforced = schema_of(self, generator, "validation")
+        self.key_types = generator.key_types
+
+    def reachable(self, start: Part) -> list[Part]:
+        """Return the parts inside `start`, and inside the definitions that they refer to."""
+        parts, unseen = list(parts_of(start)), dict(self._definitions)
+        for part in parts:  # The list grows as it is read.
+            parts += parts_of(unseen.pop(part.get("schema_ref"), None))
+        return parts
+
+    def standalone(self, part: Any) -> CoreSchema:
+        """Return one part of this type as a whole core schema."""
+        return core_schema.definitions_schema(part, list(self._definitions.values()))
+
+    def annotation_of(self, part: Part | None) -> Any:
+        """Return an annotation that stands for one part of this type."""
+        return Any if part is None else Annotated[Any, _AsSchema(self.standalone(part))]
+
+
+class _AsSchema:
+    def __init__(self, schema: CoreSchema) -> None:
+        self._schema = schema
+
+    def __get_pydantic_core_schema__(self, source: Any, handler: Any) -> Any:
+        return rewritten(self._schema, lambda _, copy: copy)  # Pydantic changes it in place.
 
 
 def _is_plain(part: Part) -> bool:
-    """Whether its Python form is its JSON form, and the schema sees every mistake in it."""
+    """Return whether a part's Python form is its JSON form, and the schema sees all its faults."""
     allows_extra = part.get("config", {}).get("extra_fields_behavior") == "allow"
     if allows_extra or "serialization" in part or part.get("computed_fields"):
         return False
@@ -52,28 +92,8 @@ def _is_plain(part: Part) -> bool:
     return part["type"] in _PLAIN_PARTS
 
 
-def from_python(annotation: Any) -> Shape:
-    if isinstance(annotation, str | bytes | bool | list | tuple):
-        raise DefinitionError(
-            "a spec is a Python type, a shorthand dict or a JSON Schema dict, "
-            f"not {type(annotation).__name__} {shorten(repr(annotation), 60)}"
-        )
-    try:
-        python = PythonType(annotation)
-    except (PydanticUserError, PydanticUndefinedAnnotation, SchemaError) as error:
-        raise _unusable(error) from error
-    enforcer = Enforced()
-    return Shape(
-        getattr(annotation, "__name__", None),
-        schema_of(python, Advertised(), "validation"),
-        schema_of(python, enforcer, "validation"),
-        closed_by_default=True,
-        python=python,
-        keywords={KEYS_KEYWORD: enforcer.check_keys},
-    )
-
-
 def schema_of(python: PythonType, generator: Advertised, mode: JsonSchemaMode) -> Any:
+    """Return a JSON Schema of the whole type, or raise `DefinitionError`."""
     try:
         return generated(python.adapter.core_schema, generator, mode)
     except PydanticUserError as error:
@@ -81,16 +101,17 @@ def schema_of(python: PythonType, generator: Advertised, mode: JsonSchemaMode) -
 
 
 def generated(schema: CoreSchema, generator: Advertised, mode: JsonSchemaMode) -> Any:
+    """Return the JSON Schema of a core schema, as plain JSON."""
     return copy_json(_without_infinities(generator.generate(schema, mode)))
 
 
-def _unusable(error: Exception) -> DefinitionError:
+def _unusable(error: Exception | str) -> DefinitionError:
     reason = str(error).partition("\n")[0]
     return DefinitionError(f"this type cannot be a contract: {reason}")
 
 
 def _without_infinities(schema: Any) -> Any:
-    """A default or a bound may be infinite, which JSON cannot say and need not."""
+    """Leave out each default or bound that is infinite, because JSON cannot express it."""
     if isinstance(schema, list):
         return [_without_infinities(item) for item in schema]
     if isinstance(schema, dict):
@@ -100,23 +121,29 @@ def _without_infinities(schema: Any) -> Any:
 
 
 def faults_of(error: ValidationError, value: Any) -> list[Fault]:
-    """Pydantic's errors as faults: at their place in `value`, and without what was sent."""
-    by_place: dict[Path, Fault] = {}
+    """Return Pydantic's errors as faults, with their paths in `value` and without what was sent."""
+    if error.error_count() > MOST_FAULTS:
+        return [TOO_MANY]
+    by_path: dict[Path, Fault] = {}
     for detail in error.errors(include_url=False, include_context=False):
         if detail["type"] == OTHER_BRANCH:
             continue
-        path = _place(detail, value)
-        kind = _KINDS.get(
-            detail["type"], "type" if detail["type"].endswith("_type") else "constraint"
-        )
+        path = _path(detail, value)
+        kind = _kind(detail["type"])
         # Among a union's branches, one that got as far as a rule says more than a wrong type.
-        if path not in by_place or by_place[path].kind == "type":
-            by_place[path] = Fault(path, kind, _wording(detail))
-    return list(by_place.values())
+        if path not in by_path or by_path[path].kind == "type":
+            by_path[path] = Fault(path, kind, _wording(detail))
+    return list(by_path.values())
 
 
-def _place(detail: ErrorDetails, value: Any) -> Path:
-    """The steps of an error's location that are really in the value: the rest are union labels."""
+def _kind(error_type: str) -> str:
+    if error_type.startswith(OWN_FAULT):
+        return error_type.removeprefix(OWN_FAULT)
+    return _KINDS.get(error_type, "type" if error_type.endswith("_type") else "constraint")
+
+
+def _path(detail: ErrorDetails, value: Any) -> Path:
+    """Return the steps of an error's location that are in the value. The rest are union labels."""
     path: list[str | int] = []
     for step in detail["loc"]:
         in_list = isinstance(value, list | tuple) and isinstance(step, int) and step < len(value)
@@ -127,6 +154,7 @@ def _place(detail: ErrorDetails, value: Any) -> Path:
 
 
 def _wording(detail: ErrorDetails) -> str:
+    """Return an error's message, with any value that was sent replaced by an ellipsis."""
     message = detail["msg"].removeprefix("Value error, ").removeprefix("Assertion failed, ")
     message = shorten(message, 20_000)
     for sent in _scalars(detail["input"]):

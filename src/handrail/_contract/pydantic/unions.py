@@ -1,4 +1,4 @@
-"""Keeps each branch of a union to the values that its own schema admits.
+"""Keeps each branch of a union to the values that its own schema accepts.
 
 The schema says only that some branch fits. Left alone, Pydantic may then build another one by
 coercion: `True` from "yes" for `bool | Answer`, or a smaller model, dropping keys, when a validator
@@ -8,83 +8,108 @@ of the larger one refuses.
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 from pydantic import PydanticInvalidForJsonSchema
-from pydantic_core import SchemaValidator, core_schema
+from pydantic_core import core_schema
 
-from handrail._contract.pydantic.core_schema import Part, rewritten
+from handrail._contract.numbers import LARGEST_EXACT, NUMBER_KEYWORD, WAS_A_NUMBER, check_number
+from handrail._contract.pydantic.core_schema import Part
 from handrail._contract.pydantic.json_schema import Enforced
 from handrail._contract.pydantic.types import OTHER_BRANCH, PythonType, generated
+from handrail._json.values import deeper_than
 from handrail._schema.close import closed
-from handrail._schema.validator import SchemaValidator as JsonValidator
+from handrail._schema.graph import SchemaGraph
+from handrail._schema.validator import SchemaValidator
 
 _FITS = "<fits>"
 _TOLD_APART = {"int", "float", "str"}  # Among these, Pydantic's smart mode takes the exact one.
+_DEEPEST_CONTEST = 6
+_IS_LARGE = {"not": {"exclusiveMinimum": -LARGEST_EXACT, "exclusiveMaximum": LARGEST_EXACT}}
 
 
-def builder(python: PythonType, formats: bool) -> Any:
-    """The validator that builds values which have met the schema."""
-    if not any(map(_needs_guards, python.parts)):
-        return python.validator
-    schema: Any = python.adapter.core_schema
-
-    def guard(original: Part, copy: Part) -> Part:
-        if _needs_guards(original):
-            union = _Union(_choices(original), schema.get("definitions", []), formats)
-            copy["choices"] = [
-                _guarded(choice, partial(union.lets_in, index))
-                for index, choice in enumerate(_choices(copy))
-            ]
-        return copy
-
-    return SchemaValidator(rewritten(schema, guard), _use_prebuilt=False)
-
-
-def _choices(union: Part) -> list[Part]:
-    return [choice[0] if isinstance(choice, tuple) else choice for choice in union["choices"]]
-
-
-def _needs_guards(part: Part) -> bool:
+def needs_guards(part: Part) -> bool:
+    """Return whether `part` is a union in which Pydantic could pick a branch by coercion."""
     return part["type"] == "union" and (
         part.get("mode") == "left_to_right"
         or any(choice["type"] not in _TOLD_APART for choice in _choices(part))
     )
 
 
-def _guarded(choice: Any, lets_in: Callable[[Any], bool]) -> Any:
+def guarded(original: Part, copy: Part, python: PythonType, formats: bool) -> Part:
+    """Return `copy`, the rewritten form of the union `original`, with a guard on each branch."""
+    guard = _Guard(_choices(original), python, formats)
     # Unlike a validator function, a discriminator leaves the input as JSON for the branch.
-    def tag(value: Any) -> str | None:
-        return _FITS if lets_in(value) else None
+    choices = [
+        core_schema.tagged_union_schema(
+            {_FITS: choice},
+            guard.discriminator(index),
+            custom_error_type=OTHER_BRANCH,
+            custom_error_message="",
+        )
+        for index, choice in enumerate(_choices(copy))
+    ]
+    return copy | {"choices": choices}
 
-    return core_schema.tagged_union_schema(
-        {_FITS: choice}, tag, custom_error_type=OTHER_BRANCH, custom_error_message=""
-    )
+
+def branch_validator(branch: Any, python: PythonType, formats: bool) -> SchemaValidator:
+    """Return a validator of the JSON values that one part of a type takes unchanged."""
+    try:
+        schema = closed(generated(python.standalone(branch), Enforced(), "validation"))
+    except PydanticInvalidForJsonSchema:  # A class with no JSON form.
+        schema = False
+    for node in SchemaGraph(schema).nodes:
+        target = node.pop(NUMBER_KEYWORD, "integer" if node.get("type") == "integer" else None)
+        if target in ("integer", "float"):  # Only large numbers are worth a call into Python.
+            node.setdefault("allOf", []).append({"if": _IS_LARGE, "then": {NUMBER_KEYWORD: target}})
+        if python.has_decimal_beside_str and node.get("type") == "string":
+            node.setdefault("allOf", []).append({"not": {"pattern": WAS_A_NUMBER}})
+    return SchemaValidator(schema, formats=formats, keywords={NUMBER_KEYWORD: _check_large_number})
 
 
-class _Union:
-    def __init__(self, choices: list[Part], definitions: list[Any], formats: bool) -> None:
-        self.choices = choices
-        self.definitions = definitions
-        self.formats = formats
+def _check_large_number(target: str, value: Any) -> None:
+    if target == "integer" and type(value) is float:  # One for an int is already converted.
+        raise ValueError
+    check_number(target, value)
 
-    def lets_in(self, index: int, value: Any) -> bool:
-        """A value that no branch admits was made by a user's validator, and may try them all."""
+
+def _choices(union: Part) -> list[Part]:
+    return [choice[0] if isinstance(choice, tuple) else choice for choice in union["choices"]]
+
+
+class _Guard:
+    def __init__(self, choices: list[Part], python: PythonType, formats: bool) -> None:
+        self._choices, self._python, self._formats = choices, python, formats
+
+    def discriminator(self, index: int) -> Callable[[Any], str | None]:
+        return lambda value: self._tag(index, value)  # Pydantic needs a `__name__`.
+
+    def _tag(self, index: int, value: Any) -> str | None:
+        """Return `_FITS` if the branch at `index` may try to build `value`."""
+        branches = self._branches
         try:
-            return self.tests[index](value) or not any(admits(value) for admits in self.tests)
+            if branches[index].is_valid(value):
+                return None if self._recurses and self._is_taken(index, value) else _FITS
+            # A value that no branch accepts was made by a user's validator, and may try them all.
+            return None if any(branch.is_valid(value) for branch in branches) else _FITS
         except ValueError:  # It is not JSON.
-            return True
+            return _FITS
+
+    def _is_taken(self, index: int, value: Any) -> bool:
+        """Return whether an earlier branch fits a deep value too.
+
+        Pydantic would build it with each branch to compare them, at every level of the tree.
+        """
+        earlier = self._branches[:index]
+        return any(b.is_valid(value) for b in earlier) and deeper_than(value, _DEEPEST_CONTEST)
 
     @cached_property
-    def tests(self) -> list[Callable[[Any], bool]]:
-        return [self._gate(choice).is_valid for choice in self.choices]
+    def _branches(self) -> list[SchemaValidator]:
+        return [branch_validator(choice, self._python, self._formats) for choice in self._choices]
 
-    def _gate(self, choice: Any) -> JsonValidator:
-        whole = core_schema.definitions_schema(choice, self.definitions)
-        try:
-            return JsonValidator(
-                closed(generated(whole, Enforced(), "validation")), formats=self.formats
-            )
-        except PydanticInvalidForJsonSchema:  # A class with no JSON form.
-            return JsonValidator(False, formats=False)
+    @cached_property
+    def _recurses(self) -> bool:
+        """Whether several branches recurse, and no validator function could refuse the first."""
+        has_functions = any(part["type"].startswith("function") for part in self._python.parts)
+        return not has_functions and any(branch.fan_out > 1 for branch in self._branches)

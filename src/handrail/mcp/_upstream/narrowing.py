@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from difflib import get_close_matches
 from typing import Any
 
@@ -10,6 +9,7 @@ from handrail._core.errors import DefinitionError
 from handrail._core.faults import show_key
 from handrail._json.values import same
 from handrail._schema.close import closed
+from handrail._schema.draft import draft_of
 from handrail._schema.graph import Node, SchemaGraph, as_dict, children, keys_of
 
 # These keywords do not depend on their neighbours, so they can be merged into another schema.
@@ -41,6 +41,7 @@ NARROWING = {
     },
     "dependentRequired": {"then": ["if"], "else": ["if"]},
 }
+_IN_PLACE = ("allOf", "anyOf", "oneOf", "not", "if", "then", "else")
 _DRAFT_7 = "http://json-schema.org/draft-07/schema#"
 
 
@@ -52,8 +53,7 @@ def narrow(schema: Node, extra: Node) -> Node:
     _check_names(schema, extra)
     narrowed: Node = closed(schema)
     extra = as_dict(extra)
-    dialect = str(schema.get("$schema"))
-    embed = {"$schema": _DRAFT_7} if "draft-04" in dialect or "draft-06" in dialect else {}
+    embed = {} if draft_of(schema).has_conditionals else {"$schema": _DRAFT_7}
     if "$ref" in narrowed:  # Before 2019, nothing beside a reference counts.
         narrowed.setdefault("allOf", []).append({"$ref": narrowed.pop("$ref")})
     own = narrowed.get("properties", {})
@@ -84,9 +84,9 @@ def _check_names(schema: Node, extra: Node) -> None:
     waiting: list[tuple[list[Any], Any]] = [([schema], extra)]
     while waiting:
         owners, rule = waiting.pop()
-        own = [node for owner in owners for node in _schemas_for_same_value(owner, graph)]
+        own = graph.members(owners, _IN_PLACE).values()
         known = [key for node in own for key in keys_of(node)]
-        for part in _schemas_for_same_value(rule, graph):
+        for part in graph.members([rule], _IN_PLACE).values():
             for key in keys_of(part):
                 if known and key not in known:
                     raise DefinitionError(f"the tool has no argument {suggest(key, known)}")
@@ -94,18 +94,6 @@ def _check_names(schema: Node, extra: Node) -> None:
                 waiting.append(([n.get("properties", {}).get(key) for n in own], child))
             for child in children(part, ("items", "contains")):
                 waiting.append(([node.get("items") for node in own], child))
-
-
-def _schemas_for_same_value(node: Any, graph: SchemaGraph) -> Iterator[Node]:
-    """Yield `node`, and each schema that it applies to the same value by a keyword or `$ref`."""
-    seen: set[int] = set()
-    waiting = [node]
-    while waiting:
-        if isinstance(node := waiting.pop(), dict) and id(node) not in seen:
-            seen.add(id(node))
-            yield node
-            waiting += children(node, ("allOf", "anyOf", "oneOf", "not", "if", "then", "else"))
-            waiting.append(graph.target(node))
 
 
 def suggest(wrong: str, names: list[str]) -> str:

@@ -77,7 +77,7 @@ class _Copier:
     def _copy(self, node: Any) -> Any:
         if not isinstance(node, dict):
             return node
-        if "$ref" in node and self._graph.ref_hides_siblings:
+        if "$ref" in node and self._graph.draft.ref_hides_siblings:
             return self._reference(node)
         own = {**_scalars(node), **self._object(node), **self._array(node)}
         parts = [self._reference(node)] if "$ref" in node else []

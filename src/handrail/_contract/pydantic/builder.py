@@ -1,0 +1,215 @@
+"""Builds the typed value from JSON that has already met the enforced schema.
+
+Pydantic does the building, with the type's core schema rewritten wherever Pydantic would otherwise
+change a value, or refuse one that the schema accepts.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable
+from decimal import Decimal
+from functools import cache, cached_property, partial
+from math import isfinite, remainder
+from typing import Any
+
+from pydantic_core import (
+    PydanticCustomError,
+    PydanticKnownError,
+    SchemaValidator,
+    ValidationError,
+    core_schema,
+    from_json,
+)
+
+from handrail._contract.numbers import WAS_A_NUMBER, fits_a_float
+from handrail._contract.pydantic.core_schema import (
+    BEFORE_VALIDATORS,
+    Part,
+    alias_paths,
+    changes_strings,
+    named_fields,
+    rewritten,
+)
+from handrail._contract.pydantic.json_schema import ALIASES_KEYWORD, KEYS_KEYWORD, check_aliases
+from handrail._contract.pydantic.types import OWN_FAULT, PythonType, faults_of
+from handrail._contract.pydantic.unions import branch_validator, guarded, needs_guards
+from handrail._core.faults import Fault, Refused
+from handrail._schema.keywords import Keyword
+from handrail._schema.validator import KEYS_TOO_LONG, has_costly_paths
+
+_DICTS = ("dict", "ordered-dict", "counter", "frozendict")
+_LARGE_TEXT = 8000
+
+
+class Builder:
+    """Builds values of one type. `json_check(annotation)` gives the check of a `Json` field."""
+
+    def __init__(
+        self, python: PythonType, formats: bool, json_check: Callable[[Any], Callable[[str], bytes]]
+    ) -> None:
+        self._python, self._formats, self._json_check = python, formats, json_check
+        self._is_plain = python.is_plain
+        self._has_dicts = any(part["type"] in _DICTS for part in python.parts)
+        self._changes_strings = any(changes_strings(p.get("config", {})) for p in python.parts)
+        self._schema = rewritten(python.adapter.core_schema, self._rewrite)
+        self._validator: Any = python.validator
+        if self._schema != python.adapter.core_schema:
+            self._validator = SchemaValidator(self._schema, _use_prebuilt=False)
+        self._key_validator = cache(self._make_key_validator)
+        self.keywords: dict[str, Keyword] = {
+            KEYS_KEYWORD: self._check_keys,
+            ALIASES_KEYWORD: check_aliases,
+        }
+
+    def build(self, value: Any, text: bytes) -> Any:
+        """Return the typed value for `value`, whose JSON is `text`. Raises `Refused`."""
+        try:
+            # The mode is lax, because the schema has refused every coercion.
+            if self._is_plain:
+                return self._validator.validate_python(value, strict=False)
+            if self._has_dicts and len(text) > _LARGE_TEXT and has_costly_paths(value):
+                return self._build_failing_fast(text)
+            # Reading the text makes a union pick the branch whose JSON form this is.
+            return self._validator.validate_json(text, strict=False)
+        except ValidationError as error:
+            faults = faults_of(error, value)
+        raise Refused(*faults)
+
+    def _build_failing_fast(self, text: bytes) -> Any:
+        try:
+            return self._fail_fast_validator.validate_json(text, strict=False)
+        except ValidationError:
+            raise Refused(KEYS_TOO_LONG) from None
+
+    @cached_property
+    def _fail_fast_validator(self) -> SchemaValidator:
+        schema = rewritten(self._schema, lambda _, copy: copy | {"fail_fast": True})
+        return SchemaValidator(schema, _use_prebuilt=False)
+
+    def _rewrite(self, original: Part, part: Part) -> Part:
+        """Return what replaces one part of the core schema. Its children are already replaced."""
+        kind = part["type"]
+        if needs_guards(original):
+            return guarded(original, part, self._python, self._formats)
+        if kind in ("model-fields", "typed-dict", "dataclass-args"):
+            _accept_advertised_names(part)
+        elif kind in _DICTS and "keys_schema" in part:
+            part["keys_schema"] = self._key_schema(original["keys_schema"], part["keys_schema"])
+        elif kind in ("set", "frozenset") and self._may_merge(part.get("items_schema")):
+            collect = partial(_collect, set if kind == "set" else frozenset)
+            return _wrapped(part | {"type": "list"}, "after", collect)
+        elif kind == "float" and (step := part.pop("multiple_of", None)):
+            return _wrapped(part, "after", partial(_check_multiple, step))
+        elif kind == "json":
+            check = self._json_check(self._python.annotation_of(original.get("schema")))
+            return _wrapped(part, "before", partial(_check_json, check))
+        elif self._python.has_decimal_beside_str and (
+            kind in BEFORE_VALIDATORS or part.get("custom_init")
+        ):
+            return _wrapped(part, "before", _restore_decimals)
+        return part
+
+    def _may_merge(self, items: Part | None) -> bool:
+        """Return whether items that differ in JSON could be equal once built, as 1 and true are."""
+        if items is None or items["type"] != "str":
+            return items is None or items["type"] not in ("int", "bool", "float", "date")
+        changes = ("strip_whitespace", "to_lower", "to_upper")
+        return self._changes_strings or any(map(items.get, changes))
+
+    def _key_schema(self, original: Part, keys: Part) -> Any:
+        """Return `keys`, with JSON keys decoded where Pydantic cannot: "1" for `Literal[1]`."""
+        parts = self._python.reachable(original)
+        choices = [c for p in parts for c in (*p.get("expected", ()), *p.get("members", ()))]
+        has_union = any(part["type"] == "union" for part in parts)
+        if any(part["type"] in BEFORE_VALIDATORS for part in parts) or not (
+            has_union or any(not isinstance(getattr(c, "value", c), str) for c in choices)
+        ):
+            return keys
+        validator = cache(lambda: branch_validator(original, self._python, self._formats))
+
+        def decode(key: Any) -> Any:
+            try:
+                return key if validator().is_valid(key) else from_json(key)
+            except (ValueError, TypeError):
+                return key
+
+        return core_schema.no_info_before_validator_function(decode, keys)
+
+    def _make_key_validator(self, index: int) -> SchemaValidator:
+        original, config = self._python.key_types[index]
+        keys = self._key_schema(original, rewritten(original, self._rewrite))
+        whole = core_schema.definitions_schema(keys, self._schema.get("definitions", []))
+        return SchemaValidator(whole, config, _use_prebuilt=False)
+
+    def _check_keys(self, index: int, value: Any) -> None:
+        """Refuse keys that the type would change, or merge as it would "1.0" and "1.00"."""
+        if not isinstance(value, dict):
+            return
+        validate = self._key_validator(index).validate_python
+        try:
+            keys = {validate(text, strict=False): text for text in value}
+        except ValidationError:
+            return  # It is reported, with its path, when the object is built.
+        if len(keys) < len(value):
+            raise ValueError("ambiguous: two keys stand for the same value; give it once")
+        for key, text in keys.items():
+            if type(key) is float and not (
+                isfinite(key) and (not text.lstrip("+-").isdecimal() or fits_a_float(int(text)))
+            ):
+                raise ValueError("constraint: a key has more digits than a float can hold")
+
+
+def _wrapped(part: Part, when: str, function: Callable[[Any], Any]) -> Part:
+    """Return `part` inside a validator function, which takes over the name that refers to it."""
+    reference = {"ref": part.pop("ref")} if "ref" in part else {}
+    call = {"type": "no-info", "function": function}
+    return {"type": f"function-{when}", "function": call, "schema": part} | reference
+
+
+def _accept_advertised_names(part: Part) -> None:
+    """Let a field that has only an `AliasPath` be read from its name, as is advertised."""
+    for name, field in named_fields(part):
+        if (paths := alias_paths(field)) and all(len(path) > 1 for path in paths):
+            field["validation_alias"] = [[name], *paths]
+
+
+def _own_error(fault: Fault) -> PydanticCustomError:
+    return PydanticCustomError(OWN_FAULT + fault.kind, "{message}", {"message": str(fault)})
+
+
+def _collect(kind: Callable[[Any], Any], items: list[Any]) -> Any:
+    try:
+        collected = kind(items)
+    except TypeError:
+        raise PydanticKnownError("set_item_not_hashable") from None
+    if len(collected) < len(items):
+        raise _own_error(Fault((), "ambiguous", "two items stand for the same value; give it once"))
+    return collected
+
+
+def _check_multiple(step: float, number: float) -> float:
+    """Allow for rounding in proportion to the number. Pydantic's fixed margin fails large ones."""
+    if not isfinite(number) or abs(remainder(number, step)) > max(1e-9, abs(number) * 1e-15):
+        raise PydanticKnownError("multiple_of", {"multiple_of": step})
+    return number
+
+
+def _check_json(check: Callable[[str], bytes], text: Any) -> Any:
+    try:
+        from_json(text)
+    except (ValueError, TypeError):
+        return text  # Pydantic reports that it is not JSON.
+    try:
+        return check(text if isinstance(text, str) else text.decode())
+    except Refused as refused:
+        raise _own_error(refused.faults[0]) from None
+
+
+def _restore_decimals(value: Any) -> Any:
+    """Give a user's validator a `Decimal` in place of each string that matches `WAS_A_NUMBER`."""
+    if type(value) is dict:
+        return dict(zip(value, map(_restore_decimals, value.values()), strict=True))
+    if type(value) is list:
+        return list(map(_restore_decimals, value))
+    return Decimal(value) if type(value) is str and re.match(WAS_A_NUMBER, value) else value

@@ -1,0 +1,159 @@
+"""Finds the parts of a valid value that some subschemas apply to, such as numbers for a Decimal.
+
+Unlike a list of faults, this search has no cap. It visits a part of the value once for each
+subschema that applies to it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
+from typing import Any, NamedTuple
+
+from handrail._schema.graph import UNIONS, Node
+from handrail._schema.validator import SchemaValidator, declared_schemas
+
+Step = str | int
+_REFERENCES = ("$ref", "$dynamicRef", "$recursiveRef")
+_IN_PLACE = ("allOf", *UNIONS, "then", "else", "dependentSchemas")
+_APPLICATORS = {*_REFERENCES, *_IN_PLACE, "dependencies"}
+_NEVER_MATCHED = (str, int, bool, type(None))  # Only containers and fractions are visited.
+
+
+class Match(NamedTuple):
+    """The member at `step` of the object or array whose id is `container`, and what was found."""
+
+    container: int
+    step: Step
+    label: str
+
+
+# Given a subschema, and the container and step of the value that it applies to.
+Matcher = Callable[[Node, Any, Step], Iterable[Match]]
+_Visit = tuple[Any, Any, Step]
+
+
+class Locator:
+    """Walks a value along with the schema of `validator`, which the value must meet."""
+
+    def __init__(self, validator: SchemaValidator, matcher: Matcher) -> None:
+        self._validator = validator
+        self._graph = validator.graph
+        self._matcher = matcher
+
+    def find(self, holder: list[Any], cost: Callable[[set[Match]], Any] = len) -> set[Match]:
+        """Return the matches in `holder[0]`. The list gives the root value a container too.
+
+        Of the branches of a union that accept a value, the first with the lowest `cost` counts.
+        """
+        # Generators stand in for recursion, which would overflow the stack within `max_depth`.
+        known: dict[tuple[int, int, Step], set[Match]] = {}
+        stack = [self._search((self._graph.root, holder, 0), cost, known)]
+        found: Any = None
+        while stack:
+            try:
+                stack.append(self._search(stack[-1].send(found), cost, known))
+                found = None
+            except StopIteration as stop:
+                stack.pop()
+                found = stop.value
+        return set(found)
+
+    def _search(
+        self,
+        visit: _Visit,
+        cost: Callable[[set[Match]], Any],
+        known: dict[tuple[int, int, Step], set[Match]],
+    ) -> Generator[_Visit, set[Match], set[Match]]:
+        """Return the matches of one visit. Yields each further visit, and is sent its matches."""
+        node, container, step = visit
+        if not isinstance(node, dict):
+            return set()
+        value = container[step]
+        found = set(self._matcher(node, container, step))
+        if not _APPLICATORS.isdisjoint(node):
+            # Several branches of a recursive schema can lead to the same visit.
+            if (key := (id(node), id(container), step)) in known:
+                return known[key]
+            known[key] = found
+            for keyword in _REFERENCES:
+                if keyword in node:
+                    found |= yield self._graph.target(node, keyword), container, step
+            if "$ref" in node and self._graph.draft.ref_hides_siblings:
+                return found
+            for part in self._parts(node, value):
+                found |= yield part, container, step
+            for union in UNIONS:
+                options: list[set[Match]] = []
+                for branch in node.get(union, ()):  # No branch beats one without matches.
+                    if all(options) and self._validator.part(branch).is_valid(value):
+                        options.append((yield branch, container, step))
+                found |= min(options, key=cost, default=set())
+        if type(value) in (dict, list):
+            for schema, member in self._members(node, value):
+                found |= yield schema, value, member
+        return found
+
+    def _parts(self, node: Node, value: Any) -> Iterator[Any]:
+        """Yield the subschemas, apart from references and unions, that apply to `value` itself."""
+        yield from node.get("allOf", ())
+        if "if" in node and self._graph.draft.has_conditionals:
+            yield node.get("then" if self._validator.part(node["if"]).is_valid(value) else "else")
+        if type(value) is dict:
+            for keyword in ("dependentSchemas", "dependencies"):
+                yield from (part for key, part in node.get(keyword, {}).items() if key in value)
+
+    def _members(self, node: Node, value: Any) -> Iterator[tuple[Any, Step]]:
+        """Yield the schema and step of each member of `value`, except those that never match."""
+        if type(value) is list:
+            first, rest = self._graph.draft.item_schemas(node)
+            start = len(first)
+            if "unevaluatedItems" in node:
+                evaluated = [self._graph.draft.item_schemas(n) for n in self._in_place(node)]
+                if all(later is True for _, later in evaluated):
+                    rest, start = node["unevaluatedItems"], max(len(f) for f, _ in evaluated)
+            for index, item in enumerate(value):
+                if type(item) not in _NEVER_MATCHED and not len(first) <= index < start:
+                    yield first[index] if index < len(first) else rest, index
+            return
+        for key, item in value.items():
+            if type(item) not in _NEVER_MATCHED:
+                schemas = declared_schemas(node, key) or [node.get("additionalProperties")]
+                if "unevaluatedProperties" in node and not any(
+                    "additionalProperties" in member or declared_schemas(member, key)
+                    for member in self._in_place(node)
+                ):
+                    schemas = [node["unevaluatedProperties"]]
+                for schema in schemas:
+                    yield schema, key
+
+    def _in_place(self, node: Node) -> Iterable[Node]:
+        return self._graph.members([node], _IN_PLACE).values()
+
+
+def edited(
+    holder: list[Any], found: set[Match], changes: Mapping[str, Callable[[Any], Any] | None]
+) -> Any:
+    """Return a copy of `holder` in which each match is changed by the function for its label.
+
+    A key whose label has `None` is dropped. A match whose label is not in `changes` is left.
+    """
+    edits: dict[int, dict[Any, Callable[[Any], Any] | None]] = {}
+    for container, step, label in found:
+        if label in changes:
+            edits.setdefault(container, {})[step] = changes[label]
+
+    def copy(value: Any) -> Any:
+        if type(value) is list:
+            result: Any = list(map(copy, value))
+        elif type(value) is dict:
+            result = dict(zip(value, map(copy, value.values()), strict=True))
+        else:
+            return value
+        for step, change in edits.get(id(value), {}).items():
+            if change is None:
+                del result[step]
+            else:
+                result[step] = change(value[step])
+        return result
+
+    return copy(holder)
