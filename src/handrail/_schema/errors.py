@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from difflib import get_close_matches
 from functools import cached_property
 from typing import Any
@@ -14,7 +14,6 @@ from jsonschema_rs import ValidationError
 from handrail._core.faults import Fault, Path, shorten, show_key
 from handrail._schema.describe import IN_WORDS
 from handrail._schema.graph import SchemaGraph
-from handrail._schema.keywords import KEYWORDS
 
 BAD_KEYS = "keys"  # The kind of the one error that stands for all the bad keys of an object.
 _SUGGESTIONS = 20  # Finding a similar key is slow, and a message has room for only so many.
@@ -34,6 +33,7 @@ _WORDING = {
     "pattern": "must match the pattern {}",
     "format": "must be a valid {}",
     "falseSchema": "is not allowed",
+    "uniqueItems": "must not repeat an item",
 }
 
 
@@ -83,20 +83,15 @@ class Explanation:
                 return self._union(path, value, [self.of(branch) for branch in detail["context"]])
             case "oneOf":
                 return [Fault(path, "constraint", "must fit exactly one of the allowed forms")]
+            case "propertyNames":
+                return [_bad_key(path, detail["error"].instance, detail["error"])]
         if "keyword" in detail:  # One of handrail's own keywords, which raise "kind: message".
             kind, _, message = detail["message"].partition(": ")
             if kind == BAD_KEYS:
-                return list(self._bad_keys(path, value, int(message)))
+                errors = ((key, self.key_errors(int(message), key)) for key in value)
+                return [_bad_key(path, key, each) for key, found in errors for each in found]
             return [Fault(path, kind, message)]
         return [Fault(path, "constraint", _word(error))]
-
-    def _bad_keys(self, path: Path, value: Any, index: int) -> Iterator[Fault]:
-        if self.graph.nodes[index]["propertyNames"] is False:
-            yield Fault(path, "constraint", _WORDING["falseSchema"])
-            return
-        for key in value:
-            for error in self.key_errors(index, key):
-                yield Fault((*path, key), "constraint", f"this key is not allowed: {_word(error)}")
 
     def _extras(
         self, error: ValidationError, path: Path, value: Any, keys: list[str]
@@ -218,9 +213,13 @@ def _is_scalar(value: Any) -> bool:
     return not isinstance(value, dict | list | tuple)
 
 
+def _bad_key(path: Path, key: Any, error: ValidationError) -> Fault:
+    return Fault((*path, key), "constraint", f"this key is not allowed: {_word(error)}")
+
+
 def _word(error: ValidationError) -> str:
     """Return the message for an error that needs no context."""
-    if error.kind.name in KEYWORDS:
+    if "keyword" in error.kind.as_dict():
         return error.message.partition(": ")[2]
     if wording := _WORDING.get(error.kind.name):
         settings = error.kind.as_dict().values()

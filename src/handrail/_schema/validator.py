@@ -25,6 +25,7 @@ MOST_FAULTS = 150_000
 TOO_MANY = Fault((), "limit", f"has too many faults to list: more than about {MOST_FAULTS:,}")
 KEYS_TOO_LONG = Fault((), "limit", "has faults, and keys that are too long to list them")
 _MOST_BRANCH_VISITS = 5000
+_SMALL_BYTES = 2000
 _SAMPLE_BYTES = 10_000
 _LONG_KEY = 200
 _MOST_PATH_BYTES = 2**24
@@ -100,34 +101,43 @@ class SchemaValidator:
             return []
         if self.fan_out > 1 and deeper_than(value, int(log(_MOST_BRANCH_VISITS, self.fan_out))):
             return [Fault((), "constraint", "a nested part fits none of the allowed forms")]
+        if (size := _size(value)) <= _SMALL_BYTES:
+            return self._explain(value, self._for_small_values)
         if has_costly_paths(value):
             return [KEYS_TOO_LONG]
-        return [TOO_MANY] if self._has_too_many_faults(value) else self._explain(value)
+        if size > 2 * MOST_FAULTS and isinstance(value, dict | list):
+            # Estimate from a sample: the library builds all its errors at once, a kilobyte each.
+            sample = thinned(value, _SAMPLE_BYTES / size)
+            found = self._explain(sample, self._for_large_values)
+            if len(found) * size / _size(sample) > MOST_FAULTS:
+                return [TOO_MANY]
+        return self._explain(value, self._for_large_values)
 
-    def _explain(self, value: Any) -> list[Fault]:
-        return Explanation(self.graph, value, self._key_errors).of(self._errors(value))
-
-    def _has_too_many_faults(self, value: Any) -> bool:
-        """Estimate from a sample: the library builds all its errors at once, at a kilobyte each."""
-        if not isinstance(value, dict | list) or (size := _size(value)) < 2 * MOST_FAULTS:
-            return False
-        sample = thinned(value, _SAMPLE_BYTES / size)
-        return len(self._explain(sample)) * size / _size(sample) > MOST_FAULTS
+    def _explain(self, value: Any, compiled: jsonschema_rs.Validator) -> list[Fault]:
+        return Explanation(self.graph, value, self._key_errors).of(compiled.iter_errors(value))
 
     @cached_property
-    def _errors(self) -> Callable[[Any], Iterable[jsonschema_rs.ValidationError]]:
-        """The library's `iter_errors`, but with one error for all the bad keys of an object.
+    def _for_small_values(self) -> jsonschema_rs.Validator:
+        """Has the library's own `uniqueItems`: recorded re-asks depend on its order of errors."""
+        if not any("uniqueItems" in node for node in self.graph.nodes):
+            return self._compiled
+        keywords = {name: kind for name, kind in self._keywords.items() if name != "uniqueItems"}
+        return self._compile(self.schema, keywords)
+
+    @cached_property
+    def _for_large_values(self) -> jsonschema_rs.Validator:
+        """Gives one error for all the bad keys of an object.
 
         The library copies the whole object into the error of each key, which is quadratic.
         """
         with_rules = [at for at, node in enumerate(self.graph.nodes) if "propertyNames" in node]
         if not with_rules or not self.graph.draft.has_const:
-            return self._compiled.iter_errors
+            return self._compiled
         copy = SchemaGraph(copy_json(self.schema))
         for at in with_rules:
             copy.nodes[at][_NODE_INDEX] = at
         keyword = {"propertyNames": _keyword_class(self._check_keys, _NODE_INDEX)}
-        return self._compile(copy.root, self._keywords | keyword).iter_errors
+        return self._compile(copy.root, self._keywords | keyword)
 
     def _check_keys(self, at: int, value: Any) -> None:
         rule = self.part(self.graph.nodes[at]["propertyNames"])
