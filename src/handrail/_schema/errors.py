@@ -83,7 +83,7 @@ class Explanation:
                 return self._union(path, value, [self.of(branch) for branch in detail["context"]])
             case "oneOf":
                 return [Fault(path, "constraint", "must fit exactly one of the allowed forms")]
-            case "propertyNames":
+            case "propertyNames" if "error" in detail:
                 return [_bad_key(path, detail["error"].instance, detail["error"])]
         if "keyword" in detail:  # One of handrail's own keywords, which raise "kind: message".
             kind, _, message = detail["message"].partition(": ")
