@@ -44,7 +44,7 @@ class Outputs:
         if checker.extra == "forbid":
             self.schema = closed(self.schema)
         # Formats are skipped on what Pydantic wrote: a naive datetime would fail them.
-        self._validator = SchemaValidator(self.schema, formats=False)
+        self.validator = SchemaValidator(self.schema, formats=False)
         self._validate = python.validator.validate_python
         self._dump = SchemaSerializer(
             python.adapter.core_schema, {"ser_json_inf_nan": "constants"}
@@ -67,7 +67,7 @@ class Outputs:
         if self._plain:
             try:
                 dump = self._dump(data, by_alias=True, warnings="error")
-                if self._validator.is_valid(dump):
+                if self.validator.is_valid(dump):
                     return data, self._encode_plain(dump), ()
             except (PydanticSerializationError, ValueError):
                 pass
@@ -111,7 +111,7 @@ class Outputs:
         """Return whether `value` is a dump that differs from the input, as by a computed field."""
         try:
             encode_value(value, self.checker.limits)
-            if self.checker.is_valid(value) or not self._validator.is_valid(value):
+            if self.checker.is_valid(value) or not self.validator.is_valid(value):
                 return False
             data = self._validate(value, strict=False, extra="ignore")
             return same(self._dump(data, mode="json", by_alias=True, warnings="error"), value)
@@ -134,8 +134,8 @@ class Outputs:
             raise Refused(_UNSERIALIZABLE) from None
         _refuse_changes(held, dump, ())
         raw = encode_value(dump, self.checker.limits)
-        if not self._validator.is_valid(dump):
-            raise Refused(*self._validator.faults(dump))
+        if not self.validator.is_valid(dump):
+            raise Refused(*self.validator.faults(dump))
         try:
             self._dump(data, by_alias=True, warnings="error")
         except PydanticSerializationError:

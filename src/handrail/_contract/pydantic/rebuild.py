@@ -76,7 +76,7 @@ def rebuild(outputs: Outputs, data: Any, record: Any) -> Any:
         return outputs.instance(data)
     if record == "lost":
         raise ValueLost
-    if record not in (None, FROM_JSON) and outputs.gate.is_valid(data):
+    if record not in (None, FROM_JSON) and outputs.validator.is_valid(data):
         if record == "plain":
             return data
         with suppress(ValueLost):  # A class has changed since the value was stored.
@@ -209,7 +209,7 @@ def _from_json(outputs: Outputs, python: PythonType, data: Any) -> Any:
     text = to_json(data)
     with suppress(ValueError):
         value = _without_validators(python, by_serialization_alias=True)(text)
-        if outputs.gate.is_valid(data) and dumps_as_data(value):
+        if outputs.validator.is_valid(data) and dumps_as_data(value):
             return value
     value = outputs.instance(data)  # The user's validators may be what undoes a serializer.
     with suppress(ValueError):
