@@ -62,7 +62,7 @@ def test_each_repair_is_named(text, repairs):
         (GOOD + ' [correction: {"sku": "A", "qty": 2}]', "ambiguous"),
         ('{"sku": "A", "qty": 1, "qty": true}', "ambiguous"),
         (f"[answer {GOOD}]", "syntax"),
-        (f"{{{GOOD}}}", "syntax"),
+        (f"{{ {GOOD} }}", "syntax"),
         (f"[oops, {GOOD}, ", "syntax"),
         (f'"old": {GOOD}}}', "syntax"),
         (f'{{"a": oops, "b": "}}", "old": {GOOD}', "syntax"),

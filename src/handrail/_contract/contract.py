@@ -12,6 +12,7 @@ from handrail._contract import specs
 from handrail._contract.checker import Checker, Extra
 from handrail._contract.outputs import Outputs
 from handrail._contract.read import read
+from handrail._contract.unwrap import unwrapper_of
 from handrail._core.errors import DefinitionError
 from handrail._core.faults import Refused
 from handrail._core.logging import logging_on, record
@@ -209,7 +210,9 @@ class Reader(Generic[T]):
         from handrail._streaming.reader import EventReader  # Not loaded until a reply is streamed.
 
         self._contract = contract
-        self._events = EventReader(*contract._stream_checks, contract._checker.limits)
+        checker = contract._checker
+        wrapper_keys = unwrapper_of(checker).wrapper_keys
+        self._events = EventReader(*contract._stream_checks, checker.limits, wrapper_keys)
         self._result: Result[T] | None = None
 
     def feed(self, chunk: str) -> list[Event]:

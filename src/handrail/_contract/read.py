@@ -2,12 +2,20 @@
 
 from __future__ import annotations
 
+import re
+
 from handrail._contract.checker import Checked, Checker, Repairs
 from handrail._contract.select import NO_JSON, DocumentSelector, check_document, refuse_echo
+from handrail._contract.unwrap import ENCODED_ARGUMENT, WRAPPER, unwrapper_of
 from handrail._core.faults import Fault, Refused
 from handrail._json.fast import encode_text, load, respell
 from handrail._json.fences import BLANK, only_candidate, unfence, wrapping_repairs
+from handrail._json.parser import DOUBLED_BRACES, DOUBLED_IN_STRING
 from handrail._json.scanner import OPENERS, Document, read_whole
+from handrail._json.values import encode_value
+
+_DOUBLED = re.compile(r"""\{\{\s*+(?:["'“}/#]|[\w$.-]++\s*+:)""")
+_LAST_RESORTS = frozenset({DOUBLED_BRACES, WRAPPER, ENCODED_ARGUMENT})
 
 
 def read(checker: Checker, text: str, repair: bool, alone: bool = False) -> Checked:
@@ -26,12 +34,50 @@ def read(checker: Checker, text: str, repair: bool, alone: bool = False) -> Chec
     if loaded is None and repair and (respelt := respell(raw)):
         raw, repairs = respelt[0], repairs + respelt[1]
         loaded = load(raw, limits.max_depth, checker.keep_digits)
-    if loaded is None or (repair and type(loaded[0]) is str):
-        return _read_leniently(checker, text, alone) if repair else _read_strictly(checker, text)
-    value, has_inexact_numbers = loaded
-    if repair and type(value) is dict and "properties" in value:
-        refuse_echo(checker, value)
-    return checker.check_parsed(value, raw, has_inexact_numbers, repairs)
+    if loaded is None and not repair:
+        return _read_strictly(checker, text)
+    try:
+        if loaded is None or (repair and type(loaded[0]) is str):
+            return _read_leniently(checker, text, alone)
+        value, has_inexact_numbers = loaded
+        if repair and type(value) is dict and "properties" in value:
+            refuse_echo(checker, value)
+        return checker.check_parsed(value, raw, has_inexact_numbers, repairs)
+    except Refused:
+        if repair and (checked := _read_again(checker, text, alone)):
+            return checked
+        raise
+
+
+def check_arguments(checker: Checker, arguments: object, repair: bool) -> Checked:
+    """Return a tool's checked arguments, which are given decoded, or raise `Refused`."""
+    try:
+        return checker.check_value(arguments)
+    except Refused:
+        if not repair:
+            raise
+        text = encode_value(arguments, checker.limits).decode()
+        if checked := _read_again(checker, text, True):
+            return checked
+        raise
+
+
+def _read_again(checker: Checker, text: str, alone: bool) -> Checked | None:
+    """Read a refused text with the repairs of last resort, or return `None` if they do not help.
+
+    As they come second, they cannot change a reply that is valid without them.
+    """
+    unwrapper = unwrapper_of(checker)
+    if not (_DOUBLED.search(text) or unwrapper.may_apply(text, alone)):
+        return None
+    unwrap = unwrapper.decode_arguments if alone else unwrapper.unwrap_answer
+    try:
+        checked = DocumentSelector(checker, text, alone, unwrap).result()
+    except Refused as refused:
+        if refused.faults[0].message == DOUBLED_IN_STRING.message:
+            raise
+        return None
+    return None if _LAST_RESORTS.isdisjoint(checked[2]) else checked
 
 
 def _read_strictly(checker: Checker, text: str) -> Checked:
@@ -48,7 +94,7 @@ def _read_leniently(checker: Checker, text: str, alone: bool) -> Checked:
     if checked := _read_scalar(checker, text, 0):
         return checked
     selector = DocumentSelector(checker, text, alone)
-    if selector.answer_start and not (selector.valid or selector.refusal):
+    if selector.answer_start and not (selector.valid or selector.refusal or selector.is_call):
         checked = _read_scalar(checker, text, selector.answer_start)
     return checked or selector.result()
 

@@ -7,21 +7,23 @@ with their number.
 from __future__ import annotations
 
 import re
+from collections.abc import Callable
 from typing import Any
 
 from handrail._contract.checker import Checked, Checker
 from handrail._core.faults import Fault, Refused
 from handrail._json.fences import ends_in_opened_fence, unfence, wrapping_repairs
+from handrail._json.markup import CALL_AS_TEXT, ReasoningEnd, TextCall
 from handrail._json.scanner import (
     MORE_MEMBERS,
     Document,
-    ReasoningEnd,
     Stop,
     Stray,
     findings,
     read_whole,
 )
 from handrail._json.values import same
+from handrail._schema.graph import SchemaGraph, keys_of
 
 NO_JSON = Fault((), "no_json", "no JSON was found")
 _TWO_ANSWERS = Fault((), "ambiguous", "there is more than one JSON answer; send only the final one")
@@ -56,6 +58,12 @@ def refuse_echo(checker: Checker, value: Any) -> None:
         raise Refused(_ECHO)
 
 
+def asks_for_calls(checker: Checker) -> bool:
+    """Return whether the contract has an object in the shape of a tool call."""
+    shapes = (keys_of(node) for node in SchemaGraph(checker.schema).nodes)
+    return any("name" in keys and ("arguments" in keys or "parameters" in keys) for keys in shapes)
+
+
 def check_document(checker: Checker, document: Document) -> Checked:
     """Check a document against the contract, or raise `Refused`."""
     if document.fault:
@@ -66,6 +74,9 @@ def check_document(checker: Checker, document: Document) -> Checked:
 
 class DocumentSelector:
     """Scans a whole reply. With `alone`, any second and different document refuses it.
+
+    `unwrap` is given for the second reading of a refused reply. It may change each document before
+    that is judged, and doubled braces are then read too.
 
     Attributes:
         answer_start: The offset after the last reasoning block.
@@ -79,10 +90,16 @@ class DocumentSelector:
     nearest: tuple[Document, tuple[bool, int], Refused | None] | None
     refusal: Fault | None
 
-    def __init__(self, checker: Checker, text: str, alone: bool) -> None:
-        self._checker, self._text, self._alone = checker, text, alone
+    def __init__(
+        self,
+        checker: Checker,
+        text: str,
+        alone: bool,
+        unwrap: Callable[[Checker, Document], None] | None = None,
+    ) -> None:
+        self._checker, self._text, self._alone, self._unwrap = checker, text, alone, unwrap
         self._restart(0)
-        for finding in findings(text, checker.limits.max_depth):
+        for finding in findings(text, checker.limits.max_depth, allow_doubled=bool(unwrap)):
             if type(finding) is Document:
                 if not self.refusal:
                     self._judge(finding)
@@ -91,6 +108,8 @@ class DocumentSelector:
                     self._judge_stray(finding, self.valid[0])
             elif type(finding) is Stop:
                 self.refusal = finding.fault
+            elif type(finding) is TextCall:
+                self._has_call = not alone  # A real call's arguments may still have markup on them.
             elif type(finding) is ReasoningEnd:
                 if finding.lone:
                     self._restart(finding.end)
@@ -100,12 +119,19 @@ class DocumentSelector:
         self.answer_start = offset
         self.valid = self.nearest = self.refusal = None
         self._repairs: dict[str, None] = {}
-        self._saw_broken = False
+        self._saw_broken = self._has_call = False
         self._searched_to = 0
         self._answer_keys = self._checker.declared
 
+    @property
+    def is_call(self) -> bool:
+        """Whether the reply has a tool call written as text, and the contract asks for none."""
+        return self._has_call and not asks_for_calls(self._checker)
+
     def result(self) -> Checked:
         """Return the checked answer, or raise `Refused` with the likeliest document's faults."""
+        if self.is_call:
+            raise Refused(CALL_AS_TEXT)
         if self.refusal:
             raise Refused(self.refusal)
         if ends_in_opened_fence(self._text):
@@ -136,6 +162,8 @@ class DocumentSelector:
             document.repairs = ("encoded_twice", *inner.repairs)
         if not document.fault and self._is_nested(document):
             document.fault = _NESTED
+        if self._unwrap and not document.fault:
+            self._unwrap(self._checker, document)
 
         best = self.valid or self.nearest
         earlier = best[0] if best else None

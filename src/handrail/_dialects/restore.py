@@ -15,7 +15,8 @@ from typing import Any
 from handrail._dialects.forms import Form, Place, inexpressible
 from handrail._json.fast import load
 from handrail._json.fences import unfence
-from handrail._json.scanner import Document, ReasoningEnd, Stop, findings, read_whole
+from handrail._json.markup import ReasoningEnd
+from handrail._json.scanner import Document, Stop, findings, read_whole
 from handrail._json.values import DEEPEST, same
 
 _MOST_MAPS = 5000

@@ -4,26 +4,39 @@ from __future__ import annotations
 
 import re
 
+from handrail._json.markup import closer_pattern, framing_pattern, unbracketed_pattern
 from handrail._json.parser import INVISIBLE
 
 BLANK = " \t\r\n" + INVISIBLE
 _FENCE = re.compile(r"(?:`{3,}+|~{3,}+)[\w-]{0,20}+")
 _FENCED = re.compile(r"(?:`{3,}+|~{3,}+)(?:[A-Za-z][\w-]{0,20}+(?=\s))?")
 _OPENED_FENCE = re.compile(r"(?:```|~~~)json[c5]?\Z", re.IGNORECASE)
-_REASONING = re.compile(r"</(?:think|thinking|thought|reasoning)>", re.IGNORECASE)
-_OPENS_ANSWER = re.compile(rf"(?:{_FENCE.pattern}|{_REASONING.pattern})\Z", re.IGNORECASE)
+_ENDS_IN_FENCE = re.compile(rf"{_FENCE.pattern}\Z")
 _OPENS_A_STRING = re.compile(f'[{BLANK}]*+(?:{_FENCE.pattern})?[{BLANK}]*+"')
 _OPENER = re.compile(r"[{\[]")
-_NOT_PLAIN_PROSE = re.compile(r"""[][{}｛｝［］<]|["'`]\Z""")
+_NOT_PLAIN_PROSE = re.compile(rf"""[][{{}}｛｝［］<]|["'`]\Z|{unbracketed_pattern()}""")
 _INVISIBLE = re.compile(f"[{INVISIBLE}]")
+_MOST_MARKERS = 8
 _USUAL = {("```json\n", "\n```"), ("```json\n", "\n```\n"), ("```\n", "\n```")}
 
 
 def unfence(text: str) -> str:
-    """Return the text without the blanks at its ends, and without a fence around all of it."""
-    text = text.strip(BLANK)
+    """Return the text without the blanks, framing markers and fence that are around all of it."""
+    text = _unframe(text)
     if (opening := _FENCED.match(text)) and text.endswith(text[:3], opening.end()):
         return text[opening.end() :].rstrip(text[0]).strip(BLANK)
+    return text
+
+
+def _unframe(text: str) -> str:
+    text = text.strip(BLANK)
+    for _ in range(_MOST_MARKERS):
+        if text.startswith("<") and (marker := framing_pattern().match(text)):
+            text = text[marker.end() :].lstrip(BLANK)
+        elif text.endswith(">") and framing_pattern().fullmatch(text, at := text.rfind("<")):
+            text = text[:at].rstrip(BLANK)
+        else:
+            break
     return text
 
 
@@ -34,8 +47,9 @@ def ends_in_opened_fence(text: str) -> bool:
 
 def opens_answer(before: str, *, from_start: bool) -> bool:
     """Return whether what follows `before` comes first in the reply, a fence or the answer."""
-    before = before.rstrip(BLANK)
-    return bool(_OPENS_ANSWER.search(before)) if before else from_start
+    *reasoning, before = closer_pattern().split(before)
+    before = _unframe(before)
+    return bool(_ENDS_IN_FENCE.search(before)) if before else from_start or bool(reasoning)
 
 
 def only_candidate(text: str) -> tuple[int, int] | None:
@@ -60,7 +74,9 @@ def wrapping_repairs(before: str, after: str) -> tuple[str, ...]:
     """Return the names of the repairs that dropping the text around a document amounts to."""
     if (before, after) in _USUAL:
         return ("fence",)
-    *reasoning, before = _REASONING.split(before)
+    *reasoning, before = closer_pattern().split(before)
+    if reasoning:
+        before, after = _unframe(before), _unframe(after)
     around, fences = _FENCE.subn("", f"{before} {after}")
     around, invisible = _INVISIBLE.subn("", around)
     found = {

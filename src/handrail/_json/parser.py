@@ -23,6 +23,12 @@ from handrail._json.values import NOT_FINITE, read_float, same, too_deep
 INVISIBLE = "\ufeff\u200b\u200c\u200d\u200e\u200f\u2060\u00a0\u3000"
 FULL_WIDTH = dict(zip("｛｝［］：，", "{}[]:,", strict=True))
 CUT_OFF = Fault((), "truncated", "cut off before the end; send the whole JSON")
+DOUBLED_BRACES = "doubled_braces"
+DOUBLED_IN_STRING = Fault(
+    (),
+    "ambiguous",
+    "doubled braces in a string can be read in two ways; write the JSON with single braces",
+)
 
 _LONGEST_WORD = 4200  # Just under the digits that Python will turn into an int.
 _TOKEN = re.compile(
@@ -69,18 +75,24 @@ class Listener(Protocol):
 
 
 class Parser:
-    """Reads one value. An object or array is added to its parent only when it closes."""
+    """Reads one value. An object or array is added to its parent only when it closes.
+
+    With `allow_doubled`, it also reads a value whose braces are all doubled, as a prompt template
+    leaves them. With `lenient` off, well-formed JSON has exactly its standard meaning.
+    """
 
     def __init__(
         self,
         source: Source,
         max_depth: int,
         listener: Listener | None = None,
+        allow_doubled: bool = False,
         lenient: bool = True,
     ) -> None:
         self.source = source
         self.max_depth = max_depth
         self.lenient = lenient
+        self.is_doubled = None if allow_doubled else False  # The first brace decides.
         self.listener = listener
         self.stack: list[Any] = []
         self.keys: list[str | None] = []  # For each open object, the key that awaits its value.
@@ -97,6 +109,12 @@ class Parser:
             if key is not None or type(parent) is list:
                 path.append(len(parent) if key is None else key)
         return tuple(path)
+
+    @property
+    def open_brackets(self) -> int:
+        """The number of brackets that were read and are not yet closed."""
+        doubles = sum(type(each) is dict for each in self.stack) if self.is_doubled else 0
+        return len(self.stack) + doubles
 
     def read(self) -> Reading[Any]:
         """Return the value at the source's position, or raise `ParseError`."""
@@ -142,6 +160,9 @@ class Parser:
                     continue
                 if not stack or text != ("]" if in_array else "}") or keys[-1] is not None:
                     raise self._unexpected(expected)
+                if self.is_doubled and not in_array:
+                    yield from self._second_brace("}", expected)
+                    end = source.pos + 1
                 if after_comma:
                     repairs["trailing_comma"] = None
                 source.pos = end
@@ -158,6 +179,9 @@ class Parser:
                 if group == _MARK:
                     if len(stack) >= self.max_depth:
                         raise ParseError(too_deep(self.max_depth))
+                    if text == "{" and self.is_doubled is not False:
+                        yield from self._second_brace("{", expected)
+                        end = source.pos + 1
                     stack.append({} if text == "{" else [])
                     keys.append(None)
                     expected = _KEY if text == "{" else _VALUE
@@ -174,6 +198,8 @@ class Parser:
                         value = yield from self._string(
                             text, None if expected is _KEY else listener
                         )
+                    if self.is_doubled and ("{{" in value or "}}" in value):
+                        self._note(DOUBLED_IN_STRING.kind, DOUBLED_IN_STRING.message)
                 if expected is _KEY:
                     keys[-1], expected = value, _COLON
                     if listener and group != _WORD:
@@ -193,6 +219,18 @@ class Parser:
             if source.text[source.pos : source.pos + 1] == ",":  # Saves a turn of the loop.
                 expected, after_comma = (_VALUE if type(stack[-1]) is list else _KEY), True
                 source.pos += 1
+
+    def _second_brace(self, brace: str, expected: str) -> Reading[None]:
+        """Move from a brace to its double. If the first brace is doubled, all must be."""
+        source = self.source
+        yield from source.wait_for(2)
+        is_doubled = source.text.startswith(brace * 2, source.pos)
+        if self.is_doubled and not is_doubled:
+            raise self._unexpected(expected)
+        if is_doubled:
+            self.repairs[DOUBLED_BRACES] = None
+            source.pos += 1
+        self.is_doubled = is_doubled
 
     def _add_member(self, parent: dict[str, Any], key: Any, value: Any) -> None:
         if key not in parent:

@@ -1,4 +1,4 @@
-"""Finds the objects and arrays in a reply, and passes over prose and reasoning blocks.
+"""Finds the objects and arrays in a reply, and passes over prose and what `markup` marks.
 
 Each opening bracket is handed to the parser, with one of three outcomes:
 
@@ -15,23 +15,26 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Generator, Iterator
 from dataclasses import dataclass
+from functools import cache
 from math import inf
 from typing import Any
 
 from handrail._core.faults import Fault
+from handrail._json.markup import (
+    HELD_BACK,
+    Markup,
+    ReasoningEnd,
+    TextCall,
+    closer_pattern,
+    marker_pattern,
+)
 from handrail._json.parser import CUT_OFF, INVISIBLE, Listener, ParseError, Parser
-from handrail._json.source import Reading, Source
+from handrail._json.source import Reading, Source, finish
 from handrail._json.values import too_deep
 
 OPENERS = "{[｛［"
 MORE_MEMBERS = r"""\s*+,\s*+["'][^"'\n]{0,200}+["']\s*+:"""
-_REASONING = "think|thinking|thought|reasoning"
-_TAG = re.compile(rf"<(/?)({_REASONING})>", re.IGNORECASE)
-_TAG_START = rf"<(?=(?i:/?(?:{_REASONING})>)|/?\w{{0,9}}\Z)"
-_LANDMARK = re.compile(rf"""["'`](?=[{{\[]|\Z)|[][{{}}｛｝［］]|{_TAG_START}""")
-_BRACKET_OR_TAG = re.compile(rf"[][{{}}｛｝［］]|{_TAG_START}")
-_ONLY_TAG = re.compile(_TAG_START)
-_MAY_BECOME_A_TAG = re.compile(r"</?\w{0,9}")
+_BRACKET = "[][{}｛｝［］]"
 _QUOTED_BRACKET = re.compile(r"""(["'`])[{\[]\1[\s,.;:)]""")
 _ENCODED = re.compile(r'"[{\[]{1,8} {0,4}\\["n]')
 _MAY_BECOME_EITHER = re.compile(r"""(["'`])[{\[]\1?|"[{\[]{1,8} {0,4}\\?""")
@@ -63,40 +66,42 @@ class Stray:
 
 
 @dataclass(slots=True)
-class ReasoningEnd:
-    """A reasoning block ended. If `lone`, it had no opening tag, so all before it was a draft."""
-
-    end: int
-    lone: bool
-
-
-@dataclass(slots=True)
 class Stop:
     """The reply is refused, whatever else it holds."""
 
     fault: Fault
 
 
-Finding = Document | Stray | ReasoningEnd | Stop
+Finding = Document | Stray | ReasoningEnd | TextCall | Stop
 Scanning = Generator[Finding | None, None, None]
 
 
 class Scanner:
-    """Scans one reply. `listen` may return a listener for the bracket at an offset."""
+    """Scans one reply.
+
+    `listen` may return a listener for the bracket at an offset. `allow_doubled` is the parser's.
+    """
 
     def __init__(
-        self, source: Source, max_depth: int, listen: Callable[[int], Listener | None] | None = None
+        self,
+        source: Source,
+        max_depth: int,
+        listen: Callable[[int], Listener | None] | None = None,
+        allow_doubled: bool = False,
     ) -> None:
         self.source = source
         self.max_depth = max_depth
-        self._listen = listen
+        self._listen, self._allow_doubled = listen, allow_doubled
+        self._markup = Markup(source)
         self._strays: list[int] = []  # Where each stray bracket that is still open stands.
-        # By the number of open strays: the scanned pieces that left that number as it was.
-        self._known: defaultdict[int, set[object]] = defaultdict(set)
+        # By the open strays and fence: the scanned pieces that left those as they were.
+        self._known: defaultdict[tuple[int, str], set[object]] = defaultdict(set)
 
     def scan(self) -> Scanning:
         """Yield each finding, and `None` when more text is needed. Nothing follows a `Stop`."""
         try:
+            if reasoning := (yield from self._markup.read_start()):
+                yield reasoning
             yield from self._scan_to(inf, _MANY_LANDMARKS if self.source.closed else inf)
             if self.source.pos < len(self.source.text):
                 yield from self._scan_pieces()
@@ -107,20 +112,23 @@ class Scanner:
                 yield Stray(self._strays[0], None)
 
     def _scan_to(self, end: float, most_landmarks: float = inf) -> Scanning:
-        source, strays = self.source, self._strays
+        source, strays, landmarks = self.source, self._strays, _landmarks()
         while source.pos < end and most_landmarks:
-            if not (found := _LANDMARK.search(source.text, source.pos)):
+            if source.closed:  # Saves making a generator for each landmark.
+                found = landmarks.search(source.text, source.pos)
+            else:
+                found = yield from self._find(landmarks)
+            if not found:
                 source.pos = len(source.text)
-                if source.closed:
-                    return
-                yield None
-                continue
+                return
             source.pos, landmark = found.start(), found[0]
             most_landmarks -= 1
-            if landmark in OPENERS:
+            if found.lastgroup:
+                if finding := (yield from self._markup.read(landmark)):
+                    is_lone = isinstance(finding, ReasoningEnd) and finding.lone
+                    yield self._end_draft() if is_lone else finding
+            elif landmark in OPENERS:
                 yield from self._document()
-            elif landmark == "<":
-                yield from self._tag()
             elif landmark in "\"'`":
                 yield from self._quote()
             else:
@@ -134,14 +142,15 @@ class Scanner:
         tell nothing new but where it last stands. So in a run of known pieces, only the last of
         each is scanned.
         """
-        source, strays, text = self.source, self._strays, self.source.text
+        source, strays, text, markup = self.source, self._strays, self.source.text, self._markup
         match = re.compile(_piece_pattern()).match
         while piece := match(text, source.pos):
-            known, key = self._known[len(strays)], piece.groups()
-            if key not in known:
-                before = len(strays), strays[-1:]
+            state, key = (len(strays), markup.fence), piece.groups()
+            if key not in (known := self._known[state]):
+                before = state, strays[-1:]
                 yield from self._scan_to(piece.end())
-                if source.pos == piece.end() and before == (len(strays), strays[-1:]):
+                after = (len(strays), markup.fence), strays[-1:]
+                if source.pos == piece.end() and before == after:
                     known.add(key)
                     if len(known) > _MOST_PIECES:
                         self._known.clear()
@@ -154,48 +163,24 @@ class Scanner:
                 yield from self._scan_to(end)
         yield from self._scan_to(inf)
 
-    def _find(self, pattern: re.Pattern[str]) -> Reading[str]:
+    def _find(self, pattern: re.Pattern[str]) -> Reading[re.Match[str] | None]:
+        """Move to the next match, once no more text can change what it is."""
         source = self.source
-        while not (found := pattern.search(source.text, source.pos)):
-            source.pos = len(source.text)
-            if source.closed:
-                return ""
-            yield
-        source.pos = found.start()
-        return found[0]
+        found = yield from source.find(pattern, HELD_BACK)
+        if found and not source.closed and found[0][0] in "[`~":
+            yield from self._markup.wait()
+            return pattern.match(source.text, source.pos)
+        return found
 
     def _quote(self) -> Scanning:
         """Handle a quote before a bracket: an encoded document, or a bracket that is only named."""
         source = self.source
         if not source.closed:
-            yield from source.wait_for(2)
             yield from source.wait_while(_MAY_BECOME_EITHER)
         if _ENCODED.match(source.text, source.pos):
             yield from self._document()
         else:
             source.pos += 3 if _QUOTED_BRACKET.match(source.text, source.pos) else 1
-
-    def _read_tag(self) -> Reading[re.Match[str] | None]:
-        source = self.source
-        yield from source.wait_while(_MAY_BECOME_A_TAG)
-        tag = _TAG.match(source.text, source.pos)
-        source.pos = tag.end() if tag else source.pos + 1
-        return tag
-
-    def _tag(self) -> Scanning:
-        tag = yield from self._read_tag()
-        if tag and tag[1]:
-            yield self._end_draft()
-        elif tag:
-            yield from self._skip_reasoning(tag[2].lower())
-            yield ReasoningEnd(self.source.offset, lone=False)
-
-    def _skip_reasoning(self, name: str) -> Reading[None]:
-        while (yield from self._find(_ONLY_TAG)):
-            tag = yield from self._read_tag()
-            if tag and tag[1] and tag[2].lower() == name:
-                return
-        raise ParseError(Fault((), "truncated", "cut off while reasoning, before any answer"))
 
     def _end_draft(self) -> ReasoningEnd:
         self._strays.clear()
@@ -208,12 +193,12 @@ class Scanner:
         listener = None
         if self._listen and source.text[source.pos] in OPENERS:
             listener = self._listen(start)
-        parser = Parser(source, self.max_depth, listener)
+        parser = Parser(source, self.max_depth, listener, self._allow_doubled)
         try:
             value = yield from parser.read()
             fault, depth = parser.fault, 0
         except ParseError as error:
-            fault, depth = error.fault, len(parser.stack)
+            fault, depth = error.fault, parser.open_brackets
             if fault.kind != "syntax":
                 raise
             value = parser.stack[0]
@@ -235,27 +220,34 @@ class Scanner:
 
     def _skip_broken(self, depth: int, fault: Fault | None) -> Reading[bool]:
         """Move past the rest of a broken document. Return false if it turns out to be a draft."""
-        source = self.source
+        source, pattern = self.source, _brackets_and_closers()
         last_closer = 0
         while depth:
-            landmark = yield from self._find(_BRACKET_OR_TAG)
-            if not landmark:
+            found = pattern.search(source.text, source.pos) if source.closed else None
+            if not (found := found or (yield from self._find(pattern))):
                 # A bracket in a string can unbalance a document that was in fact finished.
                 finished = last_closer and source.offset - last_closer <= len("\r\n```\r\n")
                 raise ParseError(fault if finished and fault else CUT_OFF)
-            if landmark == "<":
-                tag = yield from self._read_tag()
-                if tag and tag[1]:
-                    return False
-                continue
-            source.pos += 1
-            if landmark in OPENERS:
+            source.pos = found.end()
+            if len(found[0]) > 1:
+                return False
+            if found[0] in OPENERS:
                 depth += 1
                 if depth > self.max_depth:
                     raise ParseError(too_deep(self.max_depth))
             else:
                 depth, last_closer = depth - 1, source.dropped + source.pos
         return True
+
+
+@cache
+def _landmarks() -> re.Pattern[str]:
+    return re.compile(rf"""{marker_pattern()}|{_BRACKET}|["'`](?=[{{\[])""")
+
+
+@cache
+def _brackets_and_closers() -> re.Pattern[str]:
+    return re.compile(f"{closer_pattern().pattern}|{_BRACKET}")
 
 
 def _piece_pattern() -> str:
@@ -275,9 +267,9 @@ def _piece_pattern() -> str:
     return rf"""(?s)((?<="))?({plain}*+(?:{ending}))(?=({MORE_MEMBERS}|["'])?)"""
 
 
-def findings(text: str, max_depth: int) -> Iterator[Finding]:
+def findings(text: str, max_depth: int, allow_doubled: bool = False) -> Iterator[Finding]:
     """Return the findings in a text that has arrived whole."""
-    return filter(None, Scanner(Source(text, closed=True), max_depth).scan())
+    return filter(None, Scanner(Source(text, closed=True), max_depth, None, allow_doubled).scan())
 
 
 def read_whole(text: str, max_depth: int, *, lenient: bool = True) -> Document:
@@ -285,11 +277,9 @@ def read_whole(text: str, max_depth: int, *, lenient: bool = True) -> Document:
     source = Source(text, closed=True)
     parser = Parser(source, max_depth, lenient=lenient)
     try:
-        next(parser.read())
+        value = finish(parser.read())
     except ParseError as error:
         return Document(None, 0, source.pos, fault=error.fault)
-    except StopIteration as done:
-        value = done.value
     fault = parser.fault
     if text[source.pos :].strip(" \t\r\n" + INVISIBLE * lenient):
         fault = Fault((), "syntax", f"text follows the JSON at character {source.pos + 1}")

@@ -51,6 +51,17 @@ class Source:
         while not self.closed and undecided.fullmatch(self.text, self.pos):
             yield
 
+    def find(self, pattern: re.Pattern[str], held_back: int) -> Reading[re.Match[str] | None]:
+        """Move to the next match, which is at most `held_back` long, or to the end of the text."""
+        while not (found := pattern.search(self.text, self.pos)):
+            if self.closed:
+                self.pos = len(self.text)
+                return None
+            self.pos = max(self.pos, len(self.text) - held_back)
+            yield
+        self.pos = found.start()
+        return found
+
     def skip_past(self, ending: str) -> Reading[None]:
         """Move past the next `ending`, or to the end of the text if there is none."""
         while (found := self.text.find(ending, self.pos)) < 0:
@@ -60,3 +71,13 @@ class Source:
             self.pos = max(self.pos, len(self.text) - len(ending) + 1)
             yield
         self.pos = found + len(ending)
+
+
+def finish(reading: Reading[T]) -> T:
+    """Return the result of reading a closed source, which never waits."""
+    try:
+        next(reading)
+    except StopIteration as done:
+        result: T = done.value
+        return result
+    raise AssertionError("a closed source has no more text to wait for")

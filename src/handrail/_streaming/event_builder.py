@@ -43,12 +43,14 @@ class EventBuilder:
         leading: bool,
         begin: Callable[[EventBuilder], list[Event]],
         is_certain: bool,
+        wrapper_keys: frozenset[str],
     ) -> None:
         self._root_alternatives = alternatives
         self._items = items
         self._leading = leading
         self._begin = begin
-        self.is_certain = is_certain  # False if this may be text inside a string answer.
+        self.is_certain = is_certain  # False inside what may be a string answer, or a wrapper.
+        self._wrapper_keys = wrapper_keys
         self._empty_root: Any = None  # The root, while it is still empty.
         self._events: list[Event] = []
         self._stack: list[_Open] = []
@@ -58,7 +60,7 @@ class EventBuilder:
         self._root: Any = None
         self._is_active = False
         self.faults: tuple[Fault, ...] = ()
-        self.closed = False
+        self.closed = False  # Steps that come after this are those of a wrapper, and are ignored.
 
     def snapshot(self) -> Any:
         """Return a copy of the document so far, with the start of an unfinished string."""
@@ -78,17 +80,21 @@ class EventBuilder:
     def opened(self, container: Any) -> None:
         if not self._is_active and self._empty_root is None:
             self._empty_root = type(container)()
-        else:
+        elif not self.closed:
             self._activate()
             self._open(type(container)())
 
     def keyed(self, key: str) -> None:
+        if self.closed or (key in self._wrapper_keys and self._enter_wrapper(key)):
+            return
         self._activate()
         top = self._stack[-1]
         top.key = key
         self._narrow(top, Alternative.check_member, key)
 
     def grew(self, piece: str, quote: str) -> None:
+        if self.closed:
+            return
         if self._string is None:
             self._activate()
             self._stack.append(self._enter([]))
@@ -104,6 +110,8 @@ class EventBuilder:
                 self._narrow(top, Alternative.check_partial_string, (self._start, self._length))
 
     def finished(self, value: Any) -> None:
+        if self.closed:
+            return
         self._activate()
         if isinstance(value, (dict, list)):
             done = self._stack.pop()
@@ -128,6 +136,17 @@ class EventBuilder:
     def faulted(self, fault: Fault) -> None:
         self._activate()
         self._fail(fault)
+
+    def _enter_wrapper(self, key: str) -> bool:
+        """Return whether the document is taken to be the value of this key, which may wrap it."""
+        if self._is_active:
+            return False
+        self.is_certain, self._wrapper_keys = False, frozenset()
+        for each in self._root_alternatives:
+            if not (each.check_start({}) or each.check_member(key) or each.check_end({key: 0})):
+                return False
+        self._empty_root = None
+        return True
 
     def _activate(self) -> None:
         if not self._is_active:

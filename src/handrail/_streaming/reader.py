@@ -9,8 +9,9 @@ from typing import Any
 
 from handrail._core.faults import Fault
 from handrail._json.fences import BLANK, opens_answer
+from handrail._json.markup import ReasoningEnd, TextCall
 from handrail._json.parser import ParseError, Parser
-from handrail._json.scanner import Finding, ReasoningEnd, Scanner, Stop
+from handrail._json.scanner import Finding, Scanner, Stop
 from handrail._json.source import Reading, Source
 from handrail._json.values import NOT_UNICODE, Limits, too_large
 from handrail._streaming.early_check import EarlyCheck
@@ -27,8 +28,16 @@ class EventReader:
     The public `Reader`, beside `Contract`, wraps this class and adds the final result.
     """
 
-    def __init__(self, early_check: EarlyCheck, items: ItemCheck | None, limits: Limits) -> None:
+    def __init__(
+        self,
+        early_check: EarlyCheck,
+        items: ItemCheck | None,
+        limits: Limits,
+        wrapper_keys: frozenset[str],
+    ) -> None:
         self._early_check, self._items, self._limits = early_check, items, limits
+        self._wrapper_keys = wrapper_keys
+        self._in_call = False  # After a tool call written as text, nothing is the answer.
         self._chunks: list[str] = []
         self._room = limits.max_bytes
         self._recent = ""  # The latest chunk and a little before it.
@@ -81,7 +90,7 @@ class EventReader:
             self._begin(None)
             self._recent = "".join(self._chunks)
             self._source = source = Source(self._recent)
-        yield from Scanner(source, max_depth, self._listen).scan()
+        yield from Scanner(source, max_depth, self._listen, allow_doubled=True).scan()
 
     def _peek(self) -> Reading[str]:
         """Wait for the next character that is not blank, and return it."""
@@ -96,6 +105,8 @@ class EventReader:
 
     def _listen(self, offset: int) -> EventBuilder | None:
         earlier = self._builder
+        if self._in_call:
+            return None
         if earlier and earlier.closed and not earlier.faults:
             return None  # That is the answer, unless the whole reply turns out to be ambiguous.
         at = offset - (self._source.length - len(self._recent))
@@ -107,7 +118,12 @@ class EventReader:
 
     def _new_builder(self, leading: bool) -> EventBuilder:
         return EventBuilder(
-            self._early_check.root, self._items, leading, self._begin, self._is_certain()
+            self._early_check.root,
+            self._items,
+            leading,
+            self._begin,
+            self._is_certain(),
+            self._wrapper_keys,
         )
 
     def _is_certain(self) -> bool:
@@ -123,7 +139,8 @@ class EventReader:
 
     def _handle(self, finding: Finding) -> None:
         match finding:
-            case ReasoningEnd(lone=True):
+            case ReasoningEnd(lone=True) | TextCall():
+                self._in_call = isinstance(finding, TextCall)
                 self._begin(None)
             case Stop(fault) if self._is_certain() or (self._builder and self._builder.is_certain):
                 self._stop(fault)

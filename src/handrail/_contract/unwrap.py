@@ -1,0 +1,113 @@
+"""The repairs that depend on the contract: a wrapped answer, and an argument sent as a string.
+
+They are tried only on a reply or a call that is refused without them.
+"""
+
+from __future__ import annotations
+
+import re
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+from weakref import WeakKeyDictionary
+
+from handrail._contract.checker import Checker
+from handrail._contract.select import echoes_schema
+from handrail._json.fast import load
+from handrail._json.scanner import Document
+from handrail._schema.graph import SchemaGraph
+
+if TYPE_CHECKING:
+    from handrail._streaming.early_check import Alternative
+
+WRAPPER, ENCODED_ARGUMENT = "wrapper", "encoded_argument"
+_JSON_TYPES = ("string", "integer", "number", "boolean", "array", "object", "null")
+_QUOTED_OPENER = re.compile(r"""[:：]\s*+["'“](?:\s|\\[nrt])*+[\[{]""")
+
+
+class Unwrapper:
+    """Makes those repairs to the documents of one contract.
+
+    Attributes:
+        wrapper_keys: The keys that may be around an answer. A key that the contract declares is not
+            one of them, since it may be a member of an answer that lacks its other members.
+    """
+
+    def __init__(self, checker: Checker) -> None:
+        # No reference to the checker is kept, which would keep it in the cache for ever.
+        self._graph, self._formats = SchemaGraph(checker.schema), checker.formats
+        root = checker.schema if isinstance(checker.schema, dict) else {}
+        target = self._graph.target(root)  # The root of a recursive type is a reference.
+        title = root.get("title") or (target.get("title") if isinstance(target, dict) else None)
+        self.wrapper_keys = frozenset({"properties", title or "properties"}) - checker.declared
+
+    def may_apply(self, text: str, is_call: bool) -> bool:
+        """Return whether the text is worth reading again for these repairs."""
+        if is_call:
+            return bool(_QUOTED_OPENER.search(text))
+        keys = "|".join(map(re.escape, self.wrapper_keys))
+        return bool(keys and re.search(rf"""[{{｛]\s*+["'“]?(?:{keys})["'”]?\s*+[:：]""", text))
+
+    def unwrap_answer(self, checker: Checker, document: Document) -> None:
+        """Replace a wrapper by the answer in it, if only that answer is valid."""
+        value = document.value
+        if type(value) is not dict or len(value) != 1 or self.wrapper_keys.isdisjoint(value):
+            return
+        (inner,) = value.values()
+        is_refused = not checker.is_valid(value) or echoes_schema(checker, value)
+        if is_refused and checker.is_valid(inner) and not self._is_part_of_schema(inner):
+            document.value, document.repairs = inner, (*document.repairs, WRAPPER)
+
+    def decode_arguments(self, checker: Checker, document: Document) -> None:
+        """Replace each string of JSON by its list or object, if its parameter takes no string."""
+        if type(document.value) is not dict:
+            return
+        for name, text in document.value.items():
+            if type(text) is not str or not text.lstrip().startswith(("[", "{")):
+                continue
+            if self._takes_string(name):
+                continue
+            if loaded := load(text.encode(), checker.limits.max_depth - 1, checker.keep_digits):
+                document.value[name] = loaded[0]
+                document.has_inexact_numbers |= loaded[1]
+                if ENCODED_ARGUMENT not in document.repairs:
+                    document.repairs += (ENCODED_ARGUMENT,)
+
+    def _takes_string(self, name: str) -> bool:
+        return any(not each.check_start("") for root in self._root for each in root.child(name))
+
+    @cached_property
+    def _root(self) -> list[Alternative]:
+        from handrail._streaming.early_check import EarlyCheck  # Slow to load, and rarely needed.
+
+        return EarlyCheck(self._graph.root, self._formats).root
+
+    def _is_part_of_schema(self, value: Any) -> bool:
+        """Return whether an object repeats part of the schema, or has a schema for a member."""
+        if type(value) is not dict:
+            return False
+        nodes = self._graph.nodes
+        if not value or any(value.items() <= node.items() for node in nodes):
+            return True
+        for node in nodes:
+            for key, schema in node.get("properties", {}).items():
+                member = value.get(key, ())
+                if member == schema and type(member) is type(schema):
+                    return True
+                if type(member) is dict and type(schema) is dict and _looks_like(member, schema):
+                    return True
+        return False
+
+
+def _looks_like(member: dict[str, Any], schema: dict[str, Any]) -> bool:
+    shares_a_keyword = any(item in schema.items() for item in member.items())
+    return shares_a_keyword or member.get("type") in _JSON_TYPES
+
+
+_unwrappers: WeakKeyDictionary[Checker, Unwrapper] = WeakKeyDictionary()
+
+
+def unwrapper_of(checker: Checker) -> Unwrapper:
+    """Return the unwrapper of a contract, which is made on first use."""
+    if checker not in _unwrappers:
+        _unwrappers[checker] = Unwrapper(checker)
+    return _unwrappers[checker]

@@ -1,0 +1,259 @@
+"""The markup that open models write around reasoning and tool calls.
+
+A server normally takes it out of the text. It is left in when the server lacks the parser for a
+model, or when the model gets it slightly wrong. To support another family, add a row to `FAMILIES`.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cache
+from typing import NamedTuple
+
+from handrail._core.faults import Fault
+from handrail._json.parser import ParseError
+from handrail._json.source import Reading, Source, finish
+
+
+class Family(NamedTuple):
+    """The markers of one family of models. None may be the start of another.
+
+    Attributes:
+        reasoning: Each marker that opens a reasoning block, with the markers that close it.
+        calls: Markers that show a tool call written as text.
+        framing: Markers that only delimit a turn or an answer.
+    """
+
+    reasoning: dict[str, tuple[str, ...]]
+    calls: tuple[str, ...] = ()
+    framing: tuple[str, ...] = ()
+
+
+def _tags(*names: str) -> dict[str, tuple[str, ...]]:
+    return {f"<{name}>": (f"</{name}>",) for name in names}
+
+
+_HARMONY_ENDS = ("<|end|>", "<|channel|>final")
+FAMILIES = {
+    "Qwen": Family(
+        _tags("think"),
+        ("<tool_call>", "</tool_call>", "<function=", "<parameter=", "✿FUNCTION✿"),
+        ("<|im_end|>", "<|endoftext|>"),
+    ),
+    "DeepSeek": Family(
+        _tags("think"),
+        ("<｜tool▁call", "<｜tool▁sep｜>", "<|tool▁call", "<｜DSML｜", "<|DSML|"),
+        ("<｜end▁of▁sentence｜>",),
+    ),
+    "Mistral": Family({"[THINK]": ("[/THINK]",)}, ("[TOOL_CALLS]", "[ARGS]")),
+    "Llama": Family(
+        {},
+        ("<|python_tag|>", "<|python_start|>", "<function="),
+        ("<|eot_id|>", "<|eom_id|>", "<|eot|>"),
+    ),
+    "Gemma": Family(
+        {"<|channel>thought": ("<channel|>",), "<unused94>": ("<unused95>",)},
+        ("<|tool_call>", "<tool_call|>", "<start_function_call>", "```tool_code", "```tool_call"),
+        ("<end_of_turn>", "<turn|>"),
+    ),
+    "gpt-oss": Family(
+        {
+            "<|channel|>analysis": _HARMONY_ENDS,
+            "<|channel|>commentary<|message|>": _HARMONY_ENDS,
+            # A server that drops special tokens leaves only the names of roles and channels.
+            "analysis": ("assistantfinal", "assistantcommentary"),
+        },
+        ("to=functions.", "<|channel|>commentary to=", "<|call|>"),
+        ("<|start|>assistant", "<|constrain|>json", "<|message|>", "<|end|>", "<|return|>"),
+    ),
+    "GLM": Family(
+        _tags("think"),
+        ("<tool_call>", "<arg_key>"),
+        ("<|begin_of_box|>", "<|end_of_box|>"),
+    ),
+    "Kimi": Family(
+        {"◁think▷": ("◁/think▷",)} | _tags("think"),
+        ("<|tool_calls_section_begin|>", "<|tool_call_begin|>", "<|tool_call_argument_begin|>"),
+        ("<|im_end|>",),
+    ),
+    "others": Family(
+        _tags("thinking", "thought", "reasoning", "seed:think")
+        | {"<|START_THINKING|>": ("<|END_THINKING|>",)},
+        ("<tool_calls>", "<function_calls>", "<seed:tool_call>", "<minimax:tool_call>"),
+    ),
+}
+
+_BLOCKS = {start: ends for row in FAMILIES.values() for start, ends in row.reasoning.items()}
+_CALLS = {marker for row in FAMILIES.values() for marker in row.calls}
+_FRAMING = {marker for row in FAMILIES.values() for marker in row.framing}
+_CLOSERS = {end for ends in _BLOCKS.values() for end in ends} - _FRAMING
+_MARKERS = {*_BLOCKS, *_CLOSERS, *_CALLS} - {"analysis"}
+# An everyday word, so it opens a block only at the very start, and run together with a sentence.
+_BARE_ANALYSIS = r"analysis(?=(?:We|The|They|This|User|I|Need|Let|Okay)\b)"
+_FENCE = "```++|~~~++"
+_JSON_STRING = r'(?:\A|(?<=[{\[,:]))\s{0,64}+"(?:[^"\\\n]++|\\.)*+"(?=\s*+(?:[,:\]}]|\Z))'
+_LINE_START = re.compile(r"(?:\A|\n)[ \t]*\Z")
+_INLINE_CODE = re.compile(r"(?:(?:\A|[\s(])`| ```)\Z")
+_LOOK_BACK = 10
+# How much a search of an unfinished text leaves unread, since a marker may be starting there.
+HELD_BACK = max(map(len, _MARKERS)) + _LOOK_BACK
+
+_CUT_OFF = Fault((), "truncated", "cut off while reasoning, before any answer")
+CALL_AS_TEXT = Fault(
+    (), "syntax", "this is a tool call written as text, which is not run and is not an answer"
+)
+
+
+def _any_of(markers: Iterable[str]) -> str:
+    """Return a pattern for these markers. A plain tag, such as `<think>`, may be in any case."""
+    return "|".join(
+        f"(?ai:{marker})" if marker.strip("</>").isalpha() and "<" in marker else re.escape(marker)
+        for marker in sorted(markers)
+    )
+
+
+def marker_pattern() -> str:
+    """Return the pattern for where `Markup.read` must be called: a marker or a code fence."""
+    starts = re.escape("".join({marker[0] for marker in _MARKERS}))
+    return f"(?=[{starts}~])(?P<marker>{_any_of(_MARKERS)}|{_FENCE})"
+
+
+def unbracketed_pattern() -> str:
+    """Return a pattern for the markers that a search for `<` and `[` would miss."""
+    return rf"{_any_of(m for m in _MARKERS if m[0] not in '<[')}|\A{_BARE_ANALYSIS}"
+
+
+@cache
+def _undecided() -> re.Pattern[str]:
+    """Return a pattern for a bracket or a fence that more text may turn into something else."""
+    starts = {m[:end] for m in _MARKERS if m[0] in "[`" for end in range(1, len(m))}
+    return re.compile(f"{_any_of(starts)}|[`~]{{1,32}}")
+
+
+@cache
+def closer_pattern() -> re.Pattern[str]:
+    """Return the pattern for a marker that ends reasoning, even where none opened it."""
+    return re.compile(_any_of(_CLOSERS))
+
+
+@cache
+def framing_pattern() -> re.Pattern[str]:
+    """Return the pattern for a marker that only delimits a turn or an answer."""
+    return re.compile(_any_of(_FRAMING))
+
+
+@dataclass(slots=True)
+class ReasoningEnd:
+    """A reasoning block ended. If `lone`, it had no opening tag, so all before it was a draft."""
+
+    end: int
+    lone: bool
+
+
+@dataclass(slots=True)
+class TextCall:
+    """A tool call is written in the text."""
+
+
+class Markup:
+    """Reads the markers of one reply. A marker in a code fence or in inline code is only quoted.
+
+    Attributes:
+        fence: The code fence that is open, or "".
+    """
+
+    def __init__(self, source: Source) -> None:
+        self._source = source
+        self.fence = ""
+
+    def wait(self) -> Reading[None]:
+        """Wait until it is known whether the text at this position is a marker."""
+        return self._source.wait_while(_undecided())
+
+    def read_start(self) -> Reading[ReasoningEnd | None]:
+        """Skip reasoning that opens the reply with no special token."""
+        source = self._source
+        while not source.closed and "analysis".startswith(source.text[:8]) and source.length < 14:
+            yield
+        if not (source.text.startswith("analysis") and re.match(_BARE_ANALYSIS, source.text)):
+            return None
+        return (yield from self._skip_block("analysis"))
+
+    def read(self, marker: str) -> Reading[ReasoningEnd | TextCall | None]:
+        """Move past the marker or fence at this position, and return what it means."""
+        source = self._source
+        before = source.text[max(0, source.pos - _LOOK_BACK) : source.pos]
+        source.pos += len(marker)
+        marker = marker if marker in _MARKERS else marker.lower()
+        if marker not in _MARKERS:
+            self._toggle_fence(marker[:4], before)
+            source.pos -= 1  # The last backtick may also quote a bracket.
+        elif _INLINE_CODE.search(before):
+            pass
+        elif marker in _BLOCKS:  # Even in a fence, a draft is no candidate for the answer.
+            return (yield from self._skip_block(marker))
+        elif not self.fence:
+            return TextCall() if marker in _CALLS else ReasoningEnd(source.offset, lone=True)
+        return None
+
+    def _toggle_fence(self, fence: str, before: str) -> None:
+        source = self._source
+        if self.fence:
+            if fence.startswith(self.fence):
+                self.fence = ""
+        elif _LINE_START.search(before):
+            # A fence that never closes quotes nothing. It may be part of a draft.
+            following = re.compile(rf"{fence}{fence[0]}*+(\w?)").search(source.text, source.pos)
+            if not source.closed or (following and not following[1]):
+                self.fence = fence
+
+    def _skip_block(self, start: str) -> Reading[ReasoningEnd | None]:
+        source = self._source
+        end = yield from source.find(_block_end(start, self.fence), HELD_BACK)
+        if end is None:
+            raise ParseError(_CUT_OFF)
+        if end[0] == self.fence:
+            return None
+        source.pos = end.end()
+        return ReasoningEnd(source.offset, lone=False)
+
+
+@cache
+def _block_end(start: str, fence: str) -> re.Pattern[str]:
+    return re.compile(_any_of({*_BLOCKS[start], fence} - {""}))
+
+
+def strip_markup(text: str) -> tuple[str, bool]:
+    """Return a prose reply without reasoning and framing, and whether it has a call as text.
+
+    A reply with no markup is returned as it is. Raises `ParseError` if it ends in reasoning.
+    """
+    source = Source(text, closed=True)
+    markup = Markup(source)
+    kept: list[str] = []
+    has_call = False
+    start = source.pos if finish(markup.read_start()) else 0
+    while found := _prose_pattern().search(text, source.pos):
+        source.pos, is_quoted = found.start(), bool(markup.fence)
+        if found["marker"]:
+            meaning = finish(markup.read(found[0]))
+            has_call |= isinstance(meaning, TextCall)
+            if not isinstance(meaning, ReasoningEnd) or is_quoted:
+                continue
+            kept.append(text[start : found.start()])
+            if meaning.lone:
+                kept, has_call = [], False
+        else:
+            source.pos = found.end()
+            if not found["framing"] or is_quoted or text[found.start() - 1] == "`":
+                continue
+            kept.append(text[start : found.start()])
+        start = source.pos
+    return "".join([*kept, text[start:]]).strip() if start else text, has_call
+
+
+@cache
+def _prose_pattern() -> re.Pattern[str]:
+    return re.compile(f"{marker_pattern()}|(?P<framing>{_any_of(_FRAMING)})|{_JSON_STRING}")
