@@ -91,7 +91,7 @@ def test_unknown_tool(run):
 @pytest.mark.parametrize("key", ["parameters", "arguments"])
 def test_call_in_content(run, key):
     paid, text = [], f'{{"name": "pay", "{key}": {{"amount": 5}}}}'
-    assert run(Scripted([text]), "Go.", bank(paid)).data == text
+    assert run(Scripted([text, "I cannot."]), "Go.", bank(paid)).data == "I cannot."
     result = run(Scripted([text]), "Go.", bank(paid), output=Receipt, max_steps=1)
     assert (result.error.category, result.error.executed) == ("output_validation", "no")
     assert paid == []

@@ -210,9 +210,10 @@ class Reader(Generic[T]):
         from handrail._streaming.reader import EventReader  # Not loaded until a reply is streamed.
 
         self._contract = contract
-        checker = contract._checker
-        wrapper_keys = unwrapper_of(checker).wrapper_keys
-        self._events = EventReader(*contract._stream_checks, checker.limits, wrapper_keys)
+        limits, unwrapper = contract._checker.limits, unwrapper_of(contract._checker)
+        self._events = EventReader(
+            *contract._stream_checks, limits, unwrapper.wrapper_keys, unwrapper.asks_for_calls
+        )
         self._result: Result[T] | None = None
 
     def feed(self, chunk: str) -> list[Event]:

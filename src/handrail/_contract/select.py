@@ -125,8 +125,11 @@ class DocumentSelector:
 
     @property
     def is_call(self) -> bool:
-        """Whether the reply has a tool call written as text, and the contract asks for none."""
-        return self._has_call and not asks_for_calls(self._checker)
+        """Whether the reply has a tool call written as text that the contract does not ask for."""
+        if not self._has_call:
+            return False
+        may_be_asked_for = not self.valid or "name" in _keys_in(self.valid[0].value)
+        return not (may_be_asked_for and asks_for_calls(self._checker))
 
     def result(self) -> Checked:
         """Return the checked answer, or raise `Refused` with the likeliest document's faults."""

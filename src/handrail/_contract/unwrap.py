@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary
 
 from handrail._contract.checker import Checker
-from handrail._contract.select import echoes_schema
+from handrail._contract.select import asks_for_calls, echoes_schema
 from handrail._json.fast import load
 from handrail._json.scanner import Document
 from handrail._schema.graph import SchemaGraph
@@ -30,6 +30,7 @@ class Unwrapper:
     Attributes:
         wrapper_keys: The keys that may be around an answer. A key that the contract declares is not
             one of them, since it may be a member of an answer that lacks its other members.
+        asks_for_calls: Whether a tool call written as text may be the answer.
     """
 
     def __init__(self, checker: Checker) -> None:
@@ -39,6 +40,7 @@ class Unwrapper:
         target = self._graph.target(root)  # The root of a recursive type is a reference.
         title = root.get("title") or (target.get("title") if isinstance(target, dict) else None)
         self.wrapper_keys = frozenset({"properties", title or "properties"}) - checker.declared
+        self.asks_for_calls = asks_for_calls(checker)
 
     def may_apply(self, text: str, is_call: bool) -> bool:
         """Return whether the text is worth reading again for these repairs."""

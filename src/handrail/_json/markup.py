@@ -170,7 +170,12 @@ class Markup:
 
     def wait(self) -> Reading[None]:
         """Wait until it is known whether the text at this position is a marker."""
-        return self._source.wait_while(_undecided())
+        source = self._source
+        while not source.closed and _undecided().fullmatch(source.text, source.pos):
+            kept = min(source.pos, _LOOK_BACK)  # What stands before a marker may quote it.
+            source.pos -= kept
+            yield
+            source.pos += kept
 
     def read_start(self) -> Reading[ReasoningEnd | None]:
         """Skip reasoning that opens the reply with no special token."""

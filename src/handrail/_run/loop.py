@@ -12,17 +12,18 @@ A step is one request and the calls of its reply. After a step, the run:
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from time import perf_counter
 from typing import Any
 
-from handrail._ask.feedback import Corrections, check_finish, check_reply
+from handrail._ask.feedback import Corrections, check_finish
 from handrail._ask.model_client import ModelClient, NoReply
 from handrail._ask.prompts import Prompt
 from handrail._contract.contract import as_contract, checker_of
 from handrail._core.calls import without_repeats
 from handrail._core.errors import DefinitionError, Executed
+from handrail._core.faults import Fault
 from handrail._core.logging import current_run_id, record, run_scope
 from handrail._core.messages import Call, Message, Reply, Request, answer_to
 from handrail._core.results import (
@@ -33,17 +34,16 @@ from handrail._core.results import (
     new_id,
     replace_error,
     stamp,
-    succeeded,
     worst,
 )
 from handrail._core.tracing import span
+from handrail._run.answer import CUT_OFF, check_answer, feedback_for
 from handrail._run.budget import Budget
 from handrail._run.transcript import JournalKeys, Transcript, caller_id
 from handrail._runtime.deadline import time_left
+from handrail._runtime.offload import offload
 from handrail._runtime.waiting import Waiter
 from handrail._tools import Caller, CallRequest, Toolbox, dispatcher_of
-
-_CUT_OFF = "Your reply was cut off before its end, and none of it was used. Send a shorter one."
 
 
 class Loop:
@@ -137,19 +137,23 @@ class Loop:
         if result.success:
             self._append(reply.as_message(), finished=True)
         elif result.error.category == "output_validation":
-            self._append(reply.as_message(), *(_not_run(call, _CUT_OFF) for call in reply.calls))
-            if self._contract and not reply.calls:
-                self._append(self._corrections.message_for(reply.text, result.error.faults))
-            elif not reply.calls:
-                self._append(Message("user", _CUT_OFF))
+            self._append(reply.as_message(), *(_not_run(call, CUT_OFF) for call in reply.calls))
+            if not reply.calls:
+                self._append(self._correction(reply.text, result.error.faults))
         return result
 
+    def _correction(self, text: str, faults: Sequence[Fault]) -> Message:
+        told = feedback_for(faults, is_typed=self._contract is not None)
+        return Message("user", told) if told else self._corrections.message_for(text, faults)
+
     async def _check_answer(self, reply: Reply) -> Result[Any]:
-        if self._contract:
-            return await check_reply(reply, self._contract, True, self._started, self._waiter)
-        failure = check_finish(reply, self._started)
-        text = reply.text.encode(errors="replace").decode()
-        return succeeded(text, text, (), self._started, reply.text) if failure is None else failure
+        if (failure := check_finish(reply, self._started)) is not None:
+            return failure
+        arguments = reply.text, self._contract, self._tool_names, self._started
+        return await offload(self._waiter, reply.text, check_answer, *arguments)
+
+    def _tool_names(self) -> list[str]:
+        return [tool.name for tool in self._box.describe(caller=self._caller)]
 
     async def _make_calls(self) -> Failure | None:
         """Answer the calls of the last message, in order. Return what stops the run, if any."""

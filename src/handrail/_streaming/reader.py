@@ -34,9 +34,10 @@ class EventReader:
         items: ItemCheck | None,
         limits: Limits,
         wrapper_keys: frozenset[str],
+        asks_for_calls: bool,
     ) -> None:
         self._early_check, self._items, self._limits = early_check, items, limits
-        self._wrapper_keys = wrapper_keys
+        self._wrapper_keys, self._asks_for_calls = wrapper_keys, asks_for_calls
         self._in_call = False  # After a tool call written as text, nothing is the answer.
         self._chunks: list[str] = []
         self._room = limits.max_bytes
@@ -139,6 +140,8 @@ class EventReader:
 
     def _handle(self, finding: Finding) -> None:
         match finding:
+            case TextCall() if self._asks_for_calls:
+                pass
             case ReasoningEnd(lone=True) | TextCall():
                 self._in_call = isinstance(finding, TextCall)
                 self._begin(None)
