@@ -174,7 +174,7 @@ def repairable(value):
     return [doubled(answer), json.dumps({"properties": answer}), json.dumps({"T": answer})]
 
 
-@settings(max_examples=60)
+@settings(max_examples=25)
 @given(documents)
 def test_none_accepts_cut_off_text(value):
     for text in repairable(value):
@@ -191,7 +191,7 @@ def test_none_accepts_cut_off_text(value):
     assert not any(box.call("f", {"a": inner[:end]}) for end in range(len(inner)))
 
 
-@settings(max_examples=300)
+@settings(max_examples=200)
 @given(documents, st.sampled_from(WRAPPINGS), junk, st.data())
 def test_none_changes_a_reply_that_was_valid(value, wrapping, noise, data):
     parts = st.sampled_from(

@@ -45,10 +45,11 @@ def test_what_is_no_object_is_never_empty_arguments(box, call, runs, args):
 
 
 def test_stringified_nested(call, runs):
-    result = call("search", {"where": '{"a": 1}'})
+    assert call("search", {"where": '{"a": 1}'}).meta.repairs == ("encoded_argument",)
+    result = call("search", {"where": '{"a": 1'})
     assert faults(result) == [(("where",), "type")]
     assert "send an object, not a string" in result.error.message
-    assert "send an array, not a string" in call("delete", {"paths": '["a"]'}).error.message
+    assert "send an array, not a string" in call("delete", {"paths": '["a"'}).error.message
 
 
 @pytest.mark.parametrize("text", ["[1]", "null", "{}"])

@@ -49,7 +49,7 @@ def read(checker: Checker, text: str, repair: bool, alone: bool = False) -> Chec
         raise
 
 
-def check_arguments(checker: Checker, arguments: object, repair: bool) -> Checked:
+def check_decoded(checker: Checker, arguments: object, repair: bool) -> Checked:
     """Return a tool's checked arguments, which are given decoded, or raise `Refused`."""
     try:
         return checker.check_value(arguments)

@@ -11,7 +11,7 @@ from pydantic_core import to_json
 
 from handrail._contract.checker import Checked
 from handrail._contract.contract import Contract, as_contract, checker_of, outputs_of
-from handrail._contract.read import check_arguments, read
+from handrail._contract.read import check_decoded, read
 from handrail._core.errors import DefinitionError, Executed
 from handrail._core.faults import Fault, Refused
 from handrail._core.messages import ToolSpec
@@ -106,7 +106,7 @@ class Tool:
                 text = "{}" if args.strip() in ("", "null") else args
                 checked = read(self.inputs, text, repair, True)
             else:
-                checked = check_arguments(self.inputs, {} if args is None else args, repair)
+                checked = check_decoded(self.inputs, {} if args is None else args, repair)
             if checked[1][0] != _OPEN_BRACE and not checked[1].lstrip().startswith(b"{"):
                 raise Refused(_NOT_AN_OBJECT)
         except Refused as refused:
