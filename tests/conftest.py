@@ -1,5 +1,7 @@
 import logging
 import os
+import sys
+from importlib.util import find_spec
 
 import pytest
 from hypothesis import settings
@@ -11,6 +13,8 @@ os.environ.update(
     OPENAI_AGENTS_DISABLE_TRACING="1",
     PYDANTIC_AI_NO_VERSION_CHECK="1",
 )
+if not find_spec("httpx2"):  # The oldest supported SDKs use httpx, which has the same interface.
+    sys.modules["httpx2"] = __import__("httpx")
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
 settings.load_profile("seeded")
 

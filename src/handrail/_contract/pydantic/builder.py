@@ -23,6 +23,7 @@ from pydantic_core import (
 )
 
 from handrail._contract.numbers import WAS_A_NUMBER, fits_a_float
+from handrail._contract.pydantic.compile import compile_validator
 from handrail._contract.pydantic.core_schema import (
     BEFORE_VALIDATORS,
     Part,
@@ -55,7 +56,7 @@ class Builder:
         self._schema = rewritten(python.adapter.core_schema, self._rewrite)
         self._validator: Any = python.validator
         if self._schema != python.adapter.core_schema:
-            self._validator = SchemaValidator(self._schema, _use_prebuilt=False)
+            self._validator = compile_validator(self._schema)
         self._key_validator = cache(self._make_key_validator)
         self.keywords: dict[str, Keyword] = {
             KEYS_KEYWORD: self._check_keys,
@@ -85,7 +86,7 @@ class Builder:
     @cached_property
     def _fail_fast_validator(self) -> SchemaValidator:
         schema = rewritten(self._schema, lambda _, copy: copy | {"fail_fast": True})
-        return SchemaValidator(schema, _use_prebuilt=False)
+        return compile_validator(schema)
 
     def _rewrite(self, original: Part, part: Part) -> Part:
         """Return what replaces one part of the core schema. Its children are already replaced."""
@@ -140,7 +141,7 @@ class Builder:
         original, config = self._python.key_types[index]
         keys = self._key_schema(original, rewritten(original, self._rewrite))
         whole = core_schema.definitions_schema(keys, self._schema.get("definitions", []))
-        return SchemaValidator(whole, config, _use_prebuilt=False)
+        return compile_validator(whole, config)
 
     def _check_keys(self, index: int, value: Any) -> None:
         """Refuse keys that the type would change, or merge as it would "1.0" and "1.00"."""

@@ -29,9 +29,10 @@ from pathlib import PurePath
 from typing import Any
 
 from pydantic import AnyUrl, BaseModel, ConfigDict, TypeAdapter
-from pydantic_core import SchemaValidator, to_json
+from pydantic_core import to_json
 
 from handrail._contract.outputs import Outputs
+from handrail._contract.pydantic.compile import compile_validator
 from handrail._contract.pydantic.core_schema import Part, rewritten
 from handrail._contract.pydantic.types import PythonType
 from handrail._json.values import same
@@ -238,7 +239,7 @@ def _without_validators(python: PythonType, by_serialization_alias: bool) -> Cal
         return part
 
     schema = rewritten(python.adapter.core_schema, change)
-    return partial(SchemaValidator(schema, _use_prebuilt=False).validate_json, strict=False)
+    return partial(compile_validator(schema).validate_json, strict=False)
 
 
 def _is_users(holder: Part | None) -> bool:
