@@ -12,7 +12,8 @@ import psycopg
 
 
 class Server:
-    def __init__(self):
+    def __init__(self, fsync=False):
+        """No test cuts the power, so only a benchmark needs `fsync`."""
         debian = sorted(Path("/usr/lib/postgresql").glob("*/bin/initdb"))
         initdb = shutil.which("initdb") or (debian and debian[-1])
         assert initdb, "PostgreSQL is missing: run scripts/outside/postgres.sh"
@@ -29,7 +30,7 @@ class Server:
         self._run("initdb", "--no-sync", "--auth=trust", "--username=handrail", "--no-locale")
         with open(self._folder / "data" / "postgresql.conf", "a") as settings:
             settings.write(f"port={port}\nlisten_addresses='127.0.0.1'\n")
-            settings.write("unix_socket_directories=''\nfsync=off\n")  # No test cuts the power.
+            settings.write(f"unix_socket_directories=''\nfsync={fsync}\n")
         self.start()
 
     def new_url(self):

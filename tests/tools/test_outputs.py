@@ -170,3 +170,20 @@ def test_one_record_for_each_outcome(box, call, records):
     ]
     assert (records()[0]["v"], records()[0]["repairs"]) == (1, ["bare_keys"])
     assert records()[0]["elapsed_ms"] == results[0].meta.elapsed_ms > 0
+
+
+@pytest.mark.parametrize(
+    ("verdict", "ending"),
+    [
+        ((True, "fine"), None),
+        ((1,), None),
+        ((False, "too many"), "postcondition: too many"),
+        (((False, "inner"), "outer"), "postcondition: inner"),
+        ((None, 3), "postcondition."),
+        ((), "postcondition."),
+    ],
+)
+def test_the_first_item_of_a_tuple_is_the_verdict_of_ensure(box, verdict, ending):
+    box.tool(lambda: 1, name="one", ensure=lambda args, value: verdict)
+    error = box.call("one").error
+    assert error is None if ending is None else error.message.endswith(ending)

@@ -23,7 +23,7 @@ def is_large(value: Any) -> bool:
     for item in waiting:  # The list grows while it is read.
         if type(item) in _NUMBERS:
             continue
-        if isinstance(item, str | bytes):
+        if isinstance(item, (str, bytes)):
             room -= len(item)
         else:
             parts = _parts_of(item)

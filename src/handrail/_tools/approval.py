@@ -48,7 +48,7 @@ async def open_request(call: CallState) -> StoredRequest:
             waiter, sent, with_shown_defaults, inputs, call.arguments, sent, request.shown
         )
         if arguments is not None:
-            call.arguments = arguments
+            call.arguments = call.arguments_to_run = arguments
             return request
         await transact(call, store.withdraw, request.id)  # The tool has changed since then.
 

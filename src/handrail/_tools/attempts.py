@@ -1,4 +1,4 @@
-"""The stage that runs the tool: its attempts, one after another, within one deadline.
+"""The stages that run the tool: its attempts, one after another, within one deadline.
 
 `call.executed` becomes "unknown" just before the tool is started. It becomes "yes" when the tool
 returns, and goes back only on proof that the tool did nothing. A timeout or a cancellation leaves
@@ -8,25 +8,29 @@ it as it is, which is how such a call comes to report "unknown".
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable
+from functools import lru_cache
 from inspect import isawaitable
 from time import monotonic
-from typing import TYPE_CHECKING, Any
+from types import GeneratorType
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from handrail._core.errors import DefinitionError, Executed, ToolError
-from handrail._core.results import failed, new_id, worst
+from handrail._core.results import Failure, failed, new_id, worst
 from handrail._runtime.backoff import Backoff
 from handrail._runtime.deadline import deadline_after, has_passed
 from handrail._runtime.offload import offload
 from handrail._runtime.waiting import ASYNC, discard
 from handrail._tools.arguments import duplicate
 from handrail._tools.context import Context
-from handrail._tools.outcomes import CallStopped, Outcome, awaited_outcome_of, outcome_of
+from handrail._tools.outcomes import CallStopped, Outcome, awaited_outcome_of
 from handrail._tools.state import CallState
 
 if TYPE_CHECKING:
     from concurrent.futures import Future
 
     from handrail._tools.process.pool import Pool, Worker
+
+T = TypeVar("T")
 
 GRACE = 1.0  # Seconds to wait for a tool that has been told to stop.
 MAX_ABANDONED = 32
@@ -39,65 +43,52 @@ _AFTER_TIMEOUT = {
 }
 
 
-async def run_attempts(call: CallState) -> None:
-    """Run the tool until it returns, which sets `call.returned`, or until it has failed."""
-    policy, arguments = call.tool.policy, call.arguments
-    if policy.timeout is not None or call.request.timeout is not None:
+def attempt(call: CallState) -> Awaitable[None] | None:
+    """Run the tool once, and set `call.returned` or `call.raised`.
+
+    A sync tool runs right here if nothing need interrupt it. Otherwise the rest of the attempt is
+    returned, for the pipeline to await.
+    """
+    tool, before = call.tool, call.executed
+    if not call.attempts and (tool.policy.timeout or call.request.timeout):
         call.deadline = deadline_after(_timeout(call))
-    while True:
-        if policy.ensure or policy.attempts > 1:  # These need the arguments as they were sent.
-            arguments = await offload(call.waiter, call.arguments_json, duplicate, call.arguments)
-        before = call.executed
-        call.attempts += 1
-        try:
-            call.returned, error = await _attempt(call, arguments)
-        except BaseException:
-            call.given_up = True
-            raise
-        if error is None:
-            call.executed = "unknown" if before == "unknown" else "yes"
-            return
-        effect = error.executed if isinstance(error, ToolError) else "unknown"
-        call.executed = worst(before, effect)
-        if not (_may_retry(call, error, effect) and await _back_off(call)):
-            _fail(call, error)
-            return
+    call.attempts += 1
+    if tool.abandoned and len(tool.abandoned) >= MAX_ABANDONED:
+        reason = f"{MAX_ABANDONED} earlier calls that were given up are still running"
+        raise CallStopped("limit_exceeded", f"was not started, because {reason}.", retryable=True)
+    if tool.pool:
+        return _finish_attempt(call, before, _in_process(call, tool.pool))
+    context = _context(call) if tool.context_name else None
+    if not (tool.is_async or (call.waiter.may_block and call.deadline is None)):
+        on_thread = _on_thread(call, tool.invoke, call.arguments_to_run, context)
+        return _finish_attempt(call, before, on_thread)
+    call.executed = "unknown"
+    outcome = tool.invoke(call.arguments_to_run, context)
+    if _may_be_awaitable(outcome[0].__class__):
+        return _finish_attempt(call, before, outcome)
+    _note_outcome(call, before, outcome)
+    return None
 
 
-def start_thread(function: Callable[..., Any], *arguments: Any) -> Future[Any]:
-    """Start `function` on a thread, or raise `CallStopped` if the system has none left."""
-    from handrail._runtime.threads import submit
-
-    try:
-        return submit(function, *arguments)
-    except RuntimeError as error:
-        reason = "was not started, because the system has no thread to spare."
-        raise CallStopped("limit_exceeded", reason, retryable=True) from error
+async def retry(call: CallState) -> None:
+    """Make further attempts while the error is transient, repeating is safe and there is time."""
+    while call.raised is not None and _may_retry(call, call.raised) and await _back_off(call):
+        await offload(call.waiter, call.arguments_json, copy_arguments, call)
+        if (rest := attempt(call)) is not None:
+            await rest
 
 
-def _may_retry(call: CallState, error: BaseException, effect: Executed) -> bool:
-    policy = call.tool.policy
-    declared_retryable = isinstance(error, ToolError) and error.retryable
-    is_transient = declared_retryable or isinstance(error, policy.retry_on)
-    is_safe = policy.idempotent or effect == "no"
-    return is_transient and is_safe and call.attempts < policy.attempts
+def copy_arguments(call: CallState) -> None:
+    """Give the tool a copy, because `ensure` and later attempts need the arguments unchanged."""
+    call.arguments_to_run = duplicate(call.arguments)
 
 
-async def _back_off(call: CallState) -> bool:
-    """Pause before the next attempt, and return whether there is time left for it."""
-    pause = BACKOFF.pause(call.attempts - 1)
-    if has_passed(call.deadline, after=pause):
-        return False
-    await call.waiter.sleep(pause)
-    return not has_passed(call.deadline)
-
-
-def _fail(call: CallState, error: BaseException) -> None:
-    """End the call with what the tool raised. Only the text of a `ToolError` reaches the model."""
+def tool_failure(call: CallState, error: BaseException) -> Failure:
+    """Return the failure for what the tool raised. Only a `ToolError`'s text reaches the model."""
     shown = error
     if not isinstance(shown, ToolError):
         shown = ToolError(f"{call.tool.name} failed. It may or may not have had an effect.")
-    call.result = failed(
+    return failed(
         "tool_error",
         shown.message,
         call.started,
@@ -108,29 +99,74 @@ def _fail(call: CallState, error: BaseException) -> None:
     )
 
 
-async def _attempt(call: CallState, arguments: Any) -> Outcome:
-    """Run the tool once: in a worker process, on a thread, or on this thread."""
-    tool, waiter = call.tool, call.waiter
-    if len(tool.abandoned) >= MAX_ABANDONED:
-        reason = f"{MAX_ABANDONED} earlier calls that were given up are still running"
-        raise CallStopped("limit_exceeded", f"was not started, because {reason}.", retryable=True)
-    if tool.pool:
-        return await _in_process(call, tool.pool, arguments)
-    context = _context(call) if tool.context_name else None
-    if tool.is_async or (waiter.may_block and call.deadline is None):
-        call.executed = "unknown"
-        outcome = outcome_of(tool.invoke, arguments, context)
-    else:
-        outcome = await _on_thread(call, outcome_of, tool.invoke, arguments, context)
-    if not isawaitable(awaitable := outcome[0]):
-        return outcome
+def start_thread(function: Callable[..., T], *arguments: Any) -> Future[T]:
+    """Start `function` on a thread, or raise `CallStopped` if the system has none left."""
+    from handrail._runtime.threads import submit
+
+    try:
+        return submit(function, *arguments)
+    except RuntimeError as error:
+        reason = "was not started, because the system has no thread to spare."
+        raise CallStopped("limit_exceeded", reason, retryable=True) from error
+
+
+async def _finish_attempt(
+    call: CallState, before: Executed, outcome: Outcome | Awaitable[Outcome]
+) -> None:
+    """Wait for the thread or process that runs the tool, and for any awaitable that it returns."""
+    try:
+        value, error = outcome if isinstance(outcome, tuple) else await outcome
+        if isawaitable(value):
+            if call.deadline is None and not call.waiter.may_block:
+                value, error = await awaited_outcome_of(value)
+            else:
+                value, error = await _await_with_waiter(call, value)
+    except BaseException:
+        call.given_up = True
+        raise
+    _note_outcome(call, before, (value, error))
+
+
+async def _await_with_waiter(call: CallState, awaitable: Awaitable[Any]) -> Outcome:
     try:
         if call.deadline is None:
-            return await waiter.resolve(awaited_outcome_of(awaitable))
-        return await waiter.resolve(_in_task(call, awaitable), close_in_background=True)
+            return await call.waiter.resolve(awaited_outcome_of(awaitable))
+        return await call.waiter.resolve(_in_task(call, awaitable), close_in_background=True)
     except DefinitionError as misuse:  # A sync call was made inside a running event loop.
         discard(awaitable)
         return None, misuse
+
+
+@lru_cache(1024)
+def _may_be_awaitable(kind: type) -> bool:
+    return issubclass(kind, Awaitable | GeneratorType)
+
+
+def _note_outcome(call: CallState, before: Executed, outcome: Outcome) -> None:
+    call.returned, call.raised = outcome
+    effect = "yes" if call.raised is None else _effect_of(call.raised)
+    call.executed = effect if before == "no" else worst(before, effect)
+
+
+def _effect_of(error: BaseException) -> Executed:
+    return error.executed if isinstance(error, ToolError) else "unknown"
+
+
+def _may_retry(call: CallState, error: BaseException) -> bool:
+    policy = call.tool.policy
+    declared_retryable = isinstance(error, ToolError) and error.retryable
+    is_transient = declared_retryable or isinstance(error, policy.retry_on)
+    is_safe = policy.idempotent or _effect_of(error) == "no"
+    return is_transient and is_safe and call.attempts < policy.attempts
+
+
+async def _back_off(call: CallState) -> bool:
+    """Pause before the next attempt, and return whether there is time left for it."""
+    pause = BACKOFF.pause(call.attempts - 1)
+    if has_passed(call.deadline, after=pause):
+        return False
+    await call.waiter.sleep(pause)
+    return not has_passed(call.deadline)
 
 
 def _context(call: CallState) -> Context[Any]:
@@ -172,7 +208,7 @@ async def _on_thread(call: CallState, function: Callable[..., Outcome], *argumen
         call.executed = "unknown"
         future = start_thread(function, *arguments)
         if await call.waiter.wait(future, call.deadline):
-            return future.result()  # type: ignore[no-any-return]
+            return future.result()
     except BaseException as error:
         if future is not None:
             _give_up_on(call, future, before)
@@ -190,23 +226,23 @@ def _give_up_on(call: CallState, future: Future[Any], before: Executed) -> None:
         _abandon(call, future)
 
 
-async def _in_process(call: CallState, pool: Pool, arguments: Any) -> Outcome:
+async def _in_process(call: CallState, pool: Pool) -> Outcome:
     reservation = pool.reserve()
     try:
         if not await call.waiter.wait(reservation, call.deadline):
             raise _timed_out(call)
-        return await _in_worker(call, reservation.result(), arguments)
+        return await _in_worker(call, reservation.result())
     finally:
         if not reservation.cancel():
             pool.release(reservation.result())
 
 
-async def _in_worker(call: CallState, worker: Worker, arguments: Any) -> Outcome:
+async def _in_worker(call: CallState, worker: Worker) -> Outcome:
     try:
         if not worker.is_ready():
             await _start_worker(call, worker)
         context = _context(call) if call.tool.context_name else None
-        message = worker.pack(*call.tool.bind(arguments, context))
+        message = worker.pack(*call.tool.bind(call.arguments_to_run, context))
         return await _on_thread(call, worker.perform, message)
     except BaseException as error:
         worker.kill()

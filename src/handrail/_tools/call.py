@@ -1,46 +1,52 @@
 """The pipeline that every tool call passes through, whoever makes it, sync or async.
 
 `build_stages` lists the stages in order. A stage lets the call go on by returning, and ends it by
-raising `CallStopped` or by setting `call.result`.
+raising `CallStopped` or by setting `call.result`. The stages that every call takes are plain
+functions, which cost less than coroutines, and return an awaitable only when they have to wait.
 """
 
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
+from functools import partial
+from operator import attrgetter
 from time import perf_counter, time
 from typing import Any
 
 from handrail._core.logging import logging_on, record
 from handrail._core.results import Failure, Result, failed, stamp, succeeded
-from handrail._runtime.offload import offload
+from handrail._runtime.offload import is_large, offload
+from handrail._runtime.waiting import Waiter
 from handrail._tools import approval, journaling
-from handrail._tools.attempts import run_attempts
+from handrail._tools.attempts import attempt, copy_arguments, retry, tool_failure
 from handrail._tools.outcomes import CRASHES, CallStopped
 from handrail._tools.spans import describe_result
 from handrail._tools.state import CallState
 from handrail._tools.tool import Tool
 
-Stage = Callable[[CallState], Awaitable[None]]
+Stage = Callable[[CallState], Awaitable[None] | None]
 
 
-def build_stages(tool: Tool, has_journal: bool) -> tuple[Stage, ...]:
+def build_stages(tool: Tool, has_journal: bool, waiter: Waiter) -> tuple[Stage, ...]:
     """Return the stages that the tool's options call for, so that an unused one costs nothing.
 
     The claim comes as late as it can, so that a crash while a person decides leaves no unknown
     outcome behind.
     """
-    policy = tool.policy
+    policy, off_loop = tool.policy, partial(_off_loop_if_large, waiter)
     stages: list[tuple[Stage, object]] = [
         (authorize, policy.requires),
-        (check_input, True),
-        (apply_policy, has_journal or policy.allow or policy.approval),
+        (off_loop(check_input, "request.args"), True),
+        (off_loop(apply_policy, "arguments_json"), has_journal or policy.allow or policy.approval),
         (replay, has_journal),
         (approve, policy.approval),
         (take_slot, tool.throttle),
         (claim, has_journal),
-        (run_attempts, True),
-        (check_output, True),
+        (off_loop(copy_arguments, "arguments_json"), policy.ensure or policy.attempts > 1),
+        (attempt, True),
+        (retry, policy.attempts > 1),
+        (off_loop(check_output, "returned"), True),
     ]
     return tuple(stage for stage, is_needed in stages if is_needed)
 
@@ -50,7 +56,8 @@ async def run_pipeline(call: CallState, stages: tuple[Stage, ...]) -> Result[Any
     try:
         try:
             for stage in stages:
-                await stage(call)
+                if (waiting := stage(call)) is not None:
+                    await waiting
                 if call.result is not None:
                     break
         except CRASHES as error:
@@ -71,26 +78,23 @@ async def run_pipeline(call: CallState, stages: tuple[Stage, ...]) -> Result[Any
     return finish(call, call.result)
 
 
-async def authorize(call: CallState) -> None:
+def authorize(call: CallState) -> None:
     """Refuse a caller who lacks the tool's scopes, before anything is said about the input."""
     if not call.tool.permits(call.request.caller):
         raise CallStopped("permission_denied", "did not run, because this caller may not use it.")
 
 
-async def check_input(call: CallState) -> None:
+def check_input(call: CallState) -> None:
     """Check the arguments against the tool's input contract."""
-    args = call.request.args
-    call.arguments, call.arguments_json, call.repairs = await offload(
-        call.waiter, args, call.tool.check_arguments, args, call.settings.repair
-    )
+    checked = call.tool.check_arguments(call.request.args, call.settings.repair)
+    call.arguments, call.arguments_json, call.repairs = checked
+    call.arguments_to_run = call.arguments
 
 
-async def apply_policy(call: CallState) -> None:
+def apply_policy(call: CallState) -> None:
     """Ask the tool's `allow`, `key` and `approval` options about the checked arguments."""
     request, policy = call.request, call.tool.policy
-    own_key, call.needs_approval = await offload(
-        call.waiter, call.arguments_json, policy.judge, request.caller, call.arguments
-    )
+    own_key, call.needs_approval = policy.judge(request.caller, call.arguments)
     call.key = own_key or request.key
     if call.key is None and call.settings.store is not None:
         call.key, call.key_is_optional = request.derived_key, policy.idempotent
@@ -118,7 +122,7 @@ async def approve(call: CallState) -> None:
     arguments = call.arguments
     request = call.approval = await approval.open_request(call)
     if call.arguments is not arguments:  # They now hold the defaults that the person was shown.
-        await apply_policy(call)
+        await offload(call.waiter, call.arguments_json, apply_policy, call)
     # Another call with this key may have spent the previous request since `replay` looked.
     if request.state == "pending":
         await approval.withdraw_if_replayed(call, request)
@@ -126,7 +130,7 @@ async def approve(call: CallState) -> None:
         await approval.approve_stored(call, request)
 
 
-async def take_slot(call: CallState) -> None:
+def take_slot(call: CallState) -> None:
     """Count the call against the tool's `max_concurrency` and `rate`."""
     if throttle := call.tool.throttle:
         call.slot = throttle.enter()
@@ -141,15 +145,16 @@ async def claim(call: CallState) -> None:
         _release_slot(call)
         await approve(call)
         if call.result is None:
-            await take_slot(call)
+            take_slot(call)
 
 
-async def check_output(call: CallState) -> None:
-    """Check what the tool returned against its output contract and its postcondition."""
-    data, snapshot = await offload(
-        call.waiter, call.returned, call.tool.check_result, call.arguments, call.returned
-    )
-    call.result = succeeded(data, snapshot, call.repairs, call.started)
+def check_output(call: CallState) -> None:
+    """Turn what the tool raised into a failure, or check what it returned."""
+    if call.raised is not None:
+        call.result = tool_failure(call, call.raised)
+    else:
+        data, snapshot = call.tool.check_result(call.arguments, call.returned)
+        call.result = succeeded(data, snapshot, call.repairs, call.started)
 
 
 def finish(call: CallState, result: Result[Any]) -> Result[Any]:
@@ -200,3 +205,14 @@ def _release_slot(call: CallState) -> None:
         call.abandoned.add_done_callback(lambda _: throttle.leave(slot, attempted=True))
     else:
         throttle.leave(slot, attempted=call.attempts > 0)
+
+
+def _off_loop_if_large(waiter: Waiter, stage: Callable[[CallState], Any], field: str) -> Stage:
+    """Return `stage`, made to run on a thread if the call is async and its `field` is large."""
+    value_of = attrgetter(field)
+
+    def async_stage(call: CallState) -> Awaitable[None] | None:
+        value = value_of(call)
+        return offload(waiter, value, stage, call) if is_large(value) else stage(call)
+
+    return stage if waiter.may_block else async_stage

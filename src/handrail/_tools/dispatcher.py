@@ -13,7 +13,7 @@ from handrail._core.errors import DefinitionError
 from handrail._core.faults import shorten, show_key
 from handrail._core.logging import current_run_id, run_scope
 from handrail._core.results import Result, failed
-from handrail._runtime.waiting import Waiter, check_no_running_loop
+from handrail._runtime.waiting import ASYNC, BLOCKING, Waiter, check_no_running_loop
 from handrail._tools.call import Stage, build_stages, run_pipeline
 from handrail._tools.context import Caller, check_caller
 from handrail._tools.policy import ToolOptions
@@ -23,7 +23,7 @@ from handrail._tools.tool import Tool
 
 _NO_JOURNAL = "a key needs a journal to remember it: Toolbox(journal=Journal(path))"
 
-Pipeline = tuple[Tool, tuple[Stage, ...]]
+Pipeline = tuple[Tool, dict[Waiter, tuple[Stage, ...]]]  # A tool, and its sync and async stages.
 
 
 class Dispatcher:
@@ -47,7 +47,8 @@ class Dispatcher:
 
     def add(self, tool: Tool) -> None:
         """Make `tool` callable. Raises `DefinitionError` if its name is taken."""
-        pipeline = tool, build_stages(tool, self._settings.store is not None)
+        has_journal = self._settings.store is not None
+        pipeline = tool, {each: build_stages(tool, has_journal, each) for each in (BLOCKING, ASYNC)}
         if self._pipelines.setdefault(tool.name, pipeline) is not pipeline:
             raise DefinitionError(f"a tool named {tool.name!r} is already registered")
 
@@ -79,8 +80,8 @@ class Dispatcher:
             check_no_running_loop()  # This must fail before anything is claimed.
         call = CallState(request, tool, self._settings, waiter)
         if tracing.tracer is None and request.run_id is None:
-            return run_pipeline(call, stages)
-        return _run_observed(call, stages)
+            return run_pipeline(call, stages[waiter])
+        return _run_observed(call, stages[waiter])
 
     def _check_key(self, key: object) -> None:
         if not (isinstance(key, str) and key):
@@ -93,7 +94,7 @@ class Dispatcher:
         tool = copy(_placeholder())
         tool.name = shorten(name, 128) if isinstance(name, str) else ""
         tool.name = tool.name.encode(errors="replace").decode()
-        return tool, (partial(_refuse_unknown, self),)
+        return tool, dict.fromkeys((BLOCKING, ASYNC), (partial(_refuse_unknown, self),))
 
 
 @cache
@@ -101,7 +102,7 @@ def _placeholder() -> Tool:
     return Tool(lambda: None, name="unknown")
 
 
-async def _refuse_unknown(dispatcher: Dispatcher, call: CallState) -> None:
+def _refuse_unknown(dispatcher: Dispatcher, call: CallState) -> None:
     from difflib import get_close_matches
 
     names = [tool.name for tool in dispatcher.tools_for(call.request.caller)]

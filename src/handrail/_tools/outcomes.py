@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable
 from typing import Any
 
 from handrail._core.errors import Executed
@@ -40,13 +40,6 @@ class CallStopped(Exception):
         self.executed = executed
         self.retryable = retryable
         self.faults = faults
-
-
-def outcome_of(function: Callable[..., Any], *arguments: Any) -> Outcome:
-    try:
-        return function(*arguments), None
-    except CRASHES as error:
-        return None, error
 
 
 async def awaited_outcome_of(awaitable: Awaitable[Any]) -> Outcome:

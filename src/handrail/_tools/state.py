@@ -59,34 +59,15 @@ class Settings(NamedTuple):
 class CallState:
     """Each stage of the pipeline reads what earlier stages found, and adds its own findings."""
 
-    # Set by the input check.
-    arguments: Any = None
-    arguments_json: bytes = b""
-    repairs: Repairs = ()
-
-    # Set on the way to running.
-    key: str | None = None
-    key_is_optional = False  # The tool is idempotent and the key derived, so it may run twice.
+    # The fields that few calls use have their defaults here, so that the others need not set them.
     needs_approval = False
-    identity: CallIdentity | None = None  # How the journal knows this call.
+    key_is_optional = False  # The tool is idempotent and the key derived, so it may run twice.
     approval: StoredRequest | None = None  # The request that the claim will spend.
-    slot: Ticket | None = None
     claimed = False  # The journal may hold a claim that this call must settle.
     pending_write: Any = None  # The future of the journal's latest transaction for this call.
-
-    # Set by the attempts. `executed` is correct at every point where the call can be interrupted.
-    executed: Executed = "no"
-    attempts = 0
-    deadline: float | None = None
     given_up = False  # Nobody waits for the tool any more.
     abandoned: Any = None  # The future of an attempt that was given up and may still be running.
-    returned: Any = None
-
-    # Setting `result` ends the pipeline.
-    result: Result[Any] | None = None
-    result_id: str | None = None  # Chosen early only if the tool's `Context` needs it.
     replayed = False
-    span: Span | None = None
 
     def __init__(
         self, request: CallRequest, tool: Tool, settings: Settings, waiter: Waiter
@@ -96,3 +77,23 @@ class CallState:
         self.settings = settings
         self.waiter = waiter
         self.started = perf_counter()
+
+        self.arguments: Any = None  # Validated.
+        self.arguments_to_run: Any = None  # The same, or a copy that the tool is free to change.
+        self.arguments_json = b""
+        self.repairs: Repairs = ()
+
+        self.key: str | None = None
+        self.identity: CallIdentity | None = None  # How the journal knows this call.
+        self.slot: Ticket | None = None
+
+        # `executed` is correct at every point where the call can be interrupted.
+        self.executed: Executed = "no"
+        self.attempts = 0
+        self.deadline: float | None = None
+        self.returned: Any = None
+        self.raised: BaseException | None = None
+
+        self.result: Result[Any] | None = None  # Setting this ends the pipeline.
+        self.result_id: str | None = None  # Chosen early only if the tool's `Context` needs it.
+        self.span: Span | None = None

@@ -19,7 +19,7 @@ from handrail._runtime.forking import reset_after_fork
 from handrail._runtime.waiting import discard
 from handrail._schema.graph import as_dict
 from handrail._tools.context import Caller, Context
-from handrail._tools.outcomes import CRASHES, CallStopped
+from handrail._tools.outcomes import CRASHES, CallStopped, Outcome
 from handrail._tools.policy import Policy
 from handrail._tools.signature import is_async, read_signature
 from handrail._tools.throttle import Throttle
@@ -127,9 +127,13 @@ class Tool:
             return (), named | {self._input_name: arguments}
         return (arguments,), named
 
-    def invoke(self, arguments: Any, context: Context[Any] | None) -> Any:
+    def invoke(self, arguments: Any, context: Context[Any] | None) -> Outcome:
+        """Call the function, and return what it returned or raised."""
         positional, named = self.bind(arguments, context)
-        return self.function(*positional, **named)
+        try:
+            return self.function(*positional, **named), None
+        except CRASHES as error:
+            return None, error
 
     def check_result(self, arguments: Any, returned: Any) -> tuple[Any, Any]:
         """Return the validated result and its JSON, or raise `CallStopped`."""

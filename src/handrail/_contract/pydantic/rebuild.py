@@ -266,7 +266,7 @@ def _is_named_tuple(kind: type) -> bool:
 
 
 def _subclasses(kind: Any) -> Iterator[type]:
-    for subclass in kind.__subclasses__():
+    for subclass in reversed(kind.__subclasses__()):  # A class that was defined again comes last.
         yield subclass
         yield from _subclasses(subclass)
 

@@ -18,7 +18,7 @@ from typing import IO, Any, NoReturn
 from handrail._core.errors import DefinitionError, ToolError
 from handrail._runtime.waiting import on_new_loop
 from handrail._tools.dispatcher import Dispatcher
-from handrail._tools.outcomes import CRASHES, outcome_of
+from handrail._tools.outcomes import CRASHES
 from handrail._tools.process.pool import MAIN_ALIAS, kill_group, receive, send
 
 
@@ -37,8 +37,12 @@ def main() -> None:
     module_files, reference = pickle.loads(receive(requests))
     inbox: SimpleQueue[bytes] = SimpleQueue()
     Thread(target=_read_requests, args=(requests, inbox), daemon=True).start()
-    function, error = outcome_of(_Unpickler(reference, module_files).load)
-    send(replies, _pickle_error(error) if error else pickle.dumps(None))
+    try:
+        function = _Unpickler(reference, module_files).load()
+    except CRASHES as error:
+        send(replies, _pickle_error(error))
+        return
+    send(replies, pickle.dumps(None))
     while True:
         send(replies, pickle.dumps(_perform(function, _Unpickler(inbox.get(), module_files))))
 
