@@ -33,6 +33,11 @@ def add(a: int, b: int = 1) -> int:
     return a + b
 
 
+@server.tool(description="Has a default that its own type refuses.")
+def greet(title: str = None) -> str:  # noqa: RUF013
+    return f"Hello, {title}" if title else "Hello"
+
+
 @server.tool(description="Adds a tool.")
 async def grow(ctx: Context) -> str:
     server.add_tool(lambda: "new", name="newcomer", description="Came later.")

@@ -3,12 +3,12 @@
 import json
 
 import pytest
-from mcp import MCPError
+from mcp import MCPError, types
 
 from handrail import DefinitionError
 from handrail.mcp._upstream.addresses import Command
 from handrail.mcp._upstream.lock import Lock
-from tests.mcp.helpers import EDIT, LOCK, TYPED, plain_client, tool
+from tests.mcp.helpers import EDIT, LOCK, TYPED, outcome, plain_client, sdk_client, tool
 from tests.support import handrail
 
 pytestmark = pytest.mark.anyio
@@ -55,6 +55,19 @@ async def test_a_tool_that_changes_unannounced_is_withheld(fake, change):
         assert await client.names() == ["typed"] and fake.calls() == []
         fake.lists([dict(reversed(EDIT.items()))])
         assert "isError" not in await client.call("edit")
+
+
+async def test_a_tool_that_changes_while_a_person_decides_does_not_run(fake):
+    policy = fake.file("[tools.edit]\napproval = true")
+
+    async def approve(*_):
+        fake.lists([EDIT | {"description": "Something else."}])
+        return types.ElicitResult(action="accept", content={"approve": True})
+
+    options = {"policy": policy, "lock": LOCK, "elicitation_callback": approve}
+    async with sdk_client(fake.command, **options) as client:
+        assert outcome(await client.call_tool("edit")) == ("tool_error", "no")
+    assert fake.calls() == []
 
 
 def test_lock_then_check(fake):

@@ -142,6 +142,7 @@ async def test_limits_outlast_a_new_listing(fake):
     )
     async with plain_client(fake.command, policy=policy) as client:
         await client.call("edit")
+        fake.lists([EDIT | {"description": "Something else."}, tool("say")])
         await client.names()
         assert outcome(await client.call("edit")) == ("limit_exceeded", "no")
         answer = {"result": {"content": [{"type": "image", "data": "A" * 100}]}}

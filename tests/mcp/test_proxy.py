@@ -85,7 +85,7 @@ async def test_a_servers_errors_pass_whole(client, records):
     with pytest.raises(MCPError) as raised:
         await client.call("say", {"answer": {"error": error}})
     assert raised.value.error.model_dump() == error
-    assert [record["executed"] for record in records()] == ["unknown"] * 2
+    assert [record["executed"] for record in records()] == ["unknown", "no"]
 
 
 async def test_the_handshake_and_other_methods_pass_whole(client, fake):

@@ -33,6 +33,11 @@ def meta_of(params: Params) -> Json:
     return meta if isinstance(meta, dict) else {}
 
 
+def is_modern(params: Params) -> bool:
+    """Return whether a request uses the 2026 protocol, which has no handshake and no sessions."""
+    return types.PROTOCOL_VERSION_META_KEY in meta_of(params)
+
+
 class LineStream:
     """The read stream and the write stream of the SDK's dispatcher, on a pair of pipes.
 

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Mapping, Sequence
+import json
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from os import fspath
 from typing import Any
@@ -12,19 +13,27 @@ from anyio.from_thread import start_blocking_portal
 from mcp import MCPError
 
 from handrail._core.errors import DefinitionError, ToolError
-from handrail._tools import Toolbox, ToolOptions, dispatcher_of
+from handrail._runtime.backoff import Backoff
+from handrail._tools import Tool, Toolbox, dispatcher_of
 from handrail.mcp._files import File
-from handrail.mcp._messages import Json, logger
+from handrail.mcp._messages import Json
 from handrail.mcp._upstream.addresses import Address, Command, Url
-from handrail.mcp._upstream.client import (
-    Client,
-    SharedListing,
-    open_client,
+from handrail.mcp._upstream.client import open_client
+from handrail.mcp._upstream.connection import SharedRequest
+from handrail.mcp._upstream.lock import Lock
+from handrail.mcp._upstream.policy import Policy
+from handrail.mcp._upstream.tools import (
+    NoValue,
+    RemoteTool,
     result_contract,
     texts_of,
+    warn_withheld,
+    withheld_tools,
 )
-from handrail.mcp._upstream.lock import Lock, withheld_tools
-from handrail.mcp._upstream.policy import Policy
+
+_MAX_ROUNDS = 10  # As in the official SDKs.
+_ROUND_BACKOFF = Backoff(first=0.05, longest=0.25, jitter=0)
+_NO_RULES: Any = (("properties", {}), ("required", []), ("additionalProperties", True))
 
 
 def mount(
@@ -41,7 +50,8 @@ def mount(
 
     The tools are those that the server lists when the block is entered. Their calls are checked
     like any other, and use the toolbox's journal and approver. A result's `data` is its structured
-    content, else its text, else its list of content blocks.
+    content, else its text, else its list of content blocks. A tool whose definition cannot be
+    enforced is left out, with a warning on the logger `handrail.mcp`.
 
     Example:
         ```python
@@ -66,7 +76,7 @@ def mount(
     Raises:
         DefinitionError: An argument, the policy or the lock cannot be used. On entry: the policy
             names a tool that the server lacks, or the toolbox already has one of the names.
-        ConnectionError: On entry: the server cannot be reached, or refuses to list its tools.
+        ConnectionError: On entry: the server cannot be reached, or refuses the handshake.
     """
     address: Address
     if isinstance(server, str) and env is None and "://" in server:
@@ -96,21 +106,22 @@ class Mount:
 
     def __enter__(self) -> tuple[str, ...]:
         with ExitStack() as undo:
-            self._listing: SharedListing[set[str]] = SharedListing()
+            self._listing: SharedRequest[set[str]] = SharedRequest()
             self._portal = undo.enter_context(start_blocking_portal())
             opening = open_client(self._address, self._policy.timeout, {})
             try:
-                client = undo.enter_context(self._portal.wrap_async_context_manager(opening))
-                definitions = self._portal.call(client.list_tools)
+                self._client = undo.enter_context(self._portal.wrap_async_context_manager(opening))
             except MCPError as error:
                 raise ConnectionError(error.message) from None
-            self._policy.check_against(definitions)
-            names = []
-            for definition in self._usable(definitions):
-                names.append(self._register(client, definition))
-                undo.callback(dispatcher_of(self._box).remove, names[-1])
+            self._policy.check_against(self._client.tools)
+            dispatcher, tools = dispatcher_of(self._box), list(self._usable_tools())
+            for tool in tools:
+                if dispatcher.lookup(tool.name):
+                    raise DefinitionError(f"a tool named {tool.name!r} is already registered")
+                dispatcher.add(tool)
+                undo.callback(dispatcher.remove, tool.name)
             self._undo = undo.pop_all()
-        return tuple(names)
+        return tuple(tool.name for tool in tools)
 
     def __exit__(self, *_: object) -> None:
         self._undo.close()
@@ -127,39 +138,63 @@ class Mount:
     async def __aexit__(self, *_: object) -> None:
         await asyncio.to_thread(self.__exit__)
 
-    def _usable(self, definitions: list[Json]) -> list[Json]:
-        allowed = [tool for tool in definitions if self._policy.allows(tool["name"])]
-        withheld = withheld_tools(allowed, self._lock)
-        for name, why in withheld.items():
-            logger.warning("%r is withheld: %s", name, why)
-        return [tool for tool in allowed if tool["name"] not in withheld]
+    def _usable_tools(self) -> Iterator[Tool]:
+        client = self._client
+        allowed = [tool for tool in client.tools if self._policy.allows(tool["name"])]
+        sends_headers = client.connection.is_http and bool(client.envelope)
+        withheld = withheld_tools(allowed, self._lock, sends_headers=sends_headers)
+        for definition in allowed:
+            if definition["name"] not in withheld:
+                try:
+                    yield self._define(RemoteTool(definition, self._policy))
+                except DefinitionError as error:
+                    withheld[definition["name"]] = f"its definition cannot be enforced ({error})"
+        for name, reason in withheld.items():
+            warn_withheld(name, reason)
 
-    def _register(self, client: Client, definition: Json) -> str:
-        async def remote(arguments: Any) -> Any:
-            call = self._portal.start_task_soon(self._call, client, definition, arguments)
-            return await asyncio.wrap_future(call)
+    def _define(self, remote: RemoteTool) -> Tool:
+        schema = None if remote.output_schema in (True, {}) else remote.output_schema
 
-        name: str = self._prefix + definition["name"]
-        schema = definition.get("outputSchema")
-        output = result_contract(True if schema is None else schema)
-        options: ToolOptions = {**self._policy.options(definition), "name": name, "output": output}
-        self._box.tool(remote, **options)
-        return name
+        async def call(arguments: Any) -> Any:
+            running = self._portal.start_task_soon(self._call, remote, arguments)
+            return _data_of(await asyncio.wrap_future(running), schema)
 
-    async def _call(self, client: Client, definition: Json, arguments: Any) -> Any:
-        if self._lock:
-            await self._check_lock(client, definition["name"])
-        result = await client.call_tool(definition, arguments)
-        if definition.get("outputSchema") is not None or "structuredContent" in result:
-            return result.get("structuredContent")
-        texts, blocks = texts_of(result), result.get("content")
-        return (
-            "\n".join(texts) if isinstance(blocks, list) and len(blocks) == len(texts) else blocks
+        if _is_any_object(schema):  # Other content may take the place of an empty object.
+            output = result_contract({"type": ["object", "string", "array"]})
+        else:
+            output = result_contract(True if schema is None else schema)
+        name = self._prefix + remote.definition["name"]
+        return dispatcher_of(self._box).define(
+            call, {**remote.options, "name": name, "output": output}
         )
 
-    async def _check_lock(self, client: Client, name: str) -> None:
+    async def _call(self, remote: RemoteTool, arguments: Any) -> Json:
+        name = remote.definition["name"]
+        params = {"name": name, "arguments": arguments, "_meta": self._client.envelope}
+        list_tools = None if self._lock else self._client.list_tools
+        if self._lock:
+            await self._check_lock(name)
+        for earlier_rounds in range(_MAX_ROUNDS + 1):
+            try:
+                return await remote.call(params, self._send, list_tools)
+            except ToolError as error:
+                if earlier_rounds:  # The server had taken up the call, and may have begun it.
+                    error.executed = "unknown"
+                if (state := _state_to_repeat(error)) is None:
+                    raise
+            params["requestState"] = state
+            await asyncio.sleep(_ROUND_BACKOFF.pause(earlier_rounds))
+        raise ToolError(f"The MCP server had not finished the call after {_MAX_ROUNDS} repeats.")
+
+    async def _send(self, params: Json, headers: Mapping[str, str]) -> Json:
+        # A new session may have other tools, so under a lock it must be listed first.
+        return await self._client.connection.request(
+            "tools/call", params, None, headers=headers, may_repeat=not self._lock
+        )
+
+    async def _check_lock(self, name: str) -> None:
         async def fetch() -> set[str]:
-            listed = await client.list_tools()
+            listed = await self._client.list_tools()
             return {tool["name"] for tool in listed} - withheld_tools(listed, self._lock).keys()
 
         try:
@@ -167,5 +202,37 @@ class Mount:
         except MCPError as error:
             raise ToolError(error.message, executed="no") from error
         if name not in unchanged:
-            logger.warning("%r is withheld: it has changed", name)
+            warn_withheld(name, "it has changed")
             raise ToolError("The tool is withheld, because it has changed.", executed="no")
+
+
+def _state_to_repeat(error: ToolError) -> str | None:
+    """Return the state to send back, if the server asks for nothing but a repeat of the call."""
+    match error.answer if isinstance(error, NoValue) else None:
+        case {"resultType": "input_required", "requestState": str(state), **rest}:
+            return None if rest.get("inputRequests") else state
+    return None
+
+
+def _data_of(result: Json, schema: Json | bool | None) -> Any:
+    """Return a result's structured content, or its other content where that holds more."""
+    structured, blocks = result.get("structuredContent"), result.get("content")
+    if _is_any_object(schema):
+        if not isinstance(structured, dict):
+            return None  # The contract refuses this.
+    elif schema is not None:
+        return structured  # The data must have the advertised shape, even if it is empty.
+    if structured not in (None, {}, [], ""):
+        return structured
+    texts = texts_of(result)
+    content = "\n".join(texts) if isinstance(blocks, list) and len(blocks) == len(texts) else blocks
+    adds_nothing = not content or content == json.dumps(structured)
+    return structured if adds_nothing and structured is not None else content
+
+
+def _is_any_object(schema: Json | bool | None) -> bool:
+    """Return whether an output schema asks for an object, and says nothing more about it."""
+    if not isinstance(schema, dict) or schema.get("type") != "object":
+        return False
+    rules = schema.keys() - {"type", "$schema", "title", "description"}
+    return all((key, schema[key]) in _NO_RULES for key in rules)

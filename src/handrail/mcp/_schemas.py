@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
+
 from handrail._schema.graph import Node, SchemaGraph, as_dict, children
 
 
@@ -23,6 +25,16 @@ def nested(schema: Node, key: str) -> Node:
     dialect = {"$schema": inner.pop("$schema")} if "$schema" in inner else {}
     _move_references(inner, f"#/properties/{key}")
     return {**dialect, "type": "object", "properties": {key: inner}, "required": [key]}
+
+
+def without_formats(schema: Node, kept: Collection[str]) -> Node:
+    """Return a copy of `schema` whose formats, except `kept`, are only named in descriptions."""
+    copy = as_dict(schema)
+    for node in SchemaGraph(copy).nodes:
+        if "format" in node and node["format"] not in kept:
+            hint = f"Format: {node.pop('format')}."
+            node["description"] = f"{node.get('description', '')} {hint}".lstrip()
+    return copy
 
 
 def _move_references(node: Node, root: str) -> None:

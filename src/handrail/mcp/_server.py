@@ -23,9 +23,11 @@ from handrail.mcp._calls import (
     text_block,
 )
 from handrail.mcp._messages import Json
-from handrail.mcp._schemas import as_object, nested
+from handrail.mcp._schemas import as_object, nested, without_formats
 
 _WRAPPER = "result"
+# The formats that every value of their Python type meets. A naive datetime is no "date-time".
+_RELIABLE_FORMATS = ("date", "uuid", "ipv4")
 
 
 def server(
@@ -119,11 +121,16 @@ class _ServedTool:
         python = tool.outputs.python
         if python is not None and python.adapter.core_schema.get("cls") is CallToolResult:
             return cls(definition, writes_own_result=True)
-        if spec.output_schema is None:
+        if (schema := spec.output_schema) is None:
             return cls(definition)
+        # Clients check a result against this schema, so it may promise only what is enforced.
+        if python is not None:
+            schema = without_formats(schema, _RELIABLE_FORMATS)
+        elif not tool.outputs.checker.formats:
+            schema = without_formats(schema, ())
         # Before 2026, structured content must be an object. Every version gets that shape.
-        plain = as_object(spec.output_schema)
-        definition["outputSchema"] = plain or nested(spec.output_schema, _WRAPPER)
+        plain = as_object(schema)
+        definition["outputSchema"] = plain or nested(schema, _WRAPPER)
         return cls(definition, wrapped=plain is None)
 
     def result(self, data: Any) -> Json:

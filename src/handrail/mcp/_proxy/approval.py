@@ -22,6 +22,7 @@ from handrail._tools import ApprovalRequest, Caller
 from handrail.mcp._calls import Request
 from handrail.mcp._messages import Json, meta_of
 from handrail.mcp._proxy.relay import ask
+from handrail.mcp._upstream.policy import Policy
 
 _QUESTION = "handrail/approval"
 _PREFIX = "handrail."
@@ -60,17 +61,20 @@ class ClientApprover:
     """
 
     def __init__(
-        self, tickets: dict[str, Ticket], client: Request, caller: Caller | None, may_ask: bool
+        self, tickets: dict[str, Ticket], client: Request, caller: Caller | None, policy: Policy
     ) -> None:
-        self._tickets, self._client, self._caller, self._may_ask = tickets, client, caller, may_ask
+        self._tickets, self._client, self._caller = tickets, client, caller
         self._params = params = client.params or {}
+        self._may_ask = policy.may_ask_client(params["name"])
+        self._is_needed = policy.needs_approval(params["name"])
         self.round = {
             key: params[key] for key in ("inputResponses", "requestState") if key in params
         }
         self.question: Json | None = None
         self._ticket: Ticket | None = None
         state = params.get("requestState")
-        if isinstance(state, str) and state.startswith(_PREFIX):
+        # Without approval no ticket is issued, and the state may be that of a second proxy.
+        if self._is_needed and isinstance(state, str) and state.startswith(_PREFIX):
             ticket = tickets.pop(state, None)
             if ticket and ticket.call == self._call_digest() and monotonic() < ticket.expires:
                 self._ticket = ticket
@@ -100,6 +104,8 @@ class ClientApprover:
 
     def keep_approval(self, result: Json) -> Json:
         """Return the server's question with a ticket, so that its answer needs no new approval."""
+        if not self._is_needed:
+            return result
         return {**result, "requestState": self._issue(True, result.get("requestState"))}
 
     def _issue(self, approved: bool, server_state: Any = None) -> str:

@@ -2,31 +2,29 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+from functools import partial
 from time import perf_counter
 from typing import Any
 from weakref import WeakValueDictionary
 
 from mcp import MCPError, types
+from mcp.shared.inbound import validate_mcp_param_headers
 from pydantic_core import to_json
 
+from handrail._core.errors import ToolError
 from handrail._core.logging import record
 from handrail._core.results import Failure, failed
 from handrail._tools import Caller, CallRequest
 from handrail.mcp._calls import KEY, Request, call_tool, error_meta, error_result, mark_if_replayed
-from handrail.mcp._messages import Json, meta_of
+from handrail.mcp._messages import Json, is_modern, meta_of
 from handrail.mcp._proxy.approval import ClientApprover, Ticket
-from handrail.mcp._proxy.catalog import Catalog, Listing
+from handrail.mcp._proxy.catalog import Catalog, Entry, Listing
 from handrail.mcp._proxy.relay import Relay
 from handrail.mcp._upstream.addresses import Address
-from handrail.mcp._upstream.client import (
-    NoValue,
-    SharedListing,
-    list_tools,
-    parameter_headers,
-    tool_result,
-    tools_of_page,
-)
-from handrail.mcp._upstream.connection import NoAnswer
+from handrail.mcp._upstream.client import list_tools, tools_of_page
+from handrail.mcp._upstream.connection import NoAnswer, SharedRequest
+from handrail.mcp._upstream.tools import NoValue
 
 _ENVELOPE = (
     types.PROTOCOL_VERSION_META_KEY,
@@ -44,24 +42,24 @@ class Backend:
         self._tickets: dict[str, Ticket] = {}
         self._listing: Listing | None = None
         self._listed_at = 0
-        self._pending: WeakValueDictionary[bytes, SharedListing[Listing]] = WeakValueDictionary()
+        self._pending: WeakValueDictionary[bytes, SharedRequest[Listing]] = WeakValueDictionary()
 
     async def list_tools(self, client: Request, caller: Caller | None) -> Json:
-        changes = self.relay.list_changes
+        """Return one page of the server's tools, as they are enforced for `caller`."""
+        changes, modern = self.relay.list_changes, is_modern(client.params)
         page = await self.relay.forward(client, client.params, self._catalog.policy.timeout)
         first = (client.params or {}).get("cursor") is None
-        if first and page.get("nextCursor") is None:
-            listing = await self._store(tools_of_page(page), changes)
-        else:
-            if first:  # The policy is checked against all of the pages.
-                await self._refresh(_envelope(client))
-            listing = await self._catalog.compile(tools_of_page(page), whole=False)
-            self._listing = None
+        whole = first and page.get("nextCursor") is None
+        if first and not whole:  # The policy is checked against all of the pages.
+            await self._refresh(_envelope(client))
+        listing = await self._compile(tools_of_page(page), whole, modern)
+        self._listing, self._listed_at = listing if whole else None, changes
         if "cacheScope" in page:
             page["cacheScope"] = "private"  # The filtered page depends on the caller.
-        return {**page, "tools": listing.visible_to(caller)}
+        return {**page, "tools": listing.visible_to(caller, modern=modern)}
 
     async def call_tool(self, client: Request, caller: Caller | None) -> Json:
+        """Check a call, send it to the server if it may run, and return the client's answer."""
         params = client.params or {}
         name = params.get("name")
         if not isinstance(name, str) or not isinstance(params.get("arguments"), dict | None):
@@ -73,18 +71,10 @@ class Backend:
             failure = _listing_failure(name, error, caller, started)
             return _mark_complete(error_result(failure), client)
         entry = listing.entries.get(name)
-        may_ask = self._catalog.policy.may_ask_client(name)
-        approver = ClientApprover(self._tickets, client, caller, may_ask)
-
-        async def send(arguments: Any) -> Json:
-            assert entry and entry.listed
-            meta = {key: value for key, value in meta_of(params).items() if key != KEY}
-            # Send known keys only: a server that ignores case must not find a second "Name".
-            sent = {"name": name, "arguments": arguments, "_meta": meta, **approver.round}
-            sent |= {"task": params["task"]} if "task" in params else {}
-            headers = parameter_headers(entry.listed, sent)
-            return await tool_result(self.relay.forward(client, sent, None, headers))
-
+        if entry and entry.listed and entry.tool and entry.tool.permits(caller):
+            _check_parameter_headers(client, entry.listed)
+        approver = ClientApprover(self._tickets, client, caller, self._catalog.policy)
+        send = partial(self._send, client, entry, approver.round)
         call = CallRequest(name, caller=caller, deps=send, approver=approver.approve)
         result = await call_tool(listing.box, client, call)
         if result.success:
@@ -101,9 +91,40 @@ class Backend:
             raise MCPError(answer.code, answer.message, answer.data or error_meta(result))
         if answer.get("isError"):
             return {**answer, "_meta": error_meta(result) | meta_of(answer)}
-        if answer.get("resultType") == "input_required" and entry and entry.tool:
-            return approver.keep_approval(answer) if entry.tool.policy.approval else answer
+        if answer.get("resultType") == "input_required":
+            return approver.keep_approval(answer)
         return answer
+
+    async def _send(
+        self, client: Request, entry: Entry | None, round: Json, arguments: Any
+    ) -> Json:
+        """Send checked arguments to the server, with the answers and the state of their `round`."""
+        assert entry and entry.remote and client.params
+        params, policy, lock = client.params, self._catalog.policy, self._catalog.lock
+        if lock and policy.may_delay(params["name"]):  # The tool may have changed during the wait.
+            await self._check_unchanged(client, params["name"])
+
+        async def forward(sent: Json, headers: Mapping[str, str]) -> Json:
+            # A new session may have other tools, so under a lock it must be listed first.
+            return await self.relay.forward(client, sent, None, headers, may_repeat=not lock)
+
+        async def list_again() -> list[Json]:
+            self._listing = None
+            return await list_tools(self.relay.connection, _envelope(client), policy.timeout)
+
+        meta = {key: value for key, value in meta_of(params).items() if key != KEY}
+        # Send known keys only: a server that ignores case must not find a second "Name".
+        sent = {"name": params["name"], "arguments": arguments, "_meta": meta, **round}
+        sent |= {"task": params["task"]} if "task" in params else {}
+        return await entry.remote.call(sent, forward, None if lock else list_again)
+
+    async def _check_unchanged(self, client: Request, name: str) -> None:
+        try:
+            entry = (await self._listing_for(client, name)).entries.get(name)
+        except MCPError as error:
+            raise ToolError(error.message, retryable=True, executed="no") from error
+        if not (entry and entry.tool):
+            raise ToolError("The tool is withheld, because it has changed.", executed="no")
 
     async def _listing_for(self, client: Request, name: str) -> Listing:
         """Return a listing that is recent enough to decide a call of `name`."""
@@ -117,18 +138,27 @@ class Backend:
         if listing := cached():
             return listing
         envelope = _envelope(client)  # The server's answer may depend on who asks.
-        shared = self._pending.setdefault(to_json(envelope), SharedListing())
+        shared = self._pending.setdefault(to_json(envelope), SharedRequest())
         return await shared.get(lambda: self._refresh(envelope), cached)
 
     async def _refresh(self, envelope: Json) -> Listing:
         changes, timeout = self.relay.list_changes, self._catalog.policy.timeout
         definitions = await list_tools(self.relay.connection, envelope, timeout)
-        return await self._store(definitions, changes)
-
-    async def _store(self, definitions: list[Json], changes: int) -> Listing:
-        listing = await self._catalog.compile(definitions, whole=True)
+        listing = await self._compile(definitions, True, is_modern({"_meta": envelope}))
         self._listing, self._listed_at = listing, changes
         return listing
+
+    async def _compile(self, definitions: list[Json], whole: bool, modern: bool) -> Listing:
+        sends_headers = modern and self.relay.connection.is_http
+        return await self._catalog.compile(definitions, whole=whole, sends_headers=sends_headers)
+
+
+def _check_parameter_headers(client: Request, listed: Json) -> None:
+    """Refuse a call whose headers differ from its arguments: a gateway may have trusted them."""
+    if client.request is not None and client.params and is_modern(client.params):
+        arguments, headers = client.params.get("arguments") or {}, client.request.headers
+        if refusal := validate_mcp_param_headers(listed["inputSchema"], arguments, headers):
+            raise MCPError(refusal.code, refusal.message)
 
 
 def _envelope(client: Request) -> Json:
@@ -145,5 +175,4 @@ def _listing_failure(name: str, error: MCPError, caller: Caller | None, started:
 
 
 def _mark_complete(result: Json, client: Request) -> Json:
-    modern = types.PROTOCOL_VERSION_META_KEY in meta_of(client.params)
-    return {**result, "resultType": "complete"} if modern else result
+    return {**result, "resultType": "complete"} if is_modern(client.params) else result

@@ -10,17 +10,20 @@ from typing import Any
 
 from mcp import MCPError
 from mcp.types import INTERNAL_ERROR
+from mcp.types import Tool as ToolDefinition
+from pydantic import ValidationError
 from pydantic_core import to_json
 
 from handrail._contract.contract import Contract
 from handrail._core.errors import DefinitionError
 from handrail._journal.journal import Journal
-from handrail._tools import Caller, Context, Throttle, Tool, Toolbox, dispatcher_of
+from handrail._schema.graph import as_dict
+from handrail._tools import Caller, Context, Throttle, Tool, Toolbox, ToolOptions, dispatcher_of
 from handrail.mcp._messages import Json, logger
 from handrail.mcp._schemas import as_object, nested
-from handrail.mcp._upstream.client import result_contract
-from handrail.mcp._upstream.lock import Lock, withheld_tools
+from handrail.mcp._upstream.lock import Lock
 from handrail.mcp._upstream.policy import Policy
+from handrail.mcp._upstream.tools import RemoteTool, result_contract, warn_withheld, withheld_tools
 
 Send = Callable[[Any], Awaitable[Json]]
 
@@ -44,12 +47,14 @@ class Entry:
     Attributes:
         source: The JSON that it was compiled from, by which a change is noticed.
         tool: The tool, unless it is withheld.
+        remote: How the tool is called on the server.
         listed: The definition that clients are shown, with the schema that is enforced.
         withheld: Why the tool is withheld, if it is.
     """
 
     source: bytes
     tool: Tool | None = None
+    remote: RemoteTool | None = None
     listed: Json | None = None
     withheld: str | None = None
 
@@ -61,9 +66,11 @@ class Listing:
     box: Toolbox
     entries: dict[str, Entry]
 
-    def visible_to(self, caller: Caller | None) -> list[Json]:
-        usable = [e for e in self.entries.values() if e.tool and e.tool.permits(caller)]
-        return [entry.listed for entry in usable if entry.listed]
+    def visible_to(self, caller: Caller | None, *, modern: bool) -> list[Json]:
+        """Return the definitions that `caller` has the scopes for, as its client can read them."""
+        usable = (e for e in self.entries.values() if e.tool and e.tool.permits(caller))
+        listed = [entry.listed for entry in usable if entry.listed]
+        return listed if modern else list(map(_before_2026, listed))
 
 
 class Catalog:
@@ -81,16 +88,21 @@ class Catalog:
         self._building = threading.Lock()
         self._latest: tuple[bytes, Listing] | None = None
 
-    async def compile(self, definitions: list[Json], *, whole: bool) -> Listing:
-        """Compile a `whole` listing, or one page. An unchanged one is not compiled again."""
-        source = to_json([whole, definitions])
+    async def compile(
+        self, definitions: list[Json], *, whole: bool, sends_headers: bool
+    ) -> Listing:
+        """Compile a `whole` listing, or one page. An unchanged one is not compiled again.
+
+        `sends_headers` is that of `withheld_tools`.
+        """
+        source = to_json([whole, sends_headers, definitions])
         if self._latest and self._latest[0] == source:
             return self._latest[1]
-        listing = await asyncio.to_thread(self._build, definitions, whole)
+        listing = await asyncio.to_thread(self._build, definitions, whole, sends_headers)
         self._latest = source, listing
         return listing
 
-    def _build(self, definitions: list[Json], whole: bool) -> Listing:
+    def _build(self, definitions: list[Json], whole: bool, sends_headers: bool) -> Listing:
         with self._building:
             if whole and not self._policy_fits:  # Once it has fitted, a missing tool is no typo.
                 try:
@@ -100,12 +112,12 @@ class Catalog:
                     message = f"The proxy's policy is wrong: {error}"
                     raise MCPError(INTERNAL_ERROR, message) from None
                 self._policy_fits = True
-            return self._compile_all(definitions)
+            return self._compile_all(definitions, sends_headers)
 
-    def _compile_all(self, definitions: list[Json]) -> Listing:
+    def _compile_all(self, definitions: list[Json], sends_headers: bool) -> Listing:
         box = Toolbox(journal=self._journal, approver=_undecided)
         allowed = [tool for tool in definitions if self.policy.allows(tool["name"])]
-        withheld = withheld_tools(allowed, self.lock)
+        withheld = withheld_tools(allowed, self.lock, sends_headers=sends_headers)
         entries = {}
         for name, definition in {tool["name"]: tool for tool in allowed}.items():
             source = to_json([definition, withheld.get(name)])
@@ -122,24 +134,46 @@ class Catalog:
         if reason:
             return _withhold(name, source, reason)
         try:
-            options = self.policy.options(definition)
-            tool = dispatcher_of(box).define(
-                _forward, {**options, "name": name, "output": _output(definition)}
-            )
+            remote = RemoteTool(definition, self.policy)
+            options: ToolOptions = {**remote.options, "name": name, "output": _output(remote)}
+            tool = dispatcher_of(box).define(_forward, options)
+            listed = _listed(remote, tool)
         except DefinitionError as error:
             return _withhold(name, source, f"its definition cannot be enforced ({error})")
         tool.throttle = self._throttles.setdefault(name, tool.throttle)
-        enforced = as_object({**tool.spec().input_schema, "type": "object"})
-        return Entry(source, tool, {**definition, "inputSchema": enforced})
+        return Entry(source, tool, remote, listed)
+
+
+def _before_2026(listed: Json) -> Json:
+    """Leave out an output schema that is not an object's, for which a client would list no tool."""
+    if (listed.get("outputSchema") or {}).get("type") == "object":
+        return listed
+    return {key: value for key, value in listed.items() if key != "outputSchema"}
 
 
 def _withhold(name: str, source: bytes, why: str) -> Entry:
-    logger.warning("%r is withheld: %s", name, why)
+    warn_withheld(name, why)
     return Entry(source, withheld=why)
 
 
-def _output(definition: Json) -> Contract[Any]:
-    if definition.get("outputSchema") is None:
+def _output(remote: RemoteTool) -> Contract[Any]:
+    """Return the contract for a whole result."""
+    if remote.output_schema is None:
         return result_contract({"type": "object"})
-    schema = result_contract(definition["outputSchema"]).schema
+    schema = result_contract(remote.output_schema).schema
     return result_contract(nested(schema, "structuredContent"))
+
+
+def _listed(remote: RemoteTool, tool: Tool) -> Json:
+    """Return the definition to show clients. For one malformed tool they refuse all tools."""
+    listed = {**remote.definition}
+    listed["inputSchema"] = as_object({**tool.spec().input_schema, "type": "object"})
+    if remote.output_schema is not None:  # Clients check results against it too.
+        schema = as_dict(remote.output_schema)
+        listed["outputSchema"] = as_object(schema) or schema
+    try:
+        ToolDefinition.model_validate(listed, strict=True, by_name=False)
+    except ValidationError as error:
+        fault = error.errors()[0]
+        raise DefinitionError(f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}") from None
+    return listed

@@ -7,6 +7,7 @@ from contextlib import asynccontextmanager
 from importlib.metadata import version
 from typing import Any
 
+from mcp import MCPError
 from mcp.server.connection import Connection
 from mcp.server.context import CallNext, HandlerResult
 from mcp.server.lowlevel import Server
@@ -20,7 +21,7 @@ from handrail.mcp._proxy.backend import Backend
 from handrail.mcp._proxy.catalog import Catalog
 from handrail.mcp._proxy.relay import LISTEN
 from handrail.mcp._upstream.addresses import Address
-from handrail.mcp._upstream.connection import NoAnswer
+from handrail.mcp._upstream.connection import HttpError, NoAnswer
 
 MAX_SESSIONS = 64  # Each may be a process.
 _OPEN_ENDED = (LISTEN, "tasks/result")
@@ -83,12 +84,17 @@ class Proxy:
         timeout = None if method in _OPEN_ENDED else self._catalog.policy.timeout
         try:
             return await backend.relay.forward(ctx, ctx.params, timeout)
-        except NoAnswer:
-            if method != "initialize":
+        except MCPError as error:
+            # A gateway answers with a status from 500 while its server is starting.
+            is_down = isinstance(error, NoAnswer) or (
+                isinstance(error, HttpError) and error.status >= 500
+            )
+            if method != "initialize" or not is_down:
                 raise
+        backend.relay.keep_greeting(self._catalog.policy.timeout)
         # Clients show little of a failed handshake, so let it succeed. A listing gives the cause.
         greeting: Any = await call_next(ctx)
-        return {**greeting, "capabilities": {"tools": {}}}
+        return {**greeting, "capabilities": {"tools": {"listChanged": True}}}
 
 
 async def run_any_version(server: Server[Any], read: Any, write: Any) -> None:

@@ -8,6 +8,8 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Mapping
+from contextlib import suppress
+from itertools import count
 from typing import Any, cast
 
 from mcp import MCPError, types
@@ -15,12 +17,14 @@ from mcp.shared.message import ServerMessageMetadata
 from mcp.shared.subscriptions import SUBSCRIPTION_ID_META_KEY
 from pydantic import RootModel
 
+from handrail._runtime.backoff import Backoff
 from handrail.mcp._calls import Request
 from handrail.mcp._messages import Json, Params, logger, meta_of
 from handrail.mcp._upstream.addresses import Address
-from handrail.mcp._upstream.connection import Connection
+from handrail.mcp._upstream.connection import TOOLS_CHANGED, Connection
 
 LISTEN = "subscriptions/listen"
+_GREETING_BACKOFF = Backoff(first=1, longest=30, jitter=0.2)
 _AnyRequest = types.Request[Json | None, str]
 _AnyNotification = types.Notification[Json | None, str]
 _AnyResult = RootModel[Json]
@@ -48,11 +52,26 @@ class Relay:
         self.list_changes = 0
         self._in_flight: dict[int, Request] = {}
         self._outbox: asyncio.Queue[tuple[Request, bool, str, Params]] = asyncio.Queue()
+        self._greeter: asyncio.Task[None] | None = None
         self._sender = asyncio.create_task(self._send_notifications())
 
     async def close(self) -> None:
         self._sender.cancel()
+        if self._greeter:
+            self._greeter.cancel()
         await self.connection.close()
+
+    def keep_greeting(self, timeout: float) -> None:
+        """Repeat a failed handshake until the server is up, as a client may list only once."""
+
+        async def greet() -> None:
+            for retries in count():
+                await asyncio.sleep(_GREETING_BACKOFF.pause(retries))
+                with suppress(MCPError):
+                    await self.connection.ensure_handshake(timeout)
+                    return
+
+        self._greeter = self._greeter or asyncio.create_task(greet())
 
     async def forward(
         self,
@@ -60,6 +79,7 @@ class Relay:
         params: Params,
         timeout: float | None,
         headers: Mapping[str, str] | None = None,
+        may_repeat: bool = True,
     ) -> Json:
         """Send the client's request to the server with `params`, and return the result."""
         number = self.connection.new_id()
@@ -68,7 +88,12 @@ class Relay:
         self._in_flight[number] = client
         try:
             result = await self.connection.request(
-                client.method, params, timeout, request_id=number, headers=headers
+                client.method,
+                params,
+                timeout,
+                request_id=number,
+                headers=headers,
+                may_repeat=may_repeat,
             )
         except MCPError:
             await self._outbox.join()
@@ -80,7 +105,7 @@ class Relay:
 
     def _on_notification(self, method: str, sent: Params) -> None:
         params = sent or {}
-        if method == "notifications/tools/list_changed":
+        if method == TOOLS_CHANGED:
             self.list_changes += 1
         if method == "notifications/progress":
             client = self._request_for(params.get("progressToken"))

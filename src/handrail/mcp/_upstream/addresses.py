@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import os
 import re
 import shutil
@@ -16,7 +17,7 @@ import anyio
 import httpx2
 from anyio.streams.buffered import BufferedByteReceiveStream
 from mcp.client.stdio import StdioServerParameters, get_default_environment, stdio_client
-from mcp.client.streamable_http import streamable_http_client
+from mcp.client.streamable_http import MCP_SESSION_ID, streamable_http_client
 
 from handrail._core.errors import DefinitionError
 from handrail.mcp._messages import LineStream
@@ -25,6 +26,14 @@ _SUPERVISOR = str(Path(__file__).with_name("supervisor.py"))
 _MAX_LINE = 512 * 2**20
 _EXIT_SECONDS = 2
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
+
+
+class BadStatus(httpx2.RequestError):
+    """Carries an error response past the SDK's transport, which would drop its status."""
+
+    def __init__(self, response: httpx2.Response) -> None:
+        super().__init__(f"HTTP {response.status_code}", request=response.request)
+        self.response = response
 
 
 @dataclass(frozen=True)
@@ -63,8 +72,10 @@ class Url:
     @asynccontextmanager
     async def connect(self) -> AsyncIterator[tuple[Any, Any]]:
         timeout = httpx2.Timeout(None, connect=10)  # Each request has a deadline of its own.
+        hooks: Any = {"request": [_drop_empty_session], "response": [_raise_bad_status]}
+        client = httpx2.AsyncClient(headers=dict(self.headers), timeout=timeout, event_hooks=hooks)
         async with (
-            httpx2.AsyncClient(headers=dict(self.headers), timeout=timeout) as client,
+            client,
             streamable_http_client(
                 self.url,
                 http_client=client,
@@ -76,6 +87,21 @@ class Url:
 
 
 Address = Command | Url
+
+
+async def _drop_empty_session(request: httpx2.Request) -> None:
+    """Let an empty header ask for a new session: the SDK's transport never forgets its old one."""
+    if request.headers.get(MCP_SESSION_ID) == "":
+        del request.headers[MCP_SESSION_ID]
+
+
+async def _raise_bad_status(response: httpx2.Response) -> None:
+    """Raise `BadStatus` for an error response to a JSON-RPC request, but to no other message."""
+    if response.is_error and response.request.method == "POST":
+        sent = json.loads(await response.request.aread())
+        if "id" in sent and "method" in sent:
+            await response.aread()
+            raise BadStatus(response)
 
 
 @asynccontextmanager

@@ -1,39 +1,41 @@
-"""Lists and calls a server's tools."""
+"""Lists a server's tools, and agrees on a protocol version when there is no client to relay."""
 
 from __future__ import annotations
 
-import asyncio
-from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager
-from dataclasses import dataclass
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
 from importlib.metadata import version
-from typing import Any, Generic, TypeVar
 
 from mcp import MCPError, types
-from mcp.shared.inbound import mcp_param_headers, x_mcp_header_map
-from mcp.types.version import LATEST_HANDSHAKE_VERSION, LATEST_MODERN_VERSION
+from mcp.types.version import (
+    HANDSHAKE_PROTOCOL_VERSIONS,
+    LATEST_HANDSHAKE_VERSION,
+    LATEST_MODERN_VERSION,
+)
 
-from handrail._contract.contract import Contract
-from handrail._core.errors import ToolError
-from handrail._json.values import Limits
-from handrail.mcp._messages import Json, meta_of
+from handrail.mcp._messages import Json, logger
 from handrail.mcp._upstream.addresses import Address
-from handrail.mcp._upstream.connection import Connection, NoAnswer
-
-T = TypeVar("T")
+from handrail.mcp._upstream.connection import Connection, HttpError, NoAnswer
 
 _MAX_PAGES = 1000
-_RESULT_LIMITS = Limits(max_bytes=256 * 2**20)
+_PROBE_SECONDS = 3  # An older server may never answer a method that it does not know.
+# How a server that has only the 2026 protocol usually refuses the handshake.
+_UNKNOWN_REQUEST_STATUSES = (400, 404, 405)
+_UNKNOWN_REQUEST_CODES = (
+    *(types.METHOD_NOT_FOUND, types.INVALID_REQUEST, types.INVALID_PARAMS),
+    *(types.UNSUPPORTED_PROTOCOL_VERSION, types.HEADER_MISMATCH),
+)
 
 
 def tools_of_page(page: Json) -> list[Json]:
     """Return the definitions on one page of a listing, or raise `MCPError` if it is malformed."""
     tools = page.get("tools")
-    if isinstance(tools, list) and all(
-        isinstance(tool, dict) and isinstance(tool.get("name"), str) for tool in tools
-    ):
-        return tools
-    raise MCPError(types.INTERNAL_ERROR, "The MCP server's list of tools is malformed.")
+    if not isinstance(tools, list):
+        raise MCPError(types.INTERNAL_ERROR, "The MCP server's list of tools is malformed.")
+    named = [tool for tool in tools if isinstance(tool, dict) and isinstance(tool.get("name"), str)]
+    if len(named) < len(tools):
+        logger.warning("a tool is withheld: it has no name")
+    return named
 
 
 async def list_tools(connection: Connection, envelope: Json, timeout: float) -> list[Json]:
@@ -49,141 +51,90 @@ async def list_tools(connection: Connection, envelope: Json, timeout: float) -> 
     raise MCPError(types.INTERNAL_ERROR, f"The MCP server lists over {_MAX_PAGES} pages of tools.")
 
 
-class SharedListing(Generic[T]):
-    """Lets concurrent calls share one listing of the server's tools, or its error.
+class Client:
+    """handrail's own client, for `mount` and `lock`.
 
-    A call only gets a listing that was requested after the call arrived, because an earlier one
-    may have missed a change. If the call that is listing is cancelled, the next one takes over.
+    Attributes:
+        envelope: The `_meta` that each request needs. It is empty after a handshake.
+        tools: The definitions that the server listed on connecting.
     """
 
-    def __init__(self) -> None:
-        self._turn = asyncio.Lock()
-        self._requested = self._answered = 0  # The numbers of the latest listings.
-        self._outcome: T | MCPError
-
-    async def get(
-        self, fetch: Callable[[], Awaitable[T]], cached: Callable[[], T | None] = lambda: None
-    ) -> T:
-        """Return a result of `fetch`, unless `cached` has one when this call's turn comes."""
-        arrived = self._requested
-        async with self._turn:
-            if (known := cached()) is not None:
-                return known
-            if self._answered <= arrived:
-                self._requested += 1
-                try:
-                    self._outcome = await fetch()
-                except MCPError as error:
-                    self._outcome = error
-                self._answered = self._requested
-            if isinstance(self._outcome, MCPError):
-                raise self._outcome.with_traceback(None)  # Or it would grow with each call.
-            return self._outcome
-
-
-def parameter_headers(definition: Json, params: Json) -> dict[str, str]:
-    """Return the HTTP headers that repeat the arguments marked with `x-mcp-header`."""
-    if types.PROTOCOL_VERSION_META_KEY not in meta_of(params):
-        return {}
-    return mcp_param_headers(x_mcp_header_map(definition["inputSchema"]), params["arguments"])
-
-
-def result_contract(schema: Any) -> Contract[Any]:
-    """Return the contract for a result. Formats are not enforced, as the tool has already run."""
-    return Contract.from_schema(schema, formats=False, limits=_RESULT_LIMITS)
-
-
-class NoValue(ToolError):
-    """The server answered a call, but not with a value. `answer` is what it said instead."""
-
-    answer: Json | MCPError
-
-
-async def tool_result(call: Awaitable[Json]) -> Json:
-    """Return the result of a `tools/call` that finished and succeeded, or raise `ToolError`."""
-    try:
-        result = await call
-    except NoAnswer as error:
-        raise ToolError(error.message, retryable=True, executed=error.executed) from error
-    except MCPError as error:
-        # Even "invalid params" is no proof that the tool did not run: servers use it for results.
-        failure = NoValue(f"The MCP server reported an error: {error.message}")
-        failure.answer = error
-        raise failure from None
-    kind = "task" if "task" in result and "content" not in result else result.get("resultType")
-    if kind == "input_required":
-        failure = NoValue("The MCP server asked for more input.", executed="no")
-    elif kind not in (None, "complete"):
-        failure = NoValue("The MCP server goes on with the call in the background.")
-    elif result.get("isError"):
-        failure = NoValue("\n".join(texts_of(result)) or "The tool failed.")
-    else:
-        return result
-    failure.answer = result
-    raise failure
-
-
-def texts_of(result: Json) -> list[str]:
-    """Return the text of each text block of a result."""
-    blocks = result.get("content")
-    return [
-        block["text"]
-        for block in (blocks if isinstance(blocks, list) else ())
-        if isinstance(block, dict) and block.get("type") == "text" and "text" in block
-        if isinstance(block["text"], str)
-    ]
-
-
-@dataclass(frozen=True)
-class Client:
-    """handrail's own client, for `mount` and `lock`, which have no other client to relay."""
-
-    connection: Connection
-    envelope: Json
-    timeout: float
+    def __init__(self, connection: Connection, timeout: float) -> None:
+        self.connection, self._timeout = connection, timeout
+        self.envelope: Json = {}
+        self.tools: list[Json] = []
 
     async def list_tools(self) -> list[Json]:
-        return await list_tools(self.connection, self.envelope, self.timeout)
+        return await list_tools(self.connection, self.envelope, self._timeout)
 
-    async def call_tool(self, definition: Json, arguments: Any) -> Json:
-        params = {"name": definition["name"], "arguments": arguments, "_meta": self.envelope}
-        headers = parameter_headers(definition, params)
-        return await tool_result(
-            self.connection.request("tools/call", params, None, headers=headers)
-        )
+    async def start(self, capabilities: Json) -> None:
+        """Agree on a protocol version and list the tools, or raise `MCPError` with the cause.
+
+        The handshake is tried first, because some older servers exit on a request of 2026.
+        """
+        us = {"name": "handrail", "version": version("handrail")}
+        try:
+            await self._shake_hands({"capabilities": capabilities, "clientInfo": us})
+        except NoAnswer:
+            raise
+        except MCPError as refusal:
+            self.envelope = {
+                types.PROTOCOL_VERSION_META_KEY: LATEST_MODERN_VERSION,
+                types.CLIENT_CAPABILITIES_META_KEY: capabilities,
+                types.CLIENT_INFO_META_KEY: us,
+            }
+            await self._start_modern(refusal)
+        else:
+            self.tools = await self.list_tools()
+
+    async def _shake_hands(self, hello: Json) -> None:
+        async def offer(protocol: str) -> None:
+            params = {"protocolVersion": protocol, **hello}
+            await self.connection.request("initialize", params, self._timeout)
+
+        try:
+            await offer(LATEST_HANDSHAKE_VERSION)
+        except MCPError as error:  # Some servers name their versions, instead of choosing one.
+            named = error.data.get("supported") if isinstance(error.data, dict) else None
+            shared = [
+                v for v in HANDSHAKE_PROTOCOL_VERSIONS if isinstance(named, list) and v in named
+            ]
+            if not shared:
+                raise
+            await offer(shared[-1])
+        await self.connection.notify("notifications/initialized", None)
+
+    async def _start_modern(self, refusal: MCPError) -> None:
+        """List the tools by the 2026 protocol, if that may be why the handshake was refused."""
+        status = refusal.status if isinstance(refusal, HttpError) else None
+        usual = status in _UNKNOWN_REQUEST_STATUSES or refusal.code in _UNKNOWN_REQUEST_CODES
+        message = f"The handshake failed. {refusal.message}"
+        if status not in (401, 403) and (usual or await self._declares_modern()):
+            try:
+                self.tools = await self.list_tools()
+                return
+            except MCPError as error:
+                if error.message != refusal.message:
+                    message += f" A listing by the 2026-07-28 protocol failed too. {error.message}"
+        raise MCPError(refusal.code, message)
+
+    async def _declares_modern(self) -> bool:
+        with suppress(MCPError):
+            params, timeout = {"_meta": self.envelope}, min(self._timeout, _PROBE_SECONDS)
+            found = await self.connection.request("server/discover", params, timeout)
+            versions = found.get("supportedVersions")
+            return isinstance(versions, list) and LATEST_MODERN_VERSION in versions
+        return False
 
 
 @asynccontextmanager
 async def open_client(
     address: Address, timeout: float, capabilities: Json
 ) -> AsyncIterator[Client]:
-    connection = Connection(address)
+    """Connect to a server for the length of a block, and give the started client."""
+    client = Client(Connection(address), timeout)
     try:
-        yield Client(connection, await _negotiate(connection, capabilities, timeout), timeout)
+        await client.start(capabilities)
+        yield client
     finally:
-        await connection.close()
-
-
-async def _negotiate(connection: Connection, capabilities: Json, timeout: float) -> Json:
-    """Agree on a protocol version, and return the `_meta` that each request then needs.
-
-    The handshake is tried first, because some older servers exit on a request of the 2026 protocol.
-    """
-    us = {"name": "handrail", "version": version("handrail")}
-    hello = {
-        "protocolVersion": LATEST_HANDSHAKE_VERSION,
-        "capabilities": capabilities,
-        "clientInfo": us,
-    }
-    try:
-        await connection.request("initialize", hello, timeout)
-    except NoAnswer:
-        raise
-    except MCPError:
-        return {
-            types.PROTOCOL_VERSION_META_KEY: LATEST_MODERN_VERSION,
-            types.CLIENT_CAPABILITIES_META_KEY: capabilities,
-            types.CLIENT_INFO_META_KEY: us,
-        }
-    await connection.notify("notifications/initialized", None)
-    return {}
+        await client.connection.close()

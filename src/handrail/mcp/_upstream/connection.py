@@ -7,20 +7,25 @@ from collections.abc import Awaitable, Callable, Mapping
 from itertools import count
 from math import ceil
 from time import monotonic
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 import anyio
 import httpx2
 from mcp import MCPError
+from mcp.client.streamable_http import MCP_SESSION_ID
 from mcp.shared import inbound
 from mcp.shared.dispatcher import CallOptions
-from mcp.shared.exceptions import ConnectionClosedError, RequestTimeoutError, SessionNotFoundError
+from mcp.shared.exceptions import ConnectionClosedError
 from mcp.shared.jsonrpc_dispatcher import JSONRPCDispatcher
-from mcp.types import INTERNAL_ERROR, METHOD_NOT_FOUND, PROTOCOL_VERSION_META_KEY
+from mcp.types import INTERNAL_ERROR, METHOD_NOT_FOUND, PROTOCOL_VERSION_META_KEY, ErrorData
 
 from handrail._core.errors import Executed
-from handrail.mcp._messages import Json, Params, logger, meta_of
-from handrail.mcp._upstream.addresses import Address
+from handrail.mcp._messages import Json, Params, is_modern, logger, meta_of
+from handrail.mcp._upstream.addresses import Address, BadStatus, Url
+
+T = TypeVar("T")
+
+TOOLS_CHANGED = "notifications/tools/list_changed"
 
 
 class NoAnswer(MCPError):
@@ -32,6 +37,67 @@ class NoAnswer(MCPError):
         self.timed_out = timed_out
 
 
+class HttpError(MCPError):
+    """The server answered with an HTTP error status, and perhaps with a JSON-RPC error.
+
+    Attributes:
+        status: The HTTP status.
+        session_lost: The server does not know the session that the request named.
+        executed: "no" if MCP says that a request with this answer was not processed.
+    """
+
+    def __init__(self, response: httpx2.Response) -> None:
+        self.status = status = response.status_code
+        unauthorized = status in (401, 403)
+        summary = f"The MCP server answered HTTP {status} {httpx2.codes.get_reason_phrase(status)}"
+        if unauthorized and (challenge := response.headers.get("www-authenticate")):
+            summary += f" ({challenge[:300]})"
+        try:
+            error = ErrorData.model_validate(response.json()["error"])
+        except (ValueError, LookupError, TypeError, RecursionError):
+            super().__init__(INTERNAL_ERROR, f"{summary}.")
+        else:
+            message = f"{summary}: {error.message}" if unauthorized else error.message
+            super().__init__(error.code, message, error.data)
+        # MCP says to answer 404, but many servers answer 400 with "No valid session ID".
+        lost = status == 404 or (status == 400 and "session" in response.text.lower())
+        self.session_lost = lost and MCP_SESSION_ID in response.request.headers
+        refused = unauthorized or (self.session_lost and status == 404)
+        self.executed: Executed = "no" if refused else "unknown"
+
+
+class SharedRequest(Generic[T]):
+    """Lets concurrent calls share one request, such as a listing, with its result or its error.
+
+    A call only shares a request that was sent after the call arrived, because an earlier one may
+    have missed a change. If the call that sent the request is cancelled, the next one takes over.
+    """
+
+    def __init__(self) -> None:
+        self._turn = asyncio.Lock()
+        self._requested = self._answered = 0  # The numbers of the latest requests.
+        self._outcome: T | MCPError
+
+    async def get(
+        self, fetch: Callable[[], Awaitable[T]], cached: Callable[[], T | None] = lambda: None
+    ) -> T:
+        """Return a result of `fetch`, unless `cached` has one when this call's turn comes."""
+        arrived = self._requested
+        async with self._turn:
+            if (known := cached()) is not None:
+                return known
+            if self._answered <= arrived:
+                self._requested += 1
+                try:
+                    self._outcome = await fetch()
+                except MCPError as error:
+                    self._outcome = error
+                self._answered = self._requested
+            if isinstance(self._outcome, MCPError):
+                raise self._outcome.with_traceback(None)  # Or it would grow with each call.
+            return self._outcome
+
+
 async def _answer_ping_only(method: str, _: Params) -> Json:
     if method == "ping":
         return {}
@@ -41,6 +107,9 @@ async def _answer_ping_only(method: str, _: Params) -> Json:
 class Connection:
     """A connection that is opened in the background.
 
+    Over HTTP it repeats the handshake when it has to: if the server was not yet up for the first
+    one, or has since lost the session.
+
     Args:
         address: The server's command or URL.
         on_request: Answers the server's own requests.
@@ -48,6 +117,7 @@ class Connection:
 
     Attributes:
         down: Why the connection has ended, or `None` while it is open.
+        is_http: The server is reached by HTTP.
         new_id: Returns an unused request id.
     """
 
@@ -58,10 +128,15 @@ class Connection:
         on_notification: Callable[[str, Params], None] = lambda *_: None,
     ) -> None:
         self.down: str | None = None
+        self.is_http = isinstance(address, Url)
         self.new_id = count(1).__next__
         self._on_request, self._on_notification = on_request, on_notification
         self._dispatcher: JSONRPCDispatcher[Any] | None = None
         self._agreed_version: str | None = None
+        self._hello: Params = None
+        self._handshake_due = False
+        self._handshakes = 0
+        self._handshake: SharedRequest[bool] = SharedRequest()
         self._ready = asyncio.Event()
         self._starting_until = monotonic() + address.start_seconds
         self._scope = anyio.CancelScope()
@@ -112,45 +187,105 @@ class Connection:
         *,
         request_id: int | None = None,
         headers: Mapping[str, str] | None = None,
+        may_repeat: bool = True,
     ) -> Json:
         """Return the server's result. On a timeout or a cancellation, tell the server to stop.
+
+        With `may_repeat`, a request that was refused for a lost session is sent in a new one.
 
         Raises:
             NoAnswer: The server could not be reached, went away or took too long.
             MCPError: The server answered with an error.
         """
+        if method == "initialize":
+            return await self._initialize(params, timeout, is_repeat=False)
+        if is_modern(params):
+            return await self._send(method, params, timeout, request_id, headers)
+        await self.ensure_handshake(timeout)
+        handshakes = self._handshakes
+        try:
+            return await self._send(method, params, timeout, request_id, headers)
+        except HttpError as error:
+            if not (error.session_lost and self._hello):
+                raise
+            self._handshake_due |= handshakes == self._handshakes  # Or it is renewed already.
+            if not (may_repeat and (error.executed == "no" or method == "tools/list")):
+                raise
+        return await self.request(
+            method, params, timeout, request_id=request_id, headers=headers, may_repeat=False
+        )
+
+    async def notify(self, method: str, params: Params) -> None:
+        """Send a notification, unless there is no session to send it in."""
+        await self._ready.wait()
+        if self._dispatcher and not self._handshake_due:
+            await self._dispatcher.notify(method, params, {"headers": self._headers(method, {})})
+
+    async def ensure_handshake(self, timeout: float | None) -> None:
+        """Repeat the client's handshake if that is due, or raise `NoAnswer` with the cause."""
+
+        async def repeat() -> bool:
+            try:
+                await self._initialize(self._hello, timeout, is_repeat=True)
+            except NoAnswer as error:
+                error.executed = "no"  # The request that waits for the handshake was not sent.
+                raise
+            except MCPError as error:
+                raise NoAnswer(
+                    f"refused the handshake: {error.message.rstrip('.')}", "no"
+                ) from None
+            self._on_notification(TOOLS_CHANGED, None)  # It may be another version of the server.
+            return True
+
+        if self._handshake_due:
+            await self._handshake.get(repeat, lambda: None if self._handshake_due else True)
+
+    async def _initialize(self, hello: Params, timeout: float | None, *, is_repeat: bool) -> Json:
+        # A program on stdio reads every message in the end, so it never needs one twice.
+        self._hello, self._handshake_due, self._agreed_version = hello, self.is_http, None
+        result = await self._send("initialize", hello, timeout, None, {MCP_SESSION_ID: ""})
+        if isinstance(agreed := result.get("protocolVersion"), str):
+            self._agreed_version = agreed
+        if is_repeat and self._dispatcher:  # The client has sent its own only once.
+            method = "notifications/initialized"
+            await self._dispatcher.notify(method, None, {"headers": self._headers(method, {})})
+        self._handshake_due, self._handshakes = False, self._handshakes + 1
+        return result
+
+    async def _send(
+        self,
+        method: str,
+        params: Params,
+        timeout: float | None,
+        request_id: int | None,
+        headers: Mapping[str, str] | None,
+    ) -> Json:
         await self._ready.wait()
         if self.down or not self._dispatcher:
             raise NoAnswer(self.down or "is not connected", "no")
         options: CallOptions = {
             "request_id": request_id or self.new_id(),
-            "headers": {**self._headers(method, params or {}), **(headers or {})},
             "cancel_on_abandon": method not in ("initialize", "server/discover"),
         }
+        if self.is_http:
+            options["headers"] = {**self._headers(method, params or {}), **(headers or {})}
         if timeout is not None:  # A short timeout is for answers, not for a program's start.
             timeout = max(timeout, ceil(self._starting_until - monotonic()))
         try:
             # The SDK's own timeout would start only once the request has been written.
             with anyio.fail_after(timeout):
                 result = await self._dispatcher.send_raw_request(method, params, options)
-        except (TimeoutError, RequestTimeoutError):
+        except TimeoutError:
             why = f"did not answer {method} within {timeout:g} s"
             raise NoAnswer(why, "unknown", timed_out=True) from None
-        except SessionNotFoundError:
-            raise NoAnswer("has ended this session; connect again", "no") from None
         except ConnectionClosedError as error:
-            if _never_connected(error.__cause__):
-                raise NoAnswer("cannot be reached", "no") from error.__cause__
-            raise NoAnswer("went away without answering", "unknown") from None
+            if isinstance(cause := error.__cause__, BadStatus):
+                raise HttpError(cause.response) from None
+            if _never_connected(cause):
+                raise NoAnswer(f"cannot be reached ({str(cause) or 'timed out'})", "no") from cause
+            raise NoAnswer(f"went away without answering {method}", "unknown") from None
         self._starting_until = 0
-        if method == "initialize" and isinstance(agreed := result.get("protocolVersion"), str):
-            self._agreed_version = agreed
         return result
-
-    async def notify(self, method: str, params: Params) -> None:
-        await self._ready.wait()
-        if self._dispatcher:
-            await self._dispatcher.notify(method, params, {"headers": self._headers(method, {})})
 
     def _headers(self, method: str, params: Mapping[str, Any]) -> dict[str, str]:
         """Return the HTTP headers that MCP requires. No header of a client is ever passed on."""

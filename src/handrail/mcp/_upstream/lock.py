@@ -29,21 +29,6 @@ def pinned_part(definition: Json) -> Json:
     return {key: definition[key] for key in _PINNED if definition.get(key) is not None}
 
 
-def withheld_tools(definitions: list[Json], lock: Lock | None) -> dict[str, str]:
-    """Return the names of the tools that are listed twice or fail `lock`, each with the reason."""
-    found, seen = {}, set()
-    for definition in definitions:
-        name = definition["name"]
-        if name in seen:
-            found[name] = "the server lists it twice"
-        elif lock and name not in lock.tools:
-            found[name] = "it is not in the lock"
-        elif lock and not same(lock.tools[name], pinned_part(definition)):
-            found[name] = "it differs from the lock"
-        seen.add(name)
-    return found
-
-
 @dataclass(frozen=True)
 class Lock:
     """The pinned part of each tool's definition, by the tool's name."""
@@ -53,10 +38,12 @@ class Lock:
     @classmethod
     async def of_server(cls, address: Address, timeout: float) -> Lock:
         async with open_client(address, timeout, _EVERY_CAPABILITY) as client:
-            definitions = await client.list_tools()
-        for name, why in withheld_tools(definitions, None).items():
-            raise DefinitionError(f"{name!r} cannot be pinned: {why}")
-        tools = {definition["name"]: pinned_part(definition) for definition in definitions}
+            definitions = client.tools
+        tools: dict[str, Json] = {}
+        for definition in definitions:
+            if (name := definition["name"]) in tools:
+                raise DefinitionError(f"{name!r} cannot be pinned: the server lists it twice")
+            tools[name] = pinned_part(definition)
         return cls(checked(tools, _TOOLS, "the server's list of tools"))
 
     @classmethod
@@ -80,6 +67,13 @@ class Lock:
         except OSError as error:
             draft.unlink(missing_ok=True)
             raise DefinitionError(f"cannot write {path}: {error.strerror}") from None
+
+    def objection_to(self, definition: Json) -> str | None:
+        """Return why the lock does not permit a definition, or `None` if it does."""
+        if definition["name"] not in self.tools:
+            return "it is not in the lock"
+        matches = same(self.tools[definition["name"]], pinned_part(definition))
+        return None if matches else "it differs from the lock"
 
     def difference(self, now: Lock) -> Json:
         """Return the names that were added, removed and changed, and a unified diff."""

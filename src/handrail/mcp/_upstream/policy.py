@@ -10,10 +10,12 @@ from typing import cast
 from handrail._contract.contract import Contract
 from handrail._core.errors import DefinitionError
 from handrail._core.faults import show_key
+from handrail._schema.graph import SchemaGraph
 from handrail._tools import ToolOptions
 from handrail.mcp._files import NAME, NAMES, File, read_toml, table
 from handrail.mcp._messages import Json
 from handrail.mcp._upstream.narrowing import NARROWING, narrow, suggest
+from handrail.mcp._upstream.normalize import NormalSchema
 
 DEFAULT_TIMEOUT = 60.0
 
@@ -83,13 +85,27 @@ class Policy:
     def may_ask_client(self, name: str) -> bool:
         return self._terms(name).get("approval") is True
 
-    def options(self, definition: Json) -> ToolOptions:
+    def needs_approval(self, name: str) -> bool:
+        return bool(self._terms(name).get("approval"))
+
+    def may_delay(self, name: str) -> bool:
+        """Return whether a call may wait before it is sent: for a person, a slot or a retry."""
+        terms = self._terms(name)
+        return bool(terms.get("approval") or terms.get("max_concurrency")) or "attempts" in terms
+
+    def input_schema(self, definition: Json) -> NormalSchema:
+        """Return a tool's own input schema. A key that the policy requires gains no null."""
+        rules = SchemaGraph(self._terms(definition["name"]).get("schema", {})).nodes
+        required = {key for rule in rules for key in rule.get("required", ())}
+        return NormalSchema(definition.get("inputSchema"), never_null=required)
+
+    def options(self, definition: Json, schema: Json | bool) -> ToolOptions:
         """Return the options of `Toolbox.tool`. The server's annotations are never trusted."""
         options = self._terms(definition["name"])
-        schema = definition.get("inputSchema")
-        options["input"] = Contract.from_schema(schema)  # type: ignore[arg-type]
+        options["input"] = contract = Contract.from_schema(schema)
         if extra := options.pop("schema", None):
-            options["input"] = Contract.from_schema(self._narrow(definition, extra))
+            narrowed = self._narrow(definition["name"], contract.schema, extra)
+            options["input"] = Contract.from_schema(narrowed)
         options |= {key: int(options[key]) for key in _COUNTS if key in options}  # Such as 1e6.
         if rate := options.get("rate"):
             options["rate"] = (int(rate["calls"]), rate["seconds"])
@@ -106,7 +122,11 @@ class Policy:
                 raise self._error(where, f"the server has no tool {suggest(name, names)}")
         for definition in definitions:
             if extra := self._tools.get(definition["name"], {}).get("schema"):
-                self._narrow(definition, extra)
+                try:
+                    schema = Contract.from_schema(self.input_schema(definition).schema).schema
+                except DefinitionError:
+                    continue  # The fault is the server's, and only this tool is withheld for it.
+                self._narrow(definition["name"], schema, extra)
 
     def _mentions(self, names: list[str]) -> Iterator[tuple[str, str, bool]]:
         """Yield the key, the text and whether it matches, for each tool name in the policy."""
@@ -116,12 +136,11 @@ class Policy:
             for pattern in self._rules.get(where, ()):
                 yield where, pattern, any(fnmatchcase(name, pattern) for name in names)
 
-    def _narrow(self, definition: Json, extra: Json) -> Json:
+    def _narrow(self, name: str, schema: Json, extra: Json) -> Json:
         try:
-            schema = Contract.from_schema(definition.get("inputSchema", {})).schema
             return narrow(schema, extra)
         except DefinitionError as error:
-            raise self._error(f"tools.{show_key(definition['name'])}.schema", error) from None
+            raise self._error(f"tools.{show_key(name)}.schema", error) from None
 
     def _terms(self, name: str) -> Json:
         return self._defaults | self._tools.get(name, {})

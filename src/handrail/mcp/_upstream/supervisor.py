@@ -24,6 +24,8 @@ def watch(parent: int, command: list[str]) -> None:
         os.close(1)
         while not signals and server.poll() is None and os.getppid() == parent:
             time.sleep(0.1)
+        if server.returncode and not signals:
+            print(f"handrail: {command[0]} exited with status {server.returncode}", file=sys.stderr)
         os.killpg(os.getpid(), signal.SIGTERM)
         server.wait(1)
     finally:

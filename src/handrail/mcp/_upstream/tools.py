@@ -1,0 +1,186 @@
+"""One tool of a server: the contracts that it is held to, and how it is called."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable, Mapping
+from contextlib import suppress
+from typing import Any
+
+from mcp import MCPError, types
+from mcp.shared.inbound import find_invalid_x_mcp_header, mcp_param_headers, x_mcp_header_map
+from pydantic_core import to_json
+
+from handrail._contract.contract import Contract
+from handrail._core.errors import Executed, ToolError
+from handrail._json.values import Limits
+from handrail._runtime.offload import offload
+from handrail._runtime.waiting import ASYNC
+from handrail.mcp._messages import Json, is_modern, logger
+from handrail.mcp._upstream.connection import HttpError, NoAnswer
+from handrail.mcp._upstream.lock import Lock
+from handrail.mcp._upstream.normalize import NormalSchema
+from handrail.mcp._upstream.policy import Policy
+
+# Sends a `tools/call` with these parameters and HTTP headers.
+Send = Callable[[Json, Mapping[str, str]], Awaitable[Json]]
+ListTools = Callable[[], Awaitable[list[Json]]]
+
+_RESULT_LIMITS = Limits(max_bytes=256 * 2**20)
+# In the 2026 protocol these refuse a request before it is processed. Earlier versions leave the
+# same numbers to the server's own use.
+_MODERN_REFUSALS = (types.HEADER_MISMATCH, types.UNSUPPORTED_PROTOCOL_VERSION)
+
+
+class NoValue(ToolError):
+    """The server answered a call, but not with a value. `answer` is what it said instead."""
+
+    answer: Json | MCPError
+
+
+class RemoteTool:
+    """A server's tool under a policy.
+
+    Attributes:
+        definition: The definition, as the server listed it.
+        options: The options of `Toolbox.tool`, except the name and the output.
+        output_schema: The normalized schema of the structured content, if the tool has one.
+
+    Raises:
+        DefinitionError: A schema cannot be enforced.
+    """
+
+    def __init__(self, definition: Json, policy: Policy) -> None:
+        self.definition = definition
+        self._input = policy.input_schema(definition)
+        self.options = policy.options(definition, self._input.schema)
+        output = definition.get("outputSchema")
+        self.output_schema = None if output is None else NormalSchema(output).schema
+        self._header_map = x_mcp_header_map(definition["inputSchema"])
+
+    async def call(self, params: Json, send: Send, list_tools: ListTools | None) -> Json:
+        """Return the result of a call that finished and succeeded, or raise `ToolError`.
+
+        Args:
+            params: The parameters of the `tools/call`, with arguments that have been checked.
+            send: Sends the request.
+            list_tools: Lists the tools again, if the server says that the headers are outdated.
+        """
+        arguments = params["arguments"]
+        if self._input.has_null_defaults:
+            arguments = await offload(ASYNC, arguments, self._input.omit_null_defaults, arguments)
+        params = {**params, "arguments": arguments}
+        try:
+            try:
+                result = await send(params, self._headers(params))
+            except MCPError as error:
+                outdated = error.code == types.HEADER_MISMATCH and is_modern(params)
+                if not (outdated and list_tools and await self._update_headers(list_tools)):
+                    raise
+                result = await send(params, self._headers(params))
+        except MCPError as error:
+            raise _failure_of(error, is_modern(params)) from error
+        return _value_of(result)
+
+    def _headers(self, params: Json) -> dict[str, str]:
+        """Return the HTTP headers that repeat the arguments marked with `x-mcp-header`."""
+        return mcp_param_headers(self._header_map, params["arguments"]) if is_modern(params) else {}
+
+    async def _update_headers(self, list_tools: ListTools) -> bool:
+        """Read the headers' names from a new listing, and return whether the tool is in it."""
+        with suppress(MCPError):
+            for definition in await list_tools():
+                schema = definition.get("inputSchema")
+                if definition["name"] == self.definition["name"] and not find_invalid_x_mcp_header(
+                    schema
+                ):
+                    self._header_map = x_mcp_header_map(schema)
+                    return True
+        return False
+
+
+def withheld_tools(
+    definitions: list[Json], lock: Lock | None, *, sends_headers: bool = False
+) -> dict[str, str]:
+    """Return the names of the tools to withhold whatever their schemas say, each with the reason.
+
+    `sends_headers` is for the 2026 protocol over HTTP, where a client must leave out a tool whose
+    header parameters are invalid.
+    """
+    found, seen = {}, set()
+    for definition in definitions:
+        name = definition["name"]
+        if name in seen:
+            found[name] = "the server lists it twice"
+        elif lock and (reason := lock.objection_to(definition)):
+            found[name] = reason
+        elif sends_headers and (fault := find_invalid_x_mcp_header(definition.get("inputSchema"))):
+            found[name] = f"a header parameter is invalid ({fault})"
+        seen.add(name)
+    return found
+
+
+def warn_withheld(name: str, reason: str) -> None:
+    logger.warning("%r is withheld: %s", name, reason)
+
+
+def result_contract(schema: Any) -> Contract[Any]:
+    """Return the contract for a result. Formats are not enforced, as the tool has already run."""
+    return Contract.from_schema(schema, formats=False, limits=_RESULT_LIMITS)
+
+
+def texts_of(result: Json) -> list[str]:
+    """Return the text of each text block of a result."""
+    blocks = result.get("content")
+    return [
+        block["text"]
+        for block in (blocks if isinstance(blocks, list) else ())
+        if isinstance(block, dict) and block.get("type") == "text" and "text" in block
+        if isinstance(block["text"], str)
+    ]
+
+
+def _failure_of(error: MCPError, modern: bool) -> ToolError:
+    """Return the failure for a protocol error. It is "no" only where MCP says that nothing ran.
+
+    Even "invalid params" is no proof: servers also send it for a result that they refuse.
+    """
+    if isinstance(error, NoAnswer):
+        return ToolError(error.message, retryable=True, executed=error.executed)
+    message, retryable = f"The MCP server reported an error: {error.message}", False
+    executed: Executed = "unknown"
+    if isinstance(error, HttpError):
+        executed = error.executed
+        retryable = error.session_lost or error.status in (429, 502, 503, 504)
+    if error.code == types.URL_ELICITATION_REQUIRED:
+        executed, message = "no", message + _urls_to_open(error.data)
+    elif modern and error.code in _MODERN_REFUSALS:
+        executed = "no"
+    failure = NoValue(message, retryable=retryable, executed=executed)
+    failure.answer = error
+    return failure
+
+
+def _urls_to_open(data: Any) -> str:
+    steps = data.get("elicitations") if isinstance(data, dict) else None
+    return "".join(
+        f"\nBefore the call is repeated, the user must open {step['url']}"
+        for step in (steps if isinstance(steps, list) else ())
+        if isinstance(step, dict) and "url" in step
+    )
+
+
+def _value_of(result: Json) -> Json:
+    kind = "task" if "task" in result and "content" not in result else result.get("resultType")
+    if kind == "input_required":
+        failure = NoValue("The MCP server asked for more input.", executed="no")
+    elif kind not in (None, "complete"):
+        failure = NoValue("The MCP server goes on with the call in the background.")
+    elif result.get("isError"):
+        text, structured = "\n".join(texts_of(result)), result.get("structuredContent")
+        failure = NoValue(
+            text or (to_json(structured).decode() if structured else "The tool failed.")
+        )
+    else:
+        return result
+    failure.answer = result
+    raise failure
