@@ -180,11 +180,12 @@ class Mock:
         self, provider, replies, is_async=False, name="some-model", base_url=None, **options
     ):
         self.provider, self.replies, self.is_async = provider, list(replies), is_async
-        self.sent = []
+        self.requests, self.sent = [], []
         self.client = sdk_client(provider, self._handle, is_async, base_url)
         self.model = getattr(models, CLASSES[provider])(name, client=self.client, **options)
 
     def _handle(self, request):
+        self.requests.append(request)
         self.sent.append(json.loads(request.content))
         reply = self.replies.pop(0)
         if isinstance(reply, Exception):

@@ -12,13 +12,14 @@ from hypothesis import strategies as st
 from pydantic import BaseModel, Field
 from typing_extensions import TypedDict
 
-from handrail import Contract, ToolSpec
+from handrail import Contract, Toolbox, ToolSpec
 from handrail._dialects.export import export
 from handrail._dialects.names import ToolNames
 from handrail._dialects.outline import outline
 from handrail._dialects.providers import ANTHROPIC, GEMINI, OPENAI, OPENAI_FINE_TUNED
 from handrail._dialects.request import RequestSchemas
 from handrail._schema.graph import SchemaGraph
+from handrail.models import answer_calls, tool_definitions
 from tests.models.providers import Mock
 from tests.support import faults, shared
 
@@ -337,3 +338,48 @@ def test_tool_names_are_allowed_distinct_and_independent_of_order(names, provide
     for name, sent in mapped.items():
         assert re.fullmatch(NAMES[provider], sent, re.ASCII)
         assert sent == name or not re.fullmatch(NAMES[provider], name, re.ASCII)
+
+
+def with_properties(**properties):
+    return {"type": "object", "properties": properties, "required": list(properties)}
+
+
+@pytest.mark.parametrize("text", ['24"', "two\nlines", "back\\slash"])
+def test_openai_is_sent_no_strict_schema_with_a_literal_that_json_escapes(text):
+    for properties in ({"a": {"enum": [text]}}, {"a": {"const": text}}, {text: {"type": "null"}}):
+        exported = export(with_properties(**properties), OPENAI, tool=True)
+        assert not exported.strict and exported.schema["properties"] == properties
+
+
+@pytest.mark.parametrize(
+    ("written", "sent"),
+    [
+        ({"type": "array"}, {"type": "array", "items": {}}),
+        ({"type": ["array", "null"], "items": True}, {"type": ["array", "null"], "items": {}}),
+        (
+            {"type": "array", "prefixItems": [{}], "items": False},
+            {"type": "array", "prefixItems": [{}], "items": {}, "maxItems": 1},
+        ),
+        (True, {}),
+        ({"pattern": r"^\p{L}+$"}, {"description": r"matching ^\p{L}+$"}),
+    ],
+)
+def test_a_loose_schema_avoids_spellings_that_servers_refuse(written, sent):
+    schema = with_properties(a={"anyOf": [with_properties(b=written)]})
+    loose = export(schema, OPENAI, tool=True, why_not_strict="it is turned off").schema
+    assert loose["properties"]["a"]["anyOf"][0]["properties"]["b"] == sent
+
+
+@pytest.mark.parametrize("strict", [True, False])
+def test_anthropic_is_sent_no_parameter_name_that_it_refuses(strict):
+    box = Toolbox()
+    box.tool(
+        lambda args: args, name="find", input=with_properties(**{"filter[id]": {"type": "integer"}})
+    )
+    [tool] = tool_definitions(box, "anthropic", strict=strict)
+    assert list(tool["input_schema"]["properties"]) == ["value"]
+    use = {"type": "tool_use", "id": "t", "name": "find", "input": {"value": {"filter[id]": 7}}}
+    answers = answer_calls(
+        box, "anthropic", {"content": [use], "stop_reason": "tool_use"}, strict=strict
+    )
+    assert answers.results[0].data == {"filter[id]": 7}

@@ -42,7 +42,12 @@ def from_chat(bodies):
     finish = "refusal" if refusal else FINISHES.get(choices[-1]["finish_reason"], "stop")
     usage = bodies[-1]["usage"]
     calls = [(name, json.loads(arguments)) for name, arguments in calls]
-    return text, calls, finish, (usage["prompt_tokens"], usage["completion_tokens"])
+    return (
+        text,
+        calls,
+        finish,
+        (usage["prompt_tokens"], usage["total_tokens"] - usage["prompt_tokens"]),
+    )
 
 
 def from_responses(bodies):

@@ -28,6 +28,7 @@ Prompt: TypeAlias = str | Sequence[Message | Mapping[str, Any] | Part | SdkMessa
 _ROLES = ("system", "user", "assistant", "tool")
 _CALL_FIELDS = {"id", "type", "function", "index"}
 _ONLY_IN_RESPONSES = ("annotations", "audio", "channel", "parsed")
+_REPLY_FIELDS = {"refusal", "reasoning", "reasoning_content", "reasoning_details"}
 _REASONING_PARTS = ("thinking", "redacted_thinking", "reasoning")
 _SHAPE = "a prompt is a string, or a list of messages that each have a role and content"
 
@@ -73,12 +74,13 @@ def _message(item: Any) -> Message:
     return replace(message, content=text, attachments=attachments)
 
 
-def _from_mapping(role: Any, content: Any = "", **fields: Any) -> Message:
+def _from_mapping(role: Any, **fields: Any) -> Message:
     """Return the message for a dict of `Message` fields, or of Chat Completions fields.
 
     The fields that a server adds to an assistant's message, such as its reasoning, are kept in
     `turn`, from where they are sent back.
     """
+    has_content, content = "content" in fields, fields.pop("content", "")
     role = "system" if role == "developer" else role
     sent = to_jsonable_python(fields.pop("tool_calls", None) or [])
     calls = [call if isinstance(call, Call) else Call(**call) for call in fields.pop("calls", ())]
@@ -94,13 +96,13 @@ def _from_mapping(role: Any, content: Any = "", **fields: Any) -> Message:
         if (value or (name.startswith("reasoning") and value is not None))
         and name not in (*Message.__match_args__, *_ONLY_IN_RESPONSES)
     }
-    if role == "assistant":
+    # In any other message, an unknown field is probably a misspelling.
+    is_from_server = role == "assistant" and (has_content or calls or fields.keys() & _REPLY_FIELDS)
+    if is_from_server:
         content = _without_reasoning(content) or given.pop("refusal", "")
-        extras = [
-            {name: call[name] for name in call.keys() - _CALL_FIELDS if call[name]} for call in sent
-        ]
+        extras = [{name: c[name] for name in c.keys() - _CALL_FIELDS if c[name]} for c in sent]
         given |= {"tool_calls": extras} if any(extras) else {}
-    unknown = given.keys() & {"function_call"} if role == "assistant" else given.keys() - {"name"}
+    unknown = given.keys() & {"function_call"} if is_from_server else given.keys() - {"name"}
     if unknown:
         raise TypeError(f"it has no field {min(unknown)!r}")
     if given and role != "tool":

@@ -55,7 +55,7 @@ def _export(text: bytes, dialect: Dialect, tool: bool, why_not_strict: str | Non
             why_not_strict = str(reason)
         except RecursionError:
             why_not_strict = "its references are nested too deeply"
-    key = None if fits_root(schema) else wrapper
+    key = None if fits_root(schema) and _has_allowed_keys(schema, dialect, tool) else wrapper
     return Export(loosen(schema, key), Undo(key), why_not_strict)
 
 
@@ -66,6 +66,7 @@ def _export_strict(schema: Node, dialect: Dialect, tool: bool, wrapper: str) -> 
     if len(only := written.get("anyOf", [written])) == 1 and "$ref" in only[0]:
         written = writer.definitions[only[0]["$ref"].rpartition("/")[2]]
     stands_alone = written.get("type") == "object" or (dialect.any_root and not tool)
+    stands_alone &= _has_allowed_keys(written, dialect, tool)
     written = written if stands_alone else wrap(written, wrapper)
     if writer.definitions:
         written = written | {"$defs": writer.definitions}
@@ -76,3 +77,10 @@ def _export_strict(schema: Node, dialect: Dialect, tool: bool, wrapper: str) -> 
         None if stands_alone else wrapper, map_nulls(root) if dialect.requires_all else None
     )
     return Export(written, undo, None, tuple(writer.unenforced), size._replace(tools=int(tool)))
+
+
+def _has_allowed_keys(root: Node, dialect: Dialect, tool: bool) -> bool:
+    """Return whether a tool's parameter names can be sent. If not, a wrapper makes them nested."""
+    if not (tool and dialect.parameter_name):
+        return True
+    return all(map(dialect.parameter_name.fullmatch, root.get("properties", ())))

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from math import inf
+
+from handrail._dialects.providers import is_python_pattern
 from handrail._schema.describe import with_numeric_bounds
 from handrail._schema.graph import Node, SchemaGraph, as_dict, pointers
 
@@ -34,6 +37,7 @@ def loosen(schema: Node, wrapper: str | None) -> Node:
     targets = [(node, graph.target(node)) for node in graph.nodes if "$ref" in node]
     for node in graph.nodes:
         _modernize(node, graph.draft.ref_hides_siblings)
+        _avoid_refused_spellings(node)
     if wrapper:
         root = wrap(root, wrapper) | {key: root.pop(key) for key in DEFINITIONS if key in root}
     else:
@@ -57,3 +61,18 @@ def _modernize(node: Node, old_draft: bool) -> None:
         del kept["deprecated"]
     node.clear()
     node.update({key: value for key, value in kept.items() if key not in ("$schema", "$id", "id")})
+
+
+def _avoid_refused_spellings(node: Node) -> None:
+    """Rewrite what is valid JSON Schema, but what servers refuse even outside strict mode."""
+    kinds = node.get("type", ())
+    if "array" in kinds and not isinstance(node.get("items"), dict):
+        if node.get("items") is False:
+            node["maxItems"] = min(len(node.get("prefixItems", ())), node.get("maxItems", inf))
+        node["items"] = {}
+    for key, held in node.get("properties", {}).items():
+        if held is True:
+            node["properties"][key] = {}
+    if isinstance(pattern := node.get("pattern"), str) and not is_python_pattern(pattern):
+        words = node.get("description"), f"matching {node.pop('pattern')}"
+        node["description"] = "; ".join(filter(None, words))

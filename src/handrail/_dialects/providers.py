@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 import sys
+import warnings
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Self
 
@@ -100,6 +101,8 @@ class Dialect:
     enum_kinds: frozenset[str] = frozenset(("string", "integer", "number", "boolean"))
     max_min_items: float = float("inf")
     loose_answers: bool = False  # It takes any schema for an answer, as a hint.
+    refused_in_literals: re.Pattern[str] | None = None  # In a key, or in a string of an enum.
+    parameter_name: re.Pattern[str] | None = None  # What a tool's top-level keys must match.
     names: NameRule = field(default_factory=NameRule)
 
     def enforces(self, keyword: str, value: Any) -> bool:
@@ -108,8 +111,19 @@ class Dialect:
         if keyword == "format":
             return value in self.formats
         if keyword == "pattern":
-            return bool(_PORTABLE_PATTERN.fullmatch(value)) and not _has_bare_choice(value)
+            is_portable = _PORTABLE_PATTERN.fullmatch(value) and not _has_bare_choice(value)
+            return bool(is_portable) and is_python_pattern(value)
         return keyword != "minItems" or value <= self.max_min_items
+
+
+def is_python_pattern(pattern: str) -> bool:
+    """Return whether Python compiles `pattern`. OpenAI refuses a schema with any other."""
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            re.compile(pattern)
+    except (re.error, OverflowError):
+        return False
+    return True
 
 
 def _has_bare_choice(pattern: str) -> bool:
@@ -138,6 +152,7 @@ OPENAI = Dialect(
     ),
     requires_all=True,
     loose_answers=True,
+    refused_in_literals=re.compile(r'["\\\x00-\x1f]'),
 )
 OPENAI_FINE_TUNED = replace(OPENAI, keywords=frozenset())
 
@@ -148,6 +163,7 @@ ANTHROPIC = Dialect(
     request_limits=Size.unbounded(optional=24, unions=16, tools=20),
     recursion="none",
     max_min_items=1,
+    parameter_name=re.compile(r"[A-Za-z0-9_.-]{1,64}"),
 )
 
 GEMINI = Dialect(

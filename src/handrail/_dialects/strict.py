@@ -84,6 +84,10 @@ class StrictWriter:
         return {"$ref": f"#/$defs/{self._names[form]}"}
 
     def _body(self, form: Form, optional: bool) -> Node:
+        literals = form.properties if form.kind == "object" else form.values or ()
+        refused = self.dialect.refused_in_literals
+        if refused and any(isinstance(text, str) and refused.search(text) for text in literals):
+            raise inexpressible(form.path, "has a key or value that JSON must escape")
         node: Node = {"type": form.kind}
         notes = self._constrain(form, node)
         if form.kind == "object":

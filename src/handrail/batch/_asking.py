@@ -13,7 +13,7 @@ from typing import Any
 from handrail._ask.api import ask
 from handrail._contract.contract import Contract
 from handrail._core.errors import DefinitionError
-from handrail._core.messages import Model
+from handrail._core.messages import Model, ModelError
 from handrail._core.results import Result
 from handrail.batch._input import BadRow, Row, fields_of
 from handrail.batch._output import Lines, Output
@@ -46,6 +46,9 @@ class Asker:
             result = bad.failure(line)
         else:
             result = ask(self.models, prompt, contract, attempts=self.attempts, repair=self.repair)
+        if isinstance(error := result.exception, ModelError) and error.reason == "no_credit":
+            # No fallback is left, and the row is not at fault, so it is asked again on resuming.
+            raise DefinitionError(f"the model's account has no credit or quota left: {error}")
         finished.add(number, fields, result)
         return finished
 
