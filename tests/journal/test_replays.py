@@ -7,7 +7,7 @@ from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 from enum import Enum
 from ipaddress import IPv4Address
-from pathlib import PurePosixPath
+from pathlib import Path
 from typing import Annotated, Any, NamedTuple
 from uuid import UUID, uuid4
 
@@ -126,7 +126,7 @@ class Costed(BaseModel):
 
 LEAVES = [
     *(Decimal("1.10"), date(2031, 6, 5), datetime(2031, 6, 5, tzinfo=UTC), timedelta(1)),
-    *(UUID(int=1), Colour.RED, PurePosixPath("/a/b"), IPv4Address("127.0.0.1"), b"abc"),
+    *(UUID(int=1), Colour.RED, Path("/a/b"), IPv4Address("127.0.0.1"), b"abc"),
     *(AnyUrl("https://example.com/a"), {1: (2, 3)}, {"$": 1}, frozenset([1])),
     *(OrderedDict(a=1), Counter("aab"), Cents(amount=5)),
 ]

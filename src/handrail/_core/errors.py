@@ -10,13 +10,20 @@ Executed = Literal["no", "yes", "unknown"]
 
 
 class DefinitionError(Exception):
-    """The program's own mistake: a bad spec, a bad tool definition, or misuse of the API."""
+    """Raised for the program's own mistake: a bad spec or tool definition, or misuse of the API."""
 
 
 class ToolError(Exception):
-    """Raised by a tool to tell the model what went wrong. Any other exception is masked.
+    """Raised by a tool to tell the model what went wrong. Any other exception is hidden.
 
-    Pass `executed="no"` only where it is certain that the tool has had no effect.
+    Args:
+        message: The text that the model is shown.
+        retryable: Whether the error is transient, so that another attempt may succeed.
+        executed: Whether the tool had an effect. Pass "no" only where that is certain.
+
+    Example:
+        >>> def reserve(title: str) -> str:
+        ...     raise ToolError("That title is reserved already.", executed="no")
     """
 
     def __init__(

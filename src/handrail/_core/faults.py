@@ -17,8 +17,11 @@ _MAX_KEY = 60
 class Fault:
     """One mistake: where it is, what kind it is, and what was expected there.
 
-    Kinds may grow. Today: missing, extra, type, constraint, syntax, truncated, ambiguous,
-    no_json and limit.
+    Attributes:
+        path: The keys and indexes that lead to the place. It is empty for the whole value.
+        kind: One of missing, extra, type, constraint, syntax, truncated, ambiguous, no_json and
+            limit. Later releases may add kinds.
+        message: What is wrong, in words for a model. It never quotes the value.
     """
 
     path: Path
@@ -41,7 +44,7 @@ def shorten(text: str, length: int) -> str:
 
 
 def show_key(key: str) -> str:
-    """A key as a model should read it: short, on one line, and quoted unless it is a plain name."""
+    """Return a key for a message: short, on one line, and quoted unless it is a plain name."""
     key = shorten(key, _MAX_KEY).encode(errors="replace").decode()
     return key if key.isidentifier() else json.dumps(key, ensure_ascii=False)
 
@@ -52,7 +55,7 @@ def show_path(path: Path) -> str:
 
 
 def summarize(heading: str, faults: Sequence[Fault]) -> str:
-    """The heading, then as many faults as fit in `MAX_MESSAGE` characters, one to a line."""
+    """Return the heading, then one line for each fault that fits in `MAX_MESSAGE` characters."""
     lines = [heading]
     room = MAX_MESSAGE - len(heading) - 40
     for shown, fault in enumerate(faults):

@@ -28,7 +28,17 @@ _run_id: ContextVar[str | None] = ContextVar("handrail_run_id", default=None)
 
 @contextmanager
 def run_scope(id: str | None = None) -> Iterator[str]:
-    """Give every record written inside the block one `run_id`, which is also the block's value."""
+    """Give one `run_id` to every log record that is written inside a `with` block.
+
+    Args:
+        id: The run's id. By default it is random.
+
+    Yields:
+        The run's id.
+
+    Raises:
+        DefinitionError: If `id` is not a non-empty string.
+    """
     if id is not None and not (isinstance(id, str) and id):
         raise DefinitionError("a run id must be a non-empty string")
     run_id = id or new_id()
@@ -51,15 +61,16 @@ def record(
     caller: str | None = None,
     executed: Executed = "no",
 ) -> None:
-    """Log an outcome. A key that is not `declared` by the contract is data, and becomes `*`.
+    """Write the log record of a result.
 
-    `executed` is for a success: a failure says it itself.
+    In a fault's path, a key that the contract has not `declared` is the user's data, and is logged
+    as `*`. `executed` is used for a success, since only a failure holds that itself.
     """
     if not logging_on():
         return
     meta, error = result.meta, result.error
     words = (operation, name, error.category if error else "success")
-    # Built here, not by `logger.info`, which would search the stack only to find this line.
+    # `logger.info` would spend time searching the stack for its caller, which is always this line.
     entry = logger.makeRecord(logger.name, logging.INFO, "handrail", 0, "%s %r: %s", words, None)
     entry.handrail = {
         "v": RECORD_VERSION,
@@ -102,9 +113,23 @@ def _second(since_epoch: int) -> str:
 
 
 class JsonFormatter(logging.Formatter):
-    """Writes a record as one line of ASCII JSON: handrail's whole, any other by its message."""
+    """A `logging` formatter that writes each record as one line of ASCII JSON.
+
+    Example:
+        >>> handler = logging.StreamHandler()
+        >>> handler.setFormatter(JsonFormatter())
+    """
 
     def format(self, record: logging.LogRecord) -> str:
+        """Format a log record.
+
+        Args:
+            record: One of handrail's records, which is written with all of its fields, or any
+                other, which is written with its time, logger, level and message.
+
+        Returns:
+            One line of JSON.
+        """
         fields = getattr(record, "handrail", None) or {
             "time": _time_of(record),
             "logger": record.name,

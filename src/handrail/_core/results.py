@@ -42,13 +42,19 @@ def new_id() -> str:
 
 
 def worst(*states: Executed) -> Executed:
-    """What several attempts or calls add up to."""
+    """Return whether a tool ran, over several attempts or calls. "unknown" outweighs "yes"."""
     return "unknown" if "unknown" in states else "yes" if "yes" in states else "no"
 
 
 @dataclass(frozen=True, slots=True)
 class Usage:
-    """What was asked of a model, summed over every attempt."""
+    """What a model was asked for, summed over every attempt. Two of them can be added.
+
+    Attributes:
+        input_tokens: The tokens of the requests.
+        output_tokens: The tokens of the replies, hidden reasoning included.
+        requests: How many requests were sent, failed ones included.
+    """
 
     input_tokens: int = 0
     output_tokens: int = 0
@@ -64,7 +70,16 @@ class Usage:
 
 @dataclass(frozen=True, slots=True)
 class Meta:
-    """How a result came about. `id` is also in the result's log record."""
+    """How a result came about.
+
+    Attributes:
+        id: A random id, which the result's log record has too.
+        attempts: How often the tool was tried, or how many replies the model was asked for.
+        elapsed_ms: How long the whole operation took.
+        repairs: The name of each repair that the text needed, such as "trailing_comma".
+        usage: The tokens and requests, if a model was asked.
+        replayed: Whether the journal gave the result of an earlier call.
+    """
 
     id: str = field(default_factory=new_id)
     attempts: int = 1
@@ -76,7 +91,15 @@ class Meta:
 
 @dataclass(frozen=True, slots=True)
 class Error:
-    """Why an operation failed, and whether a tool ran. `message` is safe to show to a model."""
+    """Why an operation failed, and whether a tool ran.
+
+    Attributes:
+        category: The kind of failure, from a closed set.
+        message: An explanation that is safe to show to a model.
+        executed: Whether a tool ran: "no", "yes" or "unknown".
+        retryable: Whether the same operation is safe to repeat, and may then succeed.
+        faults: Each mistake, if a value was refused.
+    """
 
     category: Category
     message: str
@@ -92,7 +115,11 @@ class Error:
 
 
 class UnwrapError(Exception):
-    """`unwrap()` was called on a failure, which is kept as `result`."""
+    """Raised by `unwrap()` on a failure.
+
+    Args:
+        result: The failure, which is kept as the attribute `result`.
+    """
 
     def __init__(self, result: Failure) -> None:
         super().__init__(result)
@@ -104,8 +131,9 @@ class UnwrapError(Exception):
 
 
 class _Result:
-    # Read-only properties over private slots: a frozen dataclass takes longer to build than a
-    # small reply takes to check. For the same reason `_meta` starts as (seconds, repairs).
+    # Results have read-only properties over private slots, because building a frozen dataclass
+    # takes longer than checking a small reply. For the same reason `_meta` starts as the tuple
+    # (seconds, repairs), and becomes a `Meta` when it is first read.
     __slots__ = ("_meta", "_raw", "_transcript")
     _meta: Meta | tuple[float, tuple[str, ...]]
     _raw: str | None
@@ -113,6 +141,7 @@ class _Result:
 
     @property
     def meta(self) -> Meta:
+        """How the result came about. It is left out of comparisons."""
         meta = self._meta
         if isinstance(meta, tuple):
             meta = self._meta = Meta(new_id(), 1, round(meta[0] * 1000, 4), meta[1])
@@ -132,6 +161,7 @@ class _Result:
         raise NotImplementedError
 
     def to_json(self) -> str:
+        """Return `to_dict()` as JSON text, which `load_result` reads back."""
         return to_json(self.to_dict()).decode()
 
     def _meta_dict(self) -> dict[str, Any]:
@@ -155,7 +185,12 @@ class _Result:
 
 @final
 class Success(_Result, Generic[T_co]):
-    """A value that met its contract."""
+    """A value that met its contract. It is true in a condition.
+
+    Args:
+        data: The value.
+        meta: How the result came about. By default it has a new id.
+    """
 
     __slots__ = ("_data", "_snapshot")
     __match_args__ = ("data",)
@@ -169,21 +204,28 @@ class Success(_Result, Generic[T_co]):
 
     @property
     def data(self) -> T_co:
+        """The value, in the type that the contract gives it."""
         return self._data
 
     @property
     def error(self) -> None:
+        """Always `None`."""
         return None
 
     @property
     def exception(self) -> None:
+        """Always `None`."""
         return None
 
     def unwrap(self) -> T_co:
+        """Return `data`. On a failure, this method raises instead."""
         return self._data
 
     def to_dict(self) -> dict[str, Any]:
-        """The envelope. Its `data` is the JSON that was checked, even if `data` has changed."""
+        """Return the result as JSON, with the keys `success`, `data`, `error` and `meta`.
+
+        Its `data` is the JSON that was checked, even if the object has been changed since.
+        """
         snapshot = self._snapshot
         data = from_json(snapshot if isinstance(snapshot, bytes) else to_json(snapshot))
         return {"success": True, "data": data, "error": None, "meta": self._meta_dict()}
@@ -203,7 +245,15 @@ class Success(_Result, Generic[T_co]):
 
 @final
 class Failure(_Result):
-    """A refusal or a breakdown, with the reason in `error`."""
+    """An operation that was refused or went wrong. It is false in a condition.
+
+    Args:
+        error: Why it failed, and whether a tool ran.
+        meta: How the result came about. By default it has a new id.
+
+    Raises:
+        ValueError: If `error` is no `Error`.
+    """
 
     __slots__ = ("_error", "_exception")
     __match_args__ = ("error",)
@@ -218,21 +268,25 @@ class Failure(_Result):
 
     @property
     def data(self) -> None:
+        """Always `None`."""
         return None
 
     @property
     def error(self) -> Error:
+        """Why the operation failed, and whether a tool ran."""
         return self._error
 
     @property
     def exception(self) -> BaseException | None:
-        """What was raised and masked, for the developer. Never serialized."""
+        """The exception that was hidden from the model, if any. Never serialized."""
         return self._exception
 
     def unwrap(self) -> NoReturn:
+        """Raise `UnwrapError`, because a failure has no data."""
         raise UnwrapError(self) from self._exception
 
     def to_dict(self) -> dict[str, Any]:
+        """Return the result as JSON, with the keys `success`, `data`, `error` and `meta`."""
         error = self._error
         plain = {
             "category": error.category,
@@ -268,7 +322,7 @@ _new = object.__new__
 def succeeded(
     data: T, snapshot: Any, repairs: tuple[str, ...], started: float, raw: str | None = None
 ) -> Success[T]:
-    """A success for checked data. `started` is a `perf_counter()` reading."""
+    """Return a success for checked data. `started` is a `perf_counter()` reading."""
     result: Success[T] = _new(Success)
     result._data = data
     result._snapshot = snapshot
@@ -289,7 +343,7 @@ def failed(
     exception: BaseException | None = None,
     raw: str | None = None,
 ) -> Failure:
-    """A failure whose message is `message` followed by the faults, within the length limit."""
+    """Return a failure whose message is `message` and then the faults, shortened if need be."""
     message = summarize(message, faults) if faults else shorten(message, MAX_MESSAGE)
     message = message.encode(errors="replace").decode()
     result = _new(Failure)
@@ -311,7 +365,7 @@ def executed_by(result: Result[Any]) -> Executed:
 
 
 def as_text(result: Result[Any]) -> str:
-    """What a model is told of a call: its checked data, or its failure and whether the tool ran."""
+    """Return what a model is told of a call: its data, or its failure and whether the tool ran."""
     if error := result.error:
         return f"{error.message}\n[{error.category}; executed: {error.executed}]"
     data = result.to_dict()["data"]

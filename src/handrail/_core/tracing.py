@@ -21,7 +21,7 @@ tracer: Tracer | None = None
 
 
 class Span:
-    """An open span, or a stand-in that does nothing while tracing is off."""
+    """An open span, or a placeholder that does nothing while tracing is off."""
 
     def __init__(self, source: Tracer | None = None, span: Any = None) -> None:
         self._source, self._span = source, span
@@ -33,7 +33,7 @@ class Span:
             self._span.set_attributes(_known(attributes))
 
     def fail(self, error_type: str) -> None:
-        """The first reason stands."""
+        """Mark the span as failed. Only the first `error_type` is kept."""
         if self._source is not None and not self._failed:
             self._failed = True
             self._source.fail(self._span, error_type)
@@ -41,7 +41,7 @@ class Span:
 
 @contextmanager
 def span(name: str, attributes: Mapping[str, Any], *, client: bool = False) -> Iterator[Span]:
-    """A span that is current inside the block. Attributes that are `None` are left out.
+    """Open a span that is current inside the block. Attributes that are `None` are left out.
 
     An exception marks the span with its type alone, as its text may hold anything.
     """
