@@ -288,3 +288,15 @@ def test_a_name_that_the_model_made_up_is_sent_back_as_an_allowed_one(provider):
     mock = Mock(provider, [Says(calls=[("a", "pay<|channel|>x", "{}")]), "Done."])
     assert handrail.run(mock.model, "Go.", bank([]))
     assert '"name": "pay<' not in json.dumps(mock.history())
+
+
+@pytest.mark.parametrize(("id", "count"), [("a", 1), ("", 2)])
+def test_streamed_calls_that_share_an_index_are_told_apart(id, count):
+    def fragments(*pieces):
+        calls = ({"index": 0, "id": id, "function": {"name": "f", "arguments": p}} for p in pieces)
+        return [{"delta": {"tool_calls": [call]}} for call in calls]
+
+    choices = [*fragments('{"a": ', "{}", "}", '{"a": {}}', ""), {"finish_reason": "tool_calls"}]
+    mock = Mock("openai-chat", [sse(b"".join(_event({"choices": [each]}) for each in choices))])
+    *_, reply = mock.model.stream(Request((GO,)))
+    assert [call.arguments for call in reply.calls] == ['{"a": {}}'] * count

@@ -9,8 +9,8 @@ import httpx2
 import pytest
 from pydantic import BaseModel, Field
 
-from handrail import Delta, models, parse
-from tests.asking import ask, stream
+from handrail import Call, Delta, Message, Toolbox, models, parse
+from tests.asking import ask, run, stream
 from tests.support import OUTSIDE
 
 pytestmark = pytest.mark.outside
@@ -99,3 +99,17 @@ def test_the_server_enforces_a_wrapped_schema_and_it_is_undone(url):
     result = ask(False, model, "The sky is clear.", tuple[Weather], attempts=1)
     assert isinstance(result.unwrap()[0], Weather)
     assert '"value"' in result.transcript[-1].turn["messages"][0]["content"]
+
+
+def test_a_prompt_past_the_context_is_too_large_and_is_not_retried(model):
+    result = ask(False, model, "word " * 5000, Person)
+    assert (result.exception.reason, result.meta.usage.requests) == ("too_large", 1)
+
+
+def test_the_server_takes_an_untidy_history(model, is_async):
+    call = Call("look:0", "look", {})
+    answered = [Message("assistant", calls=(call,)), Message("tool", "", call_id=call.id)]
+    stray, empty = Message("tool", "stray", call_id="gone"), Message("assistant")
+    history = [stray, "Look.", *answered, *answered, empty, *EXAMPLES]
+    result = run(is_async, model, history, Toolbox(), output=Person)
+    assert result.data == Person(name="Ada", age=36)

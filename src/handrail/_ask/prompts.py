@@ -12,7 +12,14 @@ from urllib.parse import urlsplit
 from pydantic_core import to_jsonable_python
 
 from handrail._core.errors import DefinitionError
-from handrail._core.messages import Attachment, Call, Message, Request, media_type_of
+from handrail._core.messages import (
+    Attachment,
+    Call,
+    Message,
+    Request,
+    fields_to_send_back,
+    media_type_of,
+)
 from handrail._dialects.outline import with_outline
 
 
@@ -27,7 +34,7 @@ Prompt: TypeAlias = str | Sequence[Message | Mapping[str, Any] | Part | SdkMessa
 
 _ROLES = ("system", "user", "assistant", "tool")
 _CALL_FIELDS = {"id", "type", "function", "index"}
-_ONLY_IN_RESPONSES = ("annotations", "audio", "channel", "parsed")
+_OWN_FIELDS = Message.__dataclass_fields__.keys()
 _REPLY_FIELDS = {"refusal", "reasoning", "reasoning_content", "reasoning_details"}
 _REASONING_PARTS = ("thinking", "redacted_thinking", "reasoning")
 _SHAPE = "a prompt is a string, or a list of messages that each have a role and content"
@@ -88,14 +95,10 @@ def _from_mapping(role: Any, **fields: Any) -> Message:
         Call(c.get("id") or "", c["function"]["name"], c["function"].get("arguments")) for c in sent
     )
     own = {"call_id": fields.pop("tool_call_id", None)}
-    own |= {name: fields[name] for name in Message.__match_args__ if fields.get(name)}
-    # The SDK's dump of a message has `refusal`, `audio` and more, all empty.
-    given = {
-        name: to_jsonable_python(value)
-        for name, value in fields.items()
-        if (value or (name.startswith("reasoning") and value is not None))
-        and name not in (*Message.__match_args__, *_ONLY_IN_RESPONSES)
-    }
+    own |= {name: fields[name] for name in _OWN_FIELDS if fields.get(name)}
+    given = to_jsonable_python(
+        fields_to_send_back({k: fields[k] for k in fields if k not in _OWN_FIELDS})
+    )
     # In any other message, an unknown field is probably a misspelling.
     is_from_server = role == "assistant" and (has_content or calls or fields.keys() & _REPLY_FIELDS)
     if is_from_server:

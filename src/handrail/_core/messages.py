@@ -8,6 +8,7 @@ from __future__ import annotations
 import mimetypes
 import os
 from base64 import b64encode
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, Protocol
@@ -141,6 +142,19 @@ class Message:
 def answer_to(call: Call, result: Result[Any]) -> Message:
     """Return the message that tells the model the result of its call."""
     return Message("tool", as_text(result), call_id=call.id, is_error=not result.success)
+
+
+def fields_to_send_back(message: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the fields of a Chat Completions message that belong in a later request.
+
+    Empty fields are left out, except reasoning: some servers refuse a history that lacks it.
+    """
+    return {
+        name: value
+        for name, value in message.items()
+        if (value or (name.startswith("reasoning") and value is not None))
+        and name not in ("annotations", "audio", "channel", "parsed")
+    }
 
 
 @dataclass(frozen=True, slots=True)

@@ -126,36 +126,36 @@ class Wire(ABC):
         """
         results, used_ids = match_results(messages), set[str]()
         for at, message in enumerate(messages):
-            if message.role == "user" or (message.role == "system" and message.content.strip()):
-                yield from self.user(_with_text(message))
-            if message.role != "assistant":
-                continue
-            stored = message.turn if isinstance(message.turn, dict) else {}
-            # A turn that 0.1.0 stored names no server.
-            is_own = stored.get("api") == self.api and stored.get("server", server.id) == server.id
-            turn = stored.get("messages") if is_own else None
-            calls = [
-                Call(
-                    self._unique_id(c.id, bool(turn), server, used_ids),
-                    schemas.names.sent(c.name),
-                    c.arguments,
-                )
-                for c in message.calls
-            ]
-            if stored.get("paused"):  # Only the server that paused a turn can continue it.
-                yield from turn or ()
-            elif (
-                turn
-                and (calls or self.replays_empty_turns or message.content.strip())
-                and not _has_surrogate(message.content)
-            ):
-                yield from self.with_calls(turn, iter(calls))
-            else:
-                yield from self.assistant(_with_text(replace(message, calls=tuple(calls))), server)
-            if calls:
+            if message.role == "assistant":
+                calls, turn = self._assistant_turn(message, schemas, server, used_ids)
+                yield from turn
                 found = (results.get((at, n)) for n in range(len(calls)))
                 told = (_NO_RESULT if n is None else _with_text(messages[n]) for n in found)
-                yield from self.answers(list(zip(calls, told, strict=True)))
+                yield from self.answers(list(zip(calls, told, strict=True))) if calls else ()
+            elif message.role == "user" or (message.role == "system" and message.content.strip()):
+                yield from self.user(_with_text(message))
+
+    def _assistant_turn(
+        self, message: Message, schemas: RequestSchemas, server: Server, used_ids: set[str]
+    ) -> tuple[list[Call], list[Json]]:
+        """Return the calls of `message` as they are sent, and the turn that holds them.
+
+        A server gets its own turn back with its reasoning. Any other turn is built afresh.
+        """
+        stored = message.turn if isinstance(message.turn, dict) else {}
+        # A turn that 0.1.0 stored names no server.
+        is_own = stored.get("api") == self.api and stored.get("server", server.id) == server.id
+        own: list[Json] = stored.get("messages", []) if is_own else []
+        calls = []
+        for call in message.calls:
+            id = self._unique_id(call.id, bool(own), server, used_ids)
+            calls.append(Call(id, schemas.names.sent(call.name), call.arguments))
+        if stored.get("paused"):  # Only the server that paused a turn can continue it.
+            return calls, own
+        has_content = calls or message.content.strip() or self.replays_empty_turns
+        if own and has_content and not _has_surrogate(message.content):
+            return calls, self.with_calls(own, iter(calls))
+        return calls, self.assistant(_with_text(replace(message, calls=tuple(calls))), server)
 
     def allowed_id(self, id: str, server: Server) -> str:
         """Return a call's id in the characters that `server` takes, or "" if it needs a new one."""

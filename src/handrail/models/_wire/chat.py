@@ -9,7 +9,16 @@ from itertools import groupby
 from typing import Any
 
 from handrail._core.errors import DefinitionError
-from handrail._core.messages import PDF, Attachment, Call, Finish, Message, ModelError, Reply
+from handrail._core.messages import (
+    PDF,
+    Attachment,
+    Call,
+    Finish,
+    Message,
+    ModelError,
+    Reply,
+    fields_to_send_back,
+)
 from handrail._core.results import Usage
 from handrail._dialects.providers import OPENAI
 from handrail._dialects.request import ExportedTool, RequestSchemas
@@ -25,7 +34,6 @@ _REFUSED = {"content_filter", "content_filtered", "guardrail_intervened", "refus
 _REFUSED |= {reason.lower() for reason in FILTERED}
 _BROKEN_OFF = {"error", "network_error", "insufficient_system_resource"}
 
-_NOT_REPLAYED = ("annotations", "audio", "channel")
 _STREAMED_TEXT = (
     "content",
     "refusal",
@@ -129,13 +137,7 @@ class Chat(base.Wire):
             )
             for call in sent
         )
-        turn = {"role": "assistant", "content": ""} | {
-            key: value
-            for key, value in message.items()
-            # Some servers refuse a history that lacks their reasoning, even where it was empty.
-            if (value or (key.startswith("reasoning") and value is not None))
-            and key not in _NOT_REPLAYED
-        }
+        turn = {"role": "assistant", "content": ""} | fields_to_send_back(message)
         if calls:
             turn["tool_calls"] = list(map(_history_call, sent, calls))
         text = message.get("refusal") or _text_of(message.get("content"))
@@ -244,11 +246,16 @@ class _Assembler:
     def _add_to_call(self, fragment: Json) -> None:
         index, id = fragment.get("index"), fragment.get("id")
         call = self._by_index.get(index)
-        # Some servers give every call the same index, and tell them apart by id alone.
-        if call is None or (id and id != call[0].fields.get("id", id)):
+        called = fragment.pop("function", None) or {}
+        # Some servers give every call the same index. A new id, or new arguments, start the next.
+        if (
+            call is None
+            or (id and id != call[0].fields.get("id", id))
+            or _starts_again(called, call[1])
+        ):
             call = self._by_index[index] = _Merged(), _Merged()
             self._calls.append(call)
-        call[1].add(fragment.pop("function", None) or {})
+        call[1].add(called)
         call[0].add(fragment)
 
     def body(self) -> Json:
@@ -261,6 +268,14 @@ class _Assembler:
         if "reasoning_details" in message:
             message["reasoning_details"] = _join_fragments(message["reasoning_details"])
         return {"choices": [{"message": message, **self._ending}], "usage": self._usage}
+
+
+def _starts_again(called: Json, earlier: _Merged) -> bool:
+    """Return whether a fragment names a tool and opens arguments, after whole ones have come."""
+    if not (called.get("name") and str(called.get("arguments")).startswith("{")):
+        return False
+    written = earlier.whole().get("arguments", "")
+    return written == "{}" or bool(base.arguments_object(written))
 
 
 def _join_fragments(fragments: list[Json]) -> list[Json]:
