@@ -162,6 +162,12 @@ def test_quoted_markup_stays_data(marker):
             assert run(quoted)[0].data == quoted
 
 
+def test_inline_code_quotes_all_that_is_in_it_if_it_closes():
+    text = "Qwen writes `<think>…</think>` and `<tool_call>{}</tool_call>`."
+    assert run(text)[0].data == text
+    assert not read(f"`<think>{DRAFT}")
+
+
 def test_a_fence_does_not_make_a_draft_the_answer():
     assert not read(f"```\n<think>{DRAFT}</think>\n```")
     assert not parse(f"```json\n{ARGUMENTS}\nNo.</think>It does not say.", FLOORS)

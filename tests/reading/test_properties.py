@@ -101,3 +101,16 @@ def test_passing_over_repeated_pieces_changes_no_verdict(monkeypatch):
         skipping = contract.parse(text)
         monkeypatch.setattr(scanner, "_MANY_LANDMARKS", len(text))
         assert skipping == contract.parse(text), text
+
+
+def test_skipping_a_loop_changes_no_verdict(monkeypatch):
+    random = Random(1)
+    contracts = [ANY, Contract({"a": "int"}), Contract(list[int])]
+    for _ in range(250):
+        turn = "".join(random.choices([*PIECES, *'{}"', "\n```\n"], k=random.randint(1, 4)))
+        text = random.choice(PIECES) + turn * (900 // len(turn)) + random.choice(PIECES)
+        contract = random.choice(contracts)
+        monkeypatch.setattr(scanner, "_MANY_LANDMARKS", 12)
+        skipping = contract.parse(text)
+        monkeypatch.setattr(scanner, "_MANY_LANDMARKS", len(text))
+        assert skipping == contract.parse(text), text

@@ -14,7 +14,7 @@ _OPENED_FENCE = re.compile(r"(?:```|~~~)json[c5]?\Z", re.IGNORECASE)
 _ENDS_IN_FENCE = re.compile(rf"{_FENCE.pattern}\Z")
 _OPENS_A_STRING = re.compile(f'[{BLANK}]*+(?:{_FENCE.pattern})?[{BLANK}]*+"')
 _OPENER = re.compile(r"[{\[]")
-_NOT_PLAIN_PROSE = re.compile(rf"""[][{{}}｛｝［］<]|["'`]\Z|{unbracketed_pattern()}""")
+_NOT_PLAIN_PROSE = re.compile("|".join([*map(re.escape, "[]{}｛｝［］<"), unbracketed_pattern()]))
 _INVISIBLE = re.compile(f"[{INVISIBLE}]")
 _MOST_MARKERS = 8
 _USUAL = {("```json\n", "\n```"), ("```json\n", "\n```\n"), ("```\n", "\n```")}
@@ -61,7 +61,9 @@ def only_candidate(text: str) -> tuple[int, int] | None:
     before, after = text[:start], text[end:]
     if (before, after) in _USUAL:
         return start, end
-    if end <= start or _NOT_PLAIN_PROSE.search(before) or _NOT_PLAIN_PROSE.search(after + " "):
+    if end <= start or _NOT_PLAIN_PROSE.search(before) or _NOT_PLAIN_PROSE.search(after):
+        return None
+    if before.endswith(('"', "'", "`")):
         return None
     may_be_a_string = after.rstrip(BLANK + "`~").endswith(('"', "'", "”", "’"))
     may_be_a_string |= bool(_OPENS_A_STRING.match(before))
@@ -76,7 +78,7 @@ def wrapping_repairs(before: str, after: str) -> tuple[str, ...]:
         return ("fence",)
     *reasoning, before = closer_pattern().split(before)
     if reasoning:
-        before, after = _unframe(before), _unframe(after)
+        before, after = framing_pattern().sub("", before), framing_pattern().sub("", after)
     around, fences = _FENCE.subn("", f"{before} {after}")
     around, invisible = _INVISIBLE.subn("", around)
     found = {

@@ -96,9 +96,9 @@ _FENCE = "```++|~~~++"
 _JSON_STRING = r'(?:\A|(?<=[{\[,:]))\s{0,64}+"(?:[^"\\\n]++|\\.)*+"(?=\s*+(?:[,:\]}]|\Z))'
 _LINE_START = re.compile(r"(?:\A|\n)[ \t]*\Z")
 _INLINE_CODE = re.compile(r"(?:(?:\A|[\s(])`| ```)\Z")
-_LOOK_BACK = 10
+_REST_OF_INLINE_CODE = re.compile(r"[^`\n]{0,200}+")
 # How much a search of an unfinished text leaves unread, since a marker may be starting there.
-HELD_BACK = max(map(len, _MARKERS)) + _LOOK_BACK
+HELD_BACK = max(map(len, _MARKERS))
 
 _CUT_OFF = Fault((), "truncated", "cut off while reasoning, before any answer")
 CALL_AS_TEXT = Fault(
@@ -107,22 +107,26 @@ CALL_AS_TEXT = Fault(
 
 
 def _any_of(markers: Iterable[str]) -> str:
-    """Return a pattern for these markers. A plain tag, such as `<think>`, may be in any case."""
-    return "|".join(
-        f"(?ai:{marker})" if marker.strip("</>").isalpha() and "<" in marker else re.escape(marker)
-        for marker in sorted(markers)
-    )
+    """Return a pattern for these markers. A plain tag, such as `<think>`, may be in any case.
+
+    Each branch starts with a character of its own, which lets `re` pass over prose quickly.
+    """
+    rests: dict[str, list[str]] = {}
+    for marker in sorted(markers):
+        is_tag = marker[0] == "<" and marker.strip("</>").isalpha()
+        rest = re.escape(marker[1:])
+        rests.setdefault(re.escape(marker[0]), []).append(f"(?ai:{rest})" if is_tag else rest)
+    return "|".join(f"{first}(?:{'|'.join(rest)})" for first, rest in rests.items())
 
 
 def marker_pattern() -> str:
     """Return the pattern for where `Markup.read` must be called: a marker or a code fence."""
-    starts = re.escape("".join({marker[0] for marker in _MARKERS}))
-    return f"(?=[{starts}~])(?P<marker>{_any_of(_MARKERS)}|{_FENCE})"
+    return f"{_any_of(_MARKERS)}|{_FENCE}"
 
 
 def unbracketed_pattern() -> str:
     """Return a pattern for the markers that a search for `<` and `[` would miss."""
-    return rf"{_any_of(m for m in _MARKERS if m[0] not in '<[')}|\A{_BARE_ANALYSIS}"
+    return f"{_any_of(m for m in _MARKERS if m[0] not in '<[')}|{_BARE_ANALYSIS}"
 
 
 @cache
@@ -170,12 +174,7 @@ class Markup:
 
     def wait(self) -> Reading[None]:
         """Wait until it is known whether the text at this position is a marker."""
-        source = self._source
-        while not source.closed and _undecided().fullmatch(source.text, source.pos):
-            kept = min(source.pos, _LOOK_BACK)  # What stands before a marker may quote it.
-            source.pos -= kept
-            yield
-            source.pos += kept
+        return self._source.wait_while(_undecided())
 
     def read_start(self) -> Reading[ReasoningEnd | None]:
         """Skip reasoning that opens the reply with no special token."""
@@ -189,19 +188,28 @@ class Markup:
     def read(self, marker: str) -> Reading[ReasoningEnd | TextCall | None]:
         """Move past the marker or fence at this position, and return what it means."""
         source = self._source
-        before = source.text[max(0, source.pos - _LOOK_BACK) : source.pos]
+        before = source.before()
         source.pos += len(marker)
         marker = marker if marker in _MARKERS else marker.lower()
         if marker not in _MARKERS:
             self._toggle_fence(marker[:4], before)
             source.pos -= 1  # The last backtick may also quote a bracket.
-        elif _INLINE_CODE.search(before):
+        elif _INLINE_CODE.search(before[-4:]) and (yield from self._skip_inline_code()):
             pass
         elif marker in _BLOCKS:  # Even in a fence, a draft is no candidate for the answer.
             return (yield from self._skip_block(marker))
         elif not self.fence:
             return TextCall() if marker in _CALLS else ReasoningEnd(source.offset, lone=True)
         return None
+
+    def _skip_inline_code(self) -> Reading[bool]:
+        """Move past the backtick that closes inline code, and return whether there is one."""
+        source = self._source
+        yield from source.wait_while(_REST_OF_INLINE_CODE)
+        end = _REST_OF_INLINE_CODE.match(source.text, source.pos).end()  # type: ignore[union-attr]
+        if is_closed := source.text.startswith("`", end):
+            source.pos = end + 1
+        return is_closed
 
     def _toggle_fence(self, fence: str, before: str) -> None:
         source = self._source
@@ -261,4 +269,6 @@ def strip_markup(text: str) -> tuple[str, bool]:
 
 @cache
 def _prose_pattern() -> re.Pattern[str]:
-    return re.compile(f"{marker_pattern()}|(?P<framing>{_any_of(_FRAMING)})|{_JSON_STRING}")
+    return re.compile(
+        f"(?P<marker>{marker_pattern()})|(?P<framing>{_any_of(_FRAMING)})|{_JSON_STRING}"
+    )

@@ -31,6 +31,7 @@ DOUBLED_IN_STRING = Fault(
 )
 
 _LONGEST_WORD = 4200  # Just under the digits that Python will turn into an int.
+_SHORT_CHUNK = 32
 _TOKEN = re.compile(
     rf'([ \t\r\n]*+)(?:([][{{}}:,])|"([^"\\\x00-\x1f]*+)"|([\w$+.-]{{1,{_LONGEST_WORD}}}+)|(.)|\Z)',
     re.DOTALL,
@@ -281,14 +282,15 @@ class Parser:
         pieces = []
         while True:
             text = source.text
-            if source.pos or quote in text or "\\" in text:
+            piece = text[source.pos : source.pos + _SHORT_CHUNK]
+            if quote in piece or "\\" in piece or len(piece) == _SHORT_CHUNK:
                 found = _STRING_BODIES[quote].match(text, source.pos)
                 assert found is not None
                 piece, source.pos = found[0], found.end()
                 if text.startswith(quote, source.pos):
                     break
-            else:  # A chunk from the middle of the string, as most are.
-                piece, source.pos = text, len(text)
+            else:  # A short chunk from the middle of the string, as most are.
+                source.pos = len(text)
             if source.closed:
                 source.pos = len(text)
                 raise ParseError(CUT_OFF)

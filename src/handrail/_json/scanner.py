@@ -34,12 +34,14 @@ from handrail._json.values import too_deep
 
 OPENERS = "{[｛［"
 MORE_MEMBERS = r"""\s*+,\s*+["'][^"'\n]{0,200}+["']\s*+:"""
-_BRACKET = "[][{}｛｝［］]"
+# With a branch for each, and no class, `re` passes over prose as quickly beside the markers.
+_BRACKET = "|".join(map(re.escape, "[]{}｛｝［］"))
 _QUOTED_BRACKET = re.compile(r"""(["'`])[{\[]\1[\s,.;:)]""")
 _ENCODED = re.compile(r'"[{\[]{1,8} {0,4}\\["n]')
 _MAY_BECOME_EITHER = re.compile(r"""(["'`])[{\[]\1?|"[{\[]{1,8} {0,4}\\?""")
 
 _MANY_LANDMARKS = 100
+_LONGEST_LOOP = 400
 _MOST_PIECES = 20_000
 
 
@@ -93,6 +95,7 @@ class Scanner:
         self.max_depth = max_depth
         self._listen, self._allow_doubled = listen, allow_doubled
         self._markup = Markup(source)
+        self._draft_end = 0
         self._strays: list[int] = []  # Where each stray bracket that is still open stands.
         # By the open strays and fence: the scanned pieces that left those as they were.
         self._known: defaultdict[tuple[int, str], set[object]] = defaultdict(set)
@@ -123,7 +126,7 @@ class Scanner:
                 return
             source.pos, landmark = found.start(), found[0]
             most_landmarks -= 1
-            if found.lastgroup:
+            if len(landmark) > 1:
                 if finding := (yield from self._markup.read(landmark)):
                     is_lone = isinstance(finding, ReasoningEnd) and finding.lone
                     yield self._end_draft() if is_lone else finding
@@ -144,13 +147,20 @@ class Scanner:
         """
         source, strays, text, markup = self.source, self._strays, self.source.text, self._markup
         match = re.compile(_piece_pattern()).match
-        while piece := match(text, source.pos):
-            state, key = (len(strays), markup.fence), piece.groups()
-            if key not in (known := self._known[state]):
-                before = state, strays[-1:]
+        loop_start, loop_state = -_LONGEST_LOOP - 1, (0, "", [0])
+        while True:
+            state = len(strays), markup.fence, strays[-1:]
+            # The end of a draft voids all that came before it, such as where a stray opened.
+            has_restarted = self._draft_end > loop_start and state[:2] == loop_state[:2]
+            if source.pos - loop_start > _LONGEST_LOOP:
+                loop_start, loop_state = source.pos, state
+            elif state == loop_state or has_restarted:
+                self._skip_loop(text[loop_start : source.pos])
+            if not (piece := match(text, source.pos)):
+                break
+            if (key := piece.groups()) not in (known := self._known[state[:2]]):
                 yield from self._scan_to(piece.end())
-                after = (len(strays), markup.fence), strays[-1:]
-                if source.pos == piece.end() and before == after:
+                if source.pos == piece.end() and state == (len(strays), markup.fence, strays[-1:]):
                     known.add(key)
                     if len(known) > _MOST_PIECES:
                         self._known.clear()
@@ -162,6 +172,17 @@ class Scanner:
             for source.pos, end in sorted(map(re.Match.span, last.values())):
                 yield from self._scan_to(end)
         yield from self._scan_to(inf)
+
+    def _skip_loop(self, turn: str) -> None:
+        """Skip the repeats of text that was just scanned, even if that is not made of pieces.
+
+        The last few are left, which is more than any look at the text around a document covers.
+        """
+        source = self.source
+        if source.text.startswith(turn, source.pos):
+            margin = turn * (3 + _LONGEST_LOOP // len(turn))
+            while source.text.startswith(margin, source.pos):
+                source.pos += len(turn)
 
     def _find(self, pattern: re.Pattern[str]) -> Reading[re.Match[str] | None]:
         """Move to the next match, once no more text can change what it is."""
@@ -185,6 +206,7 @@ class Scanner:
     def _end_draft(self) -> ReasoningEnd:
         self._strays.clear()
         self._known.clear()
+        self._draft_end = self.source.offset
         return ReasoningEnd(self.source.offset, lone=True)
 
     def _document(self) -> Scanning:
@@ -242,7 +264,8 @@ class Scanner:
 
 @cache
 def _landmarks() -> re.Pattern[str]:
-    return re.compile(rf"""{marker_pattern()}|{_BRACKET}|["'`](?=[{{\[])""")
+    quotes = "|".join(f"{quote}(?=[{{[])" for quote in "\"'`")
+    return re.compile(f"{marker_pattern()}|{_BRACKET}|{quotes}")
 
 
 @cache

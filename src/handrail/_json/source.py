@@ -13,6 +13,7 @@ from typing import TypeAlias, TypeVar
 
 T = TypeVar("T")
 Reading: TypeAlias = Generator[None, None, T]
+LOOK_BACK = 64  # The characters that are kept before the position.
 
 
 class Source:
@@ -36,10 +37,17 @@ class Source:
         """The number of characters that have arrived."""
         return self.dropped + len(self.text)
 
+    def before(self) -> str:
+        """Return the text just before the position."""
+        return self.text[max(0, self.pos - LOOK_BACK) : self.pos]
+
     def feed(self, chunk: str) -> None:
-        self.dropped += self.pos
-        self.text = self.text[self.pos :] + chunk
-        self.pos = 0
+        if self.pos > LOOK_BACK:
+            drop, self.pos = self.pos - LOOK_BACK, LOOK_BACK
+            self.dropped += drop
+            self.text = self.text[drop:] + chunk
+        else:
+            self.text += chunk
 
     def wait_for(self, count: int) -> Reading[None]:
         """Wait until `count` characters are unread, or no more will come."""

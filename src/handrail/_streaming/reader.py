@@ -12,13 +12,12 @@ from handrail._json.fences import BLANK, opens_answer
 from handrail._json.markup import ReasoningEnd, TextCall
 from handrail._json.parser import ParseError, Parser
 from handrail._json.scanner import Finding, Scanner, Stop
-from handrail._json.source import Reading, Source
+from handrail._json.source import LOOK_BACK, Reading, Source
 from handrail._json.values import NOT_UNICODE, Limits, too_large
 from handrail._streaming.early_check import EarlyCheck
 from handrail._streaming.event_builder import EventBuilder, ItemCheck
 from handrail._streaming.events import Event, Invalid, Restart
 
-_LOOK_BACK = 64
 _QUOTE = re.compile("[\"'“”‘]")
 
 
@@ -41,7 +40,6 @@ class EventReader:
         self._in_call = False  # After a tool call written as text, nothing is the answer.
         self._chunks: list[str] = []
         self._room = limits.max_bytes
-        self._recent = ""  # The latest chunk and a little before it.
         self._source = Source()
         self._awaits_quote, self._first_quote = self._may_open_with(""), inf
         self._findings: Iterator[Finding | None] | None = self._scan()
@@ -63,7 +61,6 @@ class EventReader:
         if self._findings:
             if self._awaits_quote and (quote := _QUOTE.search(chunk)):
                 self._awaits_quote, self._first_quote = False, self._source.length + quote.start()
-            self._recent = self._recent[-2 * _LOOK_BACK :] + chunk
             self._source.feed(chunk)
             while self._findings and (finding := next(self._findings, None)):
                 self._handle(finding)
@@ -89,8 +86,7 @@ class EventReader:
             yield from self._peek()
             # More has come, so that was prose, and a document may have begun between its quotes.
             self._begin(None)
-            self._recent = "".join(self._chunks)
-            self._source = source = Source(self._recent)
+            self._source = source = Source(self.text())
         yield from Scanner(source, max_depth, self._listen, allow_doubled=True).scan()
 
     def _peek(self) -> Reading[str]:
@@ -110,10 +106,9 @@ class EventReader:
             return None
         if earlier and earlier.closed and not earlier.faults:
             return None  # That is the answer, unless the whole reply turns out to be ambiguous.
-        at = offset - (self._source.length - len(self._recent))
-        before = self._recent[max(0, at - _LOOK_BACK) : at]
-        leading = opens_answer(before, from_start=offset <= _LOOK_BACK)
-        if leading or self._may_open_with({} if self._recent[at] in "{｛" else []):
+        source = self._source
+        leading = opens_answer(source.before(), from_start=offset <= LOOK_BACK)
+        if leading or self._may_open_with({} if source.text[source.pos] in "{｛" else []):
             return self._new_builder(leading)
         return None
 
