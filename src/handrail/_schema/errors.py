@@ -53,6 +53,7 @@ class Explanation:
         self.root = _Candidates([((), root)])
         self.key_errors = key_errors
         self.suggestions = _SUGGESTIONS
+        self.worded: dict[Path, tuple[list[str], str]] = {}
         self.choices: dict[Fault, list[str]] = {}  # What each `type` or `enum` fault would allow.
 
     def of(self, errors: Iterable[ValidationError]) -> list[Fault]:
@@ -67,7 +68,9 @@ class Explanation:
 
     def _explain(self, error: ValidationError) -> list[Fault]:
         path, value = self.root.locate(error)
-        keyword, detail = error.kind.name, error.kind.as_dict()
+        if (keyword := error.kind.name) in ("enum", "const"):
+            return [self._not_a_choice(path, *self._options(error))]
+        detail = error.kind.as_dict()
         match keyword:
             case "required":
                 return [Fault((*path, detail["property"]), "missing", "required, but missing")]
@@ -75,10 +78,6 @@ class Explanation:
                 return self._extras(error, path, value, detail["unexpected"])
             case "type":
                 return [self._wrong_type(path, value, detail["types"])]
-            case "enum" | "const":
-                options = detail["options"] if keyword == "enum" else [detail["expected_value"]]
-                shown = [json.dumps(o, ensure_ascii=False, default=str) for o in options]
-                return [self._not_a_choice(path, shown)]
             case "anyOf" | "oneOf" if all(detail["context"]):
                 return self._union(path, value, [self.of(branch) for branch in detail["context"]])
             case "oneOf":
@@ -124,9 +123,16 @@ class Explanation:
         self.choices[fault] = types
         return fault
 
-    def _not_a_choice(self, path: Path, options: list[str]) -> Fault:
-        options = list(dict.fromkeys(options))
-        wording = "must be " + "one of " * (len(options) > 1) + shorten(", ".join(options), 300)
+    def _options(self, error: ValidationError) -> tuple[list[str], str]:
+        """Return the choices of an `enum` or a `const`, worded once for all its errors."""
+        if (key := tuple(error.evaluation_path)) not in self.worded:
+            detail = error.kind.as_dict()
+            options = detail["options"] if "options" in detail else [detail["expected_value"]]
+            shown = [json.dumps(option, ensure_ascii=False, default=str) for option in options]
+            self.worded[key] = _word_options(shown)
+        return self.worded[key]
+
+    def _not_a_choice(self, path: Path, options: list[str], wording: str) -> Fault:
         fault = Fault(path, "constraint", wording)
         self.choices[fault] = options
         return fault
@@ -147,7 +153,8 @@ class Explanation:
             return [self._wrong_type(path, value, types)]
         tags = [next(filter(wrong_tag, faults), None) for faults in fitting]
         if len(tags) > 1 and (first := tags[0]) and all(t and t.path == first.path for t in tags):
-            return [self._not_a_choice(first.path, [self.choices[t][0] for t in tags if t])]
+            options = [self.choices[tag][0] for tag in tags if tag]
+            return [self._not_a_choice(first.path, *_word_options(options))]
         return min(
             fitting,
             key=lambda faults: (
@@ -211,6 +218,11 @@ class _Candidates:
 
 def _is_scalar(value: Any) -> bool:
     return not isinstance(value, dict | list | tuple)
+
+
+def _word_options(options: list[str]) -> tuple[list[str], str]:
+    options = list(dict.fromkeys(options))
+    return options, "must be " + "one of " * (len(options) > 1) + shorten(", ".join(options), 300)
 
 
 def _bad_key(path: Path, key: Any, error: ValidationError) -> Fault:

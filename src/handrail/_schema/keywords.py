@@ -53,8 +53,10 @@ def _equality_key(value: Any) -> Any:
     if type(value) is int:
         return b"%x" % value
     if isinstance(value, float | Decimal):
-        numerator, denominator = Decimal(str(value)).as_integer_ratio()
-        return b"%x" % numerator if denominator == 1 else b"%x/%x" % (numerator, denominator)
+        if (number := Decimal(str(value))) == number.to_integral_value():
+            return b"%x" % int(number)
+        digits, _, exponent = f"{number:e}".partition("e")
+        return f"{digits.rstrip('0').rstrip('.')}/{exponent}".encode()
     if isinstance(value, dict):
         return frozenset(zip(value, map(_equality_key, value.values()), strict=True))
     return tuple(map(_equality_key, value)) if isinstance(value, list | tuple) else value

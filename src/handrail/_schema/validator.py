@@ -24,6 +24,9 @@ from handrail._schema.keywords import KEYWORDS, Keyword
 MOST_FAULTS = 150_000
 TOO_MANY = Fault((), "limit", f"has too many faults to list: more than about {MOST_FAULTS:,}")
 KEYS_TOO_LONG = Fault((), "limit", "has faults, and keys that are too long to list them")
+_TOO_DEEP = Fault((), "constraint", "a nested part fits none of the allowed forms")
+_MOST_COPIED_BYTES = 500_000
+_ORDINARY_DEPTH = 16
 _MOST_BRANCH_VISITS = 5000
 _SMALL_BYTES = 2000
 _SAMPLE_BYTES = 10_000
@@ -100,11 +103,15 @@ class SchemaValidator:
         if self.is_valid(value):
             return []
         if self.fan_out > 1 and deeper_than(value, int(log(_MOST_BRANCH_VISITS, self.fan_out))):
-            return [Fault((), "constraint", "a nested part fits none of the allowed forms")]
+            return [_TOO_DEEP]
         if (size := _size(value)) <= _SMALL_BYTES:
             return self._explain(value, self._for_small_values)
         if has_costly_paths(value):
             return [KEYS_TOO_LONG]
+        # Each level of a recursive schema can have an error that copies all that is below it.
+        deepest = max(_ORDINARY_DEPTH, _MOST_COPIED_BYTES // size)
+        if deeper_than(value, deepest) and self._is_recursive:
+            return [_TOO_DEEP]
         if size > 2 * MOST_FAULTS and isinstance(value, dict | list):
             # Estimate from a sample: the library builds all its errors at once, a kilobyte each.
             sample = thinned(value, _SAMPLE_BYTES / size)
@@ -146,6 +153,12 @@ class SchemaValidator:
 
     def _key_errors(self, at: int, key: str) -> Iterable[jsonschema_rs.ValidationError]:
         return self.part(self.graph.nodes[at]["propertyNames"]).iter_errors(key)
+
+    @cached_property
+    def _is_recursive(self) -> bool:
+        graph = self.graph
+        targets = {id(t): t for node in graph.nodes if isinstance(t := graph.target(node), dict)}
+        return any(at in graph.reachable(children(node)) for at, node in targets.items())
 
     @cached_property
     def fan_out(self) -> int:

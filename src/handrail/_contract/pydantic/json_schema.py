@@ -188,7 +188,9 @@ class Enforced(Advertised):
         for name, field in named_fields(schema):
             paths = alias_paths(field) if self._core_config.get("validate_by_alias", True) else []
             key = next((path[0] for path in paths if len(path) == 1), name)
-            if not paths or self._core_config.get("validate_by_name"):
+            # An extra key that is kept would replace, or hide, the field that has its name.
+            keeps_extras = self._core_config.get("extra_fields_behavior") == "allow"
+            if not paths or keeps_extras or self._core_config.get("validate_by_name"):
                 paths.append([name])
             others = [path for path in paths if path != [key] or key not in listed]
             others = [path for path in others if is_open or path[0] in listed]
