@@ -15,7 +15,8 @@ from pydantic_core import to_json
 
 from handrail._contract.numbers import NumberCheck, round_to_floats
 from handrail._contract.pydantic.builder import Builder
-from handrail._contract.specs import Shape, from_python
+from handrail._contract.pydantic.core_schema import Part
+from handrail._contract.specs import Shape
 from handrail._core.errors import DefinitionError
 from handrail._core.faults import Refused
 from handrail._json.fast import has_long_number
@@ -124,12 +125,15 @@ class Checker:
     def _unknown_keys(self) -> Locator:
         return Locator(self._compile(closed(self.shape.enforced, _DROPS_KEYS)), _unknown_keys)
 
-    def _nested_json_check(self, annotation: Any) -> Callable[[str], bytes]:
-        """Return the check of the text in a `Json[annotation]`, which returns the text to build."""
+    def _nested_json_check(self, part: Part) -> Callable[[str], bytes]:
+        """Return the check of the text in a `Json[...]`, which returns the text to build."""
 
         @cache  # Made on first use, because a type can hold itself as `Json`.
         def checker() -> Checker:
-            return Checker(from_python(annotation), self.extra, self.formats, self.limits)
+            assert self.python
+            python = self.python.of_part(part)
+            shape = Shape(None, True, python.enforced, closed_by_default=True, python=python)
+            return Checker(shape, self.extra, self.formats, self.limits)
 
         def check(text: str) -> bytes:
             document = read_whole(text, self.limits.max_depth, lenient=False)

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
 from decimal import Decimal
+from itertools import repeat
 from typing import Any
 
 from handrail._core.faults import Refused
@@ -18,7 +19,7 @@ from handrail._schema.keywords import Keyword
 from handrail._schema.locate import Locator, Match, Step, edited
 from handrail._schema.validator import SchemaValidator
 
-NUMBER_KEYWORD = "x-handrail-number"  # Its setting is "integer", "float" or "decimal".
+NUMBER_KEYWORD = "x-handrail-number"  # Its setting is "integer", "float", "decimal" or "any".
 LARGEST_EXACT = 2**53  # Floats hold every integer up to here.
 
 # Pydantic reads a JSON number through a float, so a Decimal's digits are passed to it as a string.
@@ -44,7 +45,7 @@ class NumberCheck:
         self._locator = Locator(self._validator, _conversions)
 
     def convert(self, value: Any, mark: bool) -> tuple[Any, Any] | None:
-        """Return the value for the snapshot and the value for Pydantic, or `None` if it needs none.
+        """Return the value for the snapshot and that for Pydantic, or `None` if nothing changes.
 
         With `mark`, the digits for Pydantic match `WAS_A_NUMBER`. Raises `Refused` if a number
         would change.
@@ -82,7 +83,10 @@ def fits_a_float(integer: int) -> bool:
 
 
 def _needs_conversion(target: str | None, value: Any) -> bool:
-    if target == "float":
+    if target == "any" and type(value) in (dict, list):
+        members = value.values() if type(value) is dict else value
+        return any(map(_needs_conversion, repeat(target), members))
+    if target in ("float", "any"):
         return type(value) is Decimal and value != digits_of(float(value))
     if target == "integer":  # Pydantic refuses a large float for an int.
         return isinstance(value, float | Decimal) and abs(float(value)) >= LARGEST_EXACT
@@ -97,7 +101,7 @@ def _check_unconverted(target: str, value: Any) -> None:
 
 def _conversions(node: Node, container: Any, step: Step) -> Iterator[Match]:
     if _needs_conversion(node.get(NUMBER_KEYWORD), container[step]):
-        yield Match(id(container), step, node[NUMBER_KEYWORD])
+        yield Match(id(container), step, node[NUMBER_KEYWORD].replace("any", "float"))
 
 
 def _count(found: set[Match], label: str) -> int:

@@ -126,8 +126,12 @@ class NotJson(Refused):
 
 def encode_value(value: Any, limits: Limits) -> bytes:
     """Return a decoded value as JSON text. Raise `Refused` if it is not JSON or is too big."""
-    _Inspection(limits).visit(value, ())
     try:
+        try:
+            _Inspection(limits).visit(value, ())
+        except Refused as refused:
+            to_json(refused.faults[0].path)  # A fault under a key that is not text cannot be sent.
+            raise
         raw = to_json(value)
     except (PydanticSerializationError, UnicodeEncodeError):
         raise Refused(Fault((), "syntax", NOT_UNICODE)) from None

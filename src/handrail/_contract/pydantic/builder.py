@@ -20,6 +20,7 @@ from pydantic_core import (
     ValidationError,
     core_schema,
     from_json,
+    to_json,
 )
 
 from handrail._contract.numbers import WAS_A_NUMBER, fits_a_float
@@ -40,28 +41,35 @@ from handrail._schema.keywords import Keyword
 from handrail._schema.validator import KEYS_TOO_LONG, has_costly_paths
 
 _DICTS = ("dict", "ordered-dict", "counter", "frozendict")
+_JSON_SCALARS = (str, int, float, bool, type(None))
 _LARGE_TEXT = 8000
 
 
 class Builder:
-    """Builds values of one type. `json_check(annotation)` gives the check of a `Json` field."""
+    """Builds values of one type. `json_check(part)` gives the check of a `Json` field."""
 
     def __init__(
-        self, python: PythonType, formats: bool, json_check: Callable[[Any], Callable[[str], bytes]]
+        self,
+        python: PythonType,
+        formats: bool,
+        json_check: Callable[[Part], Callable[[str], bytes]],
     ) -> None:
         self._python, self._formats, self._json_check = python, formats, json_check
         self._is_plain = python.is_plain
         self._has_dicts = any(part["type"] in _DICTS for part in python.parts)
         self._changes_strings = any(changes_strings(p.get("config", {})) for p in python.parts)
-        self._schema = rewritten(python.adapter.core_schema, self._rewrite)
-        self._validator: Any = python.validator
-        if self._schema != python.adapter.core_schema:
-            self._validator = compile_validator(self._schema)
+        self._schema = rewritten(python.core_schema, self._rewrite)
         self._key_validator = cache(self._make_key_validator)
         self.keywords: dict[str, Keyword] = {
             KEYS_KEYWORD: self._check_keys,
             ALIASES_KEYWORD: check_aliases,
         }
+
+    @cached_property
+    def _validator(self) -> Any:
+        if self._schema == self._python.core_schema:
+            return self._python.validator
+        return SchemaValidator(self._schema, _use_prebuilt=False)
 
     def build(self, value: Any, text: bytes) -> Any:
         """Return the typed value for `value`, whose JSON is `text`. Raises `Refused`."""
@@ -102,11 +110,14 @@ class Builder:
             return _wrapped(part | {"type": "list"}, "after", collect)
         elif kind == "float" and (step := part.pop("multiple_of", None)):
             return _wrapped(part, "after", partial(_check_multiple, step))
+        elif kind == "enum" and any(type(m.value) not in _JSON_SCALARS for m in part["members"]):
+            members = {to_json(member.value, fallback=str): member for member in part["members"]}
+            return _wrapped(part, "before", lambda v: members.get(to_json(v, fallback=str), v))
         elif kind == "json":
-            check = self._json_check(self._python.annotation_of(original.get("schema")))
+            check = self._json_check(original.get("schema", {"type": "any"}))
             return _wrapped(part, "before", partial(_check_json, check))
         elif self._python.has_decimal_beside_str and (
-            kind in BEFORE_VALIDATORS or part.get("custom_init")
+            kind in (*BEFORE_VALIDATORS, "any") or part.get("custom_init")
         ):
             return _wrapped(part, "before", _restore_decimals)
         return part
@@ -208,7 +219,7 @@ def _check_json(check: Callable[[str], bytes], text: Any) -> Any:
 
 
 def _restore_decimals(value: Any) -> Any:
-    """Give a user's validator a `Decimal` in place of each string that matches `WAS_A_NUMBER`."""
+    """Return `value` with a `Decimal` in place of each string that matches `WAS_A_NUMBER`."""
     if type(value) is dict:
         return dict(zip(value, map(_restore_decimals, value.values()), strict=True))
     if type(value) is list:

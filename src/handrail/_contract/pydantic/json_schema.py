@@ -65,9 +65,7 @@ class Advertised(GenerateJsonSchema):
         made = super().decimal_schema(schema)
         if self.mode == "validation":
             made["anyOf"][1]["pattern"] = DECIMAL
-            rules = {name: str(schema[name]) for name in DECIMAL_BOUNDS if name in schema}
-            if rules := rules | {name: schema[name] for name in DECIMAL_DIGITS if name in schema}:
-                made[DECIMAL_KEYWORD] = rules
+            made |= _decimal_rules(schema)
         return made
 
     def model_schema(self, schema: Any) -> JsonSchemaValue:
@@ -134,8 +132,9 @@ class Enforced(Advertised):
     It adds to the advertised schema what stops Pydantic from coercing, rounding or merging.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, *, with_decimal_rules: bool = False, marks_any: bool = False) -> None:
         super().__init__()
+        self._with_decimal_rules, self._marks_any = with_decimal_rules, marks_any
         self.key_types: list[tuple[Part, Any]] = []  # Each with the core config that it is under.
         self._core_config: Any = {}
 
@@ -158,12 +157,16 @@ class Enforced(Advertised):
             made["allOf"] = [dict(WHOLE_NUMBER)]
         return made
 
+    def any_schema(self, schema: core_schema.AnySchema) -> JsonSchemaValue:
+        return {NUMBER_KEYWORD: "any"} if self._marks_any else {}
+
     def float_schema(self, schema: core_schema.FloatSchema) -> JsonSchemaValue:
         return super().float_schema(schema) | {NUMBER_KEYWORD: "float"}
 
     def decimal_schema(self, schema: Any) -> JsonSchemaValue:
-        # Bounds are left to Pydantic, which compares every digit.
-        return {"type": ["number", "string"], "pattern": DECIMAL, NUMBER_KEYWORD: "decimal"}
+        # Constraints are normally left to Pydantic, which compares every digit.
+        made = {"type": ["number", "string"], "pattern": DECIMAL, NUMBER_KEYWORD: "decimal"}
+        return made | (_decimal_rules(schema) if self._with_decimal_rules else {})
 
     def dict_schema(self, schema: Any) -> JsonSchemaValue:
         made = super().dict_schema(schema)
@@ -205,8 +208,9 @@ class Enforced(Advertised):
         part = field["schema"] if key in listed else rewritten(field["schema"], _without_metadata)
         for path in paths:
             rule = self.generate_inner(part)
-            for step in reversed(path[1:]):
-                rule = _at_step(step, rule, is_open="$ref" not in listed.get(path[0], ()))
+            through_a_class = '"$ref"' in json.dumps(listed.get(path[0]), default=str)
+            for step in reversed(path[1:]):  # A class has its own rule for unknown keys.
+                rule = _at_step(step, rule, is_open=not through_a_class)
             rule = _at_step(path[0], rule, is_open=False)
             if path[0] in listed:  # Another field's key, which is read only if this one is absent.
                 rule = {"if": {"required": [key]}, "else": rule}
@@ -228,6 +232,12 @@ def check_aliases(paths: list[list[Any]], value: Any) -> None:
         given.append(found)
     if not all(same(given[0], other) for other in given[1:]):
         raise ValueError("ambiguous: one field is given under two names; give it once")
+
+
+def _decimal_rules(schema: Part) -> JsonSchemaValue:
+    rules = {name: str(schema[name]) for name in DECIMAL_BOUNDS if name in schema}
+    rules |= {name: schema[name] for name in DECIMAL_DIGITS if name in schema}
+    return {DECIMAL_KEYWORD: rules} if rules else {}
 
 
 def _at_step(step: str | int, rule: JsonSchemaValue, is_open: bool) -> JsonSchemaValue:

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Annotated, Any
+from typing import Any
 
 from pydantic import PydanticUndefinedAnnotation, PydanticUserError, TypeAdapter
 from pydantic.json_schema import JsonSchemaMode
 from pydantic_core import CoreSchema, ErrorDetails, SchemaError, ValidationError, core_schema
 
-from handrail._contract.pydantic.core_schema import Part, parts_of, rewritten
+from handrail._contract.pydantic.core_schema import Part, parts_of
 from handrail._contract.pydantic.json_schema import Advertised, Enforced
 from handrail._core.errors import DefinitionError
 from handrail._core.faults import Fault, Path, shorten
@@ -23,6 +23,7 @@ _PLAIN_PARTS = {
     *("dataclass", "dataclass-args", "dataclass-field", "nullable", "default", "list"),
     *("int", "float", "bool", "none", "str"),
 }
+_TAKE_ANY_TEXT = ("str", "bytes", "json", "any")
 _KINDS = {"missing": "missing", "extra_forbidden": "extra", "recursion_loop": "limit"}
 
 
@@ -31,6 +32,7 @@ class PythonType:
 
     Attributes:
         enforced: The JSON Schema that input must meet before the value is built.
+        has_decimal_beside_str: Whether a union holds a Decimal and a type that takes any string.
         is_plain: Whether the type's Python form is its JSON form.
     """
 
@@ -42,7 +44,10 @@ class PythonType:
         except (PydanticUserError, PydanticUndefinedAnnotation, SchemaError) as error:
             raise _unusable(error) from error
         self.validator = self.adapter.validator
-        schema: Any = self.adapter.core_schema
+        self._analyze(self.adapter.core_schema)
+
+    def _analyze(self, schema: Any) -> None:
+        self.core_schema = schema
         self._definitions = {part["ref"]: part for part in schema.get("definitions", ())}
         self.parts = list(parts_of(schema))
         if any(p["type"] == "call" and not isinstance(p["function"], type) for p in self.parts):
@@ -50,11 +55,12 @@ class PythonType:
         self.is_plain = all(map(_is_plain, self.parts))
         self.holds_decimals = any(part["type"] == "decimal" for part in self.parts)
         self.has_decimal_beside_str = self.holds_decimals and any(
-            {"decimal", "str"} <= {choice["type"] for choice in self.reachable(part)}
+            "decimal" in kinds and not kinds.isdisjoint(_TAKE_ANY_TEXT)
             for part in self.parts
             if part["type"] == "union"
+            if (kinds := {choice["type"] for choice in self.reachable(part)})
         )
-        generator = Enforced()
+        generator = Enforced(marks_any=self.has_decimal_beside_str)
         self.enforced = schema_of(self, generator, "validation")
         self.key_types = generator.key_types
 
@@ -69,17 +75,11 @@ class PythonType:
         """Return one part of this type as a whole core schema."""
         return core_schema.definitions_schema(part, list(self._definitions.values()))
 
-    def annotation_of(self, part: Part | None) -> Any:
-        """Return an annotation that stands for one part of this type."""
-        return Any if part is None else Annotated[Any, _AsSchema(self.standalone(part))]
-
-
-class _AsSchema:
-    def __init__(self, schema: CoreSchema) -> None:
-        self._schema = schema
-
-    def __get_pydantic_core_schema__(self, source: Any, handler: Any) -> Any:
-        return rewritten(self._schema, lambda _, copy: copy)  # Pydantic changes it in place.
+    def of_part(self, part: Part) -> PythonType:
+        """Return one part as a type of its own. It has schemas, but no adapter or validator."""
+        python = object.__new__(PythonType)
+        python._analyze(self.standalone(part))
+        return python
 
 
 def _is_plain(part: Part) -> bool:
@@ -95,7 +95,7 @@ def _is_plain(part: Part) -> bool:
 def schema_of(python: PythonType, generator: Advertised, mode: JsonSchemaMode) -> Any:
     """Return a JSON Schema of the whole type, or raise `DefinitionError`."""
     try:
-        return generated(python.adapter.core_schema, generator, mode)
+        return generated(python.core_schema, generator, mode)
     except PydanticUserError as error:
         raise _unusable(error) from error
 

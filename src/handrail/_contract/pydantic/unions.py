@@ -53,10 +53,18 @@ def guarded(original: Part, copy: Part, python: PythonType, formats: bool) -> Pa
     return copy | {"choices": choices}
 
 
-def branch_validator(branch: Any, python: PythonType, formats: bool) -> SchemaValidator:
+def branch_validator(
+    branch: Any, python: PythonType, formats: bool, with_decimal_rules: bool = True
+) -> SchemaValidator:
     """Return a validator of the JSON values that one part of a type takes unchanged."""
     try:
-        schema = closed(generated(python.standalone(branch), Enforced(), "validation"))
+        schema = closed(
+            generated(
+                python.standalone(branch),
+                Enforced(with_decimal_rules=with_decimal_rules),
+                "validation",
+            )
+        )
     except PydanticInvalidForJsonSchema:  # A class with no JSON form.
         schema = False
     for node in SchemaGraph(schema).nodes:
@@ -91,8 +99,12 @@ class _Guard:
         try:
             if branches[index].is_valid(value):
                 return None if self._recurses and self._is_taken(index, value) else _FITS
-            # A value that no branch accepts was made by a user's validator, and may try them all.
-            return None if any(branch.is_valid(value) for branch in branches) else _FITS
+            if any(branch.is_valid(value) for branch in branches):
+                return None
+            # Either a Decimal's constraint fails, which its branch will report, or a user's
+            # validator made the value, which may then try every branch.
+            fits = [branch.is_valid(value) for branch in self._without_decimal_rules]
+            return _FITS if fits[index] or not any(fits) else None
         except ValueError:  # It is not JSON.
             return _FITS
 
@@ -107,6 +119,10 @@ class _Guard:
     @cached_property
     def _branches(self) -> list[SchemaValidator]:
         return [branch_validator(choice, self._python, self._formats) for choice in self._choices]
+
+    @cached_property
+    def _without_decimal_rules(self) -> list[SchemaValidator]:
+        return [branch_validator(c, self._python, self._formats, False) for c in self._choices]
 
     @cached_property
     def _recurses(self) -> bool:
