@@ -180,8 +180,16 @@ class _Candidates:
 
     def locate(self, error: ValidationError) -> tuple[Path, Any]:
         """Return the true path of an error, and the value there."""
+        steps, value = error.instance_path, self.parts[0][1]
+        for step in steps:  # Most paths have only one reading.
+            if isinstance(value, dict) and ("" in value or not isinstance(step, str)):
+                break
+            value = value[step]
+        else:
+            if not (isinstance(value, dict) and "" in value):
+                return tuple(steps), value
         found = self
-        for step in error.instance_path:
+        for step in steps:
             if step not in found._children:
                 found._children[step] = _Candidates(found._parts_at(step))
             found = found._children[step]
@@ -191,10 +199,9 @@ class _Candidates:
         return (found.parts or self.parts)[0]
 
     def _parts_at(self, step: str | int) -> list[tuple[Path, Any]]:
-        if len(self.parts) == 1:
-            path, value = self.parts[0]
-            if isinstance(value, dict) == isinstance(step, str):
-                return [((*path, step), value[step])]
+        if len(self.parts) == 1 and isinstance(self.parts[0][1], list | tuple):
+            path, items = self.parts[0]
+            return [((*path, step), items[int(step)])]
         return self._members.get(step, [])
 
     @cached_property
@@ -203,8 +210,9 @@ class _Candidates:
         for path, value in self.parts:
             if not _is_scalar(value):
                 for key in value if isinstance(value, dict) else range(len(value)):
-                    step = int(key) if _INDEX.fullmatch(str(key)) and int(key) < 2**64 else key
-                    members.setdefault(step, []).append(((*path, key), value[key]))
+                    step = int(key) if _INDEX.fullmatch(str(key)) else key
+                    for spelling in {key, step}:
+                        members.setdefault(spelling, []).append(((*path, key), value[key]))
         return members
 
     @cached_property

@@ -39,16 +39,17 @@ def _decimal_validator(rules: tuple[tuple[str, Any], ...]) -> SchemaValidator:
 
 def _check_unique_items(required: Any, value: Any) -> None:
     """Replace the library's check, which takes quadratic time on integers beyond 2**53."""
-    if required and isinstance(value, list | tuple):
-        keys = value if all(type(item) is str for item in value) else map(_equality_key, value)
-        if len(set(keys)) < len(value):
+    if required and isinstance(value, (list, tuple)) and len(value) > 1:
+        kinds = set(map(type, value))
+        are_keys = kinds == {str} or (kinds == {int} and max(map(abs, value)) < 2**64)
+        if len(set(value if are_keys else map(_equality_key, value))) < len(value):
             raise ValueError("constraint: must not repeat an item")
 
 
 def _equality_key(value: Any) -> Any:
     """Return a hashable key that is equal for values that JSON Schema calls equal.
 
-    A number's key is text, because integers can be chosen to share one hash.
+    A number's key is text, because large integers can be chosen to share one hash.
     """
     if type(value) is int:
         return b"%x" % value

@@ -47,9 +47,7 @@ class SchemaValidator:
     ) -> None:
         self.schema = schema
         self._formats = formats
-        self._keywords = {
-            name: _keyword_class(check) for name, check in (KEYWORDS | (keywords or {})).items()
-        }
+        self._keywords = _STANDARD | {k: _keyword_class(f) for k, f in (keywords or {}).items()}
         self._parts: dict[int, jsonschema_rs.Validator] = {}
         try:
             self._compiled = self._compile(schema, self._keywords)
@@ -232,3 +230,6 @@ def _keyword_class(check: Keyword, setting_from: str | None = None) -> Any:
             check(self.setting, instance)
 
     return Compiled
+
+
+_STANDARD = {name: _keyword_class(check) for name, check in KEYWORDS.items()}

@@ -60,10 +60,11 @@ class Builder:
         self._changes_strings = any(changes_strings(p.get("config", {})) for p in python.parts)
         self._schema = rewritten(python.core_schema, self._rewrite)
         self._key_validator = cache(self._make_key_validator)
-        self.keywords: dict[str, Keyword] = {
-            KEYS_KEYWORD: self._check_keys,
-            ALIASES_KEYWORD: check_aliases,
-        }
+        self.keywords: dict[str, Keyword] = {}
+        if python.key_types:
+            self.keywords[KEYS_KEYWORD] = self._check_keys
+        if any("validation_alias" in part for part in python.parts):
+            self.keywords[ALIASES_KEYWORD] = check_aliases
 
     @cached_property
     def _validator(self) -> Any:

@@ -91,22 +91,24 @@ class _Guard:
         self._choices, self._python, self._formats = choices, python, formats
 
     def discriminator(self, index: int) -> Callable[[Any], str | None]:
-        return lambda value: self._tag(index, value)  # Pydantic needs a `__name__`.
+        """Return a function that gives `_FITS` if the branch at `index` may build a value."""
 
-    def _tag(self, index: int, value: Any) -> str | None:
-        """Return `_FITS` if the branch at `index` may try to build `value`."""
-        branches = self._branches
-        try:
-            if branches[index].is_valid(value):
-                return None if self._recurses and self._is_taken(index, value) else _FITS
-            if any(branch.is_valid(value) for branch in branches):
-                return None
-            # Either a Decimal's constraint fails, which its branch will report, or a user's
-            # validator made the value, which may then try every branch.
-            fits = [branch.is_valid(value) for branch in self._without_decimal_rules]
-            return _FITS if fits[index] or not any(fits) else None
-        except ValueError:  # It is not JSON.
-            return _FITS
+        def tag(value: Any) -> str | None:
+            branches = self._branches
+            try:
+                if branches[index].is_valid(value):
+                    return None if self._recurses and self._is_taken(index, value) else _FITS
+                for branch in branches:
+                    if branch.is_valid(value):
+                        return None
+                # Either a Decimal's constraint fails, which its branch will report, or a user's
+                # validator made the value, which may then try every branch.
+                fits = [branch.is_valid(value) for branch in self._without_decimal_rules]
+                return _FITS if fits[index] or not any(fits) else None
+            except ValueError:  # It is not JSON.
+                return _FITS
+
+        return tag
 
     def _is_taken(self, index: int, value: Any) -> bool:
         """Return whether an earlier branch fits a deep value too.
