@@ -25,6 +25,7 @@ from handrail._schema.validator import SchemaValidator
 _JSON_TYPES = frozenset({dict, list, str, int, float, bool, type(None)})
 _SEQUENCES = (list, tuple, set, frozenset, deque)
 _SCALARS = {"int": int, "float": float, "str": str, "bool": bool, "none": type(None)}
+_SHORT_TEXT = 4000  # Too short for an integer with more digits than are allowed.
 _CONTAINERS = ("list", "model-fields", "typed-dict", "dataclass-args")
 _UNSERIALIZABLE = Fault(
     (), "type", "holds a value that is not of its declared type, or has no JSON form"
@@ -53,7 +54,8 @@ class Outputs:
         # A plain type is not recursive, so its values are no deeper than it has containers.
         containers = sum(part["type"] in _CONTAINERS for part in python.parts)
         self._may_be_deep = containers > checker.limits.max_depth
-        self._max_bytes = checker.limits.max_bytes
+        # No dump of this size is past a limit, whatever it holds.
+        self._safe_size = 0 if self._may_be_deep else min(checker.limits.max_bytes, _SHORT_TEXT)
         root = python.adapter.core_schema
         self._scalar = _SCALARS.get(root["type"]) if len(root) == 1 else None
 
@@ -68,18 +70,18 @@ class Outputs:
             try:
                 dump = self._dump(data, by_alias=True, warnings="error")
                 if self.validator.is_valid(dump):
-                    return data, self._encode_plain(dump), ()
+                    if len(raw := to_json(dump)) > self._safe_size:
+                        self._check_limits(dump, raw)
+                    return data, raw, ()
             except (PydanticSerializationError, ValueError):
                 pass
         return data, self._snapshot(data), ()
 
-    def _encode_plain(self, dump: Any) -> bytes:
-        """Encode a valid dump, and inspect it value by value only if it may be past a limit."""
-        raw = to_json(dump)
-        size = len(raw)
-        if size > self._max_bytes or self._may_be_deep or (size > 4000 and has_long_number(raw)):
-            return encode_value(dump, self.checker.limits)
-        return raw
+    def _check_limits(self, dump: Any, raw: bytes) -> None:
+        """Inspect a dump value by value, but only if its text shows that it may be past a limit."""
+        limits = self.checker.limits
+        if self._may_be_deep or len(raw) > limits.max_bytes or has_long_number(raw):
+            encode_value(dump, limits)
 
     def instance(self, value: Any) -> Any:
         """Return the typed value that `value` is, or whose JSON form it is."""

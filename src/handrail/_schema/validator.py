@@ -16,6 +16,7 @@ from pydantic_core import to_json
 
 from handrail._core.errors import DefinitionError
 from handrail._core.faults import Fault
+from handrail._json.fast import has_long_number
 from handrail._json.values import deeper_than, thinned
 from handrail._schema.errors import BAD_KEYS, Explanation
 from handrail._schema.graph import UNIONS, Node, SchemaGraph, children, copy_json, pointers
@@ -102,7 +103,8 @@ class SchemaValidator:
             return []
         if self.fan_out > 1 and deeper_than(value, int(log(_MOST_BRANCH_VISITS, self.fan_out))):
             return [_TOO_DEEP]
-        if (size := _size(value)) <= _SMALL_BYTES:
+        text = to_json(value, fallback=repr)
+        if (size := len(text)) <= _SMALL_BYTES:
             return self._explain(value, self._for_small_values)
         if has_costly_paths(value):
             return [KEYS_TOO_LONG]
@@ -110,13 +112,16 @@ class SchemaValidator:
         deepest = max(_ORDINARY_DEPTH, _MOST_COPIED_BYTES // size)
         if deeper_than(value, deepest) and self._is_recursive:
             return [_TOO_DEEP]
+        compiled = self._for_large_values
+        if compiled is self._compiled and not has_long_number(text):
+            compiled = self._for_small_values  # Neither of the library's quadratic checks applies.
         if size > 2 * MOST_FAULTS and isinstance(value, dict | list):
             # Estimate from a sample: the library builds all its errors at once, a kilobyte each.
             sample = thinned(value, _SAMPLE_BYTES / size)
-            found = self._explain(sample, self._for_large_values)
-            if len(found) * size / _size(sample) > MOST_FAULTS:
+            found = self._explain(sample, compiled)
+            if len(found) * size / len(to_json(sample, fallback=repr)) > MOST_FAULTS:
                 return [TOO_MANY]
-        return self._explain(value, self._for_large_values)
+        return self._explain(value, compiled)
 
     def _explain(self, value: Any, compiled: jsonschema_rs.Validator) -> list[Fault]:
         return Explanation(self.graph, value, self._key_errors).of(compiled.iter_errors(value))
@@ -213,10 +218,6 @@ def has_costly_paths(value: Any) -> bool:
 def _has_only_short_keys() -> Callable[[Any], bool]:
     below = {"items": {"$ref": "#"}, "additionalProperties": {"$ref": "#"}}
     return jsonschema_rs.validator_for(below | {"propertyNames": {"maxLength": _LONG_KEY}}).is_valid
-
-
-def _size(value: Any) -> int:
-    return len(to_json(value, fallback=repr))
 
 
 def _keyword_class(check: Keyword, setting_from: str | None = None) -> Any:
