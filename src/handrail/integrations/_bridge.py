@@ -4,15 +4,19 @@ from __future__ import annotations
 
 import json
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from hashlib import sha256
+from time import perf_counter
 from typing import Any, TypeAlias
 
 from handrail._core.errors import DefinitionError
+from handrail._core.logging import current_run_id, record, run_scope
 from handrail._core.messages import ToolSpec
-from handrail._core.results import Result
-from handrail._runtime.waiting import ASYNC, BLOCKING, run_blocking
-from handrail._tools import Caller, CallRequest, Toolbox, dispatcher_of
+from handrail._core.results import Failure, Result, failed
+from handrail._dialects.names import ToolNames
+from handrail._runtime.waiting import ASYNC, BLOCKING, Waiter, run_blocking
+from handrail._tools import Caller, CallRequest, Tool, Toolbox, dispatcher_of
+from handrail.integrations._stops import Stop
 
 CallerSource: TypeAlias = Caller | Callable[[Any], Caller | None] | None
 
@@ -30,36 +34,52 @@ class Origin:
     deps: Any = None
     run_id: str | None = None
     turn: tuple[object, ...] | None = None
+    stop: Stop | None = None  # How that reply ended, if it ended badly.
 
 
 class Bridge:
-    """Lists a toolbox's tools for a framework, and calls them for it."""
+    """Lists a toolbox's tools for a framework, and calls them for it.
+
+    Its methods use the names that the model sees, which every provider takes. Journal keys and log
+    records keep the toolbox's own names.
+    """
 
     def __init__(self, box: Toolbox, caller: CallerSource, deps: Any) -> None:
         self._dispatcher = dispatcher_of(box)
         if not (caller is None or isinstance(caller, Caller) or callable(caller)):
             raise DefinitionError("caller must be a Caller, or a function from deps to a Caller")
-        self._box, self._caller, self._deps = box, caller, deps
+        self._caller, self._deps = caller, deps
+        self._names = ToolNames(tool.name for tool in self._dispatcher.tools())
 
-    def specs_for_any_run(self) -> tuple[ToolSpec, ...]:
+    def specs_for_any_run(self) -> list[ToolSpec]:
         """Return the tools for a framework that fixes its list before the caller is known."""
         if callable(self._caller):
-            return tuple(tool.spec() for tool in self._dispatcher.tools())
-        return self._box.describe(caller=self._caller)
+            return self._offer(self._dispatcher.tools())
+        return self._offer(self._dispatcher.tools_for(self._caller))
 
-    def specs(self, run_deps: Any) -> tuple[ToolSpec, ...]:
+    def specs(self, run_deps: Any) -> list[ToolSpec]:
         """Return the tools that this run's caller may use."""
-        return self._box.describe(caller=self._caller_and_deps(run_deps)[0])
+        return self._offer(self._dispatcher.tools_for(self._caller_and_deps(run_deps)[0]))
 
     def permits(self, name: str, run_deps: Any) -> bool:
-        tool = self._dispatcher.lookup(name)
+        tool = self._dispatcher.lookup(self._names.original(name))
         return tool is not None and tool.permits(self._caller_and_deps(run_deps)[0])
 
     def call(self, name: str, args: object, origin: Origin) -> Result[Any]:
-        return run_blocking(self._dispatcher.dispatch(self._request(name, args, origin), BLOCKING))
+        return run_blocking(self.call_async(name, args, origin, BLOCKING))
 
-    async def call_async(self, name: str, args: object, origin: Origin) -> Result[Any]:
-        return await self._dispatcher.dispatch(self._request(name, args, origin), ASYNC)
+    async def call_async(
+        self, name: str, args: object, origin: Origin, waiter: Waiter = ASYNC
+    ) -> Result[Any]:
+        request = self._request(self._names.original(name), args, origin)
+        if origin.stop in ("refused", "unfinished"):
+            return _not_run(request, origin.stop)
+        return await self._dispatcher.dispatch(request, waiter)
+
+    def _offer(self, tools: list[Tool]) -> list[ToolSpec]:
+        # All tools are named, so that a name does not depend on who the caller is.
+        self._names = names = ToolNames(tool.name for tool in self._dispatcher.tools())
+        return [replace(tool.spec(), name=names.sent(tool.name)) for tool in tools]
 
     def _caller_and_deps(self, run_deps: Any) -> tuple[Caller | None, Any]:
         deps = run_deps if self._deps is None else self._deps
@@ -83,6 +103,18 @@ class Bridge:
             derived_key=key,
             run_id=origin.run_id,
         )
+
+
+def _not_run(request: CallRequest, stop: Stop) -> Failure:
+    """Return and log the failure of a call whose reply was refused or unfinished."""
+    opening, now = f"{request.name} was not run, because the reply that called it", perf_counter()
+    if stop == "refused":
+        result = failed("refusal", f"{opening} was refused or filtered.", now)
+    else:
+        result = failed("model_error", f"{opening} did not finish.", now, retryable=True)
+    with run_scope(request.run_id or current_run_id()):
+        record(result, "call", request.name, caller=request.caller.id if request.caller else None)
+    return result
 
 
 def as_truncated(args: object) -> str:

@@ -12,9 +12,9 @@ from langgraph.prebuilt import ToolRuntime
 from handrail._core.messages import ToolSpec
 from handrail._core.results import Result, as_text
 from handrail.integrations._bridge import Bridge, Origin, as_truncated
+from handrail.integrations._stops import Stop, stop_of
 
-_STOP_KEYS = ("finish_reason", "stop_reason", "stopReason", "done_reason", "status")
-_CUT_OFF = ("length", "max_tokens", "model_context_window_exceeded", "incomplete")
+_REASON_KEYS = ("finish_reason", "finish_state", "stop_reason", "stopReason", "done_reason")
 
 
 class _Tool(StructuredTool):
@@ -58,30 +58,54 @@ def _request(
     """Return the arguments to check, and the origin of the call."""
     if runtime is None:
         return args, Origin(call_id)
-    reply = _reply_with_call(call_id, runtime.state)
-    if reply is not None and reply.tool_calls[-1]["id"] == call_id and _was_cut_off(reply):
+    # `ToolNode(messages_key=...)` may keep the messages in any field of the state.
+    replies = {key: _reply_with_call(call_id, value) for key, value in _fields_of(runtime.state)}
+    reply = replies.get("messages") or next(filter(None, replies.values()), None)
+    stop = _stop_of(reply) if reply else None
+    if reply and stop == "length" and reply.tool_calls[-1]["id"] == call_id:
         args = as_truncated(args)
     info = runtime.execution_info
     if info is None:
-        return args, Origin(call_id, runtime.context)
+        return args, Origin(call_id, runtime.context, stop=stop)
     # A task keeps its id when it is retried, but not when an old checkpoint is resumed again.
+    reply = replies.get("messages")  # Stored keys were derived from this field alone.
     turn = (info.thread_id, reply.id) if info.thread_id and reply and reply.id else (info.task_id,)
     run_id = info.run_id or info.thread_id
-    return args, Origin(call_id, runtime.context, run_id and str(run_id), turn)
+    return args, Origin(call_id, runtime.context, run_id and str(run_id), turn, stop)
 
 
-def _reply_with_call(call_id: str | None, state: Any) -> AIMessage | None:
-    """Return the model's latest reply in the graph's state, if it holds this call."""
-    is_mapping = isinstance(state, Mapping)
-    messages = state.get("messages") if is_mapping else getattr(state, "messages", state)
+def _fields_of(state: Any) -> list[tuple[str, Any]]:
+    """Return the fields of a graph's state: a mapping, an object or a list of messages."""
+    if isinstance(state, Mapping):
+        return list(state.items())
+    return [
+        *getattr(state, "__dict__", {}).items(),
+        ("messages", getattr(state, "messages", state)),
+    ]
+
+
+def _reply_with_call(call_id: str | None, messages: Any) -> AIMessage | None:
+    """Return the model's latest reply in a list of messages, if it holds this call."""
     for message in reversed(messages if isinstance(messages, list | tuple) else ()):
         if isinstance(message, AIMessage):
             return message if any(call["id"] == call_id for call in message.tool_calls) else None
     return None
 
 
-def _was_cut_off(reply: AIMessage) -> bool:
-    return any(str(reply.response_metadata.get(key)).lower() in _CUT_OFF for key in _STOP_KEYS)
+def _stop_of(reply: AIMessage) -> Stop | None:
+    metadata = reply.response_metadata
+    reasons = [metadata.get(key) or reply.additional_kwargs.get(key) for key in _REASON_KEYS]
+    # LangChain also says "other" for a reason that it does not know, which may be a good one.
+    if (normalized := metadata.get("normalized_finish_reason")) != "other":
+        reasons.append(normalized)
+    why_incomplete = (metadata.get("incomplete_details") or {}).get("reason")
+    reasons.append(why_incomplete if stop_of([why_incomplete]) else metadata.get("status"))
+    blocks = [*reply.content_blocks, *(reply.content if isinstance(reply.content, list) else ())]
+    if reply.additional_kwargs.get("refusal") or any(
+        isinstance(block, dict) and block.get("type") == "refusal" for block in blocks
+    ):
+        return "refused"
+    return stop_of(reasons)
 
 
 def _tool_output(result: Result[Any], name: str, call_id: str | None) -> ToolMessage | str:

@@ -10,7 +10,8 @@ from agents.tracing.traces import NoOpTrace
 
 from handrail._core.messages import ToolSpec
 from handrail._core.results import as_text
-from handrail.integrations._bridge import Bridge, Origin, as_truncated
+from handrail.integrations._bridge import Bridge, Origin
+from handrail.integrations._stops import stop_of
 
 
 def tools_of(bridge: Bridge) -> list[Tool]:
@@ -19,8 +20,6 @@ def tools_of(bridge: Bridge) -> list[Tool]:
 
 def _tool(bridge: Bridge, spec: ToolSpec) -> FunctionTool:
     async def call(context: ToolContext[Any], text: str) -> str:
-        if context.tool_call and context.tool_call.status == "incomplete":
-            text = as_truncated(text)
         return as_text(await bridge.call_async(spec.name, text, _origin(context)))
 
     return FunctionTool(
@@ -40,4 +39,6 @@ def _origin(context: ToolContext[Any]) -> Origin:
         run_id = trace.trace_id
     # One trace may hold several runs, which differ in their input.
     turn = (run_id, context.turn_input, context.usage.requests) if run_id else None
-    return Origin(context.tool_call_id, context.context, run_id, turn)
+    # The SDK shows a tool the status of its own call, and nothing else of the reply.
+    stop = stop_of([context.tool_call and context.tool_call.status])
+    return Origin(context.tool_call_id, context.context, run_id, turn, stop)

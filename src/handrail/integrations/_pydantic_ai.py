@@ -12,6 +12,7 @@ from pydantic_ai.toolsets import AbstractToolset, ToolsetTool
 from handrail._contract.contract import Contract, parse_unlogged
 from handrail._core.results import as_text
 from handrail.integrations._bridge import Bridge, Origin, as_truncated
+from handrail.integrations._stops import stop_of
 
 _OBJECT: Contract[dict[str, Any]] = Contract.from_schema({"type": "object"})
 
@@ -77,9 +78,12 @@ def _request(args: dict[str, Any], ctx: RunContext[Any]) -> tuple[Any, Origin]:
     # A resumed run has a new id, but the reply keeps the id of the run that produced it.
     reply = replies[-1]
     reply_id = (reply.run_id, reply.timestamp.timestamp(), len(replies))
-    origin = Origin(ctx.tool_call_id, ctx.deps, ctx.run_id, reply_id)
+    details = reply.provider_details or {}  # This has the reasons that the framework cannot map.
+    reasons = [reply.finish_reason, reply.state, details.get("refusal") and "refusal"]
+    stop = stop_of([*reasons, None if reply.finish_reason else details.get("finish_reason")])
+    origin = Origin(ctx.tool_call_id, ctx.deps, ctx.run_id, reply_id, stop)
     # Check the model's own text, unless a hook or an approver has changed the arguments.
     is_unchanged = isinstance(call.args, str) and _DECODER.validate_json(call.args) == args
     sent = call.args if is_unchanged else args
-    is_cut_off = reply.finish_reason == "length" and call is reply.parts[-1]
+    is_cut_off = stop == "length" and call is reply.parts[-1]
     return (as_truncated(sent) if is_cut_off else sent), origin
