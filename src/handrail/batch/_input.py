@@ -8,8 +8,8 @@ import hashlib
 import io
 import json
 from collections.abc import Collection, Generator, Iterator
-from contextlib import closing, contextmanager
-from itertools import chain, islice, product
+from contextlib import closing, contextmanager, suppress
+from itertools import chain, islice, product, takewhile
 from pathlib import Path
 from time import perf_counter
 from typing import Any, NamedTuple, TextIO, TypeAlias
@@ -81,10 +81,13 @@ class Input:
 
     The file is read twice: for its digest, and then for its rows. The second reading compares each
     block with the first before using it, so no row can come from an edited file.
-    `columns` are the names that a CSV header must have.
+    `columns` are the names that a CSV header must have. `optional_found` is the set of those
+    `optional` names that the header, or any JSON row, has too.
     """
 
-    def __init__(self, path: Path, encoding: str | None, columns: Collection[str]) -> None:
+    def __init__(
+        self, path: Path, encoding: str | None, columns: Collection[str], optional: Collection[str]
+    ) -> None:
         if not path.is_file():
             reason = "resuming needs a regular file" if path.exists() else "there is no such file"
             raise DefinitionError(f"cannot read {path}: {reason}")
@@ -110,7 +113,8 @@ class Input:
         self._check_unchanged()
         with self._open() as file:
             head = file.read(_HEAD_CHARACTERS)
-        self._header = _find_header(path, head, columns) if self._is_csv(head) else None
+        self._header = _find_header(path, head, columns, optional) if self._is_csv(head) else None
+        self.optional_found = self._find_fields(set(optional))
         next(self.rows(), None)  # A file that cannot be read is refused before anything is written.
         self._first_line = self._line
 
@@ -131,6 +135,16 @@ class Input:
                 yield number, line, content
         self._check_unchanged()
         self._exhausted = True
+
+    def _find_fields(self, names: set[str]) -> set[str]:
+        if self._header or not names:
+            return names.intersection(self._header.indexes if self._header else ())
+        missing = set(names)
+        with self._open() as file:
+            for _, content in takewhile(lambda _: missing, _read_json_lines(file)):
+                with suppress(BadRow):
+                    missing.difference_update(fields_of(content))
+        return names - missing
 
     @contextmanager
     def _open(self) -> Iterator[TextIO]:
@@ -213,18 +227,26 @@ class _Header(NamedTuple):
     spaced: bool  # The file was typed by hand, with a space after each separator.
 
 
-def _find_header(path: Path, head: str, columns: Collection[str]) -> _Header:
-    """Return the first record in `head` that has every column, under any separator."""
+def _find_header(
+    path: Path, head: str, columns: Collection[str], optional: Collection[str]
+) -> _Header:
+    """Return the first record in `head` that has every column, under any separator.
+
+    If no column is required, return the first that has an optional one.
+    """
     csv.field_size_limit(max(csv.field_size_limit(), LONGEST_ROW))
-    wanted = {_normalize(name) for name in columns}
+    wanted, accepted = set(map(_normalize, columns)), set(map(_normalize, optional))
     lines = io.StringIO(head).readlines()
     for start, separator in product(range(_HEADER_WITHIN_LINES), _SEPARATORS):
         reader = csv.reader(islice(lines, start, None), delimiter=separator, skipinitialspace=True)
         names = [_normalize(cell) for cell in next(reader, [])]
-        if wanted.issubset(names):
+        if wanted.issubset(names) and (wanted or accepted.intersection(names)):
             end = start + reader.line_num  # A wrapped heading takes more than one line.
             spaced = f"{separator} " in "".join(lines[start:end])
-            return _Header(_indexes(names, {*columns, "id"}), len(names), end, separator, spaced)
+            indexes = _indexes(names, {*columns, *optional, "id"})
+            return _Header(indexes, len(names), end, separator, spaced)
+    if not wanted:  # The prompt names no column, and the template will say so.
+        return _Header({}, 0, 0, ",", False)
     first = next(filter(None, map(str.strip, lines)), "")
     raise DefinitionError(
         f"{path} has no header with {' and '.join(map(repr, columns))}; "

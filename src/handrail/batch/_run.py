@@ -112,8 +112,10 @@ def run_batch(
     contract = None if spec is None else as_contract(spec)
     template = None if prompt is None else Template(prompt)
 
-    columns = [*(template.names if template else [column]), *([] if contract else ["schema"])]
-    source = Input(Path(input), encoding, columns)
+    columns = [*(template.required if template else [column]), *([] if contract else ["schema"])]
+    source = Input(Path(input), encoding, columns, template.candidates if template else ())
+    if template:
+        template.bind(source.optional_found)
     if is_job_file(source.path, output):
         raise DefinitionError("the output would overwrite the input")
     identity = {

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Set
 from dataclasses import replace
 
 from pydantic_core import to_json
@@ -13,16 +14,33 @@ from handrail._core.messages import Message
 from handrail.batch._input import Fields, required_field
 from handrail.batch._job import digest
 
-_NAME = r"[^\W\d](?:[\w .-]*\w)?"
-_SLOT = re.compile(rf"\{{(?P<escaped>\{{{_NAME}\}})\}}|\{{(?P<name>{_NAME})\}}")
+# A plain name in braces is always a slot. Anything else in braces may be part of an example, so it
+# is a slot only if the input has a field of that name.
+_PLAIN_NAME = re.compile(r"[^\W\d](?:[\w .-]*\w)?")
+_BRACES = re.compile(r"\{(?P<escaped>\{[^{}]+\})\}|\{(?P<name>[^{}]+)\}")
 
 
 class Template:
+    """A prompt with slots.
+
+    Attributes:
+        required: The fields that the input must have.
+        candidates: The other texts in braces. `bind` is told which of them are fields.
+    """
+
     def __init__(self, prompt: Prompt) -> None:
-        self.messages = as_messages(prompt)
-        slots = (slot for message in self.messages for slot in _SLOT.finditer(message.content))
-        self.names = tuple(dict.fromkeys(slot["name"] for slot in slots if slot["name"]))
-        if not self.names:
+        self._messages = as_messages(prompt)
+        found = [match for m in self._messages for match in _BRACES.finditer(m.content)]
+        self._names = list(dict.fromkeys(match["name"] for match in found if match["name"]))
+        self.required = list(filter(_PLAIN_NAME.fullmatch, self._names))
+        texts = {match[0].strip("{}") for match in found}
+        self.candidates = {t for t in texts if t.strip() and not _PLAIN_NAME.fullmatch(t)}
+        self._other_fields: Set[str] = set()
+
+    def bind(self, other_fields: Set[str]) -> None:
+        """Make slots of the candidates that the input has as fields."""
+        self._other_fields = other_fields
+        if not any(map(self._is_field, self._names)):
             raise DefinitionError(
                 "the prompt names no field, so every row would be asked the same; "
                 "write a field's name in single braces, as in {text}"
@@ -30,13 +48,19 @@ class Template:
 
     def digest(self) -> str:
         parts = [
-            [m.role, m.content, *(a.url or a.base64 for a in m.attachments)] for m in self.messages
+            [m.role, m.content, *(a.url or a.base64 for a in m.attachments)] for m in self._messages
         ]
-        return digest(parts)
+        # 0.1.0 left the other fields unfilled, so its rows must not be mixed with these.
+        return digest([*parts, *sorted(self._other_fields)])
 
     def fill(self, fields: Fields) -> tuple[Message, ...]:
-        def text_for(slot: re.Match[str]) -> str:
-            value = slot["escaped"] or required_field(fields, slot["name"])
+        def text_for(match: re.Match[str]) -> str:
+            if not self._is_field(match[0].strip("{}")):
+                return match[0]
+            value = match["escaped"] or required_field(fields, match["name"])
             return value if isinstance(value, str) else to_json(value).decode()
 
-        return tuple(replace(m, content=_SLOT.sub(text_for, m.content)) for m in self.messages)
+        return tuple(replace(m, content=_BRACES.sub(text_for, m.content)) for m in self._messages)
+
+    def _is_field(self, name: str) -> bool:
+        return name in self._other_fields or bool(_PLAIN_NAME.fullmatch(name))
