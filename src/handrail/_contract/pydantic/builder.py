@@ -70,7 +70,7 @@ class Builder:
     def _validator(self) -> Any:
         if self._schema == self._python.core_schema:
             return self._python.validator
-        return SchemaValidator(self._schema, _use_prebuilt=False)
+        return compile_validator(self._schema)
 
     def build(self, value: Any, text: bytes) -> Any:
         """Return the typed value for `value`, whose JSON is `text`. Raises `Refused`."""
