@@ -56,7 +56,11 @@ class ReplyStream:
                 connection = connect(client.models[0], tries.request, self._waiter)
                 try:
                     while isinstance(piece := await connection.read(), str):
-                        events = await self._feed(piece, stop_if_invalid)
+                        if self._waiter.may_block:
+                            events = self._reader.feed(piece)
+                        else:
+                            events = await self._feed_without_blocking(piece)
+                        events = self._check_piece(piece, events, stop_if_invalid)
                         if self.faults:
                             break
                         if events:
@@ -81,19 +85,21 @@ class ReplyStream:
         with self._lock:
             return self._reader.snapshot()
 
-    def _read(self, text: str) -> list[Event]:
+    async def _feed_without_blocking(self, piece: str) -> list[Event]:
+        if self._length % _CHARACTERS_PER_TURN + len(piece) >= _CHARACTERS_PER_TURN:
+            await self._waiter.sleep(0)
+        return await offload(self._waiter, piece, self._feed, piece)
+
+    def _feed(self, text: str) -> list[Event]:
         with self._lock:
             return self._reader.feed(text)
 
-    async def _feed(self, piece: str, stop_if_invalid: bool) -> list[Event]:
-        """Return the events of `piece`, and set `faults` if there is no point in reading on."""
+    def _check_piece(self, piece: str, events: list[Event], stop_if_invalid: bool) -> list[Event]:
+        """Return the events to hand out for `piece`, and set `faults` if reading should stop."""
         self._pieces.append(piece)
         self._length += len(piece)
         visible = len(piece.rstrip())
         self._trailing_blanks = len(piece) - visible + (0 if visible else self._trailing_blanks)
-        if not self._waiter.may_block and self._length % _CHARACTERS_PER_TURN < len(piece):
-            await self._waiter.sleep(0)
-        events = await offload(self._waiter, piece, self._read, piece)
         if self._length > self._max_bytes:
             self.faults = (too_large(self._max_bytes),)
         elif self._trailing_blanks > _MAX_WHITESPACE:
@@ -116,5 +122,5 @@ class ReplyStream:
             return Reply(text.rstrip()), events
         if isinstance(last, Reply) and last.finish != "refusal" and last.text.startswith(text):
             rest = last.text[len(text) :]
-            events = await offload(self._waiter, rest, self._read, rest)
+            events = await offload(self._waiter, rest, self._feed, rest)
         return Reply(text, finish="length") if last is None else normalize_reply(last), events
