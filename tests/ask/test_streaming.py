@@ -205,3 +205,17 @@ def test_a_sync_stream_works_inside_an_event_loop():
         return stream(False, Scripted([BAD, GOOD]), "How far?", Span)[2]
 
     assert asyncio.run(main()).meta.attempts == 2
+
+
+def test_a_stream_whose_read_was_cancelled_ends_as_cancelled():
+    class Stalling(Scripted):
+        async def stream_async(self, request):
+            yield await asyncio.Event().wait()
+
+    async def main():
+        async with handrail.stream_async(Stalling([]), "How far?", Span) as running:
+            with pytest.raises(TimeoutError):
+                await asyncio.wait_for(anext(running), 0.01)
+            return [event async for event in running], running.result.error.category
+
+    assert asyncio.run(main()) == ([], "cancelled")

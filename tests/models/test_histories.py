@@ -12,11 +12,13 @@ from openai.types.chat import ChatCompletionMessage
 import handrail
 from handrail import Call, DefinitionError, Journal, Message, Reply, Request, Transcript
 from handrail.models import answer_calls
-from handrail.testing import Scripted
+from handrail.testing import Replayer, Scripted
 from tests.asking import run
 from tests.models.providers import PROVIDERS, Mock, Says, _event, body, sse
 from tests.run.bank import assert_every_id_is_answered, bank
+from tests.support import ROOT
 
+FORMATS = ROOT / "tests" / "formats"
 GO = Message("user", "Go.")
 ONE, OTHER = "http://one.invalid/v1", "http://other.invalid/v1"
 
@@ -300,3 +302,17 @@ def test_streamed_calls_that_share_an_index_are_told_apart(id, count):
     mock = Mock("openai-chat", [sse(b"".join(_event({"choices": [each]}) for each in choices))])
     *_, reply = mock.model.stream(Request((GO,)))
     assert [call.arguments for call in reply.calls] == ['{"a": {}}'] * count
+
+
+def test_a_transcript_of_version_1_sends_its_turn_back_unchanged():
+    saved = Transcript.from_json((FORMATS / "transcript-1-anthropic.json").read_bytes())
+    paid, mock = [], Mock("anthropic", ["Done."])
+    assert handrail.run(mock.model, saved, bank(paid, approver=bool)) and paid == [100]
+    assert mock.history()[1:2] == saved.messages[1].turn["messages"]
+    check_history(mock)
+
+
+def test_a_run_that_version_1_recorded_replays_as_it_ran():
+    paid, model = [], Replayer(FORMATS / "recording-v1-run.jsonl")
+    result = handrail.run(model, "Go.", bank(paid), output={"total": "int"})
+    assert (result.data, result.meta.attempts, paid) == ({"total": 16}, 4, [5, 5, 6])

@@ -70,7 +70,7 @@ _REASON_OF_MESSAGE: dict[ErrorReason, re.Pattern[str]] = {
 }
 _NO_CREDIT_IF_REFUSED = re.compile(
     r"insufficient (\w+ )?(balance|credits?|funds)|(credits|funds) are depleted|out of credits"
-    r"|(no|any|all available) credits|spend(ing)? (cap|limit)|billing (account|to be enabled)"
+    r"|\b(no|any|all available) credits|spend(ing)? (cap|limit)|billing (account|to be enabled)"
 )
 _LIMIT_AND_REQUESTED = re.compile(r"limit (\d{1,12}), (?:used \d+, )?requested ~?(\d{1,12})")
 
