@@ -1,12 +1,15 @@
 """The digests in a job file are stored data, so they are pinned to the values that 0.1.0 gave."""
 
 import json
+from datetime import timedelta
+from decimal import Decimal
 from pathlib import Path
+from typing import Annotated
 
 import pytest
-from pydantic import BaseModel
+from pydantic import VERSION, BaseModel, Field
 
-from handrail import Attachment, Contract, Limits, Message
+from handrail import Attachment, Contract, DefinitionError, Limits, Message
 from handrail.batch import run_batch
 from handrail.testing import Scripted
 from tests.batch.helpers import SPEC
@@ -73,3 +76,39 @@ def test_the_prompt_and_the_models(source, out, prompt, digest):
     models = [Scripted(["{}"]), Scripted([])]
     job = identity(source, out, SPEC, model=models, prompt=prompt, attempts=1)
     assert (job["prompt"], job["model"], job["column"]) == (digest, "scripted, scripted", None)
+
+
+class Corrected(BaseModel, extra="ignore"):
+    """Its schema has been corrected since 0.1.0."""
+
+    price: Decimal = Field(Decimal(1), ge=0, decimal_places=2)
+    wait: timedelta = timedelta(1)
+    rates: dict[float, int] = {}
+    counts: dict[int, Count] = {}
+    note: Annotated[str, "A remark."] = None
+
+
+def as_started_by_the_first_release(out, digest):
+    path = Path(f"{out}.job")
+    job = json.loads(path.read_text())
+    assert job["job"]["schema"] != digest and job.pop("schema_rules") == 2
+    job["job"]["schema"] = digest
+    path.write_text(json.dumps(job))
+
+
+@pytest.mark.skipif(VERSION < "2.14", reason="0.1.0 needed Pydantic 2.14")
+def test_a_job_of_the_first_release_resumes_though_its_schema_was_corrected(source, out):
+    identity(source, out, Corrected)
+    as_started_by_the_first_release(
+        out, "6959116b997d6d4c60d0d6ca9e80c0b26a5e7043d7094aabedab183aeed2826a"
+    )
+    for other in (Count, Contract(Corrected, extra="ignore"), Contract(Corrected).schema):
+        with pytest.raises(DefinitionError, match="another schema"):
+            run_batch(source, out, other)
+    assert run_batch(source, out, Corrected).resumed == 1
+
+
+def test_a_new_job_is_not_recognised_by_an_old_schema(source, out):
+    identity(source, out, Contract({"type": "string", "format": "duration"}, extra="forbid"))
+    with pytest.raises(DefinitionError, match="another schema"):
+        run_batch(source, out, timedelta)

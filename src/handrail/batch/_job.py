@@ -13,9 +13,12 @@ from pathlib import Path
 from typing import Any, BinaryIO
 from weakref import WeakSet
 
+from pydantic import PydanticUserError
+
 from handrail._contract.contract import Contract, checker_of
 from handrail._core.errors import DefinitionError
 from handrail._core.results import Usage
+from handrail.batch._first_release import first_release_schema
 
 _FORMAT = "handrail-batch-job"
 _VERSION = 1
@@ -32,12 +35,14 @@ class Job:
         mark: The `meta.id` of one output line, by which the output is recognised.
         retrying: The failures have been dropped from the output, and are not all redone yet.
         dropped: What the dropped failures had cost.
+        schema_rules: 1 if the job was started by 0.1.0, whose schemas for some types differ.
     """
 
     identity: dict[str, Any]
     mark: str | None = None
     retrying: bool = False
     dropped: Usage = field(default_factory=Usage)
+    schema_rules: int = 2
 
     @classmethod
     def load(cls, output: Path) -> Job | None:
@@ -48,12 +53,21 @@ class Job:
                 raise ValueError
             if saved["v"] > _VERSION:
                 raise DefinitionError(f"{path} was written by a newer handrail; upgrade to use it")
-            dropped = Usage(**saved["dropped"])
-            return cls(dict(saved["job"]), saved["mark"], saved["retrying"], dropped)
+            dropped, rules = Usage(**saved["dropped"]), saved.get("schema_rules", 1)
+            return cls(dict(saved["job"]), saved["mark"], saved["retrying"], dropped, rules)
         except FileNotFoundError:
             return None
         except (ValueError, LookupError, TypeError):
             raise DefinitionError(f"{path} is not a job file; choose another output") from None
+
+    def differences(self, identity: dict[str, Any], contract: Contract[Any] | None) -> list[str]:
+        """Return the parts of `identity` that are not this job's."""
+        changed = [name for name in identity if identity[name] != self.identity.get(name)]
+        if contract and self.schema_rules == 1 and "schema" in changed:
+            with suppress(PydanticUserError):  # 0.1.0 could not use this type at all.
+                if contract_digest(contract, first_release=True) == self.identity.get("schema"):
+                    changed.remove("schema")
+        return changed
 
     def save(self, output: Path) -> None:
         """Replace the job file in one step, so that a failed write leaves the old one whole."""
@@ -74,9 +88,12 @@ def digest(value: object) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
 
 
-def contract_digest(contract: Contract[Any]) -> str:
-    checker = checker_of(contract)
-    return digest([contract.schema, checker.extra, checker.formats, asdict(checker.limits)])
+def contract_digest(contract: Contract[Any], *, first_release: bool = False) -> str:
+    """Return the digest of a contract, or the one that 0.1.0 gave it."""
+    checker, schema = checker_of(contract), contract.schema
+    if first_release and checker.python:
+        schema = first_release_schema(checker.python.annotation, checker.extra)
+    return digest([schema, checker.extra, checker.formats, asdict(checker.limits)])
 
 
 _lock_files: WeakSet[BinaryIO] = WeakSet()

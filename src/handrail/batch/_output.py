@@ -18,6 +18,7 @@ from typing import Any
 from jiter import from_json
 from pydantic_core import to_json
 
+from handrail._contract.contract import Contract
 from handrail._core.errors import DefinitionError
 from handrail._core.results import Result, Usage, as_json_line, repairs_and_usage
 from handrail.batch._input import Fields
@@ -53,10 +54,17 @@ class Lines:
 class Output:
     """The output of one job. `max_rows` bounds the row numbers that a line may claim."""
 
-    def __init__(self, path: Path, identity: dict[str, Any], max_rows: int, retry: bool) -> None:
+    def __init__(
+        self,
+        path: Path,
+        identity: dict[str, Any],
+        contract: Contract[Any] | None,
+        max_rows: int,
+        retry: bool,
+    ) -> None:
         self._path, self._kept_path, self._max_rows = path, beside(path, KEPT), max_rows
         self._size = 0  # The bytes in the file's whole lines.
-        self._job = self._load_or_start_job(identity)
+        self._job = self._load_or_start_job(identity, contract)
         if self._job.retrying and self._kept_path.exists():
             self._kept_path.replace(path)  # An earlier run was killed in `_drop_failures`.
         self._scan()
@@ -107,17 +115,16 @@ class Output:
             if self.usage.requests:
                 os.fsync(self._file.fileno())
 
-    def _load_or_start_job(self, identity: dict[str, Any]) -> Job:
+    def _load_or_start_job(self, identity: dict[str, Any], contract: Contract[Any] | None) -> Job:
         job = Job.load(self._path)
-        same = job is not None and job.identity == identity
-        if not self._path.exists() or not (same or self._path.stat().st_size):
+        changed = job.differences(identity, contract) if job else list(identity)
+        if not self._path.exists() or (changed and not self._path.stat().st_size):
             job = Job(identity)
             job.save(self._path)
             self._path.touch()
         elif job is None:
             raise self._foreign(f"there is no {self._path.name}{JOB} beside it")
-        elif not same:
-            changed = [name for name in identity if identity[name] != job.identity.get(name)]
+        elif changed:
             raise DefinitionError(
                 f"{self._path} was written with another {' and '.join(changed)}; "
                 "choose another output, or delete this one to start again"
@@ -183,11 +190,15 @@ class Output:
 
 @contextmanager
 def open_output(
-    path: Path, identity: dict[str, Any], max_rows: int, retry_failed: bool
+    path: Path,
+    identity: dict[str, Any],
+    contract: Contract[Any] | None,
+    max_rows: int,
+    retry_failed: bool,
 ) -> Iterator[Output]:
     """Lock the output, check that it is this job's, and open it for appending."""
     if path.exists() and not path.is_file():
         raise DefinitionError(f"cannot write {path}: resuming needs a regular file")
     path = path.resolve() if path.is_symlink() else path
-    with locked(path), closing(Output(path, identity, max_rows, retry_failed)) as output:
+    with locked(path), closing(Output(path, identity, contract, max_rows, retry_failed)) as output:
         yield output

@@ -128,7 +128,7 @@ def run_batch(
         "model": ", ".join(each.name for each in models) or None,
     }
     with (
-        open_output(Path(output), identity, source.size, retry_failed) as written,
+        open_output(Path(output), identity, contract, source.size, retry_failed) as written,
         connect(workers, scheduler) if on_cluster else nullcontext() as cluster,
     ):
         progress = _Progress(source, written, started, on_progress)
