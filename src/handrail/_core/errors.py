@@ -3,10 +3,28 @@
 from __future__ import annotations
 
 import importlib
+import re
+from functools import cache
 from types import ModuleType
 from typing import Literal, get_args
 
 Executed = Literal["no", "yes", "unknown"]
+
+# Each extra's lower bounds, as in pyproject.toml. pip enforces them only if the extra is named.
+OLDEST_VERSIONS = {
+    "openai": {"openai": "3.76"},
+    "anthropic": {"anthropic": "2.25"},
+    "gemini": {"google-genai": "3.12"},
+    "local": {"llguidance": "1.9", "torch": "2.9", "transformers": "5.27"},
+    "mcp": {"mcp": "2.4.1"},
+    "postgres": {"psycopg": "3.3"},
+    "dask": {"distributed": "2026.11"},
+    "report": {"matplotlib": "3.11"},
+    "otel": {"opentelemetry-api": "1.46"},
+    "langchain": {"langchain-core": "1.9", "langgraph": "1.3"},
+    "pydantic-ai": {"pydantic-ai-slim": "2.82"},
+    "openai-agents": {"openai-agents": "0.28"},
+}
 
 
 class DefinitionError(Exception):
@@ -38,11 +56,29 @@ class ToolError(Exception):
 
 
 def import_extra(module: str, extra: str) -> ModuleType:
-    """Import an optional dependency, or say how to install it."""
+    """Import an optional dependency. If it is missing or too old, say how to install it."""
     try:
+        _check_versions(extra)
         return importlib.import_module(module)
     except ImportError as error:
         raise DefinitionError(
             f"this needs handrail's '{extra}' extra ({error}); "
             f'in a checkout of handrail, run: pip install ".[{extra}]"'
         ) from error
+
+
+@cache
+def _check_versions(extra: str) -> None:
+    from importlib import metadata  # It is slow to import, and the core does not need it.
+
+    for name, oldest in OLDEST_VERSIONS[extra].items():
+        try:
+            installed = metadata.version(name)
+        except metadata.PackageNotFoundError:
+            continue  # The import will fail, unless the package is bundled without its metadata.
+        if _numbers(installed) < _numbers(oldest):
+            raise ImportError(f"{name} {installed} is installed, but {oldest} or later is needed")
+
+
+def _numbers(version: str) -> list[int]:
+    return [int(number) for number in re.findall(r"\d+", version)]
