@@ -64,6 +64,8 @@ class Outputs:
         if self.python is None:
             return self.checker.check_value(value)
         if type(value) is self._scalar:
+            if type(value) is int and value.bit_length() < 64 and self._safe_size >= 20:
+                return value, b"%d" % value, ()
             return value, encode_value(value, self.checker.limits), ()
         data = self.instance(value)
         if self._plain:
@@ -87,13 +89,13 @@ class Outputs:
         """Return the typed value that `value` is, or whose JSON form it is."""
         if self.python is None:
             return self.checker.check_value(value)[0]
-        extra: Literal["forbid"] | None = None
-        if type(value) in _JSON_TYPES:
+        try:
+            if type(value) not in _JSON_TYPES:
+                return self._validate(value, strict=True)
             try:
                 return self._from_json_form(value)
             except NotJson:  # Such as a TypedDict that holds a date.
-                extra = "forbid" if self._all_objects_closed else None
-        try:
+                extra: Literal["forbid"] | None = "forbid" if self._all_objects_closed else None
             return self._validate(value, strict=True, extra=extra)
         except ValidationError as error:
             faults = faults_of(error, value)
