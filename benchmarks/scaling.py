@@ -68,8 +68,10 @@ LOOPS = [
     ("{", "a:1,"),
     ('[""x', "[]"),
 ]
+# The slowest loop that a random search found. Its brackets cannot be paired into pieces.
+TANGLED = r'][a:"{\"}'
 # Junk in which no two pieces are alike.
-COUNTS = ["[%d]", "{a%d}", "{b:%d}"]
+COUNTS = ["[%d]", "{%x}", "{b:%d}"]
 
 
 def text_of(parts, size):
@@ -102,7 +104,8 @@ def junk():
     sorts = {
         "the usual loops": [text_of(("", unit, ""), size) for unit in ("{]a", "{a", "[]")],
         "a random mixture": ["".join(mixed)[:size]],
-        "any loop": [text_of((start, unit, ""), size) for start, unit in LOOPS],
+        "other loops": [text_of((start, unit, ""), size) for start, unit in LOOPS],
+        "a tangled loop": [text_of(("", TANGLED, ""), size)],
         "no two alike": ["".join(unit % n for n in range(size))[:size] for unit in COUNTS],
     }
     for sort, texts in sorts.items():

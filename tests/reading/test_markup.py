@@ -162,6 +162,11 @@ def test_quoted_markup_stays_data(marker):
             assert run(quoted)[0].data == quoted
 
 
+@pytest.mark.parametrize("text", ['{"a": "one\n</think> two"}', "{'a': 'the <tool_call> tag'}"])
+def test_markup_in_a_loosely_written_string_stays_data(text):
+    assert run(text)[0].data == text
+
+
 def test_inline_code_quotes_all_that_is_in_it_if_it_closes():
     text = "Qwen writes `<think>…</think>` and `<tool_call>{}</tool_call>`."
     assert run(text)[0].data == text

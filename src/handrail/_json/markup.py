@@ -93,7 +93,12 @@ _MARKERS = {*_BLOCKS, *_CLOSERS, *_CALLS} - {"analysis"}
 # An everyday word, so it opens a block only at the very start, and run together with a sentence.
 _BARE_ANALYSIS = r"analysis(?=(?:We|The|They|This|User|I|Need|Let|Okay)\b)"
 _FENCE = "```++|~~~++"
-_JSON_STRING = r'(?:\A|(?<=[{\[,:]))\s{0,64}+"(?:[^"\\\n]++|\\.)*+"(?=\s*+(?:[,:\]}]|\Z))'
+# A string in the place of a key or a value. Only after a quoted key or a bracket may it have single
+# quotes or span lines, since prose would otherwise often look like one.
+_JSON_STRING = (
+    r"""(?:(?:\A|(?<=[,:]))\s{0,64}+"(?:[^"\\\n]++|\\.)*+"|(?:(?<=[{\[])|(?<=["']:))\s{0,64}+"""
+    r"""(?:"(?:[^"\\]++|\\.)*+"|'(?:[^'\\]++|\\.)*+'))(?=\s*+(?:[,:\]}]|\Z))"""
+)
 _LINE_START = re.compile(r"(?:\A|\n)[ \t]*\Z")
 _INLINE_CODE = re.compile(r"(?:(?:\A|[\s(])`| ```)\Z")
 _REST_OF_INLINE_CODE = re.compile(r"[^`\n]{0,200}+")
