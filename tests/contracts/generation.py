@@ -6,6 +6,7 @@
 import dataclasses
 import enum
 import json
+import re
 import sys
 from collections import Counter, OrderedDict, deque
 from collections.abc import Callable
@@ -403,9 +404,10 @@ def check_reading(case, extra, random):
         elif by_schema and not case.has_own_rules:
             messages = str(result.error.faults)
             is_documented = any(words in messages for words in DOCUMENTED)
-            if "must be" in messages and "anyOf" in str(contract.schema):
-                # A union may explain an integer that its float cannot hold by another branch.
-                is_documented |= any(digits in text for digits in INTS[-2:])
+            if re.search("must be|Decimal input|multiple of", messages):
+                # A number that a union's float would change is explained by another branch.
+                is_long = any(digits in text for digits in (*INTS[-2:], DECIMALS[-1]))
+                is_documented |= is_long and "anyOf" in str(contract.schema)
             assert is_documented, ("the type refuses it", about)
 
         plain = json.loads(text)

@@ -133,6 +133,7 @@ LONG = "12345678901234567.89"
         ('{"1": 1, "true": 2}', dict[Literal[1, 2] | str, int], {"1": 1, "true": 2}),
         ('{"1": 1, "false": 2}', dict[bool | int, int], {1: 1, False: 2}),
         ('{"2": 1}', dict[Literal[1, 2], int], {2: 1}),
+        ('{"01": 1}', dict[date | float, int], {1.0: 1}),
         ('"0.5"', Rate, Rate.HALF),
     ],
 )
@@ -157,6 +158,7 @@ def test_a_field_does_not_depend_on_its_neighbour(total):
     [
         (dict[Literal[1, 2], int], '{"1": 1}', '{"3": 1}'),
         (dict[Annotated[int, Field(gt=0)], int], '{"1": 1}', '{"0": 1}'),
+        (dict[Decimal | date, int], '{"2031-06-05": 1}', '{"abc": 1}'),
         (dict[float, int], '{"1.5": 1}', '{"abc": 1}'),
         (Annotated[float, Field(multiple_of=0.01)], "123456789.99", "123456789.999"),
         (int, "1e19", "1.5"),

@@ -37,6 +37,7 @@ from handrail._contract.pydantic.json_schema import ALIASES_KEYWORD, KEYS_KEYWOR
 from handrail._contract.pydantic.types import OWN_FAULT, PythonType, faults_of
 from handrail._contract.pydantic.unions import branch_validator, guarded, needs_guards
 from handrail._core.faults import Fault, Refused
+from handrail._schema.describe import DECIMAL
 from handrail._schema.keywords import Keyword
 from handrail._schema.validator import KEYS_TOO_LONG, has_costly_paths
 
@@ -143,7 +144,11 @@ class Builder:
 
         def decode(key: Any) -> Any:
             try:
-                return key if validator().is_valid(key) else from_json(key)
+                if validator().is_valid(key):
+                    return key
+                if re.match(DECIMAL, key):  # It also allows "01" and ".5", which are not JSON.
+                    return int(key) if key.lstrip("+-").isdecimal() else float(key)
+                return from_json(key)
             except (ValueError, TypeError):
                 return key
 

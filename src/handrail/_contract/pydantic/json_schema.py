@@ -111,9 +111,10 @@ class Advertised(GenerateJsonSchema):
         """Return schemas of the strings that stand, as keys, for the values of `made`."""
         made = self.resolve_ref_schema(made)
         if branches := made.get("anyOf", made.get("oneOf")):
-            if {"type": "string", "pattern": DECIMAL} not in branches:
-                return [form for branch in branches for form in self._key_forms(branch)]
-            return [{"pattern": DECIMAL} | _only(made, DECIMAL_KEYWORD)]
+            if DECIMAL_KEYWORD in made:
+                return [{"pattern": DECIMAL} | _only(made, DECIMAL_KEYWORD)]
+            forms = [form for branch in branches for form in self._key_forms(branch)]
+            return [form for at, form in enumerate(forms) if form not in forms[:at]]
         if choices := [made["const"]] if "const" in made else made.get("enum"):
             spelt = [c if isinstance(c, str) else json.dumps(c) for c in choices if c is not None]
             return [{"enum": spelt}] if spelt else []
