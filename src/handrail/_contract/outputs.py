@@ -140,8 +140,8 @@ class Outputs:
         raw = encode_value(dump, self.checker.limits)
         if not self.validator.is_valid(dump):
             raise Refused(*self.validator.faults(dump))
-        try:
-            self._dump(data, by_alias=True, warnings="error")
+        try:  # Pydantic 2.12 warns of a string in a date field only in JSON mode.
+            self._dump(data, mode="json", by_alias=True, warnings="error")
         except PydanticSerializationError:
             with_formats = SchemaValidator(self.schema, formats=True).faults(dump)
             raise Refused(*(with_formats or [_UNSERIALIZABLE])) from None
