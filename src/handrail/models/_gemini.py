@@ -31,8 +31,7 @@ class Gemini(Adapter):
     _key_variable = "GEMINI_API_KEY"
 
     def _option_names(self) -> Collection[str]:
-        types = import_extra("google.genai.types", "gemini")
-        return {*types.GenerateContentConfig.model_fields, "timeout"} - {"http_options"}
+        return {*_config_fields(), "timeout"} - {"http_options"}
 
     def _adopt(self, client: Any) -> tuple[Any, Any]:
         if not hasattr(client, "aio"):
@@ -90,6 +89,12 @@ class Gemini(Adapter):
             raise
 
 
+def _config_fields() -> Collection[str]:
+    types = import_extra("google.genai.types", "gemini")
+    fields: Collection[str] = types.GenerateContentConfig.model_fields
+    return fields
+
+
 def _http_option(client: Any, name: str) -> Any:
     return getattr(getattr(getattr(client, "_api_client", None), "_http_options", None), name, None)
 
@@ -100,7 +105,6 @@ def _sdk_arguments(client: Any, arguments: Json, raw: bool = False) -> Json:
     is_short = timeout is not None and timeout < _SHORTEST_DEADLINE  # We then time out on our side.
     config |= {
         "automatic_function_calling": {"disable": True},
-        "automatic_continuation": False,
         "should_return_http_response": raw,
         "http_options": {
             "timeout": timeout and ceil(timeout * 1000),
@@ -110,6 +114,8 @@ def _sdk_arguments(client: Any, arguments: Json, raw: bool = False) -> Json:
             "extra_body": {"contents": contents},
         },
     }
+    if "automatic_continuation" in _config_fields():  # Older SDKs never continue a reply.
+        config["automatic_continuation"] = False
     return {"model": model, "contents": "replaced by extra_body", "config": config}
 
 
