@@ -1,17 +1,17 @@
-"""Sets up `.venv` on first use, then runs a task in it. The scripts beside this file call it."""
+"""Sets up an environment on first use, then runs a task in it. The scripts beside this call it."""
 
 import hashlib
 import os
 import subprocess
 import sys
 import venv
-from itertools import pairwise
+from itertools import chain, pairwise
 from pathlib import Path
 
 import local_extra
 
 ROOT = Path(__file__).resolve().parent.parent
-VENV = ROOT / ".venv"
+VENV = ROOT / (".venv-lowest" if sys.argv[1:2] == ["test-lowest"] else ".venv")
 BIN = VENV / ("Scripts" if os.name == "nt" else "bin")
 PYTHON = str(BIN / "python")
 PINS = ROOT / "requirements" / "pins.txt"
@@ -19,10 +19,12 @@ DEV = ROOT / "requirements" / "dev.txt"
 TESTED_EXTRAS = (
     "openai,anthropic,gemini,mcp,postgres,dask,report,otel,langchain,pydantic-ai,openai-agents"
 )
+LOWEST_EXTRAS = ("openai", "anthropic", "gemini")
+LOWEST_TESTS = ("reading", "contracts", "tools", "streaming", "ask", "run", "models", "cli")
 EXTRA_OF = {"mcp": "mcp", "--workers": "dask", "--scheduler": "dask", "--html": "report"}
 
 
-def install(label, *requirements):
+def install(label, *requirements, pinned=True):
     """Install with pip, unless the same request was met since the project's files last changed."""
     wanted = hashlib.sha256(repr(requirements).encode())
     for path in (ROOT / "pyproject.toml", PINS, DEV):
@@ -34,7 +36,7 @@ def install(label, *requirements):
     if not any(BIN.glob("pip*")):
         venv.create(VENV, with_pip=True)
     pip = [PYTHON, "-m", "pip", "install", "--quiet", "--disable-pip-version-check"]
-    pip += ["--constraint", str(PINS), *requirements]
+    pip += [*["--constraint", str(PINS)] * pinned, *requirements]
     if subprocess.call(pip, stdin=subprocess.DEVNULL, stdout=sys.stderr):
         sys.exit("The installation failed; pip's message is above.")
     stamp.write_text(wanted.hexdigest())
@@ -87,6 +89,23 @@ def test(arguments):
     hand_over("-m", "pytest", *arguments)
 
 
+def test_lowest(arguments):
+    """Run the tests of the core and the providers on the oldest versions that we declare."""
+    import tomllib  # It is missing from the old Pythons that are refused below.
+
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]
+    extras = (project["optional-dependencies"][extra] for extra in LOWEST_EXTRAS)
+    oldest = [bound.replace(">=", "==") for bound in chain(project["dependencies"], *extras)]
+    tools = ("pytest==", "pytest-xdist==", "hypothesis==", "jsonschema==", "opentelemetry-sdk==")
+    pinned_tools = [pin for pin in PINS.read_text().splitlines() if pin.startswith(tools)]
+    install(
+        "lowest-versions", "--editable", str(ROOT), *oldest, *pinned_tools, "numpy", pinned=False
+    )
+    os.chdir(ROOT)
+    folders = ["-o", f"testpaths={' '.join(f'tests/{name}' for name in LOWEST_TESTS)}"]
+    hand_over("-m", "pytest", *folders, *arguments)
+
+
 def lint(arguments):
     install_for_development()
     checks = (["ruff", "check"], ["ruff", "format", "--check"], ["mypy"], ["lint-imports"])
@@ -97,4 +116,4 @@ def lint(arguments):
 if __name__ == "__main__":
     if sys.version_info < (3, 11):  # noqa: UP036
         sys.exit("handrail needs Python 3.11 or later.")
-    {"run": run, "test": test, "lint": lint}[sys.argv[1]](sys.argv[2:])
+    {"run": run, "test": test, "test-lowest": test_lowest, "lint": lint}[sys.argv[1]](sys.argv[2:])

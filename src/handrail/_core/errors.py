@@ -12,18 +12,18 @@ Executed = Literal["no", "yes", "unknown"]
 
 # Each extra's lower bounds, as in pyproject.toml. pip enforces them only if the extra is named.
 OLDEST_VERSIONS = {
-    "openai": {"openai": "3.76"},
-    "anthropic": {"anthropic": "2.25"},
-    "gemini": {"google-genai": "3.12"},
+    "openai": {"openai": "1.99.1"},
+    "anthropic": {"anthropic": "0.77"},
+    "gemini": {"google-genai": "1.60"},
     "local": {"llguidance": "1.9", "torch": "2.9", "transformers": "5.27"},
     "mcp": {"mcp": "2.4.1"},
-    "postgres": {"psycopg": "3.3"},
-    "dask": {"distributed": "2026.11"},
-    "report": {"matplotlib": "3.11"},
-    "otel": {"opentelemetry-api": "1.46"},
-    "langchain": {"langchain-core": "1.9", "langgraph": "1.3"},
-    "pydantic-ai": {"pydantic-ai-slim": "2.82"},
-    "openai-agents": {"openai-agents": "0.28"},
+    "postgres": {"psycopg": "3.1.18"},
+    "dask": {"distributed": "2026.3"},
+    "report": {"matplotlib": "3.10"},
+    "otel": {"opentelemetry-api": "1.28"},
+    "langchain": {"langchain-core": "1.7.7", "langgraph": "1.2.25"},
+    "pydantic-ai": {"pydantic-ai-slim": "2.60"},
+    "openai-agents": {"openai-agents": "0.22.3"},
 }
 
 
