@@ -6,6 +6,7 @@ exact, and let Pydantic build the typed value.
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterator
 from functools import cache, cached_property
 from typing import Any, Literal
@@ -32,6 +33,8 @@ Repairs = tuple[str, ...]
 Checked = tuple[Any, Any, Repairs]  # The typed value, its JSON snapshot, and the repairs.
 
 _DROPS_KEYS = "x-handrail-drops-keys"
+# Pydantic writes 1e+19, or in older versions 1e19, which takes longer to find.
+_LARGE_FLOAT = re.compile(rb"e\+" if b"+" in to_json(1e19) else rb"e(?<=\de)[1-9]")
 
 
 class Checker:
@@ -80,7 +83,8 @@ class Checker:
         """Check a decoded value, which is neither changed nor kept."""
         raw = encode_value(value, self.limits)
         has_inexact_numbers = self.keep_digits or (
-            self.python is not None and (has_long_number(raw) or b"e+" in raw)
+            self.python is not None
+            and (has_long_number(raw) or _LARGE_FLOAT.search(raw) is not None)
         )
         return self.check_parsed(from_json(raw), raw, has_inexact_numbers, ())
 
