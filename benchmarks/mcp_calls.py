@@ -107,7 +107,7 @@ def main(folder, fastmcp_python):
         lock = ["--lock", str(Path(folder, "lock")), "--", *node]
         subprocess.run([*HANDRAIL, "lock", *lock], check=True, capture_output=True)
         locked = [*HANDRAIL, "proxy", *lock]
-        compare("proxy --lock / direct, Node server", locked, node, "read_text_file", read, None)
+        compare("proxy --lock / direct, Node server", locked, node, "read_text_file", read, 3)
     else:
         print("not measured: the Node server (run scripts/outside/node.sh)")
 

@@ -5,7 +5,6 @@ import os
 import re
 import subprocess
 import sys
-import time
 from contextlib import asynccontextmanager, contextmanager
 from pathlib import Path
 
@@ -23,7 +22,7 @@ from handrail.mcp._proxy.proxy import Proxy, run_any_version
 from handrail.mcp._upstream.addresses import Command
 from handrail.mcp._upstream.lock import Lock
 from handrail.mcp._upstream.policy import Policy
-from tests.support import HANDRAIL, ROOT
+from tests.support import HANDRAIL, ROOT, wait_until
 
 PATIENCE = 90
 VERSIONS = ["legacy", "2026-07-28"]
@@ -139,6 +138,9 @@ class Plain:
 
     async def on_request(self, _, method, params):
         self.questions.append((method, params))
+        return await self.respond()
+
+    async def respond(self):
         return self.answer
 
     def hear(self, method, params):
@@ -176,13 +178,6 @@ async def until(condition):
     with anyio.fail_after(PATIENCE):
         while not condition():
             await anyio.sleep(0.01)
-
-
-def wait_until(condition):
-    deadline = time.monotonic() + PATIENCE
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.01)
 
 
 def is_gone(pid):

@@ -18,8 +18,8 @@ from tests.mcp.helpers import (
     plain_client,
     tool,
     until,
-    wait_until,
 )
+from tests.support import wait_until
 
 pytestmark = pytest.mark.anyio
 

@@ -5,11 +5,12 @@ import json
 
 import anyio
 import pytest
+from opentelemetry import trace
 
 from handrail import DefinitionError, Toolbox
 from handrail.mcp import mount
-from tests.mcp.helpers import EDIT, LOCK, TYPED, is_gone, until, wait_until
-from tests.support import faults
+from tests.mcp.helpers import EDIT, LOCK, TYPED, is_gone, until
+from tests.support import faults, wait_until
 
 pytestmark = pytest.mark.anyio
 
@@ -74,6 +75,13 @@ def test_a_call_does_not_run_if_its_lock_cannot_be_checked(fake):
     with mount(box := Toolbox(), fake.command, lock=LOCK):
         fake.lists(None)
         assert box.call("edit", {}).error.executed == "no" and fake.calls() == []
+
+
+def test_a_mounted_call_carries_the_callers_trace(fake):
+    span = trace.NonRecordingSpan(trace.SpanContext(0xABC, 0xDEF, is_remote=False))
+    with mount(box := Toolbox(), fake.command), trace.use_span(span):
+        assert box.call("edit", {})
+    assert f"{0xABC:032x}" in fake.calls()[0]["_meta"]["traceparent"]
 
 
 def test_a_mounted_server_may_ping_and_gets_no_other_answer(fake):

@@ -18,8 +18,8 @@ from tests.mcp.helpers import (
     text_of,
     tool,
     until,
-    wait_until,
 )
+from tests.support import wait_until
 
 pytestmark = pytest.mark.anyio
 
@@ -115,6 +115,32 @@ async def test_notifications_arrive_in_order_before_the_result(client):
 async def test_a_servers_request_reaches_the_client(client):
     result = await client.call("ask", {"request": {"method": "roots/list"}})
     assert client.questions == [("roots/list", None)] and text_of(result) == '{"roots": []}'
+
+
+async def test_a_request_that_the_server_withdraws_is_not_answered(client, fake):
+    question = {"id": "q", "method": "roots/list"}
+    withdrawal = {"method": "notifications/cancelled", "params": {"requestId": "q"}}
+    asked, stopped = anyio.Event(), anyio.Event()
+
+    async def wait(*_):
+        asked.set()
+        try:
+            await anyio.sleep_forever()
+        finally:
+            stopped.set()
+
+    client.respond, done = wait, {"result": {"content": []}}
+    await client.call("say", {"first": [question], "answer": done})
+    await asked.wait()
+    await client.call("say", {"first": [withdrawal], "answer": done})
+    await stopped.wait()
+    assert "isError" not in await client.call("edit") and fake.heard(None) == []
+
+
+async def test_a_response_may_give_its_id_as_text(client, fake):
+    fake.lists([tool("raw")])
+    line = '{"jsonrpc": "2.0", "id": "ID", "result": {"content": []}}'
+    assert await client.call("raw", {"line": line}) == {"content": []}
 
 
 async def test_paging(client, fake):

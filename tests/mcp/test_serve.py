@@ -2,6 +2,7 @@
 
 import json
 import logging
+import subprocess
 
 import anyio
 import pytest
@@ -15,6 +16,7 @@ from handrail.mcp import server
 from tests.mcp.contents import IMAGE
 from tests.mcp.helpers import (
     BOX,
+    ENV,
     HELLO,
     VERSIONS,
     bearer,
@@ -196,6 +198,16 @@ def test_requests_from_a_closed_pipe_are_answered_in_the_2026_protocol():
     done = handrail("mcp", "serve", "examples/multiply.py:box", stdin=line)
     assert done.returncode == 0
     assert json.loads(done.stdout)["result"]["structuredContent"] == {"value": 42}
+
+
+def test_requests_may_come_from_a_file(tmp_path):
+    hello = {"jsonrpc": "2.0", "id": 1, "method": "initialize", "params": HELLO}
+    ping = {"jsonrpc": "2.0", "id": 2, "method": "ping"}
+    (tmp_path / "requests").write_text(f"{json.dumps(hello)}\r\n{json.dumps(ping)}")
+    with open(tmp_path / "requests") as requests:
+        command = [*HANDRAIL, "mcp", "serve", BOX]
+        output = subprocess.check_output(command, stdin=requests, env=ENV, timeout=90)
+    assert [json.loads(line)["id"] for line in output.splitlines()] == [1, 2]
 
 
 @pytest.fixture(scope="module")

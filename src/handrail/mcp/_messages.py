@@ -14,7 +14,7 @@ import anyio
 from mcp import types
 from mcp.shared.dispatcher import as_request_id
 from mcp.shared.message import SessionMessage
-from pydantic import ValidationError
+from pydantic_core import from_json
 
 from handrail._runtime.offload import offload
 from handrail._runtime.waiting import ASYNC
@@ -39,7 +39,7 @@ def is_modern(params: Params) -> bool:
 
 
 class LineStream:
-    """The read stream and the write stream of the SDK's dispatcher, on a pair of pipes.
+    """A transport's read stream and write stream, as the SDK defines them, on a pair of pipes.
 
     The SDK's own stdio transports hide a line's text from its handler, and pass each message
     through threads and queues that cost a proxy more than all of its checks.
@@ -61,8 +61,10 @@ class LineStream:
     async def __anext__(self) -> SessionMessage:
         while line := await self._read():
             line = line.removeprefix(BOM_UTF8)
-            with suppress(ValidationError):
-                message = types.jsonrpc_message_adapter.validate_json(line, by_name=False)
+            with suppress(ValueError):
+                # `validate_json` would build the whole value once for each type of message.
+                decoded = from_json(line)
+                message = types.jsonrpc_message_adapter.validate_python(decoded, by_name=False)
                 current_line.set(line)
                 return SessionMessage(message)
             if line.strip() and (substitute := await self._answer_unreadable(line)):

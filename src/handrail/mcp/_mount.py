@@ -11,6 +11,7 @@ from typing import Any
 
 from anyio.from_thread import start_blocking_portal
 from mcp import MCPError
+from opentelemetry.propagate import inject
 
 from handrail._core.errors import DefinitionError, ToolError
 from handrail._runtime.backoff import Backoff
@@ -170,7 +171,9 @@ class Mount:
 
     async def _call(self, remote: RemoteTool, arguments: Any) -> Json:
         name = remote.definition["name"]
-        params = {"name": name, "arguments": arguments, "_meta": self._client.envelope}
+        meta = dict(self._client.envelope)
+        inject(meta)  # The server's spans then belong to the caller's trace.
+        params = {"name": name, "arguments": arguments, "_meta": meta}
         list_tools = None if self._lock else self._client.list_tools
         if self._lock:
             await self._check_lock(name)

@@ -112,7 +112,7 @@ class Relay:
             if client and "progressToken" in (meta := meta_of(client.params)):
                 self._enqueue(client, method, {**params, "progressToken": meta["progressToken"]})
         elif method == "notifications/cancelled":
-            # For a request of the server, the SDK cancels `_ask_client`, which tells the client.
+            # For a request of the server, `Rpc` cancels `_ask_client`, which tells the client.
             client = self._request_for(params.get("requestId"))
             if client and client.method == LISTEN:
                 self._enqueue(client, method, {**params, "requestId": client.request_id})

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import os
 import select
+import stat
 import sys
 from collections.abc import Callable, Coroutine
 from concurrent.futures import Future
@@ -39,7 +40,7 @@ class Stdio:
     """
 
     def __init__(self) -> None:
-        self._input = os.fdopen(os.dup(0), "rb", closefd=False)
+        self._input = os.dup(0)
         self._output = os.dup(1)
         with open(os.devnull, "rb") as nothing:
             os.dup2(nothing.fileno(), 0)
@@ -48,7 +49,6 @@ class Stdio:
         if sys.platform == "win32":
             rebind_std_handle_to_fd(0)
             rebind_std_handle_to_fd(1)
-        self._lines: asyncio.Queue[bytes] = asyncio.Queue()
         self._ended = asyncio.Event()
         self._unanswered = 0
         self._writer = SerialThread()
@@ -57,8 +57,9 @@ class Stdio:
     async def serve(self, server: Server[Any], run: Run = run_first_version) -> None:
         """Serve until stdin ends. Requests that were piped in then get a few seconds to finish."""
         server.middleware.insert(0, self._count_unanswered)
-        Thread(target=self._read, args=[asyncio.get_running_loop()], daemon=True).start()
-        lines = LineStream(self._lines.get, self._write)
+        self._received = asyncio.StreamReader(limit=sys.maxsize)
+        self._start_reading()
+        lines = LineStream(self._received.readline, self._write)
         async with anyio.create_task_group() as group:
             group.start_soon(run, server, lines, lines)
             await self._ended.wait()
@@ -77,12 +78,40 @@ class Stdio:
         finally:
             self._unanswered -= awaited
 
-    def _read(self, loop: asyncio.AbstractEventLoop) -> None:
-        with suppress(RuntimeError):  # The loop has closed.
-            with suppress(OSError):
-                for line in self._input:
-                    loop.call_soon_threadsafe(self._lines.put_nowait, line)
-            loop.call_soon_threadsafe(self._ended.set)
+    def _start_reading(self) -> None:
+        """Let the event loop watch stdin if it can, which saves a thread switch for each line."""
+        loop, mode = asyncio.get_running_loop(), os.fstat(self._input).st_mode
+
+        def on_readable() -> None:
+            if not self._feed(self._read()):
+                loop.remove_reader(self._input)
+
+        def on_thread() -> None:
+            with suppress(RuntimeError):  # The loop has closed.
+                while data := self._read():
+                    loop.call_soon_threadsafe(self._feed, data)
+                loop.call_soon_threadsafe(self._feed, b"")
+
+        if sys.platform != "win32" and (stat.S_ISFIFO(mode) or stat.S_ISSOCK(mode)):
+            loop.add_reader(self._input, on_readable)
+        else:
+            Thread(target=on_thread, daemon=True).start()
+
+    def _read(self) -> bytes:
+        try:
+            return os.read(self._input, 2**16)
+        except OSError:
+            return b""
+
+    def _feed(self, data: bytes) -> bool:
+        """Pass on what was read, and return whether stdin goes on.
+
+        The stream is never ended, because the SDK would cancel the requests that still run.
+        """
+        self._received.feed_data(data or b"\n")
+        if not data:
+            self._ended.set()
+        return bool(data)
 
     async def _write(self, line: bytes) -> None:
         """Write `line` whole and in order, on a thread if the client may be slow to take it."""

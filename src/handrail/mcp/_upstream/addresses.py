@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import json
 import os
 import re
@@ -15,7 +16,6 @@ from typing import Any, ClassVar
 
 import anyio
 import httpx2
-from anyio.streams.buffered import BufferedByteReceiveStream
 from mcp.client.stdio import StdioServerParameters, get_default_environment, stdio_client
 from mcp.client.streamable_http import MCP_SESSION_ID, streamable_http_client
 
@@ -113,28 +113,32 @@ async def _spawn(words: Sequence[str], env: Mapping[str, str]) -> AsyncIterator[
             yield streams
         return
 
-    async with await anyio.open_process(
-        [sys.executable, "-I", "-S", _SUPERVISOR, str(os.getpid()), *words],
+    # asyncio's own pipes are used, because anyio's yield to the event loop at every step.
+    supervisor = await asyncio.create_subprocess_exec(
+        *(sys.executable, "-I", "-S", _SUPERVISOR, str(os.getpid()), *words),
         env={**get_default_environment(), **env},
-        stderr=None,
+        stdin=asyncio.subprocess.PIPE,
+        stdout=asyncio.subprocess.PIPE,
+        limit=_MAX_LINE,
         start_new_session=True,
-    ) as supervisor:
-        assert supervisor.stdin and supervisor.stdout
-        output = BufferedByteReceiveStream(supervisor.stdout)
+    )
+    assert supervisor.stdin and supervisor.stdout
+    stdin = supervisor.stdin
 
-        async def read() -> bytes:
-            try:
-                return await output.receive_until(b"\n", _MAX_LINE) + b"\n"
-            except anyio.IncompleteRead:
-                return b""
-
-        lines = LineStream(read, supervisor.stdin.send)
+    async def write(line: bytes) -> None:
         try:
-            yield lines, lines
-        finally:  # MCP says to close the input first, and only then to send signals.
-            with anyio.move_on_after(_EXIT_SECONDS, shield=True):
-                await supervisor.stdin.aclose()
-                await supervisor.wait()
-            with anyio.CancelScope(shield=True), suppress(ProcessLookupError):
-                supervisor.terminate()
-                await supervisor.wait()
+            stdin.write(line)
+            await stdin.drain()
+        except OSError:
+            raise anyio.BrokenResourceError from None
+
+    lines = LineStream(supervisor.stdout.readline, write)
+    try:
+        yield lines, lines
+    finally:  # MCP says to close the input first, and only then to send signals.
+        stdin.close()
+        with anyio.move_on_after(_EXIT_SECONDS, shield=True):
+            await supervisor.wait()
+        with anyio.move_on_after(_EXIT_SECONDS, shield=True), suppress(ProcessLookupError):
+            supervisor.terminate()
+            await supervisor.wait()

@@ -14,14 +14,13 @@ import httpx2
 from mcp import MCPError
 from mcp.client.streamable_http import MCP_SESSION_ID
 from mcp.shared import inbound
-from mcp.shared.dispatcher import CallOptions
 from mcp.shared.exceptions import ConnectionClosedError
-from mcp.shared.jsonrpc_dispatcher import JSONRPCDispatcher
 from mcp.types import INTERNAL_ERROR, METHOD_NOT_FOUND, PROTOCOL_VERSION_META_KEY, ErrorData
 
 from handrail._core.errors import Executed
 from handrail.mcp._messages import Json, Params, is_modern, logger, meta_of
 from handrail.mcp._upstream.addresses import Address, BadStatus, Url
+from handrail.mcp._upstream.rpc import OnNotification, OnRequest, Rpc
 
 T = TypeVar("T")
 
@@ -124,14 +123,14 @@ class Connection:
     def __init__(
         self,
         address: Address,
-        on_request: Callable[[str, Params], Awaitable[Json]] = _answer_ping_only,
-        on_notification: Callable[[str, Params], None] = lambda *_: None,
+        on_request: OnRequest = _answer_ping_only,
+        on_notification: OnNotification = lambda *_: None,
     ) -> None:
         self.down: str | None = None
         self.is_http = isinstance(address, Url)
         self.new_id = count(1).__next__
         self._on_request, self._on_notification = on_request, on_notification
-        self._dispatcher: JSONRPCDispatcher[Any] | None = None
+        self._rpc: Rpc | None = None
         self._agreed_version: str | None = None
         self._hello: Params = None
         self._handshake_due = False
@@ -148,23 +147,15 @@ class Connection:
             await asyncio.wait([self._task])
 
     async def _run(self, address: Address) -> None:
-        async def answer(_: object, method: str, params: Params) -> Json:
-            return await self._on_request(method, params)
-
-        def intercept(method: str, params: Params) -> bool:
-            self._on_notification(method, params)
-            return True
-
-        async def ignore(*_: object) -> None:
-            """Do nothing: `intercept` has consumed every notification."""
-
         try:
             with self._scope:
-                async with address.connect() as streams:
-                    async with anyio.create_task_group() as group:
-                        self._dispatcher = JSONRPCDispatcher(*streams)
-                        await group.start(self._dispatcher.run, answer, ignore, intercept)
-                        self._ready.set()
+                async with address.connect() as (read, write):
+                    self._rpc = Rpc(write, self._on_request, self._on_notification)
+                    self._ready.set()
+                    try:
+                        await self._rpc.run(read)
+                    finally:
+                        self._rpc = None  # Closing takes time, and nobody reads answers now.
                     self._mark_down("has exited")
         except OSError as error:
             self._mark_down(f"could not be started: {error}")
@@ -218,8 +209,8 @@ class Connection:
     async def notify(self, method: str, params: Params) -> None:
         """Send a notification, unless there is no session to send it in."""
         await self._ready.wait()
-        if self._dispatcher and not self._handshake_due:
-            await self._dispatcher.notify(method, params, {"headers": self._headers(method, {})})
+        if self._rpc and not self._handshake_due:
+            await self._rpc.notify(method, params, self._headers(method, {}))
 
     async def ensure_handshake(self, timeout: float | None) -> None:
         """Repeat the client's handshake if that is due, or raise `NoAnswer` with the cause."""
@@ -246,9 +237,9 @@ class Connection:
         result = await self._send("initialize", hello, timeout, None, {MCP_SESSION_ID: ""})
         if isinstance(agreed := result.get("protocolVersion"), str):
             self._agreed_version = agreed
-        if is_repeat and self._dispatcher:  # The client has sent its own only once.
+        if is_repeat and self._rpc:  # The client has sent its own only once.
             method = "notifications/initialized"
-            await self._dispatcher.notify(method, None, {"headers": self._headers(method, {})})
+            await self._rpc.notify(method, None, self._headers(method, {}))
         self._handshake_due, self._handshakes = False, self._handshakes + 1
         return result
 
@@ -261,20 +252,15 @@ class Connection:
         headers: Mapping[str, str] | None,
     ) -> Json:
         await self._ready.wait()
-        if self.down or not self._dispatcher:
+        if self.down or not self._rpc:
             raise NoAnswer(self.down or "is not connected", "no")
-        options: CallOptions = {
-            "request_id": request_id or self.new_id(),
-            "cancel_on_abandon": method not in ("initialize", "server/discover"),
-        }
-        if self.is_http:
-            options["headers"] = {**self._headers(method, params or {}), **(headers or {})}
+        request_id = request_id or self.new_id()
+        sent = {**self._headers(method, params or {}), **(headers or {})} if self.is_http else None
         if timeout is not None:  # A short timeout is for answers, not for a program's start.
             timeout = max(timeout, ceil(self._starting_until - monotonic()))
         try:
-            # The SDK's own timeout would start only once the request has been written.
-            with anyio.fail_after(timeout):
-                result = await self._dispatcher.send_raw_request(method, params, options)
+            async with asyncio.timeout(timeout):
+                result = await self._rpc.request(request_id, method, params, sent)
         except TimeoutError:
             why = f"did not answer {method} within {timeout:g} s"
             raise NoAnswer(why, "unknown", timed_out=True) from None
