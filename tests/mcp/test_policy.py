@@ -44,6 +44,10 @@ def test_a_typo_is_an_error_that_names_the_key(fake, text, words):
         Policy(fake.file(text))
 
 
+def test_an_empty_policy_gets_a_notice(fake, caplog):
+    assert Policy(fake.file("")).allows("edit") and "has no rules" in caplog.text
+
+
 def test_a_typo_stops_the_command_before_the_server_starts(fake):
     done = handrail("mcp", "proxy", "--policy", fake.file("denny = []"), "--", *fake.command)
     assert done.returncode == 2 and "denny" in done.stderr and not done.stdout

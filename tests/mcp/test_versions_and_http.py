@@ -2,12 +2,14 @@
 
 import json
 import socket
+from urllib.parse import urlsplit
 
 import anyio
 import pytest
 from mcp import MCPError, types
 
-from handrail import DefinitionError
+from handrail import DefinitionError, Toolbox
+from handrail.mcp import mount
 from handrail.mcp._transports.http import Http, Tokens
 from handrail.mcp._upstream.addresses import Url
 from handrail.mcp._upstream.lock import Lock
@@ -98,6 +100,28 @@ async def test_an_http_server_that_dies_in_a_call(tmp_path):
             assert outcome(await client.call_tool("add", {"a": 1})) == ("tool_error", "no")
 
 
+@pytest.mark.parametrize("version", VERSIONS)
+async def test_cancellation_reaches_an_http_server(version, tmp_path):
+    command = [*HANDRAIL, "mcp", "serve", BOX, "--http", "0"]
+    with listening(command, tmp_path / "stderr") as (url, _):
+        async with sdk_client(Url(url, {}), mode=version) as client:
+            async with anyio.create_task_group() as group:
+                group.start_soon(client.call_tool, "wait", {"folder": str(tmp_path)})
+                await until((tmp_path / "started").exists)
+                group.cancel_scope.cancel()
+            await until((tmp_path / "stopped").exists)
+
+
+async def test_a_real_server_that_restarts_gets_a_new_session(tmp_path):
+    serve, box = [*HANDRAIL, "mcp", "serve", BOX, "--http"], Toolbox()
+    with listening([*serve, "0"], tmp_path / "first") as (url, first):
+        async with mount(box, url):
+            first.terminate()
+            first.wait()
+            with listening([*serve, urlsplit(url).port], tmp_path / "second"):
+                assert (await box.call_async("add", {"a": 1})).data == {"result": 2}
+
+
 async def test_a_clients_token_is_never_forwarded(upstream, fake):
     command = [*HANDRAIL, "mcp", "proxy", "--http", "0", "--url", upstream]
     command += ["--tokens", fake.file(TOKENS, "tokens.toml"), "--header", "X-Key: ${KEY}"]
@@ -138,7 +162,7 @@ def test_only_loopback_goes_without_tokens(address, names):
 @pytest.mark.parametrize(
     ("text", "words"),
     [
-        ("", "tokens.toml"),
+        ("", "tokens.toml names no caller"),
         ("[a]\nscopes = []", "either token or token_env"),
         ("[a]\ntoken = 't'\nscope = []", r"a\.scope.*scopes"),
         ("[a]\ntoken_env = 'HANDRAIL_NOT_SET'", "empty token"),

@@ -12,6 +12,7 @@ from typing import Any
 from anyio.from_thread import start_blocking_portal
 from mcp import MCPError
 from opentelemetry.propagate import inject
+from pydantic_core import to_json
 
 from handrail._core.errors import DefinitionError, ToolError
 from handrail._runtime.backoff import Backoff
@@ -104,6 +105,8 @@ class Mount:
         self._box, self._address, self._prefix = box, address, prefix
         self._policy, self._lock = policy, lock
         self._undo = ExitStack()
+        # The last listing that was compared with the lock, and the names that matched it.
+        self._compared: tuple[bytes, set[str]] = b"", set()
 
     def __enter__(self) -> tuple[str, ...]:
         with ExitStack() as undo:
@@ -198,7 +201,10 @@ class Mount:
     async def _check_lock(self, name: str) -> None:
         async def fetch() -> set[str]:
             listed = await self._client.list_tools()
-            return {tool["name"] for tool in listed} - withheld_tools(listed, self._lock).keys()
+            if (source := to_json(listed)) != self._compared[0]:
+                names = {tool["name"] for tool in listed}
+                self._compared = source, names - withheld_tools(listed, self._lock).keys()
+            return self._compared[1]
 
         try:
             unchanged = await self._listing.get(fetch)

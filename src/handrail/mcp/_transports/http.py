@@ -29,7 +29,6 @@ _MAX_BODY = 32 * 2**20  # More than a contract allows, so the model gets the con
 _TOKENS_SCHEMA = {
     "type": "object",
     "additionalProperties": table({"token": NAME, "token_env": NAME, "scopes": NAMES}),
-    "minProperties": 1,
 }
 
 
@@ -48,6 +47,8 @@ class Tokens:
             caller = Caller(name, scopes=entry.get("scopes", ()))
             if (first := self._callers.setdefault(_digest(token), caller)) is not caller:
                 raise DefinitionError(f"{path}: {first.id} and {name} have the same token")
+        if not self._callers:
+            raise DefinitionError(f"{path} names no caller")
 
     def __contains__(self, text: str) -> bool:
         return _digest(text) in self._callers

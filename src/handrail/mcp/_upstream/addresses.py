@@ -114,14 +114,15 @@ async def _spawn(words: Sequence[str], env: Mapping[str, str]) -> AsyncIterator[
         return
 
     # asyncio's own pipes are used, because anyio's yield to the event loop at every step.
-    supervisor = await asyncio.create_subprocess_exec(
+    loop = asyncio.get_running_loop()
+    transport, protocol = await loop.subprocess_exec(
+        lambda: asyncio.subprocess.SubprocessStreamProtocol(_MAX_LINE, loop),
         *(sys.executable, "-I", "-S", _SUPERVISOR, str(os.getpid()), *words),
         env={**get_default_environment(), **env},
-        stdin=asyncio.subprocess.PIPE,
-        stdout=asyncio.subprocess.PIPE,
-        limit=_MAX_LINE,
+        stderr=None,
         start_new_session=True,
     )
+    supervisor = asyncio.subprocess.Process(transport, protocol, loop)
     assert supervisor.stdin and supervisor.stdout
     stdin = supervisor.stdin
 
@@ -142,3 +143,4 @@ async def _spawn(words: Sequence[str], env: Mapping[str, str]) -> AsyncIterator[
         with anyio.move_on_after(_EXIT_SECONDS, shield=True), suppress(ProcessLookupError):
             supervisor.terminate()
             await supervisor.wait()
+        transport.close()  # A process that has left the group may still hold the pipes.

@@ -13,7 +13,7 @@ from handrail._core.faults import show_key
 from handrail._schema.graph import SchemaGraph
 from handrail._tools import ToolOptions
 from handrail.mcp._files import NAME, NAMES, File, read_toml, table
-from handrail.mcp._messages import Json
+from handrail.mcp._messages import Json, logger
 from handrail.mcp._upstream.narrowing import NARROWING, narrow, suggest
 from handrail.mcp._upstream.normalize import NormalSchema
 
@@ -60,6 +60,8 @@ class Policy:
     def __init__(self, path: File | None = None, timeout: float | None = None) -> None:
         self._path = path
         self._rules: Json = {} if path is None else read_toml(path, _SCHEMA)
+        if path is not None and not self._rules:  # A failed export leaves such a file.
+            logger.warning("%s has no rules, so every tool is allowed", path)
         self._tools: dict[str, Json] = self._rules.get("tools", {})
         self._defaults = {"timeout": DEFAULT_TIMEOUT, **self._rules.get("defaults", {})}
         if timeout is not None:
