@@ -6,6 +6,7 @@ import pytest
 from mcp import MCPError, types
 
 from handrail import DefinitionError
+from handrail.mcp._messages import LineStream
 from handrail.mcp._upstream.addresses import Command
 from handrail.mcp._upstream.lock import Lock
 from tests.mcp.helpers import EDIT, LOCK, TYPED, outcome, plain_client, sdk_client, tool
@@ -68,6 +69,27 @@ async def test_a_tool_that_changes_while_a_person_decides_does_not_run(fake):
     async with sdk_client(fake.command, **options) as client:
         assert outcome(await client.call_tool("edit")) == ("tool_error", "no")
     assert fake.calls() == []
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        '{"jsonrpc":"2.0","id":ID,"result":{"tools":[{"id":TOOL}]}}',
+        '{"result":{"tools":[{"id":TOOL}]},"jsonrpc":"2.0","id":ID}',
+        '{"jsonrpc":"2.0","id":"ID","result":{"tools":[],"id":TOOL}}',
+    ],
+)
+async def test_a_listing_is_reused_only_if_nothing_but_its_id_differs(form):
+    pairs = [("1", "1"), ("20", "1"), ("20", "2"), ("3", "true"), ("4", "1"), ("5", "1")]
+    lines = [form.replace("ID", number).replace("TOOL", value) for number, value in pairs]
+    left = iter([*lines, ""])
+
+    async def read():
+        return next(left).encode()
+
+    decoded = [item.message.model_dump() async for item in LineStream(read, None)]
+    expected = [json.loads(line) for line in lines]
+    assert json.dumps(decoded, sort_keys=True) == json.dumps(expected, sort_keys=True)
 
 
 def test_lock_then_check(fake):

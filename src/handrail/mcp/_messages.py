@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import logging
+import re
 from codecs import BOM_UTF8
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
@@ -25,6 +26,10 @@ Params = Mapping[str, Any] | None
 logger = logging.getLogger("handrail.mcp")
 # The line that was read last. The SDK runs a handler in the context that its message was read in.
 current_line: ContextVar[bytes | None] = ContextVar("handrail_mcp_line", default=None)
+
+# A message's own id, where the SDKs write it: before the result, or as the last member.
+_FIRST_ID = re.compile(rb'\{(?:"jsonrpc": ?"2\.0", ?)?"id": ?(\d{1,18}),')
+_LAST_ID = re.compile(rb', ?"id": ?(\d{1,18})\}\s*\Z')
 
 
 def meta_of(params: Params) -> Json:
@@ -53,6 +58,7 @@ class LineStream:
         self, read: Callable[[], Awaitable[bytes]], write: Callable[[bytes], Awaitable[None]]
     ) -> None:
         self._read, self._write = read, write
+        self._listing: tuple[bytes, Json] = b"", {}  # The last listing's text, less its id.
 
     async def send(self, item: SessionMessage) -> None:
         text = item.message.model_dump_json(by_alias=True, exclude_unset=True)
@@ -62,14 +68,24 @@ class LineStream:
         while line := await self._read():
             line = line.removeprefix(BOM_UTF8)
             with suppress(ValueError):
-                # `validate_json` would build the whole value once for each type of message.
-                decoded = from_json(line)
-                message = types.jsonrpc_message_adapter.validate_python(decoded, by_name=False)
+                message = self._decode(line)
                 current_line.set(line)
                 return SessionMessage(message)
             if line.strip() and (substitute := await self._answer_unreadable(line)):
                 return substitute
         raise StopAsyncIteration
+
+    def _decode(self, line: bytes) -> types.JSONRPCMessage:
+        """Decode a line. A listing that repeats the last one, as under a lock, reuses its value."""
+        found = _FIRST_ID.match(line) or _LAST_ID.search(line, max(0, len(line) - 64))
+        rest = found and line[: found.start(1)] + b"0" + line[found.end(1) :]
+        if found and rest == self._listing[0]:
+            return types.JSONRPCResponse(jsonrpc="2.0", id=int(found[1]), result=self._listing[1])
+        # `validate_json` would build the whole value once for each type of message.
+        message = types.jsonrpc_message_adapter.validate_python(from_json(line), by_name=False)
+        if rest and isinstance(message, types.JSONRPCResponse) and "tools" in message.result:
+            self._listing = rest, dict(message.result)
+        return message
 
     async def _answer_unreadable(self, line: bytes) -> SessionMessage | None:
         """Refuse an unreadable request, or return an error in place of an unreadable response.

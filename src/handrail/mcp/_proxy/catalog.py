@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import asyncio
+import operator
 import threading
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from mcp import MCPError
 from mcp.types import INTERNAL_ERROR
@@ -73,6 +74,15 @@ class Listing:
         return listed if modern else list(map(_before_2026, listed))
 
 
+class _Compiled(NamedTuple):
+    """A listing, and what it was compiled from."""
+
+    kind: tuple[bool, bool, int]
+    definitions: list[Json]
+    source: bytes
+    listing: Listing
+
+
 class Catalog:
     """Compiles listings.
 
@@ -86,7 +96,7 @@ class Catalog:
         self._throttles: dict[str, Throttle | None] = {}
         self._policy_fits = False
         self._building = threading.Lock()
-        self._latest: tuple[bytes, Listing] | None = None
+        self._latest: _Compiled | None = None
 
     async def compile(
         self, definitions: list[Json], *, whole: bool, sends_headers: bool
@@ -95,11 +105,15 @@ class Catalog:
 
         `sends_headers` is that of `withheld_tools`.
         """
-        source = to_json([whole, sends_headers, definitions])
-        if self._latest and self._latest[0] == source:
-            return self._latest[1]
-        listing = await asyncio.to_thread(self._build, definitions, whole, sends_headers)
-        self._latest = source, listing
+        old, kind = self._latest, (whole, sends_headers, len(definitions))
+        if old and old.kind == kind and all(map(operator.is_, definitions, old.definitions)):
+            return old.listing
+        source = to_json(definitions)  # Text is compared, because in Python `1 == True`.
+        if old and (old.kind, old.source) == (kind, source):
+            listing = old.listing
+        else:
+            listing = await asyncio.to_thread(self._build, definitions, whole, sends_headers)
+        self._latest = _Compiled(kind, definitions, source, listing)
         return listing
 
     def _build(self, definitions: list[Json], whole: bool, sends_headers: bool) -> Listing:
