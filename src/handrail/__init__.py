@@ -16,7 +16,9 @@ _LAZY = {
     "_ask.stream": ("stream", "stream_async"),
     "_streaming.events": ("Delta", "Invalid", "Item", "Restart", "Value"),
     "_contract.loading": ("load_result",),
-    "_journal.journal": ("Journal",),
+    "_journal.conversations": ("PastCall",),
+    "_journal.decisions": ("Decision",),
+    "_journal.journal": ("Approval", "Claim", "Journal"),
     "_core.messages": (
         *("Attachment", "Call", "Message", "Model", "ModelError"),
         *("Reply", "Request", "ToolSpec"),
@@ -24,6 +26,7 @@ _LAZY = {
     "_run.api": ("run", "run_async"),
     "_run.transcript": ("Transcript",),
     "_tools.context": ("ApprovalRequest", "Caller", "Context"),
+    "_tools.conversation": ("Conversation",),
     "_tools.toolbox": ("Toolbox",),
 }
 
@@ -41,15 +44,20 @@ if TYPE_CHECKING:
         Request,
         ToolSpec,
     )
-    from handrail._journal.journal import Journal
+    from handrail._journal.conversations import PastCall
+    from handrail._journal.decisions import Decision
+    from handrail._journal.journal import Approval, Claim, Journal
     from handrail._run.api import run, run_async
     from handrail._run.transcript import Transcript
     from handrail._streaming.events import Delta, Invalid, Item, Restart, Value
     from handrail._tools.context import ApprovalRequest, Caller, Context
+    from handrail._tools.conversation import Conversation
     from handrail._tools.toolbox import Toolbox
 else:
 
     def __getattr__(name: str) -> object:
+        if name == "rules":
+            return import_module("handrail.rules")
         for module, names in _LAZY.items():
             if name in names:
                 value = globals()[name] = getattr(import_module(f"handrail.{module}"), name)
@@ -61,12 +69,16 @@ else:
 
 
 __all__ = [
+    "Approval",
     "ApprovalRequest",
     "Attachment",
     "Call",
     "Caller",
+    "Claim",
     "Context",
     "Contract",
+    "Conversation",
+    "Decision",
     "DefinitionError",
     "Delta",
     "Error",
@@ -81,6 +93,7 @@ __all__ = [
     "Meta",
     "Model",
     "ModelError",
+    "PastCall",
     "Reader",
     "Reply",
     "Request",

@@ -37,7 +37,7 @@ def test_a_refund_by_hand(tmp_path):
     assert printed(run(*refund), 1)["error"]["category"] == "permission_denied"
     assert printed(run(*refund, "--scope=billing"), 1)["error"]["category"] == "approval_required"
     [request] = printed(run("approvals", "list"))
-    assert list(request) == ["id", "tool", "args", "caller", "state", "created", "expires"]
+    assert list(request)[:7] == ["id", "tool", "args", "caller", "state", "created", "expires"]
     assert (request["caller"], request["args"]) == ("ana", {"order_id": "A2", "amount": 250})
     assert printed(run("approvals", "approve", request["id"]))["state"] == "approved"
     assert printed(run(*refund, "--scope=billing"))["data"] == "Refunded 250.00."
@@ -59,7 +59,7 @@ def test_deny_resolve_and_prune(where, journal, box):
     assert refused.returncode == 1 and "denied already" in refused.stderr
 
     [claim] = printed(run("journal", "list"))
-    assert list(claim) == ["id", "tool", "key", "caller", "state", "created", "updated"]
+    assert list(claim)[:7] == ["id", "tool", "key", "caller", "state", "created", "updated"]
     assert (claim["key"], claim["state"]) == ("é\udcff", "unknown")
     printed(run("journal", "resolve", claim["id"], "--executed=yes", '--result={"paid": 5}'))
     assert box.call("pay", key="é\udcff").data == {"paid": 5}

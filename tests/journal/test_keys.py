@@ -176,7 +176,7 @@ def test_threads_and_tasks_race_for_a_key(box, paid):
 
 @pytest.mark.parametrize(
     ("step", "executed", "left"),
-    [("claim", "no", []), ("tool", "unknown", ["unknown"]), ("settle", "yes", ["done"])],
+    [("start", "no", []), ("tool", "unknown", ["unknown"]), ("settle", "yes", ["done"])],
 )
 def test_a_cancellation_at_each_step(
     journal, box, gate, records, monkeypatch, step, executed, left

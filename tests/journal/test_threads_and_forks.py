@@ -142,11 +142,11 @@ def test_every_waiting_call_gives_up_at_its_own_timeout(where, connect, monkeypa
 
 
 def test_calls_share_a_commit_and_one_bad_write_fails_alone(tmp_path, gate, monkeypatch):
-    batches, claim = [], store.claim
+    batches, start = [], store.start
 
-    def claim_or_crash(transaction, call, key, approval):
+    def start_or_crash(transaction, call, what):
         gate.wait()
-        return 1 / 0 if key == "7" else claim(transaction, call, key, approval)
+        return 1 / 0 if what.claim.key == "7" else start(transaction, call, what)
 
     async def main():
         calls = asyncio.gather(*(box.call_async("one", key=str(n)) for n in range(32)))
@@ -157,7 +157,7 @@ def test_calls_share_a_commit_and_one_bad_write_fails_alone(tmp_path, gate, monk
     with Journal(tmp_path / "j.db", timeout=PATIENCE) as journal:
         (box := Toolbox(journal=journal)).tool(lambda: 1, name="one")
         run_batch = journal._database._run_batch
-        monkeypatch.setattr(store, "claim", claim_or_crash)
+        monkeypatch.setattr(store, "start", start_or_crash)
         monkeypatch.setattr(
             journal._database,
             "_run_batch",

@@ -227,7 +227,12 @@ def test_everything_in_a_conversation_survives_saving(run):
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_the_first_format_still_resumes(run, encoding):
     saved = Transcript.from_json(SAMPLE.read_text("utf-8").replace("\n", "\r\n").encode(encoding))
-    assert saved.to_dict() == json.loads(SAMPLE.read_bytes())
+    migrated, stored = saved.to_dict(), json.loads(SAMPLE.read_bytes())
+    for message in filter(None, migrated["messages"] + migrated["answers"]):
+        assert (
+            message.pop("generated") == bool(message.pop("tracking")) == (message["role"] == "tool")
+        )
+    assert migrated == stored | {"version": 2, "tracking": []}
     paid = []
     assert run(Scripted(["Done."]), saved, bank(paid, approver=yes)).success
     assert paid == [100, 7]
@@ -248,7 +253,7 @@ def test_the_keys_of_a_saved_run_never_change(run, journal):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"version": 2}, "newer handrail"),
+        ({"version": 3}, "newer handrail"),
         ({"format": "other"}, "not a transcript"),
         ({"answers": []}, "do not match"),
         ({"answers": [None]}, "do not match"),

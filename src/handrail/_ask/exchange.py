@@ -13,7 +13,7 @@ from handrail._contract.contract import as_contract, checker_of
 from handrail._core.errors import DefinitionError
 from handrail._core.faults import Fault
 from handrail._core.logging import record
-from handrail._core.messages import Message, Reply, Request
+from handrail._core.messages import Reply, Request, tool_message
 from handrail._core.results import Result, Usage, failed, stamp
 from handrail._runtime.deadline import check_timeout, deadline_after, time_left
 from handrail._runtime.waiting import Waiter
@@ -92,7 +92,7 @@ class Exchange:
         if verdict is None:
             verdict = await check_reply(reply, self.contract, self._repair, self.started, waiter)
         # No tool was offered, but providers refuse a history in which a call has no result.
-        results = (Message("tool", _NO_TOOLS, call_id=c.id, is_error=True) for c in reply.calls)
+        results = (tool_message(call, _NO_TOOLS) for call in reply.calls)
         self._messages += (reply.as_message(), *results)
         if verdict.success or verdict.error.category != "output_validation" or self.on_last_attempt:
             self._finish(verdict)

@@ -63,7 +63,7 @@ class Corrections:
             heading = _REPEATED[self.repeats % len(_REPEATED)]
             self.repeats += 1
         self._seen.add(text.strip())
-        return Message("user", _list_faults(heading, faults))
+        return Message("user", _list_faults(heading, faults), generated=True)
 
 
 def _list_faults(heading: str, faults: Sequence[Fault]) -> str:

@@ -39,6 +39,8 @@ _META = {
     "repairs": {"type": "array", "items": _TEXT},
     "usage": _object(_USAGE),
     "replayed": _FLAG,
+    "approvals": {"type": "array", "items": _TEXT},
+    "edited_args": {},
 }
 _ENVELOPE = {
     "allOf": [
@@ -101,7 +103,7 @@ def _meta(plain: dict[str, Any]) -> Meta:
     fields = {name: plain[name] for name in _META if name in plain}
     if "usage" in fields:
         fields["usage"] = Usage(*(fields["usage"][name] for name in _USAGE))
-    fields["repairs"] = tuple(plain.get("repairs", ()))
+    fields |= {name: tuple(plain.get(name, ())) for name in ("repairs", "approvals")}
     return Meta(**fields)
 
 

@@ -55,6 +55,10 @@ class ToolError(Exception):
         self.executed = executed
 
 
+class OutcomeUnknown(ToolError):
+    """The tool gave no answer at all, because its process crashed or its connection was lost."""
+
+
 def import_extra(module: str, extra: str) -> ModuleType:
     """Import an optional dependency. If it is missing or too old, say how to install it."""
     try:

@@ -16,7 +16,7 @@ from pydantic_core import PydanticSerializationError, to_json
 
 from handrail._core.errors import DefinitionError, Executed
 from handrail._core.faults import Fault
-from handrail._core.results import Result, new_id
+from handrail._core.results import Result, Success, new_id
 
 RECORD_VERSION = 1
 _MAX_FAULTS = 100
@@ -60,11 +60,13 @@ def record(
     declared: Container[str] = (),
     caller: str | None = None,
     executed: Executed = "no",
+    further: dict[str, Any] | None = None,
 ) -> None:
     """Write the log record of a result.
 
     In a fault's path, a key that the contract has not `declared` is the user's data, and is logged
     as `*`. `executed` is used for a success, since only a failure holds that itself.
+    `further` has the fields that only some records have.
     """
     if not logging_on():
         return
@@ -90,7 +92,14 @@ def record(
         "usage": asdict(meta.usage) if meta.usage else None,
         "replayed": meta.replayed,
     }
+    if further:
+        entry.handrail |= further  # type: ignore[attr-defined]
     logger.handle(entry)
+
+
+def record_decision(tool: str, caller: str | None, fields: dict[str, Any]) -> None:
+    """Write the log record of a person's decision. No tool runs in one."""
+    record(Success(None), "decision", tool, (), caller, "no", fields)
 
 
 def _masked(faults: Sequence[Fault], declared: Container[str]) -> list[dict[str, Any]]:

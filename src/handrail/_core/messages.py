@@ -11,7 +11,9 @@ from base64 import b64encode
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal, Protocol
+from typing import Any, Literal, NotRequired, Protocol
+
+from typing_extensions import TypedDict
 
 from handrail._core.errors import DefinitionError
 from handrail._core.results import Result, Usage, as_text
@@ -116,6 +118,22 @@ class Call:
     arguments: Any = None
 
 
+class Tracking(TypedDict):
+    """Ties a call of a run to the journal.
+
+    Attributes:
+        run: The id of the run that made the call.
+        alias: Names the call, also where a follow-up makes it again.
+        request: The id of the request for approval that it waits for.
+        waits: Whether the call was left waiting when the run paused.
+    """
+
+    run: str
+    alias: NotRequired[str]
+    request: NotRequired[str]
+    waits: NotRequired[bool]
+
+
 @dataclass(frozen=True, slots=True)
 class Message:
     """One message of a conversation.
@@ -128,6 +146,10 @@ class Message:
         is_error: In a tool's message, whether the call failed.
         turn: In an assistant's message, the `turn` of the `Reply` that it came from.
         attachments: In a user's message, its images and PDFs.
+        generated: Whether handrail wrote it, as it does a re-ask or a tool's result. Such a message
+            is never the user's words, whatever its role.
+        tracking: In a tool's message of a run, JSON that ties the call to the journal. Keep it with
+            the message, so that a later turn does not repeat an effect.
     """
 
     role: Literal["system", "user", "assistant", "tool"]
@@ -137,11 +159,19 @@ class Message:
     is_error: bool = False
     turn: Any = None
     attachments: tuple[Attachment, ...] = ()
+    generated: bool = field(default=False, compare=False)
+    tracking: Tracking | None = field(default=None, compare=False, repr=False)
 
 
-def answer_to(call: Call, result: Result[Any]) -> Message:
+def answer_to(call: Call, result: Result[Any], tracking: Tracking | None = None) -> Message:
     """Return the message that tells the model the result of its call."""
-    return Message("tool", as_text(result), call_id=call.id, is_error=not result.success)
+    return tool_message(call, as_text(result), not result.success, tracking)
+
+
+def tool_message(
+    call: Call, text: str, is_error: bool = True, tracking: Tracking | None = None
+) -> Message:
+    return Message("tool", text, (), call.id, is_error, generated=True, tracking=tracking)
 
 
 def fields_to_send_back(message: Mapping[str, Any]) -> dict[str, Any]:

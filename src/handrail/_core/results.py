@@ -79,6 +79,8 @@ class Meta:
         repairs: The name of each repair that the text needed, such as "trailing_comma".
         usage: The tokens and requests, if a model was asked.
         replayed: Whether the journal gave the result of an earlier call.
+        approvals: The ids of the stored requests that the call or run waits for, or has spent.
+        edited_args: The arguments as JSON, if a reviewer put them in the place of the model's.
     """
 
     id: str = field(default_factory=new_id)
@@ -87,6 +89,8 @@ class Meta:
     repairs: tuple[str, ...] = ()
     usage: Usage | None = None
     replayed: bool = False
+    approvals: tuple[str, ...] = ()
+    edited_args: Any = field(default=None, hash=False)
 
 
 @dataclass(frozen=True, slots=True)
@@ -176,6 +180,10 @@ class _Result:
             plain["usage"] = asdict(meta.usage)
         if meta.replayed:
             plain["replayed"] = True
+        if meta.approvals:
+            plain["approvals"] = list(meta.approvals)
+        if meta.edited_args is not None:
+            plain["edited_args"] = meta.edited_args
         return plain
 
     def __getstate__(self) -> object:
@@ -367,9 +375,18 @@ def executed_by(result: Result[Any]) -> Executed:
 def as_text(result: Result[Any]) -> str:
     """Return what a model is told of a call: its data, or its failure and whether the tool ran."""
     if error := result.error:
-        return f"{error.message}\n[{error.category}; executed: {error.executed}]"
-    data = result.to_dict()["data"]
-    return data if data and isinstance(data, str) else to_json(data).decode()
+        text = f"{error.message}\n[{error.category}; executed: {error.executed}]"
+    else:
+        data = result.to_dict()["data"]
+        text = data if data and isinstance(data, str) else to_json(data).decode()
+    return f"{text}\n{note}" if (note := note_of_edit(result)) else text
+
+
+def note_of_edit(result: Result[Any]) -> str | None:
+    """Return what a model is told if a reviewer has changed the arguments of its call."""
+    if (edited := result.meta.edited_args) is None:
+        return None
+    return f"[A reviewer changed the arguments of this call to: {to_json(edited).decode()}]"
 
 
 def as_json_line(result: Result[Any]) -> bytes:

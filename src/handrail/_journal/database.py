@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import atexit
+import json
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Sequence
@@ -42,6 +43,9 @@ class JournalError(DefinitionError):
 class Transaction(Protocol):
     """Runs SQL that both databases take, with `?` for each value."""
 
+    # Changes whenever a rollback may have undone something that an earlier `Work` has read.
+    rollbacks: object
+
     def query(self, sql: str, *values: object) -> list[Any]:
         """Return the rows that a statement selects."""
 
@@ -51,7 +55,7 @@ class Transaction(Protocol):
     def send(self, sql: str, *values: object) -> None:
         """Run a statement whose outcome is not needed. It may be sent along with the next one."""
 
-    def lock(self, name: str) -> None:
+    def lock(self, *name: str) -> None:
         """Keep every other transaction that locks `name` waiting until this one has ended."""
 
     def has_table(self, name: str) -> bool: ...
@@ -75,6 +79,7 @@ class Database(ABC):
     Every transaction first checks that no newer handrail has migrated the tables past `version`.
     """
 
+    location: str  # Equal for two objects that were opened on the same database.
     max_connections: int
     max_batch: int  # How many queued transactions may share one commit.
 
@@ -207,6 +212,14 @@ class Database(ABC):
         else:  # One job's error must not fail those that only shared its transaction.
             for job in batch:
                 self._run_batch([job])
+
+
+def to_json_column(value: Any) -> str | None:
+    return None if value is None else json.dumps(value)
+
+
+def from_json_column(text: str | None) -> Any:
+    return None if text is None else json.loads(text)
 
 
 _open_databases: WeakSet[Database] = WeakSet()

@@ -5,27 +5,29 @@ from __future__ import annotations
 import json
 import os
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from functools import partial
 from typing import Any, Literal, Self
 
-from handrail._contract.pydantic.rebuild import FROM_JSON
 from handrail._core.errors import DefinitionError
-from handrail._core.faults import Refused
-from handrail._core.results import Error, Failure, Success, new_id
-from handrail._journal import schema
-from handrail._journal.database import Database, Transaction
+from handrail._journal import decisions, schema
+from handrail._journal.conversations import (
+    Histories,
+    History,
+    lock_conversation,
+    prune_conversations,
+)
+from handrail._journal.database import Database, Transaction, from_json_column
+from handrail._journal.decisions import NO_RESULT, Decision
+from handrail._journal.edits import masked
 from handrail._journal.schema import OPEN
 from handrail._journal.store import Store
-from handrail._json.values import Limits, encode_value
 from handrail._runtime.deadline import is_seconds
 
-_NO_RESULT: Any = object()
+_TIMEOUT = 10
 _LONGEST_TTL = 10**9  # About 30 years, so that the time of expiry is always a valid date.
-_RAN_WITHOUT_RESULT = Error(
-    "tool_error", "The tool ran, as a person has confirmed, but its result was lost.", "yes"
-)
+_MAX_ID = 256
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,12 +37,20 @@ class Approval:
     Attributes:
         id: What `Journal.approve` and `deny` take.
         tool: The name of the tool.
-        args: The arguments as JSON, with defaults filled in and secrets masked.
+        args: The arguments as JSON, with defaults filled in and secrets masked. After an edit,
+            they are the edited ones.
         caller: The id of the caller, if there is one.
         state: A request is open while it is pending, approved or denied. It is spent once its
             call has started.
         created: When the request was made.
         expires: When the request, and with it its answer, stops counting.
+        conversation: The id of the conversation that the request is bound to, if any.
+        server: The MCP server that the request is bound to, if any.
+        why: The reasons of the rules that asked for a review.
+        by: Who answered, if that was given.
+        reason: Why they answered so, if that was given.
+        description: The tool's description at the time. A request of format 1 has none.
+        input_schema: The tool's input schema at the time. A request of format 1 has none.
     """
 
     id: str
@@ -50,20 +60,29 @@ class Approval:
     state: Literal["pending", "approved", "denied", "spent", "withdrawn", "expired"]
     created: datetime
     expires: datetime
+    conversation: str | None = None
+    server: str | None = None
+    why: tuple[str, ...] = ()
+    by: str | None = None
+    reason: str | None = None
+    description: str | None = field(default=None, repr=False)
+    input_schema: dict[str, Any] | None = field(default=None, repr=False)
 
 
 @dataclass(frozen=True, slots=True)
 class Claim:
-    """An idempotency key that is in use.
+    """The record that a call has started, which keeps it from running twice.
 
     Attributes:
         id: What `Journal.resolve` takes.
         tool: The name of the tool.
-        key: The key.
+        key: The call's idempotency key. A call that has none is given a random one.
         caller: The id of the caller, if there is one.
         state: Only a claim that is done is settled. One whose process crashed still reads running.
         created: When the key was claimed.
         updated: When the state last changed.
+        conversation: The id of the call's conversation, if it has one.
+        server: The MCP server behind the tool, if there is one.
     """
 
     id: str
@@ -73,10 +92,12 @@ class Claim:
     state: Literal["running", "unknown", "done"]
     created: datetime
     updated: datetime
+    conversation: str | None = None
+    server: str | None = None
 
 
 class Journal:
-    """Remembers idempotency keys and approvals, so that they hold across restarts and processes.
+    """Remembers keys, approvals and conversations, so that they hold across processes.
 
     Give it to a toolbox, as in `Toolbox(journal=Journal("journal.db"))`. Every method raises
     `DefinitionError` if the database cannot be used.
@@ -84,7 +105,7 @@ class Journal:
     Args:
         path_or_url: The path of a SQLite file, or a `postgresql://` URL.
         approval_ttl: Seconds after which a request for approval expires, and its answer with it.
-        timeout: Seconds to wait for a busy database.
+        timeout: Seconds to wait for a busy database, or for an `exclusive` value.
         create: Whether to create the journal if it does not exist.
 
     Raises:
@@ -96,57 +117,82 @@ class Journal:
         path_or_url: str | os.PathLike[str],
         *,
         approval_ttl: float = 86_400,
-        timeout: float = 10,
+        timeout: float = _TIMEOUT,
         create: bool = True,
     ) -> None:
         if not (is_seconds(approval_ttl) and is_seconds(timeout)):
             raise DefinitionError("approval_ttl and timeout must be positive numbers of seconds")
         self._database = _database_at(path_or_url, timeout)
         self._database.open(partial(schema.prepare, create=create), create)
-        self._store = Store(self._database, min(approval_ttl, _LONGEST_TTL))
+        self._store = Store(self._database, Histories(), min(approval_ttl, _LONGEST_TTL))
 
-    def approvals(self, *, all: bool = False) -> list[Approval]:
+    def approvals(
+        self, *, all: bool = False, caller: str | None = None, conversation: str | None = None
+    ) -> list[Approval]:
         """List the requests that await an answer.
 
         Args:
             all: Whether to list the answered and closed requests too.
+            caller: The id of the only caller to list.
+            conversation: The id of the only conversation to list.
 
         Returns:
             The requests, oldest first.
         """
+        where, values = _filter(caller, conversation)
+        now = time.time()
         rows = self._select(
-            f"""SELECT * FROM (
-                SELECT id, tool, arguments, caller,
-                    CASE WHEN {OPEN} AND expires <= ? THEN 'expired' ELSE state END AS state,
-                    created, expires
-                FROM handrail_approvals
-            ) AS requests WHERE ? OR state = 'pending' ORDER BY created, id""",
-            time.time(),
-            bool(all),
+            f"""SELECT id, tool, caller,
+                CASE WHEN {OPEN} AND expires <= ? THEN 'expired' ELSE state END,
+                created, expires, conversation, server, decided_by,
+                arguments, edit, why, reason, description, input_schema
+            FROM handrail_approvals
+            WHERE {where} AND (? OR state = 'pending' AND expires > ?) ORDER BY created, id""",
+            *(now, *values, bool(all), now),
         )
-        return [Approval(*_decoded(*row)) for row in rows]
+        return [_approval(row) for row in rows]
 
-    def approve(self, id: str) -> None:
-        """Let the requested call run once, when it is made again.
+    def approve(
+        self,
+        id: str,
+        *,
+        by: str | None = None,
+        reason: str | None = None,
+        args: dict[str, Any] | None = None,
+    ) -> None:
+        """Let the requested call run once, when it is made again or its run is resumed.
 
         Args:
             id: The request's id.
+            by: Who decides, for the history.
+            reason: Why, for the history.
+            args: Arguments to run in place of those that were shown, as JSON. A masked secret
+                that is left alone keeps its value. They are checked against the stored schema
+                now, and against the tool's contract, `allow` and rules before it runs.
 
         Raises:
-            LookupError: If there is no such request, or it is denied or no longer open.
-        """
-        self._answer(id, "approved")
+            LookupError: If there is no such request, if it is denied or no longer open, or if
+                `args` would change one that is approved already.
+            DefinitionError: If `args` does not fit the tool. It is also a `ValueError`.
 
-    def deny(self, id: str) -> None:
-        """Refuse the requested call until the request expires. This revokes an unspent approval.
+        Example:
+            request = journal.approvals()[0]
+            journal.approve(request.id, by="ana", args=request.args | {"cents": 500})
+        """
+        decisions.answer(self._database, id, "approved", by, reason, args)
+
+    def deny(self, id: str, *, by: str | None = None, reason: str | None = None) -> None:
+        """Refuse the requested call. This also revokes an approval that is not yet spent.
 
         Args:
             id: The request's id.
+            by: Who decides, for the history.
+            reason: Why. The model is told this.
 
         Raises:
             LookupError: If there is no such request, or it is no longer open.
         """
-        self._answer(id, "denied")
+        decisions.answer(self._database, id, "denied", by, reason)
 
     def claims(self, *, all: bool = False) -> list[Claim]:
         """List the claims that are not settled: their calls are running, or nobody knows their end.
@@ -158,54 +204,67 @@ class Journal:
             The claims, oldest first.
         """
         rows = self._select(
-            "SELECT id, tool, key, caller, state, created, updated FROM handrail_claims "
-            "WHERE ? OR state != 'done' ORDER BY created, id",
+            """SELECT id, tool, key, caller, state, created, updated, conversation, server
+            FROM handrail_claims WHERE ? OR state != 'done' ORDER BY created, id""",
             bool(all),
         )
-        return [Claim(*_decoded(*row)) for row in rows]
+        return [_claim(row) for row in rows]
 
-    def resolve(self, id: str, *, executed: Literal["yes", "no"], result: Any = _NO_RESULT) -> None:
+    def resolve(
+        self,
+        id: str,
+        *,
+        executed: Literal["yes", "no"],
+        result: Any = NO_RESULT,
+        by: str | None = None,
+        reason: str | None = None,
+    ) -> None:
         """Settle a claim, once you know what happened and that its tool has stopped.
+
+        Either answer unlocks the tool in the claim's conversation, and frees its `exclusive` value.
 
         Args:
             id: The claim's id.
             executed: "no" frees the key, so that the call can run. "yes" keeps it from running.
             result: With "yes", the JSON that a repeat of the call is given. Without it, a repeat
                 fails with the news that the tool ran.
+            by: Who decides, for the history.
+            reason: Why, for the history.
 
         Raises:
             LookupError: If there is no such claim, or it is settled already.
             DefinitionError: If `executed` or `result` is unusable.
         """
-        if executed not in ("yes", "no"):
-            raise DefinitionError('executed must be "yes" or "no"')
-        if executed == "no" and result is not _NO_RESULT:
-            raise DefinitionError("a tool that did not run has no result")
-        _check_id("claim", id)
-        change, values = "DELETE FROM handrail_claims", list[object]()
-        if executed == "yes":
-            change = (
-                "UPDATE handrail_claims SET state = 'done', result = ?, holder = ?, updated = ?"
-            )
-            values = [_serialized(result), new_id(), time.time()]
+        decisions.resolve(self._database, id, executed, result, by, reason)
 
-        def work(transaction: Transaction) -> None:
-            if not transaction.change(f"{change} WHERE id = ? AND state != 'done'", *values, id):
-                found = transaction.query("SELECT 1 FROM handrail_claims WHERE id = ?", id)
-                raise LookupError(f"claim {id} " + ("is settled already" if found else "not found"))
+    def history(
+        self, *, caller: str | None = None, conversation: str | None = None
+    ) -> list[Decision]:
+        """List what has been approved, denied and resolved.
 
-        self._database.transact(work)
+        Args:
+            caller: The id of the only caller to list.
+            conversation: The id of the only conversation to list.
 
-    def prune(self, *, older_than: float) -> int:
-        """Delete old settled claims and closed requests. A pruned key can run again.
+        Returns:
+            The decisions, oldest first.
+        """
+        where, values = _filter(caller, conversation)
+        return self._database.transact(lambda each: decisions.read_history(each, where, *values))
 
-        Unsettled claims and open requests are never deleted.
+    def prune(self, *, older_than: float, history: bool = False) -> int:
+        """Delete old settled claims, closed requests and idle conversations.
+
+        A pruned key can run again. In a pruned conversation, every call that has rules needs a
+        review. Unsettled claims and open requests are never deleted, nor is any part of a
+        conversation that has one or that is still in use.
 
         Args:
             older_than: Only what is older than this many seconds is deleted.
+            history: Whether to delete the decisions of that age too.
 
         Returns:
-            How many claims and requests were deleted.
+            How many claims, requests, conversations and decisions were deleted.
         """
         if not (is_seconds(older_than) or older_than == 0):
             raise DefinitionError("older_than must be a number of seconds, zero or more")
@@ -213,10 +272,25 @@ class Journal:
         before = now - older_than
 
         def work(transaction: Transaction) -> int:
-            claims = "DELETE FROM handrail_claims WHERE state = 'done' AND updated <= ?"
-            closed = f"(NOT {OPEN} OR expires <= ?)"
-            requests = f"DELETE FROM handrail_approvals WHERE created <= ? AND {closed}"
-            return transaction.change(claims, before) + transaction.change(requests, before, now)
+            def delete(table: str, condition: str, *values: object) -> int:
+                return transaction.change(
+                    f"""DELETE FROM {table} WHERE {condition} AND NOT EXISTS (
+                        SELECT 1 FROM handrail_conversations AS kept
+                        WHERE kept.caller = {table}.caller AND kept.id = {table}.conversation
+                            AND (kept.pruned IS NULL OR kept.updated > kept.pruned)
+                    )""",
+                    *values,
+                )
+
+            count = prune_conversations(transaction, before, now)
+            count += delete("handrail_claims", "state = 'done' AND updated <= ?", before)
+            is_closed = f"created <= ? AND (NOT {OPEN} OR expires <= ?)"
+            count += delete("handrail_approvals", is_closed, before, now)
+            if history:
+                count += transaction.change(
+                    "DELETE FROM handrail_decisions WHERE time <= ?", before
+                )
+            return count
 
         return self._database.transact(work)
 
@@ -231,25 +305,6 @@ class Journal:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _answer(self, id: str, answer: str) -> None:
-        _check_id("request", id)
-
-        def work(transaction: Transaction) -> None:
-            now = time.time()
-            if transaction.change(
-                "UPDATE handrail_approvals SET state = ? "
-                "WHERE id = ? AND state IN ('pending', 'approved', ?) AND expires > ?",
-                *(answer, id, answer, now),
-            ):
-                return
-            sql = "SELECT state, expires FROM handrail_approvals WHERE id = ?"
-            for state, expires in transaction.query(sql, id):
-                state = "expired" if expires <= now and state != "spent" else state
-                raise LookupError(f"request {id} is {state} already")
-            raise LookupError(f"request {id} not found")
-
-        self._database.transact(work)
-
     def _select(self, sql: str, *values: object) -> list[Any]:
         return self._database.transact(lambda transaction: transaction.query(sql, *values))
 
@@ -259,6 +314,36 @@ def store_of(journal: Journal) -> Store:
     if not isinstance(journal, Journal):
         raise DefinitionError("journal must be a handrail.Journal, such as Journal(path)")
     return journal._store
+
+
+def store_in_memory() -> Store:
+    """Return the store of a conversation whose toolbox has no journal."""
+    from handrail._journal.sqlite import Memory
+
+    database = Memory(_TIMEOUT, len(schema.MIGRATIONS))
+    database.open(partial(schema.prepare, create=True), True)
+    return Store(database, Histories(), None)
+
+
+def read_conversation(store: Store, caller: str | None, id: str) -> History:
+    """Return what was said and called in one caller's conversation."""
+
+    def work(transaction: Transaction) -> History:
+        lock_conversation(transaction, caller, id)
+        return store.histories.read(transaction, caller, id)
+
+    return store.database.transact(work)
+
+
+def callers_with_conversation(store: Store, id: str) -> list[str | None]:
+    """Return the ids of the callers that have a conversation with this id."""
+    sql = "SELECT caller FROM handrail_conversations WHERE id = ? ORDER BY caller"
+    return [row[0] or None for row in store.database.transact(lambda each: each.query(sql, id))]
+
+
+def check_conversation_id(id: object) -> None:
+    if not (isinstance(id, str) and id.isprintable() and 0 < len(id) <= _MAX_ID):
+        raise DefinitionError(f"a conversation's id is 1 to {_MAX_ID} printable characters")
 
 
 def _database_at(path_or_url: object, timeout: float) -> Database:
@@ -275,23 +360,33 @@ def _database_at(path_or_url: object, timeout: float) -> Database:
     return SQLite(where, timeout, version)
 
 
-def _check_id(kind: str, id: object) -> None:
-    if not (isinstance(id, str) and id.isascii() and id.isalnum()):
-        raise LookupError(f"{kind} {id!r} not found")
+def _filter(caller: object, conversation: object) -> tuple[str, list[object]]:
+    """Return the SQL condition for the ids that are given, and its values."""
+    given = {"caller": caller, "conversation": conversation}
+    given = {column: id for column, id in given.items() if id is not None}
+    if not all(isinstance(id, str) and id.isprintable() for id in given.values()):
+        raise DefinitionError("caller and conversation are ids here, such as caller.id")
+    return " AND ".join(f"{column} = ?" for column in given) or "1 = 1", list(given.values())
 
 
-def _decoded(id: str, tool: str, text: str, caller: str, state: str, *times: float) -> list[Any]:
-    """Return a row of either table as the fields of an `Approval` or a `Claim`."""
-    moments = (datetime.fromtimestamp(seconds, UTC) for seconds in times)
-    return [id, tool, json.loads(text), caller or None, state, *moments]
+def _approval(row: Any) -> Approval:
+    id, tool, caller, state, created, expires, conversation, server, by, *texts = row
+    shown, edit, why, reason, description, input_schema = map(from_json_column, texts)
+    args = shown if edit is None else masked(edit, shown, input_schema)
+    return Approval(
+        *(id, tool, args, caller or None, state, _moment(created), _moment(expires)),
+        *(conversation or None, server or None, tuple(why or ()), by, reason),
+        *(description, input_schema),
+    )
 
 
-def _serialized(result: Any) -> str:
-    """Return the result that a person supplied, in the form in which claims store results."""
-    if result is _NO_RESULT:
-        return json.dumps(Failure(_RAN_WITHOUT_RESULT).to_dict())
-    try:
-        encode_value(result, Limits())
-    except Refused as refused:
-        raise DefinitionError(f"the result must be JSON: {refused.faults[0]}") from None
-    return json.dumps(Success(result).to_dict() | {"value": FROM_JSON})
+def _claim(row: Any) -> Claim:
+    id, tool, key, caller, state, created, updated, conversation, server = row
+    times = _moment(created), _moment(updated)
+    return Claim(
+        id, tool, json.loads(key), caller or None, state, *times, conversation, server or None
+    )
+
+
+def _moment(seconds: float) -> datetime:
+    return datetime.fromtimestamp(seconds, UTC)

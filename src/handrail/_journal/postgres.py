@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import math
 import os
 import weakref
@@ -50,6 +51,8 @@ _MAX_MILLISECONDS = 2**31 - 1
 class _Transaction:
     """Collects statements, and sends them in one message when an answer is needed."""
 
+    rollbacks: object = None  # No two works share a transaction, so each reads committed rows.
+
     def __init__(self, cursor: Any) -> None:
         self._cursor = cursor
         self._unsent: list[str] = []
@@ -63,9 +66,10 @@ class _Transaction:
     def send(self, sql: str, *values: object) -> None:
         self._unsent.append(self._cursor.mogrify(sql.replace("?", "%s"), values) if values else sql)
 
-    def lock(self, name: str) -> None:
-        # Every release must take the same lock to migrate, and the first used the name's bytes.
-        code = name.encode() if name == MIGRATION_LOCK else sha256(name.encode()).digest()[:8]
+    def lock(self, *name: str) -> None:
+        code = sha256(json.dumps(name).encode()).digest()[:8]
+        if name == (MIGRATION_LOCK,):  # Every release must take the same lock to migrate.
+            code = MIGRATION_LOCK.encode()
         self.send("SELECT pg_advisory_xact_lock(?)", int.from_bytes(code, signed=True))
 
     def has_table(self, name: str) -> bool:
@@ -87,6 +91,7 @@ class Postgres(Database):
             given = self._psycopg.conninfo.conninfo_to_dict(url)
         except self._psycopg.Error:  # Its message quotes the URL, with the password.
             raise DefinitionError("the journal's PostgreSQL URL is malformed") from None
+        self.location = url
         self._milliseconds = _milliseconds(timeout)
         self._options = {
             "connect_timeout": math.ceil(self._milliseconds / 1000),

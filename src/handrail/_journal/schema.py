@@ -1,8 +1,15 @@
 """The journal's tables, in SQL that both databases take. Migrations are only ever appended.
 
-A claim is `running`, then `done` or `unknown`; it is deleted if its tool did not run. A request
-for approval is open while `pending`, `approved` or `denied`, and then `spent`, `withdrawn` or
-`expired`. Times are seconds since the epoch.
+- `handrail_claims`: a claim is `running`, then `done` or `unknown`. It is deleted if its tool did
+  not run.
+- `handrail_approvals`: a request is open while it is `pending`, `approved` or `denied`, and is
+  then `spent`, `withdrawn` or `expired`.
+- `handrail_conversations` and `handrail_entries`: what was said and called in each conversation.
+- `handrail_decisions`: what people have decided.
+
+Times are seconds since the epoch. Text that may hold any character is stored as JSON. An empty
+`caller`, `server` or request's `conversation` means that there is none. In rows of format 1 the
+last two are NULL, which matches any.
 """
 
 from __future__ import annotations
@@ -42,10 +49,99 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
             WHERE state IN ('pending', 'approved', 'denied')""",
     ),
     (
-        "ALTER TABLE handrail_claims ADD COLUMN validated TEXT",
-        "ALTER TABLE handrail_approvals ADD COLUMN validated TEXT",
-        f"""CREATE INDEX handrail_open_validated
-            ON handrail_approvals (caller, tool, validated) WHERE {OPEN}""",
+        *(
+            f"ALTER TABLE handrail_claims ADD COLUMN {column}"
+            for column in (
+                "validated TEXT",  # A digest of the validated arguments.
+                "edited TEXT",  # A digest of the arguments that a person put in their place.
+                "alias TEXT",  # Names the call of a model's reply that the claim is for.
+                "server TEXT",
+                "named_key TEXT",  # For a named server, the id that the key has without it.
+                "conversation TEXT",
+                "run TEXT",
+                "locks INTEGER NOT NULL DEFAULT 0",  # Whether it locks its tool there.
+                "holds TEXT",  # A digest of the `exclusive` value that it holds.
+            )
+        ),
+        *(
+            f"CREATE INDEX handrail_claims_by_{column} ON handrail_claims ({column}) "
+            f"WHERE {column} IS NOT NULL"
+            for column in ("alias", "named_key", "holds")
+        ),
+        *(
+            f"CREATE INDEX handrail_locks_by_{column} ON handrail_claims ({column}, tool) "
+            f"WHERE locks = 1 AND {column} IS NOT NULL"
+            for column in ("conversation", "run")
+        ),
+        # The key of a call in a run starts with the run's id, which has 24 characters. The stored
+        # message tells an unexpected exception, which locks, from a ToolError, which does not.
+        f"""UPDATE handrail_claims SET locks = 1, run = substr(key, 2, 24)
+            WHERE state != 'done' AND key LIKE '"{"_" * 24}/%'
+            AND (result IS NULL OR result LIKE '%may or may not have had an effect%')""",
+        *(
+            f"ALTER TABLE handrail_approvals ADD COLUMN {column}"
+            for column in (
+                "validated TEXT",
+                "conversation TEXT",
+                "server TEXT",
+                "description TEXT",
+                "input_schema TEXT",
+                "why TEXT",
+                "edit TEXT",  # The arguments that a person put in the place of those shown.
+                "answer TEXT",  # `approved` or `denied`. Unlike `state`, it outlasts the expiry.
+                "decided_by TEXT",
+                "reason TEXT",
+                "awaited INTEGER NOT NULL DEFAULT 1",  # Whether a paused run may wait for it.
+                "claim TEXT",  # The claim of the call that spent it.
+            )
+        ),
+        "DROP INDEX handrail_open_approvals",
+        *(
+            f"CREATE INDEX handrail_open_by_{column} ON handrail_approvals ({column}) WHERE {OPEN}"
+            for column in ("fingerprint", "validated")
+        ),
+        """CREATE TABLE handrail_conversations (
+            caller TEXT NOT NULL,
+            id TEXT NOT NULL,
+            revision BIGINT NOT NULL,
+            updated DOUBLE PRECISION NOT NULL,
+            pruned DOUBLE PRECISION,
+            PRIMARY KEY (caller, id)
+        )""",
+        """CREATE TABLE handrail_entries (
+            caller TEXT NOT NULL,
+            conversation TEXT NOT NULL,
+            holder TEXT NOT NULL,
+            position BIGINT NOT NULL,
+            revision BIGINT NOT NULL,
+            id TEXT NOT NULL,
+            tool TEXT,
+            content TEXT NOT NULL,
+            state TEXT NOT NULL,
+            data TEXT,
+            created DOUBLE PRECISION NOT NULL,
+            PRIMARY KEY (caller, conversation, holder)
+        )""",
+        """CREATE INDEX handrail_entries_by_revision
+            ON handrail_entries (caller, conversation, revision)""",
+        """CREATE TABLE handrail_decisions (
+            time DOUBLE PRECISION NOT NULL,
+            action TEXT NOT NULL,
+            decided_by TEXT,
+            reason TEXT,
+            tool TEXT NOT NULL,
+            caller TEXT NOT NULL,
+            conversation TEXT NOT NULL,
+            server TEXT NOT NULL,
+            id TEXT NOT NULL,
+            arguments TEXT,
+            edit TEXT,
+            executed TEXT
+        )""",
+        "CREATE INDEX handrail_decisions_by_time ON handrail_decisions (time)",
+        "CREATE INDEX handrail_decisions_by_caller ON handrail_decisions (caller, time)",
+        """CREATE INDEX handrail_decisions_by_conversation
+            ON handrail_decisions (conversation, time)""",
     ),
 )
 

@@ -11,7 +11,15 @@ from time import monotonic, sleep
 from typing import Any, TypeVar
 from weakref import WeakSet
 
-from handrail._journal.database import CORRUPT, FULL, LOCKED, Database, JournalError, Work
+from handrail._journal.database import (
+    CORRUPT,
+    FULL,
+    LOCKED,
+    Database,
+    JournalError,
+    Transaction,
+    Work,
+)
 from handrail._journal.schema import read_version
 
 T = TypeVar("T")
@@ -34,6 +42,28 @@ _REASONS = {
 class _Connection(sqlite3.Connection):
     """A connection that is also the `Transaction` that is open on it."""
 
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        super().__init__(*arguments, **options)
+        self.rollbacks = object()
+
+    def __del__(self) -> None:
+        """Close quietly, since a journal need not be closed and Python 3.13 would warn of that."""
+        try:  # noqa: SIM105 (at exit, `suppress` may be gone already)
+            self.close()
+        except Exception:  # It was never opened.
+            pass
+
+    def transact(self, work: Work[T]) -> T:
+        self.execute("BEGIN IMMEDIATE")
+        try:
+            answer = work(self)
+            self.execute("COMMIT")
+        except BaseException:
+            self.rollbacks = object()
+            self.rollback()
+            raise
+        return answer
+
     def query(self, sql: str, *values: object) -> list[Any]:
         return self.execute(sql, values).fetchall()
 
@@ -43,7 +73,7 @@ class _Connection(sqlite3.Connection):
     def send(self, sql: str, *values: object) -> None:
         self.execute(sql, values)
 
-    def lock(self, name: str) -> None:
+    def lock(self, *name: str) -> None:
         """Do nothing, because every transaction holds the file's write lock."""
 
     def has_table(self, name: str) -> bool:
@@ -56,16 +86,13 @@ class SQLite(Database):
 
     def __init__(self, path: str, timeout: float, version: int) -> None:
         self._path = Path(path).expanduser().resolve()
+        self.location = str(self._path)
         self._connection: _Connection | None = None
         self._file_state: object = None
         self._in_use = RLock()
         super().__init__(timeout, version)
         with _fork_guard.lock:
             _fork_guard.databases.add(self)
-
-    def __del__(self) -> None:
-        with suppress(AttributeError):  # `__init__` failed.
-            self.disconnect()
 
     def open(self, prepare: Work[None], create: bool) -> None:
         if create:
@@ -113,17 +140,11 @@ class SQLite(Database):
             sleep(0.001)
 
     def _try(self, work: Work[T], is_journal: bool) -> T:
-        connection = self._connected(is_journal)
-        try:
-            connection.execute("BEGIN IMMEDIATE")
-            if is_journal:
-                read_version(connection, self.version)
-            answer = work(connection)
-            connection.execute("COMMIT")
-        except BaseException:
-            connection.rollback()
-            raise
-        return answer
+        def checked(transaction: Transaction) -> T:
+            read_version(transaction, self.version)
+            return work(transaction)
+
+        return self._connected(is_journal).transact(checked if is_journal else work)
 
     def _connected(self, is_journal: bool) -> _Connection:
         """Return the connection, which is opened again whenever the file has changed.
@@ -139,6 +160,8 @@ class SQLite(Database):
             file_state = None
         if self._connection is None or file_state != self._file_state:
             connection = self._connect(is_journal)
+            if self._connection is not None:
+                connection.rollbacks = self._connection.rollbacks
             self.disconnect()  # Only now: the last connection to close deletes the log.
             self._connection, self._file_state = connection, file_state
         return self._connection
@@ -161,6 +184,29 @@ class SQLite(Database):
             connection.close()
             raise
         return connection
+
+
+class Memory(Database):
+    """The tables of one conversation whose toolbox has no journal."""
+
+    location = ":memory:"
+    max_connections = 1
+    max_batch = 256
+
+    def __init__(self, timeout: float, version: int) -> None:
+        super().__init__(timeout, version)
+        self._connection = sqlite3.connect(
+            self.location, isolation_level=None, check_same_thread=False, factory=_Connection
+        )
+
+    def open(self, prepare: Work[None], create: bool) -> None:
+        self._connection.transact(prepare)
+
+    def disconnect(self) -> None:
+        """Do nothing, because the tables live in the connection."""
+
+    def _commit(self, work: Work[T], deadline: float) -> T:
+        return self._connection.transact(work)
 
 
 class _ForkGuard:

@@ -1,199 +1,238 @@
-"""The transactions that tool calls make. Each is correct under read-committed isolation.
+"""The transactions of a tool call: look up, request approval, claim, and settle.
 
-Every change to a claim names the call that holds it. So a refused duplicate cannot disturb the
-claim that refused it, and a transaction whose answer was lost can be repeated.
+Each starts by taking locks in one fixed order. It then reads and writes as if it were alone, under
+read-committed isolation too, and no two can deadlock.
 """
 
 from __future__ import annotations
 
-import json
-import time
-from dataclasses import dataclass
-from hashlib import sha256
-from typing import Any, Literal, NamedTuple
+from collections.abc import Callable
+from enum import Enum, auto
+from typing import Any, NamedTuple
 
-from handrail._core.results import new_id
+from handrail._journal import claims, conversations, requests
+from handrail._journal.claims import ExistingClaim, NewClaim, ToolLocked, ValueHeld
+from handrail._journal.conversations import Histories, History
 from handrail._journal.database import Database, Transaction
-from handrail._journal.schema import OPEN
-
-_INSERT_CLAIM = """
-    INSERT INTO handrail_claims
-        (id, caller, tool, key, fingerprint, validated, holder, created, updated, state, result)
-    VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)
-"""
-_SPEND = """
-    UPDATE handrail_approvals SET state = 'spent', holder = ?
-    WHERE id = ? AND (holder = ? OR state IN ('pending', 'approved') AND expires > ?)
-"""
-_OPEN_FOR_CALL = f"caller = ? AND tool = ? AND (fingerprint = ? OR validated = ?) AND {OPEN}"
+from handrail._journal.decisions import lock_request
+from handrail._journal.identity import CallIdentity, RunLink
+from handrail._journal.requests import NewRequest, StoredRequest
 
 
 class Store(NamedTuple):
-    """A journal as a toolbox uses it."""
+    """Where a toolbox keeps its calls: a journal, or the memory of one conversation.
+
+    Memory keeps no requests for approval, since nobody could answer them there.
+    """
 
     database: Database
-    approval_ttl: float
+    histories: Histories
+    approval_ttl: float | None
+
+    @property
+    def is_journal(self) -> bool:
+        return self.approval_ttl is not None
 
 
-class Fingerprints(NamedTuple):
-    """Digests of a call's arguments. Two calls are the same if `sent` or the other digest matches.
+class Changed(Enum):
+    """What has changed since the call looked, so that it must look again before it can claim."""
+
+    HISTORY = auto()
+    APPROVAL = auto()
+    HOLD = auto()
+
+
+class Findings(NamedTuple):
+    """What a transaction found. A call with an `obstacle` may not go on as it is."""
+
+    obstacle: ExistingClaim | ToolLocked | ValueHeld | Changed | None = None
+    request: StoredRequest | None = None
+    history: History | None = None
+
+
+class Start(NamedTuple):
+    """All that must be stored, in one step, before a tool may run.
 
     Attributes:
-        sent: Of the JSON, whatever its spacing, order of keys and spelling of numbers. It matches
-            also where a default is random, and it is all that rows of format 1 have.
-        validated: For claims, of the validated values. It matches `"10.50"` to `10.5`, and a
-            default to the same value written out. It is `None` if they cannot be compared.
-        requested: For approvals, of the validated values and of which arguments were given.
+        claim: What to claim. It is `None` for a call that is safe to repeat.
+        claim_id: The id that the call's result will be stored under, if any.
+        approval: The request to spend.
+        edited_args: The arguments that run, as they are shown, if a person edited them.
+        arguments: The arguments as JSON text, for the conversation.
+        has_hold: Whether the call has taken its `exclusive` value beforehand, with `hold`.
+        histories: Where to read the conversation, if the call's rules or tool can read it.
+        rules_still_hold: Says whether the rules' verdicts hold for the history as it is now.
     """
 
-    sent: str
-    validated: str | None
-    requested: str | None
+    claim: NewClaim | None
+    claim_id: str | None
+    approval: StoredRequest | None
+    edited_args: Any
+    arguments: str
+    has_hold: bool
+    histories: Histories | None
+    rules_still_hold: Callable[[History], bool]
 
 
-class CallIdentity(NamedTuple):
-    """Who called which tool with which arguments.
+class Ending(NamedTuple):
+    """How a call ended: the state and result of its claim, and of its conversation's entry."""
 
-    `holder` is a random id that marks the claim and the approval that this one call takes.
-    """
-
-    caller: str | None
-    tool: str
-    fingerprints: Fingerprints
-    holder: str
-
-
-@dataclass(frozen=True, slots=True)
-class ExistingClaim:
-    """Another call's claim on a key. `result` is its serialized result, once it has one."""
-
-    id: str
-    holder: str
-    has_equal_arguments: bool
-    is_done: bool
+    claim: NewClaim | None
+    state: str
     result: str | None
+    entry_state: str
+    data: str | None
 
 
-@dataclass(frozen=True, slots=True)
-class StoredRequest:
-    """An open request for approval. `shown` is the arguments as a person sees them."""
-
-    id: str
-    state: Literal["pending", "approved", "denied"]
-    shown: Any
-    expires: float
-    is_new: bool
-    has_equal_arguments: bool  # Equal to the call's once validated, defaults included.
-
-
-def find_claim(transaction: Transaction, call: CallIdentity, key: str) -> ExistingClaim | None:
-    id, ours = _claim_id(call, key), call.fingerprints
-    sql = "SELECT holder, fingerprint, validated, state, result FROM handrail_claims WHERE id = ?"
-    for holder, fingerprint, validated, state, result in transaction.query(sql, id):
-        equal = fingerprint == ours.sent or _matches(validated, ours.validated)
-        return ExistingClaim(id, holder, equal, state == "done", result)
-    return None
+def look_up(
+    transaction: Transaction,
+    call: CallIdentity,
+    key: str | None,
+    wants_request: bool,
+    histories: Histories | None,
+) -> Findings:
+    """Return what the call must know before its rules are judged and a person is asked."""
+    _lock(transaction, call, key, wants_request)
+    obstacle, linked = _find_obstacle(transaction, call, key)
+    request = linked if linked and linked.answer == "denied" else None
+    if request is None and wants_request:
+        request = requests.find_open(transaction, call)
+    return Findings(obstacle, request, _read(transaction, call, histories))
 
 
-def claim(
-    transaction: Transaction, call: CallIdentity, key: str | None, approval: str | None
-) -> ExistingClaim | bool:
-    """Claim the key and spend the approval, both or neither.
+def request_approval(
+    transaction: Transaction,
+    call: CallIdentity,
+    key: str | None,
+    new: NewRequest,
+    outdated: str | None,
+    ttl: float,
+) -> Findings:
+    """Withdraw the `outdated` request and add a new one, unless another call has just done so."""
+    _lock(transaction, call, key, True)
+    if obstacle := _find_obstacle(transaction, call, key)[0]:
+        return Findings(obstacle)
+    if outdated:
+        requests.withdraw(transaction, outdated)
+    found = requests.find_open(transaction, call)
+    return Findings(None, found or requests.add_request(transaction, call, new, ttl))
 
-    Returns `True` if that was done, `False` if the approval is no longer open, or else the claim
-    that another call has on the key.
+
+def hold(transaction: Transaction, call: CallIdentity, value: str) -> Findings:
+    """Take an `exclusive` value, so that rules can be judged while it is held.
+
+    The value is held by a claim of its own, so that a person can free it after a crash.
     """
-    if key is not None and (existing := _claim_key(transaction, call, key)):
-        return existing
-    if not approval or transaction.change(_SPEND, call.holder, approval, call.holder, time.time()):
-        return True
-    if key is not None:
-        release(transaction, call, key)
-    return False
+    if obstacle := _check_value(transaction, call, value, has_hold=False):
+        return Findings(obstacle)
+    claims.write_claim(transaction, _apart(call), NewClaim(_hold_key(call), False, value))
+    return Findings()
 
 
-def release(transaction: Transaction, call: CallIdentity, key: str) -> None:
-    """Free the key, if this call holds it."""
-    sql = "DELETE FROM handrail_claims WHERE id = ? AND holder = ? AND state = 'running'"
-    transaction.send(sql, _claim_id(call, key), call.holder)
+def release_hold(transaction: Transaction, call: CallIdentity) -> None:
+    claims.release_claim(transaction, _apart(call), _hold_key(call))
 
 
-def settle(
-    transaction: Transaction, call: CallIdentity, key: str, is_known: bool, result: str | None
+def start(transaction: Transaction, call: CallIdentity, what: Start) -> Findings:
+    """Claim the key, spend the approval and record the call: all of them, or none."""
+    claim = what.claim
+    key = claim.key if claim else None
+    _lock(transaction, call, key, what.approval is not None)
+    history = _read(transaction, call, what.histories)
+    obstacle: Any = _find_obstacle(transaction, call, key)[0] if claim else None
+    is_own_claim = isinstance(obstacle, ExistingClaim) and obstacle.holder == call.holder
+    if is_own_claim or (history and any(e.holder == call.holder for e in history.unsettled)):
+        return Findings(None, None, history)  # The answer to this same transaction was lost.
+    if not obstacle and claim and claim.holds:
+        obstacle = _check_value(transaction, call, claim.holds, what.has_hold)
+    if not obstacle and history and not what.rules_still_hold(history):
+        obstacle = Changed.HISTORY
+    if not obstacle and what.approval:
+        lock_request(transaction, what.approval.id)
+        if not requests.spend(transaction, call, what.approval, what.claim_id, what.edited_args):
+            obstacle = Changed.APPROVAL
+    if obstacle:
+        return Findings(obstacle, None, history)
+    if what.has_hold:
+        release_hold(transaction, call)
+    if claim:
+        claims.write_claim(transaction, call, claim)
+    if call.conversation is not None:
+        entry = (call.holder, what.claim_id or call.holder, call.tool, what.arguments)
+        conversations.add_entry(transaction, call.caller, call.conversation, *entry)
+    return Findings(None, None, history)
+
+
+def settle(transaction: Transaction, call: CallIdentity, ending: Ending) -> None:
+    """Store how the call ended. If its tool did not run, free all that it had claimed."""
+    claim = ending.claim
+    _lock(transaction, call, claim.key if claim else None, False)
+    if claim and ending.entry_state == "not_run":
+        claims.release_claim(transaction, call, claim.key)
+        if claim.holds:
+            release_hold(transaction, call)
+    elif claim:
+        claims.write_claim(transaction, call, claim, ending.state, ending.result)
+    if call.conversation is not None:
+        entry = (call.holder, ending.entry_state, ending.data)
+        conversations.settle_entry(transaction, call.caller, call.conversation, *entry)
+
+
+def _lock(
+    transaction: Transaction, call: CallIdentity, key: str | None, uses_requests: bool
 ) -> None:
-    """Store the call's outcome, unless the key has since become another call's.
-
-    It is an insert in case the claim is gone: a person may have taken the call for crashed and
-    freed its key while the tool ran. An optional key is never claimed beforehand.
-    """
-    transaction.send(
-        f"""{_INSERT_CLAIM} ON CONFLICT (id) DO UPDATE
-        SET state = excluded.state, result = excluded.result, updated = excluded.updated
-        WHERE handrail_claims.holder = excluded.holder AND handrail_claims.state = 'running'""",
-        *_claim_row(call, key),
-        "done" if is_known else "unknown",
-        result,
-    )
+    if call.conversation is not None:
+        conversations.lock_conversation(transaction, call.caller, call.conversation)
+    if uses_requests:
+        transaction.lock("requests", call.caller or "", call.tool)
+    if call.link.alias:
+        transaction.lock("alias", call.link.alias)
+    if key:
+        transaction.lock("key", call.caller or "", call.tool, key)
 
 
-def open_request(
-    transaction: Transaction, call: CallIdentity, shown: Any, ttl: float
-) -> StoredRequest:
-    """Return the open request for this caller, tool and arguments, adding one if there is none."""
-    ours = call.fingerprints
-    same_call = (call.caller or "", call.tool, ours.sent, ours.requested)
-    now = time.time()
-    transaction.lock(json.dumps(["request", call.caller, call.tool]))
-    transaction.send(
-        f"UPDATE handrail_approvals SET state = 'expired' WHERE {_OPEN_FOR_CALL} AND expires <= ?",
-        *same_call,
-        now,
-    )
-    for id, state, arguments, expires, validated in transaction.query(
-        "SELECT id, state, arguments, expires, validated FROM handrail_approvals "
-        f"WHERE {_OPEN_FOR_CALL} ORDER BY state != 'denied', created",
-        *same_call,
+def _find_obstacle(
+    transaction: Transaction, call: CallIdentity, key: str | None
+) -> tuple[ExistingClaim | ToolLocked | None, StoredRequest | None]:
+    """Return the claim that answers or locks the call, and the request that it once waited for."""
+    linked = requests.find_linked(transaction, call)
+    spent_as = linked.claim if linked else None
+    existing = None
+    if key or spent_as or call.link.alias:
+        existing = claims.find_claim(transaction, call, key, spent_as)
+    # Outside a conversation, a repeat is answered from its own claim even if that is unsettled.
+    if existing and (
+        (existing.is_done and existing.has_equal_arguments)
+        or existing.holder == call.holder
+        or call.conversation is None
     ):
-        equal = _matches(validated, ours.requested)
-        return StoredRequest(id, state, json.loads(arguments), expires, False, equal)
-    request = StoredRequest(new_id(), "pending", shown, now + ttl, True, True)
-    transaction.send(
-        """INSERT INTO handrail_approvals
-            (id, caller, tool, fingerprint, validated, arguments, state, created, expires)
-        VALUES (?, ?, ?, ?, ?, ?, 'pending', ?, ?)""",
-        *(request.id, *same_call, json.dumps(shown), now, request.expires),
-    )
-    return request
+        return existing, linked
+    return claims.find_lock(transaction, call) or existing, linked
 
 
-def withdraw(transaction: Transaction, approval: str) -> None:
-    """Close a request that is no longer needed. A denial stays."""
-    transaction.send(
-        "UPDATE handrail_approvals SET state = 'withdrawn' "
-        "WHERE id = ? AND state IN ('pending', 'approved')",
-        approval,
-    )
+def _check_value(
+    transaction: Transaction, call: CallIdentity, value: str, has_hold: bool
+) -> ValueHeld | Changed | None:
+    transaction.lock("value", value)
+    holders = claims.find_holders(transaction, value)
+    if has_hold and not any(holder == call.holder for _, holder, _ in holders):
+        return Changed.HOLD  # A person took the call for crashed, and freed the value.
+    others = (ValueHeld(id, state == "running") for id, by, state in holders if by != call.holder)
+    return next(others, None)
 
 
-def _claim_key(transaction: Transaction, call: CallIdentity, key: str) -> ExistingClaim | None:
-    """Claim the key, or return the claim that is in the way."""
-    row = (*_claim_row(call, key), "running", None)
-    while not transaction.change(f"{_INSERT_CLAIM} ON CONFLICT DO NOTHING", *row):
-        if existing := find_claim(transaction, call, key):  # Otherwise it was freed just now.
-            return None if existing.holder == call.holder else existing
-    return None
+def _read(
+    transaction: Transaction, call: CallIdentity, histories: Histories | None
+) -> History | None:
+    if histories is None or call.conversation is None:
+        return None
+    return histories.read(transaction, call.caller, call.conversation)
 
 
-def _matches(stored: str | None, digest: str | None) -> bool:
-    return stored is not None and stored == digest
+def _apart(call: CallIdentity) -> CallIdentity:
+    """Return the call without its conversation and run, which a mere hold must not affect."""
+    return call._replace(conversation=None, link=RunLink())
 
 
-def _claim_id(call: CallIdentity, key: str) -> str:
-    """Return a digest, so that a key of any length and any characters fits an index."""
-    return sha256(json.dumps([call.caller, call.tool, key]).encode()).hexdigest()[:32]
-
-
-def _claim_row(call: CallIdentity, key: str) -> tuple[object, ...]:
-    now = time.time()
-    names = (_claim_id(call, key), call.caller or "", call.tool, json.dumps(key))
-    return (*names, call.fingerprints.sent, call.fingerprints.validated, call.holder, now, now)
+def _hold_key(call: CallIdentity) -> str:
+    return f"exclusive/{call.holder}"

@@ -9,10 +9,10 @@ from handrail._ask.prompts import Prompt
 from handrail._contract.contract import Contract
 from handrail._core.results import Result
 from handrail._run.budget import Budget
-from handrail._run.loop import Loop
+from handrail._run.loop import Checkpoint, Loop
 from handrail._run.transcript import Transcript
 from handrail._runtime.waiting import ASYNC, BLOCKING, run_blocking
-from handrail._tools import Caller, Toolbox
+from handrail._tools import Caller, Conversation, Toolbox
 
 T = TypeVar("T")
 
@@ -20,6 +20,8 @@ T = TypeVar("T")
 class _Options(TypedDict, total=False):
     caller: Caller | None
     deps: Any
+    conversation: Conversation | None
+    checkpoint: Checkpoint | None
     max_steps: int
     max_calls: int
     token_budget: int | None
@@ -56,6 +58,8 @@ def run(
     output: object = str,
     caller: Caller | None = None,
     deps: Any = None,
+    conversation: Conversation | None = None,
+    checkpoint: Checkpoint | None = None,
     max_steps: int = 10,
     max_calls: int = 50,
     token_budget: int | None = None,
@@ -70,6 +74,10 @@ def run(
         output: The spec that the answer must meet. With `str`, it is the model's plain text.
         caller: Who the calls are made for. The model is offered only this caller's tools.
         deps: Any object, which tools receive as `context.deps`.
+        conversation: The conversation that this run is a turn of. The user's words at the end of
+            the prompt and every call are recorded in it, and its caller makes the calls.
+        checkpoint: A function, sync or async, that is given the transcript to save before and
+            after each call of a tool that is not idempotent. If it raises, the run stops.
         max_steps: The most replies to ask for, re-asks included.
         max_calls: The most tool calls, refused ones included. If the calls of one reply do not
             all fit, none of them is made.
@@ -90,7 +98,10 @@ def run(
             save(result.transcript.to_json())
     """
     budget = Budget(max_steps, max_calls, token_budget, timeout)
-    return run_blocking(Loop(model, prompt, box, output, caller, deps, budget, BLOCKING).run())
+    loop = Loop(
+        model, prompt, box, output, caller, deps, conversation, checkpoint, budget, BLOCKING
+    )
+    return run_blocking(loop.run())
 
 
 @overload
@@ -123,6 +134,8 @@ async def run_async(
     output: object = str,
     caller: Caller | None = None,
     deps: Any = None,
+    conversation: Conversation | None = None,
+    checkpoint: Checkpoint | None = None,
     max_steps: int = 10,
     max_calls: int = 50,
     token_budget: int | None = None,
@@ -137,6 +150,10 @@ async def run_async(
         output: The spec that the answer must meet. With `str`, it is the model's plain text.
         caller: Who the calls are made for. The model is offered only this caller's tools.
         deps: Any object, which tools receive as `context.deps`.
+        conversation: The conversation that this run is a turn of. The user's words at the end of
+            the prompt and every call are recorded in it, and its caller makes the calls.
+        checkpoint: A function, sync or async, that is given the transcript to save before and
+            after each call of a tool that is not idempotent. If it raises, the run stops.
         max_steps: The most replies to ask for, re-asks included.
         max_calls: The most tool calls, refused ones included. If the calls of one reply do not
             all fit, none of them is made.
@@ -151,4 +168,5 @@ async def run_async(
         DefinitionError: An argument is invalid, or the transcript belongs to another caller.
     """
     budget = Budget(max_steps, max_calls, token_budget, timeout)
-    return await Loop(model, prompt, box, output, caller, deps, budget, ASYNC).run()
+    loop = Loop(model, prompt, box, output, caller, deps, conversation, checkpoint, budget, ASYNC)
+    return await loop.run()

@@ -1,10 +1,9 @@
-"""The state of a run, which can be saved and resumed, and the journal keys derived from it."""
+"""The state of a run, which can be saved and resumed, and followed up."""
 
 from __future__ import annotations
 
 import json
-from collections import Counter
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from functools import cache
 from hashlib import sha256
 from typing import Any, ClassVar
@@ -15,12 +14,22 @@ from handrail._ask.prompts import Prompt, as_messages
 from handrail._core.calls import match_results
 from handrail._core.errors import DefinitionError, Executed
 from handrail._core.faults import show_path
-from handrail._core.messages import Call, Message
+from handrail._core.messages import Call, Message, Tracking, tool_message
 from handrail._core.results import new_id
-from handrail._tools import Caller
+from handrail._tools import Caller, check_caller
 
 FORMAT = "handrail.transcript"
-VERSION = 1
+VERSION = 2
+
+_STILL_WAITS = (
+    "This call has no result yet. It still waits for a person's approval, or for a call before it."
+)
+_REASKS_OF_VERSION_1 = (
+    "Send the JSON again, corrected:",
+    "That is the same reply, and it is wrong.",
+    "Still the same. Start afresh from the task",
+    "Your reply was cut off before its end",
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,6 +44,8 @@ class Transcript:
         messages: The prompt, the model's replies and the results of its calls.
         answers: While some calls of the last message are still to be made, one entry for each of
             its calls: the result's message, or `None`. Otherwise empty.
+        tracking: At the same times, what ties each of those calls to the journal, such as the id of
+            the request that it waits for.
     """
 
     __pydantic_config__: ClassVar[ConfigDict] = ConfigDict(extra="forbid")
@@ -45,6 +56,7 @@ class Transcript:
     finished: bool
     messages: tuple[Message, ...] = field(repr=False)
     answers: tuple[Message | None, ...] = field(repr=False)
+    tracking: tuple[Tracking, ...] = field(default=(), repr=False, compare=False)
 
     @classmethod
     def start(cls, prompt: Prompt, *, caller: Caller | None = None) -> Transcript:
@@ -62,6 +74,7 @@ class Transcript:
         """
         if isinstance(prompt, str) and _looks_saved(prompt):
             raise DefinitionError("this prompt is a saved transcript; use Transcript.from_json")
+        check_caller(caller)
         messages = as_messages(prompt)
         results = set(match_results(messages).values())
         # Trimming a history can leave a result without its call.
@@ -74,12 +87,34 @@ class Transcript:
             )
         return cls(
             id=new_id(),
-            caller=caller_id(caller),
+            caller=caller.id if caller else None,
             executed="no",
             finished=False,
             messages=messages,
             answers=(),
         )
+
+    def follow_up(self, prompt: Prompt) -> Transcript:
+        """Return the transcript of the next turn, which is a new run. Save it, then run it.
+
+        This run may have finished, failed or paused. The model is told of calls that still wait,
+        and their requests stay open. If it makes such a call again, that has one effect together
+        with resuming this run.
+
+        Args:
+            prompt: What is said next, as `run` takes a prompt.
+
+        Raises:
+            DefinitionError: The prompt is invalid, or holds a call with no result.
+
+        Example:
+            turn = result.transcript.follow_up("And the other order?")
+            result = handrail.run(model, turn, box, conversation=chat)
+        """
+        calls = zip(self.messages[-1].calls, self.answers, waiting_calls(self), strict=False)
+        told = (answer or tool_message(call, _STILL_WAITS, True, t) for call, answer, t in calls)
+        said = Transcript.start(prompt)
+        return replace(said, caller=self.caller, messages=(*self.messages, *told, *said.messages))
 
     @property
     def pending(self) -> tuple[Call, ...]:
@@ -125,9 +160,9 @@ class Transcript:
         if not isinstance(plain, dict) or plain.get("format") != FORMAT:
             raise ValueError(f'not a transcript, as its "format" is not "{FORMAT}"')
         fields = {key: value for key, value in plain.items() if key != "format"}
-        if (version := fields.pop("version", None)) != VERSION:
+        if (version := fields.pop("version", None)) not in range(1, VERSION + 1):
             raise ValueError(
-                f"this transcript has version {version!r}, and this handrail reads version "
+                f"this transcript has version {version!r}, and this handrail reads up to version "
                 f"{VERSION}; a newer one needs a newer handrail"
             )
         try:
@@ -141,44 +176,43 @@ class Transcript:
             raise ValueError("this transcript is damaged: its open turn is not its last message")
         if transcript.finished and (open_calls or transcript.messages[-1].role != "assistant"):
             raise ValueError("this transcript is damaged: it is finished, but has no answer")
-        return transcript
+        if len(transcript.tracking) not in (0, open_calls):
+            raise ValueError(
+                "this transcript is damaged: its calls and their tracking do not match"
+            )
+        return _from_version_1(transcript) if version == 1 else transcript
 
 
-class JournalKeys:
-    """Derives the journal key of each call, so that every resumption of a run agrees on it.
+def own_tracking(run: str, call: Call, turn: int, position: int) -> Tracking:
+    """Return the tracking of a call that is made for the first time.
 
-    A model that is asked twice picks other call ids, and may take other steps. So a call with an
-    effect is identified by how many calls of its tool have succeeded before it. The second payment
-    of a run then has one key however it is reached: the journal replays it if the arguments are
-    the same, and refuses it if not. A failure does not advance the count, so the model cannot
-    repeat a call that may have had its effect.
+    Its alias has its arguments too, as a run that is started twice may get two different replies.
     """
-
-    def __init__(self, transcript: Transcript) -> None:
-        self._id = transcript.id
-        self._successes: Counter[str] = Counter()
-        calls = (call for message in transcript.messages for call in message.calls)
-        answers = [*(m for m in transcript.messages if m.role == "tool"), *transcript.answers]
-        for call, answer in zip(calls, answers, strict=False):
-            if answer:
-                self.record(call, answer)
-
-    def record(self, call: Call, answer: Message) -> None:
-        self._successes[call.name] += not answer.is_error
-
-    def for_effect(self, call: Call) -> str:
-        return f"{self._id}/{self._successes[call.name]}"
-
-    def for_idempotent(self, call: Call, turn: int, position: int) -> str:
-        """Such a call may safely differ between resumptions, so its arguments are in its key."""
-        digest = sha256(json.dumps(call.arguments, default=repr).encode()).hexdigest()[:16]
-        return f"{self._id}/{turn}.{position}.{digest}"
+    parts = json.dumps([run, turn, position, call.name, call.arguments], default=repr)
+    return {"run": run, "alias": sha256(parts.encode()).hexdigest()[:32]}
 
 
-def caller_id(caller: Caller | None) -> str | None:
-    if caller is not None and not isinstance(caller, Caller):
-        raise DefinitionError('caller must be a handrail.Caller, such as Caller("ana")')
-    return caller.id if caller else None
+def waiting_calls(transcript: Transcript) -> tuple[Tracking, ...]:
+    """Return the tracking of each call of the last message, marked as having waited."""
+    last, turn = transcript.messages[-1], len(transcript.messages)
+    known = transcript.tracking or (
+        own_tracking(transcript.id, call, turn, position)
+        for position, call in enumerate(last.calls if transcript.answers else ())
+    )
+    return tuple({**tracking, "waits": True} for tracking in known)
+
+
+def _from_version_1(transcript: Transcript) -> Transcript:
+    """Mark what handrail wrote, and tie failed calls to the run, as version 2 does."""
+
+    def marked(message: Message) -> Message:
+        if message.role == "tool":
+            return replace(message, generated=True, tracking={"run": transcript.id})
+        is_reask = message.role == "user" and message.content.startswith(_REASKS_OF_VERSION_1)
+        return replace(message, generated=is_reask)
+
+    answers = tuple(answer and marked(answer) for answer in transcript.answers)
+    return replace(transcript, messages=tuple(map(marked, transcript.messages)), answers=answers)
 
 
 def _looks_saved(text: str) -> bool:

@@ -1,8 +1,9 @@
-"""Moves the checking of large values off the event loop."""
+"""Keeps the event loop free: from checking large values, and from functions that may block."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Collection
+from inspect import isawaitable, iscoroutinefunction
 from typing import Any, TypeVar
 
 from handrail._runtime.waiting import Waiter
@@ -58,3 +59,20 @@ async def offload(waiter: Waiter, value: Any, function: Callable[..., T], *argum
         return function(*arguments)
     await waiter.wait(future, None)
     return future.result()
+
+
+async def call_user_function(waiter: Waiter, function: Callable[..., Any], *arguments: Any) -> Any:
+    """Return the answer of a function, such as a rule, that may be async, or sync and blocking."""
+    if waiter.may_block or is_async(function):
+        answer = function(*arguments)
+    else:
+        from handrail._runtime.threads import submit
+
+        await waiter.wait(future := submit(function, *arguments), None)
+        answer = future.result()
+    return await waiter.resolve(answer) if isawaitable(answer) else answer
+
+
+def is_async(function: Callable[..., Any]) -> bool:
+    """Return whether a function, or a callable object, is defined with `async def`."""
+    return iscoroutinefunction(function) or iscoroutinefunction(type(function).__call__)

@@ -120,6 +120,34 @@ class SchemaGraph:
                 waiting.append(self.target(node))
         return found
 
+    def value_schemas(self, starts: Iterable[Any]) -> list[Node]:
+        """Return the schemas that may apply to one value, or to its items if it is a list."""
+        found: dict[int, Node] = {}
+        waiting = list(starts)
+        while waiting:
+            node = waiting.pop()
+            if isinstance(node, dict) and id(node) not in found:
+                found[id(node)] = node
+                waiting += children(node, ("allOf", "anyOf", "oneOf", "items", "prefixItems"))
+                waiting.append(self.target(node))
+        return list(found.values())
+
+    def allows_path(self, keys: Iterable[str]) -> bool:
+        """Return whether a value may have these nested keys, looking through lists."""
+        held: list[Any] = [self.root]
+        for key in keys:
+            nodes = self.value_schemas(held)
+            held = [node["properties"][key] for node in nodes if key in node.get("properties", ())]
+            for node in nodes:
+                is_map = node.get("type") == "object" and not node.get("properties")
+                others = node.get("additionalProperties", is_map)
+                if others is True or node.keys() <= {"title", "description", "default"}:
+                    return True
+                held += children(node, ("additionalProperties", "patternProperties"))
+            if not held:
+                return False
+        return True
+
     def reachable(self, starts: Iterable[Node]) -> set[int]:
         """Return the ids of these nodes and of all that they hold or refer to."""
         return set(self.members(starts, _BY_NAME + _ONE_OR_MANY))

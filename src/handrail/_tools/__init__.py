@@ -3,7 +3,9 @@
 Other packages make a call with `dispatcher_of(box).dispatch(CallRequest(...), waiter)`.
 """
 
+from handrail._journal.identity import RunLink, Server
 from handrail._tools.context import ApprovalRequest, Caller, Context, check_caller
+from handrail._tools.conversation import Conversation, caller_in, record_user_texts
 from handrail._tools.dispatcher import Dispatcher
 from handrail._tools.policy import ToolOptions
 from handrail._tools.state import CallRequest
@@ -16,11 +18,16 @@ __all__ = [
     "CallRequest",
     "Caller",
     "Context",
+    "Conversation",
     "Dispatcher",
+    "RunLink",
+    "Server",
     "Throttle",
     "Tool",
     "ToolOptions",
     "Toolbox",
+    "caller_in",
     "check_caller",
     "dispatcher_of",
+    "record_user_texts",
 ]

@@ -23,9 +23,10 @@ from pydantic import AnyUrl, BaseModel
 from pydantic_core import to_jsonable_python
 
 from handrail._contract.checker import Checker
-from handrail._contract.pydantic.rebuild import SECRET_MASK
+from handrail._contract.rebuild import SECRET_MASK
 from handrail._core.faults import Refused
-from handrail._journal.store import Fingerprints
+from handrail._journal.identity import Fingerprints
+from handrail._journal.requests import StoredRequest
 
 _SCALARS = frozenset({str, int, float, bool, type(None)})
 _COLLECTIONS = (list, tuple, deque)
@@ -166,21 +167,28 @@ def _group(kind: str, parts: Iterable[str]) -> str:
     return f"{kind}({','.join(parts)})"
 
 
+def comparable(value: Any) -> str | None:
+    """Return a text that equal JSON values share, or `None` if the value holds a masked secret."""
+    text = _canonical(value)
+    return None if f'"{SECRET_MASK}"' in text else text
+
+
 def show(inputs: Checker, arguments: Any) -> Any:
     """Return the arguments as JSON for a person, with defaults filled in and secrets masked."""
     if inputs.python is None:
         return duplicate(arguments)
     dump = inputs.python.adapter.dump_python
-    return _as_json(dump(arguments, by_alias=True, round_trip=True, warnings=False))
+    return as_json(dump(arguments, by_alias=True, round_trip=True, warnings=False))
 
 
-def _as_json(value: Any) -> Any:
+def as_json(value: Any) -> Any:
+    """Return a Python value in the JSON form that `show` gives it."""
     if isinstance(value, dict):
-        value = {key: _as_json(item) for key, item in value.items()}
+        value = {key: as_json(item) for key, item in value.items()}
     elif isinstance(value, set | frozenset):  # A set's order differs between processes.
-        return sorted(map(_as_json, value), key=_sorted_json)
+        return sorted(map(as_json, value), key=_sorted_json)
     elif isinstance(value, _COLLECTIONS):
-        return [_as_json(item) for item in value]
+        return [as_json(item) for item in value]
     return to_jsonable_python(value, fallback=str, inf_nan_mode="strings")
 
 
@@ -190,24 +198,44 @@ def with_shown_defaults(inputs: Checker, arguments: Any, sent: bytes, shown: Any
     Returns `None` if the tool has changed so that the shown arguments cannot be made again.
     """
     now = show(inputs, arguments)
-    if _sorted_json(now) == _sorted_json(shown):
+    if _equal(now, shown):
         return arguments
     try:
-        arguments = inputs.check_value(_add_defaults(json.loads(sent), now, shown))[0]
+        arguments = inputs.check_value(_merge(shown, shown, now, json.loads(sent)))[0]
     except Refused:
         return None
-    return arguments if _sorted_json(show(inputs, arguments)) == _sorted_json(shown) else None
+    return arguments if _equal(show(inputs, arguments), shown) else None
 
 
-def _add_defaults(sent: Any, now: Any, shown: Any) -> Any:
-    """Add to `sent` each value that it left out and that is shown differently `now`."""
-    parts = (sent, now, shown)
-    if all(type(part) is list and len(part) == len(sent) for part in parts):
-        return list(map(_add_defaults, *parts))
-    if all(type(part) is dict for part in parts):
-        for key in shown.keys() & now.keys():
-            if key in sent:
-                sent[key] = _add_defaults(sent[key], now[key], shown[key])
-            elif now[key] != shown[key] and SECRET_MASK not in _sorted_json(shown[key]):
-                sent[key] = shown[key]
-    return sent
+def apply_edit(inputs: Checker, arguments: Any, sent: bytes, request: StoredRequest) -> Any:
+    """Return the input that a request's edit stands for, to be checked like any other."""
+    return _merge(request.edit, request.shown, show(inputs, arguments), json.loads(sent))
+
+
+def _merge(wanted: Any, shown: Any, now: Any, sent: Any) -> Any:
+    """Return the input that gives `wanted`, where `sent` was once `shown` and would be shown `now`.
+
+    Where a person has left a value as it was shown, what was sent is used. So a masked secret keeps
+    its value, and no validator changes a value twice. A default stays left out unless it differs
+    from the one that was shown, as a random one does.
+    """
+    parts = (wanted, shown, now, sent)
+    if all(type(part) is list and len(part) == len(wanted) for part in parts):
+        return list(map(_merge, *parts))
+    if not all(type(part) is dict for part in parts):
+        return sent if _equal(wanted, shown) else wanted
+    merged = {key: value for key, value in sent.items() if key not in shown}
+    for key, value in wanted.items():
+        if key in sent and key in shown:
+            merged[key] = _merge(value, shown[key], now.get(key), sent[key])
+        elif not (
+            key in shown
+            and _equal(value, shown[key])
+            and (key not in now or _equal(value, now[key]) or comparable(value) is None)
+        ):
+            merged[key] = value
+    return merged
+
+
+def _equal(a: Any, b: Any) -> bool:
+    return _canonical(a) == _canonical(b)

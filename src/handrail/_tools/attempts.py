@@ -21,7 +21,7 @@ from handrail._runtime.deadline import deadline_after, has_passed
 from handrail._runtime.offload import offload
 from handrail._runtime.waiting import ASYNC, discard
 from handrail._tools.arguments import duplicate
-from handrail._tools.context import Context
+from handrail._tools.context import Context, ConversationSnapshot
 from handrail._tools.outcomes import CallStopped, Outcome, awaited_outcome_of
 from handrail._tools.state import CallState
 
@@ -58,7 +58,7 @@ def attempt(call: CallState) -> Awaitable[None] | None:
         raise CallStopped("limit_exceeded", f"was not started, because {reason}.", retryable=True)
     if tool.pool:
         return _finish_attempt(call, before, _in_process(call, tool.pool))
-    context = _context(call) if tool.context_name else None
+    context = context_for(call) if tool.context_name else None
     if not (tool.is_async or (call.waiter.may_block and call.deadline is None)):
         on_thread = _on_thread(call, tool.invoke, call.arguments_to_run, context)
         return _finish_attempt(call, before, on_thread)
@@ -99,7 +99,7 @@ def tool_failure(call: CallState, error: BaseException) -> Failure:
     )
 
 
-def start_thread(function: Callable[..., T], *arguments: Any) -> Future[T]:
+def _start_thread(function: Callable[..., T], *arguments: Any) -> Future[T]:
     """Start `function` on a thread, or raise `CallStopped` if the system has none left."""
     from handrail._runtime.threads import submit
 
@@ -169,16 +169,22 @@ async def _back_off(call: CallState) -> bool:
     return not has_passed(call.deadline)
 
 
-def _context(call: CallState) -> Context[Any]:
-    request = call.request
+def context_for(call: CallState) -> Context[Any]:
+    """Return the `Context` for the tool or for one of its rules."""
+    request, conversation = call.request, call.conversation
     call.result_id = call.result_id or new_id()
+    snapshot = None
+    if conversation and call.history:
+        snapshot = ConversationSnapshot(conversation.id, conversation.caller, call.history)
     return Context(
-        caller=request.caller,
+        caller=call.caller,
         deps=request.deps,
         call_id=request.call_id or call.result_id,
         key=call.key,
-        attempt=call.attempts,
+        attempt=call.attempts or 1,
         deadline=call.deadline,
+        conversation=snapshot,
+        _call=(call.tool.name, call.shown_arguments()) if snapshot else None,
         # A worker process is killed when its call is given up, and a lambda cannot be sent to it.
         _is_given_up=None if call.tool.pool else lambda: call.given_up,
     )
@@ -206,7 +212,7 @@ async def _on_thread(call: CallState, function: Callable[..., Outcome], *argumen
     future = None
     try:
         call.executed = "unknown"
-        future = start_thread(function, *arguments)
+        future = _start_thread(function, *arguments)
         if await call.waiter.wait(future, call.deadline):
             return future.result()
     except BaseException as error:
@@ -241,7 +247,7 @@ async def _in_worker(call: CallState, worker: Worker) -> Outcome:
     try:
         if not worker.is_ready():
             await _start_worker(call, worker)
-        context = _context(call) if call.tool.context_name else None
+        context = context_for(call) if call.tool.context_name else None
         message = worker.pack(*call.tool.bind(call.arguments_to_run, context))
         return await _on_thread(call, worker.perform, message)
     except BaseException as error:
@@ -254,7 +260,7 @@ async def _in_worker(call: CallState, worker: Worker) -> Outcome:
 async def _start_worker(call: CallState, worker: Worker) -> None:
     """Start a worker outside the timeout, or a tool with a short one would never get to run."""
     began = monotonic()
-    starting = start_thread(worker.start)
+    starting = _start_thread(worker.start)
     if not await call.waiter.wait(starting, began + _WORKER_START_SECONDS):
         raise CallStopped("internal", "was not started, because its worker took too long to load.")
     starting.result()

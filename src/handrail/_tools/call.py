@@ -8,6 +8,7 @@ functions, which cost less than coroutines, and return an awaitable only when th
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from operator import attrgetter
@@ -16,10 +17,12 @@ from typing import Any
 
 from handrail._core.logging import logging_on, record
 from handrail._core.results import Failure, Result, failed, stamp, succeeded
+from handrail._runtime.deadline import deadline_after, has_passed
 from handrail._runtime.offload import is_large, offload
 from handrail._runtime.waiting import Waiter
 from handrail._tools import approval, journaling
 from handrail._tools.attempts import attempt, copy_arguments, retry, tool_failure
+from handrail._tools.judging import ask_rules, verdicts
 from handrail._tools.outcomes import CRASHES, CallStopped
 from handrail._tools.spans import describe_result
 from handrail._tools.state import CallState
@@ -28,21 +31,22 @@ from handrail._tools.tool import Tool
 Stage = Callable[[CallState], Awaitable[None] | None]
 
 
-def build_stages(tool: Tool, has_journal: bool, waiter: Waiter) -> tuple[Stage, ...]:
+def build_stages(tool: Tool, has_store: bool, waiter: Waiter) -> tuple[Stage, ...]:
     """Return the stages that the tool's options call for, so that an unused one costs nothing.
 
-    The claim comes as late as it can, so that a crash while a person decides leaves no unknown
-    outcome behind.
+    `has_store` says that there is a journal or a conversation. The claim comes as late as it can,
+    so that a crash while a person decides leaves no unknown outcome behind.
     """
     policy, off_loop = tool.policy, partial(_off_loop_if_large, waiter)
     stages: list[tuple[Stage, object]] = [
         (authorize, policy.requires),
         (off_loop(check_input, "request.args"), True),
-        (off_loop(apply_policy, "arguments_json"), has_journal or policy.allow or policy.approval),
-        (replay, has_journal),
-        (approve, policy.approval),
+        (off_loop(apply_policy, "arguments_json"), has_store or policy.allow or policy.approval),
+        (recall, has_store),
+        (judge_rules, policy.rules),
+        (approve, has_store or policy.approval or policy.rules),
         (take_slot, tool.throttle),
-        (claim, has_journal),
+        (claim, has_store or policy.rules),
         (off_loop(copy_arguments, "arguments_json"), policy.ensure or policy.attempts > 1),
         (attempt, True),
         (retry, policy.attempts > 1),
@@ -52,7 +56,7 @@ def build_stages(tool: Tool, has_journal: bool, waiter: Waiter) -> tuple[Stage, 
 
 
 async def run_pipeline(call: CallState, stages: tuple[Stage, ...]) -> Result[Any]:
-    """Run the stages until one ends the call, store the result if there is a key, and finish."""
+    """Run the stages until one ends the call, store the result if need be, and finish."""
     try:
         try:
             for stage in stages:
@@ -65,7 +69,7 @@ async def run_pipeline(call: CallState, stages: tuple[Stage, ...]) -> Result[Any
         finally:
             if call.slot is not None:
                 _release_slot(call)
-        if call.key is not None:
+        if call.identity is not None:
             try:
                 await journaling.settle(call)
             except CRASHES as error:
@@ -78,6 +82,21 @@ async def run_pipeline(call: CallState, stages: tuple[Stage, ...]) -> Result[Any
     return finish(call, call.result)
 
 
+async def request_ahead(call: CallState, stages: tuple[Stage, ...]) -> str | None:
+    """Store the request that a call will need, and return its id. Nothing runs or is logged.
+
+    A call that would fail is passed over, since it is judged again when its turn comes.
+    """
+    with suppress(*CRASHES):
+        for stage in stages[: stages.index(approve)]:
+            if call.result is None and (waiting := stage(call)) is not None:
+                await waiting
+        if not approval.is_cleared(call):
+            await approval.open_request(call)
+        return call.approval.id if call.approval and call.result is None else None
+    return None
+
+
 def authorize(call: CallState) -> None:
     """Refuse a caller who lacks the tool's scopes, before anything is said about the input."""
     if not call.tool.permits(call.request.caller):
@@ -88,46 +107,54 @@ def check_input(call: CallState) -> None:
     """Check the arguments against the tool's input contract."""
     checked = call.tool.check_arguments(call.request.args, call.settings.repair)
     call.arguments, call.arguments_json, call.repairs = checked
-    call.arguments_to_run = call.arguments
+    call.sent_arguments = call.arguments_to_run = call.arguments
 
 
 def apply_policy(call: CallState) -> None:
-    """Ask the tool's `allow`, `key` and `approval` options about the checked arguments."""
+    """Ask the tool's `allow`, `key`, `approval` and `exclusive` about the checked arguments."""
     request, policy = call.request, call.tool.policy
-    own_key, call.needs_approval = policy.judge(request.caller, call.arguments)
+    own_key, call.needs_approval, call.exclusive = policy.judge(request.caller, call.arguments)
     call.key = own_key or request.key
-    if call.key is None and call.settings.store is not None:
-        call.key, call.key_is_optional = request.derived_key, policy.idempotent
+    if call.key is None and request.derived_key and call.settings.store is not None:
+        call.key = request.derived_key
+        call.key_is_optional = policy.idempotent and not policy.exclusive
 
 
-async def replay(call: CallState) -> None:
-    """Answer a repeated call from the journal.
+async def recall(call: CallState) -> None:
+    """Answer a repeated or locked call from the journal, and find the request that it has.
 
-    `claim` would find the earlier call too, so the extra lookup is made only where the stages in
-    between matter: a repeat needs no second approval, and a limit must not keep it out. An
-    optional key is never claimed, so it is looked up here.
+    `claim` would find the earlier call too, so this lookup is made only where the stages in
+    between matter: a repeat needs no second approval, and no rule or limit may keep it out. An
+    optional key is never claimed, so it is looked up here. A denial stands for a call that is
+    resumed or made again in its conversation, even if the tool no longer asks for approval.
     """
-    looks_ahead = call.needs_approval or call.tool.throttle or call.key_is_optional
-    if looks_ahead and (existing := await journaling.find_claim(call)):
-        await journaling.answer_from(call, existing)
+    tool, store = call.tool, journaling.store_of(call)
+    wants_request = store.is_journal and bool(
+        call.needs_approval or tool.rules or call.conversation or call.link.is_resumed
+    )
+    if wants_request or tool.rules or call.key_is_optional or (call.key and tool.throttle):
+        request = await journaling.look_up(call, wants_request)
+        if call.result is None:
+            await approval.adopt_request(call, request)
+
+
+async def judge_rules(call: CallState) -> None:
+    """Let the tool's rules refuse the call, or ask for a review."""
+    try:
+        await ask_rules(call)
+    except CallStopped as stop:
+        if stop.category == "permission_denied":
+            await approval.withdraw_edit(call)
+        raise
 
 
 async def approve(call: CallState) -> None:
     """Get the approval of the approver, or of the person who answers the stored request."""
-    if not call.needs_approval:
-        return
-    if call.settings.store is None:
-        await approval.approve_without_journal(call)
-        return
-    arguments = call.arguments
-    request = call.approval = await approval.open_request(call)
-    if call.arguments is not arguments:  # They now hold the defaults that the person was shown.
-        await offload(call.waiter, call.arguments_json, apply_policy, call)
-    # Another call with this key may have spent the previous request since `replay` looked.
-    if request.state == "pending":
-        await approval.withdraw_if_replayed(call, request)
-    if call.result is None:
-        await approval.approve_stored(call, request)
+    store = call.settings.store
+    if not approval.is_cleared(call) and store and store.is_journal:
+        await approval.open_request(call)
+    if not approval.is_cleared(call) and call.result is None:
+        await approval.get_answer(call)
 
 
 def take_slot(call: CallState) -> None:
@@ -137,15 +164,38 @@ def take_slot(call: CallState) -> None:
 
 
 async def claim(call: CallState) -> None:
-    """Claim the key and spend the approval, in one transaction."""
-    while call.result is None and not await journaling.claim(call):
-        # The approval was denied, spent by another call or has expired since it was given.
-        if call.approval and call.approval.expires <= time():
+    """Take the `exclusive` value, judge the rules again, claim the key and record the call.
+
+    The journal stores the call only if what it was judged and approved on still holds. If another
+    call or a person has changed that in the meantime, the call is judged once more.
+    """
+    store, tool = call.settings.store, call.tool
+    deadline = deadline_after(store.database.timeout if store else None)
+    changed = None
+    while call.result is None:
+        if call.exclusive and len(tool.rules) > len(tool.ready_made_rules):
+            await journaling.hold_value(call)
+            call.rules_are_current = False
+        if changed or (tool.rules and not call.rules_are_current):
+            if store:
+                await recall(call)
+            if call.result is not None:
+                return
+            await judge_rules(call)
+        if not approval.is_cleared(call):
+            await journaling.release_value(call)  # Nothing is held while a person decides.
+            _release_slot(call)
+            await approve(call)
+            if call.result is None:
+                take_slot(call)
+            changed, deadline = None, deadline_after(store.database.timeout if store else None)
+        elif store is None or (changed := await journaling.start(call)) is None:
+            return
+        elif call.approval and call.approval.expires <= time():
             raise CallStopped("approval_required", "did not run, because its approval expired.")
-        _release_slot(call)
-        await approve(call)
-        if call.result is None:
-            take_slot(call)
+        elif has_passed(deadline):
+            reason = "did not run, because its conversation kept changing. Try again."
+            raise CallStopped("conflict", reason, retryable=True)
 
 
 def check_output(call: CallState) -> None:
@@ -166,11 +216,17 @@ def finish(call: CallState, result: Result[Any]) -> Result[Any]:
             attempts=call.attempts or 1,
             elapsed_ms=round((perf_counter() - call.started) * 1000, 4),
             replayed=call.replayed,
+            approvals=call.approvals,
+            edited_args=call.edited_args,
         )
         stamp(result, meta)
     if logging_on():
         tool, caller = call.tool, call.request.caller
-        record(result, "call", tool.name, tool.declared, caller.id if caller else None, "yes")
+        caller_id = caller.id if caller else None
+        further: dict[str, Any] = {"rules": verdicts(call)} if call.answers else {}
+        if call.request.conversation:
+            further["conversation"] = call.request.conversation.id
+        record(result, "call", tool.name, tool.declared, caller_id, "yes", further)
     if call.span:
         describe_result(call.span, result, call.tool.inputs, call.arguments)
     return result

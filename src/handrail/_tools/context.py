@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+import json
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Generic
 
 from typing_extensions import TypeVar
 
 from handrail._core.errors import DefinitionError
+from handrail._journal.conversations import History, PastCall
+from handrail._tools.arguments import as_json, comparable
 
 D = TypeVar("D", default=Any)
 
@@ -37,9 +40,55 @@ class Caller:
         object.__setattr__(self, "scopes", read_scopes(scopes))
 
 
+class ConversationSnapshot:
+    """A conversation as it was just before a call. Reading it never blocks.
+
+    Attributes:
+        id: The id of the conversation.
+        caller: The caller that it belongs to.
+    """
+
+    def __init__(self, id: str, caller: Caller | None, history: History) -> None:
+        self.id, self.caller, self._history = id, caller, history
+        self._was_read = False
+
+    @property
+    def user_texts(self) -> list[str]:
+        """What the user has said, oldest first."""
+        return [json.loads(entry.content) for entry in self._read().texts()]
+
+    def calls(self, *tools: str, args: Mapping[str, Any] | None = None) -> list[PastCall]:
+        """List the earlier calls that ran or may have run.
+
+        Args:
+            *tools: The names of the only tools to list.
+            args: Only calls that have each of these arguments, with an equal value, are listed.
+                A masked secret equals nothing.
+
+        Returns:
+            The calls, oldest first.
+        """
+        if not (all(isinstance(tool, str) for tool in tools) and isinstance(args, Mapping | None)):
+            raise DefinitionError("calls takes the names of tools, and a dict as args")
+        wanted = {name: comparable(as_json(value)) for name, value in (args or {}).items()}
+        found = (e.as_call() for e in self._read().calls() if not tools or e.tool in tools)
+        return [
+            call
+            for call in found
+            if all(
+                name in call.args and value is not None and comparable(call.args[name]) == value
+                for name, value in wanted.items()
+            )
+        ]
+
+    def _read(self) -> History:
+        self._was_read = True
+        return self._history
+
+
 @dataclass(frozen=True, kw_only=True)
 class Context(Generic[D]):
-    """Given to a tool that has a parameter of this type. No argument of a model can supply it.
+    """Given to each rule, and to a tool that has a parameter of this type. No model can supply it.
 
     Attributes:
         caller: On whose behalf the call is made.
@@ -48,6 +97,7 @@ class Context(Generic[D]):
         key: The call's idempotency key, to pass on to a service that takes one.
         attempt: The number of this attempt, counted from 1.
         deadline: The `time.monotonic()` reading at which the call times out, if it has a timeout.
+        conversation: What was said and called before this call, if it is in a conversation.
     """
 
     caller: Caller | None = None
@@ -56,6 +106,9 @@ class Context(Generic[D]):
     key: str | None = None
     attempt: int = 1
     deadline: float | None = None
+    conversation: ConversationSnapshot | None = field(default=None, compare=False)
+    # The tool's name and the arguments as JSON, for a ready-made rule that a user's rule calls.
+    _call: tuple[str, Any] | None = field(default=None, repr=False, compare=False)
     _is_given_up: Callable[[], bool] | None = field(default=None, repr=False, compare=False)
 
     @property
@@ -73,12 +126,26 @@ class ApprovalRequest:
         tool: The name of the tool.
         args: A copy of the validated arguments that would run.
         caller: On whose behalf the call is made.
+        why: The reasons of the rules that asked for a review.
     """
 
     id: str
     tool: str
     args: Any
     caller: Caller | None
+    why: tuple[str, ...] = ()
+
+
+def judged_call_of(context: Context[Any]) -> tuple[str, Any, History] | None:
+    """Return the tool's name, its arguments as JSON and the history, if there is a conversation."""
+    if context.conversation is None or context._call is None:
+        return None
+    return *context._call, context.conversation._read()
+
+
+def was_read(context: Context[Any]) -> bool:
+    """Return whether anything has read the conversation through this context."""
+    return context.conversation is not None and context.conversation._was_read
 
 
 def check_caller(caller: object) -> None:

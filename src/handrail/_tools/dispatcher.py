@@ -6,24 +6,34 @@ from collections.abc import Coroutine
 from contextlib import nullcontext
 from copy import copy
 from functools import cache, partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from handrail._core import tracing
 from handrail._core.errors import DefinitionError
 from handrail._core.faults import shorten, show_key
 from handrail._core.logging import current_run_id, run_scope
 from handrail._core.results import Result, failed
+from handrail._journal.journal import store_in_memory
 from handrail._runtime.waiting import ASYNC, BLOCKING, Waiter, check_no_running_loop
-from handrail._tools.call import Stage, build_stages, run_pipeline
+from handrail._tools.arguments import fingerprints
+from handrail._tools.call import Stage, build_stages, request_ahead, run_pipeline
 from handrail._tools.context import Caller, check_caller
+from handrail._tools.conversation import Conversation, caller_in
+from handrail._tools.outcomes import CallStopped
 from handrail._tools.policy import ToolOptions
 from handrail._tools.spans import tool_span
 from handrail._tools.state import CallRequest, CallState, Settings
 from handrail._tools.tool import Tool
 
-_NO_JOURNAL = "a key needs a journal to remember it: Toolbox(journal=Journal(path))"
+_NO_JOURNAL = "{} needs a journal to remember it: Toolbox(journal=Journal(path))"
 
-Pipeline = tuple[Tool, dict[Waiter, tuple[Stage, ...]]]  # A tool, and its sync and async stages.
+
+class Pipeline(NamedTuple):
+    """A tool and its stages, for sync and for async calls, outside and inside a conversation."""
+
+    tool: Tool
+    stages: dict[Waiter, tuple[Stage, ...]]
+    in_conversation: dict[Waiter, tuple[Stage, ...]]
 
 
 class Dispatcher:
@@ -38,8 +48,9 @@ class Dispatcher:
         try:
             if unknown := options.keys() - ToolOptions.__optional_keys__:
                 raise DefinitionError(f"there is no option named {min(unknown)!r}")
-            if options.get("key") is not None and self._settings.store is None:
-                raise DefinitionError(_NO_JOURNAL)
+            for option, what in (("key", "a key"), ("exclusive", "an exclusive value")):
+                if options.get(option) is not None and self._settings.store is None:
+                    raise DefinitionError(_NO_JOURNAL.format(what))
             return Tool(function, **options)
         except DefinitionError as error:
             label = options.get("name") or getattr(function, "__name__", repr(function))
@@ -47,8 +58,11 @@ class Dispatcher:
 
     def add(self, tool: Tool) -> None:
         """Make `tool` callable. Raises `DefinitionError` if its name is taken."""
-        has_journal = self._settings.store is not None
-        pipeline = tool, {each: build_stages(tool, has_journal, each) for each in (BLOCKING, ASYNC)}
+        stages, in_conversation = (
+            {waiter: build_stages(tool, has_store, waiter) for waiter in (BLOCKING, ASYNC)}
+            for has_store in (self._settings.store is not None, True)
+        )
+        pipeline = Pipeline(tool, stages, in_conversation)
         if self._pipelines.setdefault(tool.name, pipeline) is not pipeline:
             raise DefinitionError(f"a tool named {tool.name!r} is already registered")
 
@@ -58,43 +72,110 @@ class Dispatcher:
 
     def lookup(self, name: str) -> Tool | None:
         pipeline = self._pipelines.get(name)
-        return pipeline[0] if pipeline else None
+        return pipeline.tool if pipeline else None
 
     def tools(self) -> list[Tool]:
-        return [tool for tool, _ in list(self._pipelines.values())]
+        return [pipeline.tool for pipeline in list(self._pipelines.values())]
 
     def tools_for(self, caller: Caller | None) -> list[Tool]:
         """Return the tools that `caller` has the scopes for."""
         check_caller(caller)
         return [tool for tool in self.tools() if tool.permits(caller)]
 
+    def conversation(self, id: str, caller: Caller | None, is_explicit: bool) -> Conversation:
+        """Return a conversation. One that handrail opens by itself, as for MCP, is not explicit."""
+        return Conversation(id, caller, self._settings.store or store_in_memory(), is_explicit)
+
+    def check_rules(self, tool: Tool, has_conversation: bool) -> None:
+        """Raise `DefinitionError` if a ready-made rule of `tool` is misspelt or cannot be used."""
+        try:
+            if not tool.names_are_checked:
+                for rule in tool.ready_made_rules:
+                    rule.check_tools(self.tools())
+                tool.names_are_checked = True
+            if tool.ready_made_rules and not has_conversation:
+                raise DefinitionError(
+                    f"its rule {tool.ready_made_rules[0].name} needs a conversation: "
+                    "pass conversation=box.conversation(id)"
+                )
+        except DefinitionError as error:
+            raise DefinitionError(f"tool {tool.name!r}: {error}") from None
+
+    def check_calls_in(self, conversation: Conversation | None, caller: Caller | None) -> None:
+        """Raise now the `DefinitionError` that a later call of any offered tool would raise."""
+        if conversation is not None:
+            self._settings_in(conversation)
+        for tool in self.tools_for(caller):
+            self.check_rules(tool, conversation is not None)
+
+    def _settings_in(self, conversation: Conversation) -> Settings:
+        """Return the settings for calls in `conversation`, unless it is kept somewhere else."""
+        own, store = self._settings.store, conversation._store
+        if own is None and not store.is_journal:
+            return self._settings._replace(store=store)
+        if own is None or own.database.location != store.database.location:
+            raise DefinitionError(
+                f"conversation {conversation.id!r} is from a toolbox with another journal"
+            )
+        return self._settings
+
     def dispatch(self, request: CallRequest, waiter: Waiter) -> Coroutine[Any, Any, Result[Any]]:
         """Return the coroutine that makes a call. Misuse raises `DefinitionError` at once."""
-        if request.caller is not None:
-            check_caller(request.caller)
+        call, stages = self._prepare(request, waiter)
+        if tracing.tracer is None and request.run_id is None:
+            return run_pipeline(call, stages)
+        return _run_observed(call, stages)
+
+    async def request_ahead(self, request: CallRequest, waiter: Waiter) -> str | None:
+        """Store the request for approval that a call will need, if any, and return its id."""
+        tool = self.lookup(request.name)
+        if tool and self._settings.store and (tool.policy.approval or tool.rules):
+            return await request_ahead(*self._prepare(request, waiter))
+        return None
+
+    def are_same_arguments(self, name: str, first: object, second: object) -> bool:
+        """Return whether two calls of one tool have arguments that are valid and equal."""
+        if (tool := self.lookup(name)) is None:
+            return False
+        try:
+            checked = [
+                tool.check_arguments(args, self._settings.repair) for args in (first, second)
+            ]
+        except CallStopped:
+            return False
+        ours, theirs = (fingerprints(sent, arguments) for arguments, sent, _ in checked)
+        return ours.match(theirs.sent, theirs.validated)
+
+    def _prepare(self, request: CallRequest, waiter: Waiter) -> tuple[CallState, tuple[Stage, ...]]:
+        name, conversation, settings = request.name, request.conversation, self._settings
         if request.key is not None:
             self._check_key(request.key)
-        pipeline = self._pipelines.get(request.name) if isinstance(request.name, str) else None
-        tool, stages = pipeline or self._pipeline_for_unknown(request.name)
+        pipeline = self._pipelines.get(name) if isinstance(name, str) else None
+        tool, stages, in_conversation = pipeline or self._pipeline_for_unknown(name)
+        if conversation is not None:
+            request = request._replace(caller=caller_in(conversation, request.caller))
+            settings, stages = self._settings_in(conversation), in_conversation
+        elif request.caller is not None:
+            check_caller(request.caller)
+        if tool.rules:
+            self.check_rules(tool, conversation is not None)
         if tool.is_async and waiter.may_block and not tool.pool:
             check_no_running_loop()  # This must fail before anything is claimed.
-        call = CallState(request, tool, self._settings, waiter)
-        if tracing.tracer is None and request.run_id is None:
-            return run_pipeline(call, stages[waiter])
-        return _run_observed(call, stages[waiter])
+        return CallState(request, tool, settings, waiter), stages[waiter]
 
     def _check_key(self, key: object) -> None:
         if not (isinstance(key, str) and key):
             raise DefinitionError("a key must be a non-empty string")
         if self._settings.store is None:
-            raise DefinitionError(_NO_JOURNAL)
+            raise DefinitionError(_NO_JOURNAL.format("a key"))
 
     def _pipeline_for_unknown(self, name: object) -> Pipeline:
         """Return a placeholder tool whose only stage refuses, so the call is logged like any."""
         tool = copy(_placeholder())
         tool.name = shorten(name, 128) if isinstance(name, str) else ""
         tool.name = tool.name.encode(errors="replace").decode()
-        return tool, dict.fromkeys((BLOCKING, ASYNC), (partial(_refuse_unknown, self),))
+        stages: Any = dict.fromkeys((BLOCKING, ASYNC), (partial(_refuse_unknown, self),))
+        return Pipeline(tool, stages, stages)
 
 
 @cache

@@ -1,29 +1,33 @@
-"""A call's use of the journal: claiming its key, storing its result, and replaying a stored one."""
+"""A call's use of the journal: looking up earlier calls, claiming, and storing how it ended."""
 
 from __future__ import annotations
 
 import json
 from collections.abc import Callable
+from functools import partial
 from typing import Any, TypeVar
 
-from pydantic_core import to_json
-
-from handrail._contract.loading import load_result
-from handrail._contract.pydantic.rebuild import ValueLost, rebuild, record_value
-from handrail._core.results import Failure, Meta, Result, executed_by, new_id, succeeded
+from handrail._core.errors import OutcomeUnknown, ToolError
+from handrail._core.results import Result, executed_by, new_id
 from handrail._journal import store
+from handrail._journal.claims import ExistingClaim, NewClaim, ToolLocked, ValueHeld, under_way
 from handrail._journal.database import JournalError, Transaction
-from handrail._journal.store import CallIdentity, ExistingClaim, Store
-from handrail._runtime.deadline import deadline_after
+from handrail._journal.identity import CallIdentity, digest_of
+from handrail._journal.requests import StoredRequest
+from handrail._journal.store import Changed, Ending, Findings, Start, Store
+from handrail._runtime.backoff import Backoff
+from handrail._runtime.deadline import deadline_after, has_passed
 from handrail._runtime.offload import offload
 from handrail._tools.arguments import fingerprints
 from handrail._tools.attempts import GRACE
-from handrail._tools.outcomes import CRASHES, CallStopped
+from handrail._tools.judging import rules_still_hold
+from handrail._tools.outcomes import CallStopped
+from handrail._tools.replay import replay, serialize
 from handrail._tools.state import CallState
-from handrail._tools.tool import raise_result_refused
 
 T = TypeVar("T")
 
+_POLLING = Backoff(first=0.004, longest=0.05, jitter=0.75)
 _NOT_STORED = {
     "no": "did not run, because",
     "yes": "ran, but its outcome was not stored, because",
@@ -34,17 +38,6 @@ _NOT_STORED = {
 def store_of(call: CallState) -> Store:
     assert call.settings.store is not None
     return call.settings.store
-
-
-async def identify(call: CallState) -> CallIdentity:
-    """Return who called which tool with which arguments, as the journal records it."""
-    if call.identity is None:
-        sent, caller = call.arguments_json, call.request.caller
-        digests = await offload(call.waiter, sent, fingerprints, sent, call.arguments)
-        call.identity = CallIdentity(
-            caller.id if caller else None, call.tool.name, digests, new_id()
-        )
-    return call.identity
 
 
 async def transact(
@@ -69,80 +62,136 @@ async def transact(
         raise CallStopped("internal", message, executed=executed) from error
 
 
-async def find_claim(call: CallState) -> ExistingClaim | None:
-    """Return the earlier claim that this call must be answered from, if there is one."""
-    if call.key is None:
-        return None
-    existing = await transact(call, store.find_claim, await identify(call), call.key)
-    if existing and call.key_is_optional and not existing.is_done:
-        return None
-    return existing
+async def look_up(call: CallState, wants_request: bool) -> StoredRequest | None:
+    """Answer the call from an earlier one if there is one. Return its open request, if any."""
+    identity = await _identify(call)
+    histories = store_of(call).histories if call.tool.rules else None
+    found = await transact(call, store.look_up, identity, call.key, wants_request, histories)
+    call.history = found.history
+    if found.obstacle:
+        await answer_from(call, found.obstacle)
+    return found.request
 
 
-async def claim(call: CallState) -> bool:
-    """Claim the call's key and spend its approval. Return `False` if the approval is gone.
+def identity_to_look_up(call: CallState) -> tuple[CallIdentity, str | None]:
+    """Return the identity and key by which an earlier claim stands in this call's way."""
+    identity = call.identity
+    assert identity is not None
+    if call.key_is_optional:  # `look_up` has found that there is no result to replay.
+        return identity._replace(link=identity.link._replace(alias=None, request=None)), None
+    return identity, call.key
 
-    If another call holds the key, this call is answered from that claim.
+
+async def hold_value(call: CallState) -> None:
+    """Take the call's `exclusive` value ahead of its claim, so that rules are judged inside."""
+    identity = await _identify(call)
+    call.has_hold = True  # Set first: if the call is cancelled, cleanup must release the value.
+    await _wait_for_value(call, store.hold, identity, digest_of(call.exclusive))
+
+
+async def release_value(call: CallState) -> None:
+    if call.has_hold:
+        await transact(call, store.release_hold, call.identity, outlast_restart=True)
+        call.has_hold = False
+
+
+async def start(call: CallState) -> Changed | None:
+    """Store all that must be stored before the tool runs. Return what has changed, if anything.
+
+    If an earlier claim is in the way, the call is answered from that.
     """
-    key = None if call.key_is_optional else call.key
-    if key is None and call.approval is None:
-        return True
-    identity, approval = await identify(call), call.approval and call.approval.id
+    is_stored = call.conversation or call.approval or call.exclusive
+    if not (is_stored or (call.key is not None and not call.key_is_optional)):
+        return None
+    identity = await _identify(call)
+    what = await offload(call.waiter, call.arguments_json, _what_to_start, call, identity)
     # Set first: if the call is cancelled just after the commit, cleanup must release the claim.
-    call.claimed = key is not None
+    call.claim, call.claimed = what.claim, True
+    under_way.add(identity.holder)
     try:
-        outcome = await transact(call, store.claim, identity, key, approval)
+        found = await _wait_for_value(call, store.start, identity, what)
     except CallStopped:
         call.claimed = False
         raise
-    call.claimed &= outcome is True
-    if isinstance(outcome, ExistingClaim):
-        await answer_from(call, outcome)
-    return outcome is not False
+    call.claimed = found.obstacle is None
+    if isinstance(found.obstacle, Changed):
+        return found.obstacle
+    if found.obstacle:
+        await answer_from(call, found.obstacle)
+    else:
+        call.history, call.has_hold = found.history, False
+        call.approvals = (call.approval.id,) if call.approval else ()
+    return None
 
 
 async def settle(call: CallState) -> None:
-    """Store the call's result under its key, or free the key if the tool did not run."""
-    result = call.result
-    assert result is not None
+    """Store how the call ended, and free what it holds."""
+    result, identity = call.result, call.identity
+    assert result is not None and identity is not None
     if call.claimed or (call.key_is_optional and result.success and not call.replayed):
-        work = await offload(call.waiter, result.data, _settlement, call, result)
-        await transact(call, work, outlast_restart=True)
+        ending = await offload(call.waiter, result.data, _ending, call, result)
+        try:
+            await transact(call, store.settle, identity, ending, outlast_restart=True)
+        except CallStopped:
+            under_way.discard(identity.holder)
+            raise
+    under_way.discard(identity.holder)
+    await release_value(call)
 
 
 async def settle_interrupted(call: CallState, cancelled: Result[Any], cause: BaseException) -> None:
-    """Settle the claim of a call that was interrupted. If this fails, the claim safely stays."""
-    if not call.claimed:
+    """Settle a call that was interrupted. If this fails, its claim safely stays."""
+    identity = call.identity
+    if identity is None:
         return
-    work = _settlement(call, cancelled if call.result is None else call.result)
+    if not (call.claimed or call.has_hold):
+        under_way.discard(identity.holder)
+        return
+    work = partial(store.release_hold, call=identity)
+    if call.claimed:
+        ending = _ending(call, cancelled if call.result is None else call.result)
+        work = partial(store.settle, call=identity, ending=ending)
     settling = store_of(call).database.submit(work, outlast_restart=True, after=call.pending_write)
+    settling.add_done_callback(lambda _: under_way.discard(identity.holder))
+    if cancelled.error and cancelled.error.executed != "no" and call.result is None:
+        under_way.discard(identity.holder)  # The tool is locked from now on.
     if not isinstance(cause, GeneratorExit):  # A coroutine that is being closed cannot wait.
         await call.waiter.wait(settling, deadline_after(GRACE))
 
 
-def _settlement(call: CallState, result: Result[Any]) -> Callable[[Transaction], None]:
-    """Return the transaction that settles the call's claim with `result`."""
-    identity, key = call.identity, call.key
-    assert identity is not None and key is not None
-    executed = executed_by(result)
-    if executed == "no":
-        return lambda transaction: store.release(transaction, identity, key)
-    # A tool that was given up has not finished, so it has no result of its own to replay.
-    finished = result.success or result.error.category not in ("timeout", "cancelled")
-    stored = _serialized(call, result) if finished else None
-    is_known = executed == "yes" and finished
-    return lambda transaction: store.settle(transaction, identity, key, is_known, stored)
+async def answer_from(call: CallState, obstacle: object) -> None:
+    """End the call with the stored result of an earlier one, or raise the reason why not.
+
+    A call with an optional key goes on unless the result is a success that can be given again.
+    """
+    if isinstance(obstacle, ToolLocked):
+        raise CallStopped(
+            "conflict",
+            "was not run: an earlier call of it in this conversation may have had its effect. It "
+            f"is locked until that ends, or a person resolves it (claim {obstacle.claim}). "
+            "Tell the user, and do not try another way.",
+            executed="unknown",
+        )
+    assert isinstance(obstacle, ExistingClaim)
+    is_optional = call.key_is_optional
+    if is_optional and not obstacle.is_done:
+        return
+    _check_replayable(obstacle)
+    try:
+        result = await offload(call.waiter, obstacle.result, replay, call, obstacle.result)
+    except CallStopped as stop:
+        if not is_optional:
+            call.replayed = stop.executed == "yes"
+            raise
+    else:
+        if result.success or not is_optional:
+            call.result, call.replayed = result, True
 
 
-def _serialized(call: CallState, result: Result[Any]) -> str:
-    envelope = result.to_dict()
-    if result.success:
-        envelope["value"] = record_value(call.tool.outputs, result.data, envelope["data"])
-    return json.dumps(envelope)
-
-
-async def answer_from(call: CallState, existing: ExistingClaim) -> None:
-    """End the call with the stored result of an earlier one, or raise the reason why not."""
+def _check_replayable(existing: ExistingClaim) -> None:
+    if existing.has_other_server:
+        reason = "did not run, because its key was already used through another server."
+        raise CallStopped("conflict", reason)
     if not existing.has_equal_arguments:
         reason = "did not run, because its key was already used with other arguments."
         raise CallStopped("conflict", reason)
@@ -153,36 +202,108 @@ async def answer_from(call: CallState, existing: ExistingClaim) -> None:
             f"an unknown outcome that a person must resolve (claim {existing.id}).",
             executed="unknown",
         )
-    try:
-        result = await offload(call.waiter, existing.result, _replayed, call, existing.result)
-    except CallStopped as stop:
-        call.replayed = stop.executed == "yes" and not call.key_is_optional
-        if not call.key_is_optional:
-            raise
-    else:
-        if result.success or not call.key_is_optional:  # Otherwise the tool simply runs again.
-            call.result, call.replayed = result, True
 
 
-def _replayed(call: CallState, serialized: str) -> Result[Any]:
-    try:
-        envelope = json.loads(serialized)
-        stored = load_result(envelope)
-    except ValueError as error:
-        reason = "was not run again, but the journal's record of the earlier call is corrupt."
-        raise CallStopped("internal", reason, executed="unknown") from error
-    if not stored.success:
-        return Failure(stored.error, meta=Meta(repairs=call.repairs))
-    snapshot = to_json(stored.data)
-
-    try:
-        value = rebuild(call.tool.outputs, stored.data, envelope.get("value"))
-    except ValueLost:
-        reason = (
-            "ran earlier and was not run again, but its result cannot be given a second time, "
-            "because the journal does not keep all of it."
+async def _identify(call: CallState) -> CallIdentity:
+    if call.identity is None:
+        tool, sent, conversation, link = (
+            call.tool,
+            call.arguments_json,
+            call.conversation,
+            call.link,
         )
-        raise CallStopped("output_validation", reason, executed="yes") from None
-    except CRASHES as error:
-        raise_result_refused(error, executed="yes")
-    return succeeded(value, snapshot, call.repairs, call.started)
+        call.identity = CallIdentity(
+            call.caller.id if call.caller else None,
+            tool.name,
+            await offload(call.waiter, sent, fingerprints, sent, call.sent_arguments),
+            new_id(),
+            tool.server,
+            conversation.id if conversation else None,
+            conversation is not None and conversation._is_explicit,
+            link._replace(earlier_runs=()) if tool.policy.idempotent else link,
+        )
+    return call.identity
+
+
+async def _wait_for_value(call: CallState, work: Callable[..., Findings], *values: Any) -> Findings:
+    """Repeat a transaction for as long as a running call holds this one's `exclusive` value."""
+    timeout = store_of(call).database.timeout
+    deadline, tries = deadline_after(min(timeout, call.request.timeout or timeout)), 0
+    while isinstance(held := (found := await transact(call, work, *values)).obstacle, ValueHeld):
+        if not held.is_running or has_passed(deadline):
+            why = (
+                "is still running. Try again later"
+                if held.is_running
+                else "has an unknown outcome that a person must resolve first"
+            )
+            reason = (
+                f"did not run, because a call that it must not overlap {why} (claim {held.claim})."
+            )
+            raise CallStopped("conflict", reason, retryable=True)
+        await call.waiter.sleep(_POLLING.pause(tries))
+        tries += 1
+    return found
+
+
+def _what_to_start(call: CallState, identity: CallIdentity) -> Start:
+    tool, approval = call.tool, call.approval
+    has_effect = not tool.policy.idempotent
+    key = None if call.key_is_optional else call.key
+    # Without a key, a claim is still needed to lock the tool, to hold a value, or to keep the
+    # result for a paused run whose request this call spends.
+    is_awaited = approval is not None and approval.is_awaited and not call.key_is_optional
+    if key is None and ((call.conversation and has_effect) or call.exclusive or is_awaited):
+        key = identity.holder
+    claim = None
+    if key is not None:
+        claim = NewClaim(key, has_effect, digest_of(call.exclusive) if call.exclusive else None)
+        if call.edited_args is not None:
+            edited = fingerprints(call.edited_json, call.arguments)
+            claim = claim._replace(edited=edited.validated or edited.sent)
+    stored_under = key or call.key
+    return Start(
+        claim,
+        identity.claim_id(stored_under) if stored_under else None,
+        approval,
+        call.edited_args,
+        json.dumps(call.shown_arguments()) if call.conversation else "",
+        call.has_hold,
+        store_of(call).histories if tool.rules or tool.context_name else None,
+        partial(rules_still_hold, call),
+    )
+
+
+def _ending(call: CallState, result: Result[Any]) -> Ending:
+    claim, executed = call.claim, executed_by(result)
+    if executed == "no":
+        return Ending(claim, "", None, "not_run", None)
+    if call.key is not None and call.key_is_optional and result.success:
+        claim = NewClaim(call.key, locks=False)
+    # A tool that was given up has not finished, so it has no result of its own to replay.
+    finished = result.success or result.error.category not in ("timeout", "cancelled")
+    is_settled = finished and executed == "yes"
+    envelope = result.to_dict()
+    data = None
+    if call.conversation and result.success:
+        data = json.dumps(call.tool.data_to_record(envelope["data"]))
+    stored = None
+    if claim:
+        locks = claim.locks and not is_settled and _failure_locks(call, result)
+        # A person has nothing to resolve where no key, lock or value depends on it.
+        is_settled |= finished and not (call.key or locks or claim.holds)
+        claim = claim._replace(locks=locks, holds=None if is_settled else claim.holds)
+        stored = serialize(call, result, envelope) if finished else None
+    if claim and not is_settled:
+        return Ending(claim, "unknown", stored, "unsettled", None)
+    entry_state = "succeeded" if result.success else "failed" if executed == "yes" else "lost"
+    return Ending(claim, "done", stored, entry_state, data)
+
+
+def _failure_locks(call: CallState, result: Result[Any]) -> bool:
+    """Return whether an unknown outcome locks its tool. An everyday "not found" must not."""
+    error = result.exception
+    if not isinstance(error, ToolError) or isinstance(error, OutcomeUnknown):
+        return True
+    policy = call.tool.policy
+    is_guarded = policy.key or policy.approval or policy.rules or policy.exclusive
+    return bool(is_guarded and call.identity and call.identity.is_explicit)

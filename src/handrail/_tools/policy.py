@@ -13,11 +13,12 @@ from typing import Any, Literal, TypedDict
 
 from handrail._core.errors import DefinitionError
 from handrail._runtime.deadline import is_seconds
+from handrail._runtime.offload import is_async
 from handrail._runtime.waiting import discard
 from handrail._tools.arguments import duplicate
 from handrail._tools.context import Caller, read_scopes
 from handrail._tools.outcomes import CRASHES, CallStopped
-from handrail._tools.signature import is_async
+from handrail._tools.rules import Rule, ToolRule, read_rules
 
 Postcondition = Callable[[Any, Any], bool | tuple[Any, ...]]
 
@@ -34,6 +35,8 @@ class ToolOptions(TypedDict, total=False):
     allow: Callable[[Any, Any], bool] | None
     approval: bool | Callable[[Any], bool]
     key: Callable[[Any], str] | None
+    rules: Iterable[Rule]
+    exclusive: Callable[[Any], str] | None
     timeout: float | None
     attempts: int
     retry_on: type[Exception] | tuple[type[Exception], ...]
@@ -53,6 +56,8 @@ class Policy:
     allow: Callable[[Any, Any], bool] | None = None
     approval: bool | Callable[[Any], bool] = False
     key: Callable[[Any], str] | None = None
+    rules: tuple[ToolRule, ...] = ()
+    exclusive: Callable[[Any], str] | None = None
     timeout: float | None = None
     attempts: int = 1
     retry_on: tuple[type[Exception], ...] = ()
@@ -64,16 +69,21 @@ class Policy:
 
     def __post_init__(self) -> None:
         self.requires = read_scopes(self.requires)
+        self.rules = read_rules(self.rules)
         given: Any = self.retry_on
         self.retry_on = tuple(given) if isinstance(given, tuple | list | set) else (given,)
         for name, (is_valid, expected) in _CHECKS.items():
             if not is_valid(getattr(self, name)):
                 raise DefinitionError(f"{name} must be {expected}")
 
-    def judge(self, caller: Caller | None, arguments: Any) -> tuple[str | None, bool]:
-        """Return the tool's own key and whether the call needs approval, if `allow` permits it."""
+    def judge(self, caller: Caller | None, arguments: Any) -> tuple[str | None, bool, str | None]:
+        """Return the answers of `key`, `approval` and `exclusive`, if `allow` permits the call."""
         self._check_allowed(caller, arguments)
-        return self._own_key(arguments), self._needs_approval(arguments)
+        return (
+            _ask_for_text("key", self.key, arguments),
+            self._needs_approval(arguments),
+            _ask_for_text("exclusive", self.exclusive, arguments),
+        )
 
     def _check_allowed(self, caller: Caller | None, arguments: Any) -> None:
         if self.allow is None:
@@ -84,14 +94,6 @@ class Policy:
             raise CallStopped("permission_denied", reason)
         if answer is not True:
             raise unusable_answer("its allow rule", answer, "True or False")
-
-    def _own_key(self, arguments: Any) -> str | None:
-        if self.key is None:
-            return None
-        key = _ask("key", self.key, duplicate(arguments))
-        if not (isinstance(key, str) and key):
-            raise unusable_answer("its key rule", key, "a non-empty string")
-        return key
 
     def _needs_approval(self, arguments: Any) -> bool:
         if isinstance(self.approval, bool):
@@ -116,6 +118,15 @@ def _ask(option: str, function: Callable[..., object], *arguments: Any) -> objec
         return function(*arguments)
     except CRASHES as error:
         raise CallStopped("internal", f"did not run, because its {option} rule crashed.") from error
+
+
+def _ask_for_text(option: str, function: Callable[[Any], str] | None, arguments: Any) -> str | None:
+    if function is None:
+        return None
+    text = _ask(option, function, duplicate(arguments))
+    if not (isinstance(text, str) and text):
+        raise unusable_answer(f"its {option} rule", text, "a non-empty string")
+    return text
 
 
 def _is_plain_function(value: Any) -> bool:
@@ -150,6 +161,7 @@ _CHECKS: dict[str, tuple[Callable[[Any], bool], str]] = {
         "True, False or a plain function of (args)",
     ),
     "key": (_optional(_is_plain_function), "a plain function of (args)"),
+    "exclusive": (_optional(_is_plain_function), "a plain function of (args)"),
     "timeout": (_optional(is_seconds), "a positive number of seconds"),
     "attempts": (_is_count, "a positive integer"),
     "retry_on": (_are_exceptions, "an Exception class, or a tuple of them"),

@@ -122,11 +122,6 @@ def read_signature(function: Callable[..., Any]) -> Signature:
     )
 
 
-def is_async(function: Callable[..., Any]) -> bool:
-    called = type(function).__call__
-    return inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(called)
-
-
 def _names_context(hint: Any) -> bool:
     origin = get_origin(hint)
     if origin in (Annotated, Union, UnionType):

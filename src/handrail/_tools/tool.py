@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from inspect import isawaitable
 from typing import TYPE_CHECKING, Any, NoReturn
 
@@ -15,13 +15,17 @@ from handrail._contract.read import check_decoded, read
 from handrail._core.errors import DefinitionError, Executed
 from handrail._core.faults import Fault, Refused
 from handrail._core.messages import ToolSpec
+from handrail._journal.identity import Server
+from handrail._journal.requests import StoredRequest
 from handrail._runtime.forking import reset_after_fork
+from handrail._runtime.offload import is_async
 from handrail._runtime.waiting import discard
-from handrail._schema.graph import as_dict
+from handrail._schema.graph import SchemaGraph, as_dict
 from handrail._tools.context import Caller, Context
 from handrail._tools.outcomes import CRASHES, CallStopped, Outcome
 from handrail._tools.policy import Policy
-from handrail._tools.signature import is_async, read_signature
+from handrail._tools.rules import ReadyMadeRule
+from handrail._tools.signature import read_signature
 from handrail._tools.throttle import Throttle
 
 if TYPE_CHECKING:
@@ -64,13 +68,24 @@ class Tool:
                 self._input_name = signature.parameters[0].name
         input_spec = signature.input_type() if input is None else input
         output_spec = signature.output_type() if output is None else output
-        self.inputs = checker_of(Contract(input_spec, extra="forbid"))
+        self._input_contract = Contract(input_spec, extra="forbid")
+        self.inputs = checker_of(self._input_contract)
         self.outputs = outputs_of(as_contract(output_spec))
         self.declared = self.inputs.declared | self.outputs.checker.declared
         if "object" not in self.spec().input_schema["type"]:
             raise DefinitionError("a tool's input must be an object")
 
         self.policy = policy = Policy(**options)
+        self.rules = policy.rules
+        functions = [rule.function for rule in self.rules]
+        self.ready_made_rules = [rule for rule in functions if isinstance(rule, ReadyMadeRule)]
+        for rule in self.ready_made_rules:
+            rule.check_arguments(self)
+        # The other tools that the rules name may be registered later, so they are checked on use.
+        self.names_are_checked = not self.ready_made_rules
+        # MCP sets these two. The second picks what a conversation keeps of a result's JSON.
+        self.server: Server | None = None
+        self.data_to_record: Callable[[Any], Any] = lambda data: data
         self.throttle: Throttle | None = None
         if policy.max_concurrency or policy.rate:
             self.throttle = Throttle(policy.max_concurrency, policy.rate)
@@ -93,6 +108,23 @@ class Tool:
             input_schema.pop("title", None)
         output_schema = as_dict(self.outputs.schema) or None
         return ToolSpec(self.name, self.description, input_schema, output_schema)
+
+    def is_as_shown(self, request: StoredRequest) -> bool:
+        """Return whether the tool has the description and input schema that a request shows.
+
+        Defaults may differ, because a request keeps those that it showed.
+        """
+        if request.input_schema is None:  # A request of format 1 matches any.
+            return True
+        schemas = [as_dict(request.input_schema), self.spec().input_schema]
+        for node in (node for schema in schemas for node in SchemaGraph(schema).nodes):
+            node.pop("default", None)
+        return request.description == self.description and schemas[0] == schemas[1]
+
+    def has_argument(self, path: Sequence[str]) -> bool:
+        """Return whether the arguments may have a value at `path`, as sent and as shown."""
+        schemas = self.inputs.schema, outputs_of(self._input_contract).schema
+        return all(SchemaGraph(schema).allows_path(path) for schema in schemas)
 
     def permits(self, caller: Caller | None) -> bool:
         """Return whether `caller` has the scopes that the tool requires."""

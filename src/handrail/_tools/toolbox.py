@@ -12,6 +12,7 @@ from handrail._core.results import Result
 from handrail._journal.journal import Journal, store_of
 from handrail._runtime.waiting import ASYNC, BLOCKING, run_blocking
 from handrail._tools.context import Caller
+from handrail._tools.conversation import Conversation
 from handrail._tools.dispatcher import Dispatcher
 from handrail._tools.policy import ToolOptions
 from handrail._tools.state import Approver, CallRequest, Settings
@@ -27,7 +28,7 @@ class Toolbox:
     """The tools that a model may call. One toolbox serves any number of threads and tasks.
 
     Args:
-        journal: Remembers keys and requests for approval, across restarts and processes.
+        journal: Remembers keys, approvals and conversations, across restarts and processes.
         approver: A function, sync or async, that is given an `ApprovalRequest` for each call that
             needs approval. It returns `True`, `False`, or `None` for "not yet".
         repair: Whether arguments given as text may have slips such as a trailing comma. If false,
@@ -91,6 +92,12 @@ class Toolbox:
                 that says so.
             key: A function of the arguments that returns the call's idempotency key. Calls with
                 the same caller and key run at most once. It needs a journal.
+            rules: Functions `rule(args, context)`, sync or async, that judge the call. Each returns
+                `True`, a string that refuses it and is shown to the model, or a `rules.Review`.
+                `handrail.rules` has ready-made ones.
+            exclusive: A function of the arguments that returns a string. Calls that give the same
+                string run one at a time, whatever their tool, caller or process, and their rules
+                are judged in that time. It needs a journal.
             timeout: Seconds allowed for all attempts together. A sync tool may keep running
                 after it expires.
             attempts: The most times that the tool is tried. It is tried again only if the error
@@ -124,8 +131,33 @@ class Toolbox:
 
         Returns:
             The name, description and schemas of each tool, in the order of registration.
+
+        Raises:
+            DefinitionError: If a rule names a tool that is not registered.
         """
-        return tuple(tool.spec() for tool in self._dispatcher.tools_for(caller))
+        tools = self._dispatcher.tools_for(caller)
+        for tool in tools:
+            self._dispatcher.check_rules(tool, has_conversation=True)
+        return tuple(tool.spec() for tool in tools)
+
+    def conversation(self, id: str, *, caller: Caller | None = None) -> Conversation:
+        """Return a conversation, to pass as `conversation=` to the calls and runs of its turns.
+
+        With a journal, the same caller and id give the same conversation in any process. Without
+        one, it is kept in the returned object alone.
+
+        Args:
+            id: Names it among the caller's conversations. It comes from the program, never from
+                the model.
+            caller: Who it belongs to. Its calls are made as this caller.
+
+        Returns:
+            The conversation. Nothing is stored until something is said or called in it.
+
+        Raises:
+            DefinitionError: If `id` is not 1 to 256 printable characters.
+        """
+        return self._dispatcher.conversation(id, caller, is_explicit=True)
 
     def call(
         self,
@@ -135,6 +167,7 @@ class Toolbox:
         caller: Caller | None = None,
         key: str | None = None,
         deps: Any = None,
+        conversation: Conversation | None = None,
     ) -> Result[Any]:
         """Run a tool if the call is permitted and its arguments meet its contract.
 
@@ -144,15 +177,17 @@ class Toolbox:
             caller: On whose behalf the call is made.
             key: An idempotency key, used if the tool has no `key` of its own. It needs a journal.
             deps: Any object, which the tool finds in its `Context`.
+            conversation: The conversation that the call belongs to, and whose caller makes it.
 
         Returns:
             A `Success` with the checked result, or a `Failure` that says whether the tool ran.
 
         Raises:
-            DefinitionError: If `caller` or `key` is unusable, or if the tool is async and this
-                thread has a running event loop.
+            DefinitionError: If `caller`, `key` or `conversation` is unusable, if a ready-made
+                rule has no conversation, or if the tool is async and this thread runs an event
+                loop.
         """
-        request = CallRequest(name, args, caller, key, deps)
+        request = CallRequest(name, args, caller, key, deps, conversation)
         return run_blocking(self._dispatcher.dispatch(request, BLOCKING))
 
     async def call_async(
@@ -163,6 +198,7 @@ class Toolbox:
         caller: Caller | None = None,
         key: str | None = None,
         deps: Any = None,
+        conversation: Conversation | None = None,
     ) -> Result[Any]:
         """Do what `call` does without blocking the event loop. A sync tool runs on a thread.
 
@@ -172,14 +208,18 @@ class Toolbox:
             caller: On whose behalf the call is made.
             key: An idempotency key, used if the tool has no `key` of its own. It needs a journal.
             deps: Any object, which the tool finds in its `Context`.
+            conversation: The conversation that the call belongs to, and whose caller makes it.
 
         Returns:
             A `Success` with the checked result, or a `Failure` that says whether the tool ran.
 
         Raises:
-            DefinitionError: If `caller` or `key` is unusable.
+            DefinitionError: If `caller`, `key` or `conversation` is unusable, or if a ready-made
+                rule has no conversation.
         """
-        return await self._dispatcher.dispatch(CallRequest(name, args, caller, key, deps), ASYNC)
+        return await self._dispatcher.dispatch(
+            CallRequest(name, args, caller, key, deps, conversation), ASYNC
+        )
 
 
 def dispatcher_of(box: Toolbox) -> Dispatcher:

@@ -16,7 +16,7 @@ from handrail._core.results import Result
 from handrail._dialects.request import RequestSchemas
 from handrail._runtime.offload import offload
 from handrail._runtime.waiting import ASYNC, BLOCKING, Waiter, run_blocking
-from handrail._tools import Caller, CallRequest, Toolbox, dispatcher_of
+from handrail._tools import Caller, CallRequest, Conversation, Toolbox, caller_in, dispatcher_of
 from handrail.models._wire.base import GENERATED_ID, Json, Wire, distinct_calls
 from handrail.models._wire.providers import wire_of
 
@@ -61,6 +61,7 @@ def answer_calls(
     *,
     caller: Caller | None = None,
     deps: Any = None,
+    conversation: Conversation | None = None,
     strict: bool = True,
 ) -> Answers:
     """Make the calls of a response, in order, and return the messages that answer them.
@@ -71,6 +72,7 @@ def answer_calls(
         response: The SDK's response object, or its JSON as a dict or as text.
         caller: Who the calls are made for. Pass the same one to `tool_definitions`.
         deps: Any object, which tools receive as `context.deps`.
+        conversation: The conversation that the calls belong to. Its caller makes them.
         strict: The value that `tool_definitions` was given.
 
     Returns:
@@ -80,7 +82,9 @@ def answer_calls(
         ModelError: The response reports an error. Nothing has run.
         DefinitionError: `response` is not a whole response of that provider.
     """
-    return run_blocking(_answer(box, provider, response, caller, deps, strict, BLOCKING))
+    return run_blocking(
+        _answer(box, provider, response, caller, deps, conversation, strict, BLOCKING)
+    )
 
 
 async def answer_calls_async(
@@ -90,6 +94,7 @@ async def answer_calls_async(
     *,
     caller: Caller | None = None,
     deps: Any = None,
+    conversation: Conversation | None = None,
     strict: bool = True,
 ) -> Answers:
     """Do what `answer_calls` does, in async code. A sync tool runs on a thread.
@@ -100,6 +105,7 @@ async def answer_calls_async(
         response: The SDK's response object, or its JSON as a dict or as text.
         caller: Who the calls are made for. Pass the same one to `tool_definitions`.
         deps: Any object, which tools receive as `context.deps`.
+        conversation: The conversation that the calls belong to. Its caller makes them.
         strict: The value that `tool_definitions` was given.
 
     Returns:
@@ -109,7 +115,7 @@ async def answer_calls_async(
         ModelError: The response reports an error. Nothing has run.
         DefinitionError: `response` is not a whole response of that provider.
     """
-    return await _answer(box, provider, response, caller, deps, strict, ASYNC)
+    return await _answer(box, provider, response, caller, deps, conversation, strict, ASYNC)
 
 
 async def _answer(
@@ -118,11 +124,14 @@ async def _answer(
     response: object,
     caller: Caller | None,
     deps: Any,
+    conversation: Conversation | None,
     strict: bool,
     waiter: Waiter,
 ) -> Answers:
     wire = wire_of(provider)
+    caller = caller_in(conversation, caller)
     schemas = _schemas(box, wire, caller, strict)
+    dispatcher_of(box).check_calls_in(conversation, caller)
     body, reply = await offload(waiter, response, _read, wire, response)
     calls = (await offload(waiter, reply, schemas.restore, reply)).calls
     results: dict[int, Result[Any]] = {}
@@ -133,7 +142,7 @@ async def _answer(
             arguments = call.arguments if reply.finish == "stop" else "{"
             key = _journal_key(body, position, call)
             request = CallRequest(
-                call.name, arguments, caller, deps=deps, call_id=call.id, derived_key=key
+                call.name, arguments, caller, None, deps, conversation, call.id, derived_key=key
             )
             results[position] = await dispatcher_of(box).dispatch(request, waiter)
     # The user's history holds the calls as they came, so the results refer to those ids and names.

@@ -9,6 +9,7 @@ import sys
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
+from functools import partial
 from importlib.util import find_spec, module_from_spec, spec_from_file_location
 from inspect import isawaitable
 from queue import SimpleQueue
@@ -17,12 +18,12 @@ from typing import IO, Any, NoReturn
 
 from handrail._core.errors import DefinitionError, ToolError
 from handrail._runtime.waiting import on_new_loop
-from handrail._tools.dispatcher import Dispatcher
 from handrail._tools.outcomes import CRASHES
 from handrail._tools.process.pool import MAIN_ALIAS, kill_group, receive, send
 
 
-def main() -> None:
+def main(dispatcher: Any) -> None:
+    """Serve calls. `dispatcher` is the class that must make none while the main script loads."""
     # The pipes get new descriptors, so that nothing the tool reads or prints can touch them.
     requests, replies = open(os.dup(0), "rb"), open(os.dup(1), "wb")  # noqa: SIM115
     nothing = os.open(os.devnull, os.O_RDWR)
@@ -35,16 +36,17 @@ def main() -> None:
         os.register_at_fork(after_in_child=lambda: os.dup2(nothing, replies.fileno()))
 
     module_files, reference = pickle.loads(receive(requests))
+    unpickler = partial(_Unpickler, module_files=module_files, dispatcher=dispatcher)
     inbox: SimpleQueue[bytes] = SimpleQueue()
     Thread(target=_read_requests, args=(requests, inbox), daemon=True).start()
     try:
-        function = _Unpickler(reference, module_files).load()
+        function = unpickler(reference).load()
     except CRASHES as error:
         send(replies, _pickle_error(error))
         return
     send(replies, pickle.dumps(None))
     while True:
-        send(replies, pickle.dumps(_perform(function, _Unpickler(inbox.get(), module_files))))
+        send(replies, pickle.dumps(_perform(function, unpickler(inbox.get()))))
 
 
 def _read_requests(requests: IO[bytes], inbox: SimpleQueue[bytes]) -> None:
@@ -91,9 +93,11 @@ def _pickle_error(error: BaseException) -> bytes:
 class _Unpickler(pickle.Unpickler):
     """Loads the parent's main script only if something in it is needed."""
 
-    def __init__(self, data: bytes, module_files: dict[str, tuple[str, str | None]]) -> None:
+    def __init__(
+        self, data: bytes, module_files: dict[str, tuple[str, str | None]], dispatcher: Any
+    ) -> None:
         super().__init__(io.BytesIO(data))
-        self._module_files = module_files
+        self._module_files, self._dispatcher = module_files, dispatcher
 
     def find_class(self, module: str, name: str) -> Any:
         alias = MAIN_ALIAS if module == "__main__" else module
@@ -103,13 +107,13 @@ class _Unpickler(pickle.Unpickler):
             assert spec is not None and spec.loader is not None
             loaded = sys.modules[alias] = sys.modules[module] = module_from_spec(spec)
             loaded.__package__, loaded.__spec__ = package, None
-            with _refusing_calls() if module == "__main__" else nullcontext():
+            with _refusing_calls(self._dispatcher) if module == "__main__" else nullcontext():
                 spec.loader.exec_module(loaded)
         return super().find_class(module, name)
 
 
 @contextmanager
-def _refusing_calls() -> Iterator[None]:
+def _refusing_calls(dispatcher: Any) -> Iterator[None]:
     """Refuse tool calls while the main script loads.
 
     A script without a main guard would repeat its calls here, and start workers without end.
@@ -118,13 +122,13 @@ def _refusing_calls() -> Iterator[None]:
     def refuse(*_: object) -> NoReturn:
         raise _Unguarded('make the script\'s calls under `if __name__ == "__main__":`')
 
-    dispatch, Dispatcher.dispatch = Dispatcher.dispatch, refuse  # type: ignore[method-assign,assignment]
+    dispatch, dispatcher.dispatch = dispatcher.dispatch, refuse
     try:
         yield
     except _Unguarded as error:
         raise DefinitionError(*error.args) from error
     finally:
-        Dispatcher.dispatch = dispatch  # type: ignore[method-assign]
+        dispatcher.dispatch = dispatch
 
 
 class _Unguarded(BaseException):

@@ -20,7 +20,7 @@ from inspect import isfunction
 from threading import RLock
 from typing import IO, Any
 
-from handrail._core.errors import DefinitionError, ToolError
+from handrail._core.errors import DefinitionError, OutcomeUnknown
 from handrail._runtime.forking import reset_after_fork
 from handrail._tools.outcomes import CallStopped, Outcome
 
@@ -29,7 +29,10 @@ from handrail._tools.outcomes import CallStopped, Outcome
 MAIN_ALIAS = "__mp_main__"
 _DEFAULT_SIZE = max(8, os.cpu_count() or 1)
 # The parent's import path comes first, as handrail itself may be found only there.
-_BOOT = f"import sys; sys.path[:] = sys.argv[1:]; from {__package__}.child import main; main()"
+_BOOT = (
+    "import sys; sys.path[:] = sys.argv[1:]; from handrail._tools import Dispatcher; "
+    "from handrail._tools.process.child import main; main(Dispatcher)"
+)
 
 
 class Pool:
@@ -111,7 +114,9 @@ class Worker:
             reply = self._exchange(request)
         except (EOFError, OSError):
             self._cleanup()
-            crash = ToolError("The tool's process crashed. It may or may not have had an effect.")
+            crash = OutcomeUnknown(
+                "The tool's process crashed. It may or may not have had an effect."
+            )
             crash.add_note(f"exit status {self._process.returncode}")
             return None, crash
         return _unpack(reply)

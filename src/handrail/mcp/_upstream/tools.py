@@ -11,7 +11,7 @@ from mcp.shared.inbound import find_invalid_x_mcp_header, mcp_param_headers, x_m
 from pydantic_core import to_json
 
 from handrail._contract.contract import Contract
-from handrail._core.errors import Executed, ToolError
+from handrail._core.errors import Executed, OutcomeUnknown, ToolError
 from handrail._json.values import Limits
 from handrail._runtime.offload import offload
 from handrail._runtime.waiting import ASYNC
@@ -145,7 +145,7 @@ def _failure_of(error: MCPError, modern: bool) -> ToolError:
     Even "invalid params" is no proof: servers also send it for a result that they refuse.
     """
     if isinstance(error, NoAnswer):
-        return ToolError(error.message, retryable=True, executed=error.executed)
+        return OutcomeUnknown(error.message, retryable=True, executed=error.executed)
     message, retryable = f"The MCP server reported an error: {error.message}", False
     executed: Executed = "unknown"
     if isinstance(error, HttpError):

@@ -23,10 +23,12 @@ from collections import Counter, OrderedDict, deque
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import fields, is_dataclass
+from datetime import datetime
 from enum import Enum
 from functools import cached_property, lru_cache, partial
 from pathlib import PurePath
 from typing import Any
+from zoneinfo import ZoneInfo
 
 from pydantic import AnyUrl, BaseModel, ConfigDict, TypeAdapter
 from pydantic_core import to_json
@@ -132,6 +134,9 @@ class _Encoder:
             return list(map(self.encode, value))
         if kind in _MAPPINGS:
             return [list(map(self.encode, pair)) for pair in value.items()]
+        if kind is datetime:  # Its JSON would keep the offset, and lose the time zone.
+            zone = value.tzinfo.key if isinstance(value.tzinfo, ZoneInfo) else None
+            return [value.isoformat(), zone]
         text = _adapter(kind).dump_json(value).decode()
         if _adapter(kind).validate_json(text) != value:  # As for a secret, which is masked.
             raise ValueLost
@@ -157,7 +162,7 @@ class _Decoder:
             self._classes[name] = self._find_class(*name.split(":"))
         try:
             return self._instance(self._classes[name], encoded["of"])
-        except (TypeError, ValueError) as error:
+        except (TypeError, ValueError, LookupError) as error:
             raise ValueLost from error
 
     def _find_class(self, module: str, name: str) -> type:
@@ -193,6 +198,9 @@ class _Decoder:
             for name, item in contents.items():
                 object.__setattr__(instance, name, item)
             return instance
+        if kind is datetime:
+            moment, zone = datetime.fromisoformat(contents[0]), contents[1]
+            return moment.astimezone(ZoneInfo(zone)) if zone else moment
         if kind in _COLLECTIONS or kind in _MAPPINGS:
             return kind(dict(contents) if kind in _MAPPINGS else contents)
         if _is_named_tuple(kind):

@@ -1,0 +1,134 @@
+"""Claims: who holds a key or an `exclusive` value, and which unknown outcomes lock a tool.
+
+Every change to a claim names the call that holds it. So a refused duplicate cannot disturb the
+claim that refused it, and a transaction whose answer was lost can be repeated.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import time
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from handrail._journal.database import Transaction
+from handrail._journal.identity import CallIdentity
+
+# The holders of the calls that this process is making. Any other running claim may be that of a
+# process that has died.
+under_way: set[str] = set()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=under_way.clear)
+
+
+@dataclass(frozen=True, slots=True)
+class ExistingClaim:
+    """An earlier claim on a call's key. `result` is its serialized result, once it has one."""
+
+    id: str
+    holder: str
+    has_equal_arguments: bool
+    has_other_server: bool
+    is_done: bool
+    result: str | None
+
+
+@dataclass(frozen=True, slots=True)
+class ToolLocked:
+    """An unsettled claim locks the tool in this conversation."""
+
+    claim: str
+
+
+@dataclass(frozen=True, slots=True)
+class ValueHeld:
+    """Another claim holds the call's `exclusive` value."""
+
+    claim: str
+    is_running: bool
+
+
+class NewClaim(NamedTuple):
+    """What a call claims. `holds` and `edited` are digests, as in the columns of those names."""
+
+    key: str
+    locks: bool
+    holds: str | None = None
+    edited: str | None = None
+
+
+def find_claim(
+    transaction: Transaction, call: CallIdentity, key: str | None, spent_as: str | None
+) -> ExistingClaim | None:
+    """Return the claim that has the call's key or alias, or else the id `spent_as`."""
+    key_id, own_id = (call.key_id(key), call.claim_id(key)) if key else (None, None)
+    rows = transaction.query(
+        """SELECT id, holder, fingerprint, validated, edited, server, named_key, state, result
+        FROM handrail_claims WHERE id = ? OR named_key = ? OR alias = ? OR id = ?""",
+        *(key_id, key_id, call.link.alias, spent_as),
+    )
+    found = []
+    for id, holder, sent, validated, edited, server, named_key, state, result in rows:
+        has_other_server = server not in (None, call.server_label)
+        if not (has_other_server and named_key and own_id != key_id):  # Both servers have names.
+            equal = call.fingerprints.match(sent, validated, edited)
+            found.append(
+                ExistingClaim(id, holder, equal, has_other_server, state == "done", result)
+            )
+    return min(found, key=lambda claim: not claim.has_equal_arguments, default=None)
+
+
+def find_lock(transaction: Transaction, call: CallIdentity) -> ToolLocked | None:
+    """Return the unknown outcome that locks the tool, in its conversation or its line of runs."""
+    select = "SELECT id, holder, state FROM handrail_claims WHERE locks = 1 AND tool = ?"
+    rows = []
+    if call.conversation is not None:
+        sql = f"{select} AND conversation = ? AND caller = ?"
+        rows += transaction.query(sql, call.tool, call.conversation, call.caller or "")
+    if runs := call.link.earlier_runs:
+        sql = f"{select} AND run IN ({', '.join('?' * len(runs))})"
+        rows += transaction.query(sql, call.tool, *runs)
+    for id, holder, state in rows:
+        if state == "unknown" or holder not in under_way:
+            return ToolLocked(id)
+    return None
+
+
+def find_holders(transaction: Transaction, value: str) -> list[tuple[str, str, str]]:
+    """Return the id, holder and state of each claim that holds an `exclusive` value."""
+    return transaction.query("SELECT id, holder, state FROM handrail_claims WHERE holds = ?", value)
+
+
+def write_claim(
+    transaction: Transaction,
+    call: CallIdentity,
+    claim: NewClaim,
+    state: str = "running",
+    result: str | None = None,
+) -> None:
+    """Add the call's claim, or settle it unless the key has since become another call's.
+
+    Settling adds the claim if it is gone: a person may have taken the call for crashed and freed
+    its key while the tool ran, and an optional key is never claimed beforehand.
+    """
+    id, key_id, now = call.claim_id(claim.key), call.key_id(claim.key), time.time()
+    transaction.send(
+        """INSERT INTO handrail_claims (
+            id, caller, tool, key, fingerprint, validated, edited, alias, server, named_key,
+            conversation, run, locks, holds, holder, state, result, created, updated
+        ) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)
+        ON CONFLICT (id) DO UPDATE SET state = excluded.state, result = excluded.result,
+            locks = excluded.locks, holds = excluded.holds, updated = excluded.updated
+        WHERE handrail_claims.holder = excluded.holder AND handrail_claims.state = 'running'""",
+        *(id, call.caller or "", call.tool, json.dumps(claim.key)),
+        *(call.fingerprints.sent, call.fingerprints.validated, claim.edited, call.link.alias),
+        *(call.server_label, None if id == key_id else key_id, call.conversation, call.link.run),
+        *(int(claim.locks), claim.holds, call.holder, state, result, now, now),
+    )
+
+
+def release_claim(transaction: Transaction, call: CallIdentity, key: str) -> None:
+    """Delete the claim on `key`, if this call holds it."""
+    sql = "DELETE FROM handrail_claims WHERE id = ? AND holder = ? AND state = 'running'"
+    transaction.send(sql, call.claim_id(key), call.holder)

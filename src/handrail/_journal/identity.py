@@ -1,0 +1,94 @@
+"""How the journal knows one tool call."""
+
+from __future__ import annotations
+
+import json
+from hashlib import sha256
+from typing import NamedTuple
+
+
+class Fingerprints(NamedTuple):
+    """Digests of a call's arguments. Two calls are the same if `sent` or the other digest matches.
+
+    Attributes:
+        sent: Of the JSON, whatever its spacing, order of keys and spelling of numbers. It matches
+            also where a default is random, and it is all that rows of format 1 have.
+        validated: For claims, of the validated values. It matches `"10.50"` to `10.5`, and a
+            default to the same value written out. It is `None` if they cannot be compared.
+        requested: For approvals, of the validated values and of which arguments were given.
+    """
+
+    sent: str
+    validated: str | None
+    requested: str | None
+
+    def match(self, *digests: str | None) -> bool:
+        """Return whether any of a claim's digests is one of these."""
+        return any(digest and digest in (self.sent, self.validated) for digest in digests)
+
+
+class Server(NamedTuple):
+    """The MCP server behind a tool: the name that a person gave it, or else its command or URL."""
+
+    label: str
+    is_named: bool
+
+
+class RunLink(NamedTuple):
+    """A call's place in a run, or in a framework's run.
+
+    Attributes:
+        run: The id of the run.
+        earlier_runs: The runs that this one follows up. Their unknown outcomes lock it too.
+        alias: Names one call of one reply. A follow-up that makes a waiting call again gives it
+            the same alias, so that the two share a claim.
+        is_resumed: Whether the call was waiting before, and so may have a request already.
+        request: The id of that request, if it is known.
+    """
+
+    run: str | None = None
+    earlier_runs: tuple[str, ...] = ()
+    alias: str | None = None
+    is_resumed: bool = False
+    request: str | None = None
+
+
+class CallIdentity(NamedTuple):
+    """Who called which tool with which arguments, and where.
+
+    Attributes:
+        holder: A random id that marks the rows that this one call takes.
+        is_explicit: Whether the program named the conversation. Only then are requests bound to it.
+    """
+
+    caller: str | None
+    tool: str
+    fingerprints: Fingerprints
+    holder: str
+    server: Server | None
+    conversation: str | None
+    is_explicit: bool
+    link: RunLink
+
+    @property
+    def server_label(self) -> str:
+        return self.server.label if self.server else ""
+
+    @property
+    def bound_conversation(self) -> str:
+        return (self.is_explicit and self.conversation) or ""
+
+    def key_id(self, key: str) -> str:
+        """Return the id that `key` has for this caller and tool, whatever the server."""
+        return digest_of(self.caller, self.tool, key)
+
+    def claim_id(self, key: str) -> str:
+        """Return the id of this call's claim on `key`. Named servers have separate keys."""
+        if self.server and self.server.is_named:
+            return digest_of(self.caller, self.tool, key, self.server.label)
+        return self.key_id(key)
+
+
+def digest_of(*parts: str | None) -> str:
+    """Return a short digest, so that text of any length and any characters fits an index."""
+    return sha256(json.dumps(parts).encode()).hexdigest()[:32]

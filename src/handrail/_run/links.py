@@ -1,0 +1,77 @@
+"""Ties each call of a run to the journal, so that resuming and following up repeat no effect."""
+
+from __future__ import annotations
+
+import json
+from collections import Counter
+from collections.abc import Callable, Sequence
+from hashlib import sha256
+
+from handrail._core.messages import Call, Message, Tracking
+from handrail._run.transcript import Transcript, own_tracking
+from handrail._tools import RunLink
+
+
+class Links:
+    """Derives the key and the alias of each call, so that every resumption agrees on them.
+
+    A model that is asked twice picks other call ids, and may take other steps. So the key of a call
+    with an effect says how many calls of its tool have succeeded before it. The second payment of
+    a run then has one key however it is reached: the journal replays it if the arguments are the
+    same, and refuses it if not. A failure does not advance the count, so the model cannot repeat a
+    call that may have had its effect.
+
+    A follow-up is another run, with other keys. If it makes a waiting call of the earlier run
+    again, that call gets the alias of the original, by which the two share one claim.
+    """
+
+    def __init__(self, transcript: Transcript) -> None:
+        self._id = transcript.id
+        self._successes: Counter[str] = Counter()
+        self._runs = {transcript.id: None}  # Those whose unknown outcomes lock a tool, in order.
+        self._waiting: dict[str, tuple[Call, Tracking]] = {}  # By alias.
+        calls = (call for message in transcript.messages for call in message.calls)
+        answers = [*(m for m in transcript.messages if m.role == "tool"), *transcript.answers]
+        for call, answer in zip(calls, answers, strict=False):
+            if answer:
+                self.record(call, answer)
+
+    def record(self, call: Call, answer: Message) -> None:
+        self._successes[call.name] += not answer.is_error
+        if (tracking := answer.tracking) is None:
+            return
+        if answer.is_error:
+            self._runs[tracking["run"]] = None
+        if tracking.get("waits"):
+            self._waiting[tracking["alias"]] = call, tracking
+        elif not answer.is_error and "alias" in tracking:
+            self._waiting.pop(tracking["alias"], None)
+
+    def track(
+        self, calls: Sequence[Call], turn: int, are_same: Callable[[str, object, object], bool]
+    ) -> tuple[Tracking, ...]:
+        """Return the tracking of each call of a new reply, the message number `turn` of the run."""
+        waiting, found = dict(self._waiting), []
+        for position, call in enumerate(calls):
+            tracking = own_tracking(self._id, call, turn, position)
+            for alias, (earlier, original) in waiting.items():
+                if earlier.name == call.name and are_same(
+                    call.name, earlier.arguments, call.arguments
+                ):
+                    tracking = {**original, "run": self._id}
+                    del waiting[alias]
+                    break
+            found.append(tracking)
+        return tuple(found)
+
+    def link(self, tracking: Tracking) -> RunLink:
+        alias, request = tracking.get("alias"), tracking.get("request")
+        return RunLink(self._id, tuple(self._runs), alias, tracking.get("waits", False), request)
+
+    def key_for_effect(self, call: Call) -> str:
+        return f"{self._id}/{self._successes[call.name]}"
+
+    def key_for_idempotent(self, call: Call, turn: int, position: int) -> str:
+        """Such a call may safely differ between resumptions, so its arguments are in its key."""
+        digest = sha256(json.dumps(call.arguments, default=repr).encode()).hexdigest()[:16]
+        return f"{self._id}/{turn}.{position}.{digest}"

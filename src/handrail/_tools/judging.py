@@ -1,0 +1,104 @@
+"""Asks a tool's rules about a call, and turns their answers into one verdict."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from handrail._journal.conversations import MAX_CHARACTERS, MAX_ENTRIES, History
+from handrail._runtime.offload import call_user_function, offload
+from handrail._tools.arguments import duplicate
+from handrail._tools.attempts import context_for
+from handrail._tools.context import was_read
+from handrail._tools.outcomes import CRASHES, CallStopped
+from handrail._tools.policy import unusable_answer
+from handrail._tools.rules import ReadyMadeRule, Review, ToolRule
+from handrail._tools.state import CallState
+
+_PRUNED = "This conversation's history was pruned, so its rules cannot see what happened before."
+_TOO_LARGE = (
+    f"This conversation has more than {MAX_ENTRIES:,} entries or {MAX_CHARACTERS:,} characters, "
+    "which is more than its rules are trusted with."
+)
+
+
+async def ask_rules(call: CallState) -> None:
+    """Set `call.reviews`, or raise `CallStopped` if a rule refuses or fails.
+
+    Every rule is asked, so that the log has each one's verdict. A refusal beats any review.
+    """
+    rules = call.tool.rules
+    call.rules_read_history = False
+    call.answers = answers = [await _ask(call, rule) for rule in rules]
+    call.rules_are_current = True
+    enforced = [answer for rule, answer in zip(rules, answers, strict=True) if not rule.is_watched]
+    if refusals := [answer for answer in enforced if isinstance(answer, str)]:
+        reason = " ".join(dict.fromkeys(refusals))
+        raise CallStopped("permission_denied", f"did not run, because a rule refused it: {reason}")
+    for answer in enforced:
+        if isinstance(answer, CallStopped):
+            raise answer
+    reasons = [answer.reason for answer in enforced if isinstance(answer, Review)]
+    if enforced and (gap := _gap_in(call.history)):
+        reasons.append(gap)
+    call.reviews = tuple(dict.fromkeys(reasons))
+
+
+def rules_still_hold(call: CallState, history: History) -> bool:
+    """Return whether the rules' answers hold for the conversation as it is now.
+
+    This runs inside the transaction of the claim. Ready-made rules are simply asked again. A
+    user's rule may not run there, so if one has read the history, that must not have changed.
+    """
+    if not call.tool.rules or call.history is None or history.revision == call.history.revision:
+        return True
+    if call.rules_read_history or _gap_in(history) != _gap_in(call.history):
+        return False
+    return all(
+        rule.function.judge(call.tool.name, call.shown_arguments(), history) == answer
+        for rule, answer in zip(call.tool.rules, call.answers, strict=True)
+        if isinstance(rule.function, ReadyMadeRule) and not isinstance(answer, CallStopped)
+    )
+
+
+def verdicts(call: CallState) -> list[dict[str, Any]]:
+    """Return each rule's name and verdict for the log record. A reason may hold a value."""
+    words = {bool: "pass", Review: "review", CallStopped: "error"}
+    return [
+        {
+            "name": rule.name,
+            "verdict": words.get(type(answer), "refuse"),
+            "watched": rule.is_watched,
+        }
+        for rule, answer in zip(call.tool.rules, call.answers, strict=False)
+    ]
+
+
+async def _ask(call: CallState, rule: ToolRule) -> bool | str | Review | CallStopped:
+    """Return the rule's answer, or the `CallStopped` for one that crashed or was no answer."""
+    answer: object
+    try:
+        if isinstance(rule.function, ReadyMadeRule):
+            assert call.history is not None
+            subject = call.tool.name, call.shown_arguments(), call.history
+            answer = await offload(call.waiter, call.arguments_json, rule.function.judge, *subject)
+        else:
+            arguments = await offload(call.waiter, call.arguments_json, duplicate, call.arguments)
+            context = context_for(call)
+            try:
+                answer = await call_user_function(call.waiter, rule.function, arguments, context)
+            finally:
+                call.rules_read_history |= was_read(context) and not rule.is_watched
+    except CRASHES as error:
+        crashed = CallStopped("internal", "did not run, because one of its rules crashed.")
+        crashed.__cause__ = error
+        return crashed
+    if answer is True or isinstance(answer, str | Review):
+        return answer
+    return unusable_answer(f"its rule {rule.name}", answer, "True, a str or a Review")
+
+
+def _gap_in(history: History | None) -> str | None:
+    """Return why the history is not to be relied on, as the reason for a review."""
+    if history is None:
+        return None
+    return _PRUNED if history.is_pruned else _TOO_LARGE if history.is_too_large else None

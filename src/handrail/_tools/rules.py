@@ -1,0 +1,108 @@
+"""What a rule is. `handrail.rules` has the ready-made ones, and `judging.py` asks them."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Awaitable, Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple, Protocol
+
+from handrail._core.errors import DefinitionError
+from handrail._journal.conversations import History
+from handrail._tools.context import Context, judged_call_of
+
+
+@dataclass(frozen=True, slots=True)
+class Review:
+    """What a rule returns to have a person decide on the call.
+
+    Args:
+        reason: Why a person is needed. They are shown it, and their approval covers only the
+            reasons that they saw.
+
+    Raises:
+        DefinitionError: If `reason` is not a non-empty string.
+    """
+
+    reason: str
+
+    def __post_init__(self) -> None:
+        if not (isinstance(self.reason, str) and self.reason):
+            raise DefinitionError("a review needs a reason, as a non-empty string")
+
+
+Answer = Literal[True] | str | Review
+Rule = Callable[[Any, Context[Any]], bool | str | Review | Awaitable[bool | str | Review]]
+
+
+class NamedTool(Protocol):
+    """A tool, as far as a rule must know it to check the names that it was given."""
+
+    name: str
+
+    def has_argument(self, path: Sequence[str]) -> bool: ...
+
+
+class ReadyMadeRule(ABC):
+    """A rule that reads only the call's arguments and its conversation.
+
+    It is quick and has no side effects, so it can be judged inside the transaction of the claim.
+    """
+
+    name: str
+
+    def __call__(self, args: Any, context: Context[Any]) -> Answer:
+        call = judged_call_of(context)
+        if call is None:
+            raise DefinitionError(f"the rule {self.name} needs a call with conversation=")
+        return self.judge(*call)
+
+    def __repr__(self) -> str:
+        return f"<rule {self.name}>"
+
+    @abstractmethod
+    def judge(self, tool: str, args: Any, history: History) -> Answer:
+        """Return the verdict on a call whose arguments have the JSON form `args`."""
+
+    def check_arguments(self, tool: NamedTool) -> None:  # noqa: B027
+        """Raise `DefinitionError` if the rule names an argument that its own tool lacks."""
+
+    def check_tools(self, tools: Sequence[NamedTool]) -> None:  # noqa: B027
+        """Raise `DefinitionError` if the rule names another tool, or its argument, in vain."""
+
+
+@dataclass(frozen=True, slots=True)
+class Watched:
+    """A rule whose verdict is logged, and stops nothing."""
+
+    rule: Rule
+
+    def __call__(self, args: Any, context: Context[Any]) -> Literal[True]:
+        return True
+
+
+class ToolRule(NamedTuple):
+    """One rule of a tool. `name` is how the log knows it."""
+
+    function: Rule
+    name: str
+    is_watched: bool
+
+
+def read_rules(rules: object) -> tuple[ToolRule, ...]:
+    """Return a tool's option `rules` in the form in which they are judged."""
+    listed = list(rules) if isinstance(rules, Iterable) else [None]
+    if not all(callable(rule) and not isinstance(rule, type) for rule in listed):
+        raise DefinitionError("rules must be a list of functions of (args, context)")
+    return tuple(map(_tool_rule, listed))
+
+
+def _tool_rule(rule: Any) -> ToolRule:
+    if isinstance(rule, Watched):
+        return _tool_rule(rule.rule)._replace(is_watched=True)
+    if isinstance(rule, ReadyMadeRule):
+        return ToolRule(rule, rule.name, False)
+    named = getattr(rule, "func", rule)  # A `partial` has no name of its own.
+    if getattr(named, "__module__", "").startswith("handrail.rules"):
+        raise DefinitionError(f"rules.{named.__name__} makes a rule: call it, with its arguments")
+    return ToolRule(rule, getattr(named, "__name__", type(named).__name__), False)

@@ -1,0 +1,44 @@
+"""The names of tools and arguments that a rule is given, and the checking of them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from difflib import get_close_matches
+from fnmatch import fnmatchcase
+
+from handrail._core.errors import DefinitionError
+from handrail._tools.rules import NamedTool
+
+
+def read_names(rule: str, what: str, names: object, *, may_be_empty: bool = False) -> list[str]:
+    """Return one name or several as a list. A single string is one name."""
+    listed = list(names) if isinstance(names, Iterable) and type(names) is not str else [names]
+    found = [name for name in listed if isinstance(name, str) and (name or may_be_empty)]
+    if len(found) < len(listed):
+        raise DefinitionError(f"rules.{rule} takes {what} as non-empty strings")
+    return found
+
+
+def is_named(tool: str, names: Iterable[str]) -> bool:
+    """Return whether one of the names or globs stands for `tool`."""
+    return any(name == tool or fnmatchcase(tool, name) for name in names)
+
+
+def find_tools(rule: str, names: Iterable[str], tools: Sequence[NamedTool]) -> list[NamedTool]:
+    """Return the tools that the names stand for. Each name must stand for at least one."""
+    for name in names:
+        if not any(is_named(tool.name, [name]) for tool in tools):
+            near = get_close_matches(name, [tool.name for tool in tools], n=1)
+            hint = f"; did you mean {near[0]!r}?" if near else ""
+            raise DefinitionError(
+                f"the rule {rule} names the tool {name!r}, which is unknown{hint}"
+            )
+    return [tool for tool in tools if is_named(tool.name, names)]
+
+
+def check_argument(rule: str, tool: NamedTool, path: Sequence[str]) -> None:
+    if not tool.has_argument(path):
+        raise DefinitionError(
+            f"the rule {rule} names the argument {'.'.join(path)!r}, which {tool.name} does not "
+            "take, or does not show under that name"
+        )

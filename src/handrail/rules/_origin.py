@@ -1,0 +1,128 @@
+"""The rule `origin`, which asks where a value in the arguments came from."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from typing import Any
+
+from handrail._contract.rebuild import SECRET_MASK
+from handrail._core.errors import DefinitionError
+from handrail._journal.conversations import History, PastCall
+from handrail._tools.rules import Answer, NamedTool, ReadyMadeRule, Review
+from handrail.rules._names import check_argument, find_tools, is_named, read_names
+
+_PREFIX = r"(?:#|[A-Za-z][A-Za-z0-9+.-]{0,30}://)"
+_LEADING = re.compile(_PREFIX)
+_TRAILING = re.compile(rf"(?:(?<![\w+.-]){_PREFIX}|(?<!\w)#)\Z")
+# Chinese, Japanese and Thai are written without spaces, so their letters do not extend a token.
+_LETTER = r"(?:(?![\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff])[\w\u0300-\u036f])"
+# Between letters, these join the parts of one address, URL, id or number.
+_JOINERS = r"[.@/\\+\-'=%&?~#\u00ad\u200b-\u200d\u2060]"
+_CONTINUES_LEFT = re.compile(rf"(?:{_LETTER}{_JOINERS}*|@)\Z")
+_CONTINUES_RIGHT = re.compile(rf"(?!'s\b)(?:{_JOINERS}*{_LETTER}|:[0-9])")
+_WITHIN_A_NUMBER = re.compile(r"[0-9][,:][0-9]")
+_NEARBY = 48  # How many characters beside a value are looked at.
+
+
+class Origin(ReadyMadeRule):
+    def __init__(self, path: str, user: bool, results: object) -> None:
+        if not (isinstance(path, str) and all(path.split("."))):
+            raise DefinitionError('rules.origin takes a dotted path, such as "to" or "to.address"')
+        if not isinstance(user, bool) or not isinstance(results, Mapping | None):
+            raise DefinitionError("rules.origin takes user=True or False, and a dict as results")
+        self.name = f"origin({path})"
+        self._path, self._user = path.split("."), user
+        self._results = {
+            tool: [
+                field.split(".") if field else []
+                for field in read_names("origin", "paths", fields, may_be_empty=True)
+            ]
+            for tool, fields in (results or {}).items()
+        }
+        sources = [f"a result of {tool}" for tool in read_names("origin", "tools", self._results)]
+        if not (sources or user):
+            raise DefinitionError("rules.origin needs a source: user=True, or results")
+        sources = ["the user"] * user + sources
+        self._review = Review(f"The value of {path} did not come from {' or '.join(sources)}.")
+
+    def check_arguments(self, tool: NamedTool) -> None:
+        check_argument(self.name, tool, self._path)
+
+    def check_tools(self, tools: Sequence[NamedTool]) -> None:
+        find_tools(self.name, self._results, tools)
+
+    def judge(self, tool: str, args: Any, history: History) -> Answer:
+        texts = None
+        for value in set(_values_at(args, self._path)):
+            if value == SECRET_MASK:
+                return self._review
+            if self._results and history.total(self._measure, value):
+                continue
+            if texts is None:
+                texts = [json.loads(said.content) for said in history.texts()] if self._user else []
+            if not any(_has_token(text, value) for text in texts):
+                return self._review
+        return True
+
+    def _measure(self, call: PastCall) -> Iterator[tuple[Hashable, int]]:
+        """Yield the values that a call vouches for."""
+        paths = [
+            path
+            for tool in self._results
+            if is_named(call.tool, [tool])
+            for path in self._results[tool]
+        ]
+        if call.success and paths:
+            sent = "\n".join(_values_at(call.args, [])).casefold()
+            for value in {value for path in paths for value in _values_at(call.data, path)}:
+                if not _has_token(sent, value.casefold()):
+                    yield value, 1
+
+
+def _values_at(value: Any, path: Sequence[str]) -> Iterator[str]:
+    """Yield each value at or under `path`, as the text that is compared. Empty ones are skipped."""
+    if isinstance(value, list):
+        for item in value:
+            yield from _values_at(item, path)
+    elif isinstance(value, dict):
+        for key, item in value.items():
+            if not path or path[0] in (key, "*"):
+                yield from _values_at(item, path[1:])
+    elif not path and value is not None and value != "":
+        yield _normalized(value)
+
+
+def _normalized(value: object) -> str:
+    if not isinstance(value, str):
+        return json.dumps(int(value) if isinstance(value, float) and value.is_integer() else value)
+    prefix = _LEADING.match(value)
+    text = value[prefix.end() :] if prefix else value
+    is_url = (prefix is not None and prefix[0] != "#") or "." in text.partition("/")[0]
+    return (text.removesuffix("/") if is_url else text) or value
+
+
+def _has_token(text: str, value: str) -> bool:
+    """Return whether `value` stands in `text` other than as part of a longer token."""
+    start = text.find(value)
+    while start >= 0:
+        end = start + len(value)
+        before = _TRAILING.sub("", text[max(0, start - _NEARBY) : start])
+        after = text[end : end + _NEARBY]
+        if not (
+            _CONTINUES_LEFT.search(before)
+            or _CONTINUES_RIGHT.match(after)
+            or _WITHIN_A_NUMBER.fullmatch(before[-2:] + value[0])
+            or _WITHIN_A_NUMBER.fullmatch(value[-1] + after[:2])
+            or (not value.isascii() and _touches_a_letter(before, value, after))
+        ):
+            return True
+        start = text.find(value, start + 1)
+    return False
+
+
+def _touches_a_letter(before: str, value: str, after: str) -> bool:
+    """Return whether a value in a script without spaces may be part of a longer word."""
+    edges = before[-1:] + value[0], value[-1] + after[:1]
+    return any(len(e) == 2 and e.isalpha() and not any(map(str.isascii, e)) for e in edges)
