@@ -17,7 +17,7 @@ OLDEST_VERSIONS = {
     "gemini": {"google-genai": "1.60"},
     "local": {"llguidance": "1.9", "torch": "2.9", "transformers": "5.27"},
     "mcp": {"mcp": "2.4.1"},
-    "postgres": {"psycopg": "3.1.18"},
+    "postgres": {"psycopg": "3.3"},
     "dask": {"distributed": "2026.3"},
     "report": {"matplotlib": "3.10"},
     "otel": {"opentelemetry-api": "1.28"},
