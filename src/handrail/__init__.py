@@ -17,8 +17,8 @@ _LAZY = {
     "_streaming.events": ("Delta", "Invalid", "Item", "Restart", "Value"),
     "_contract.loading": ("load_result",),
     "_journal.conversations": ("PastCall",),
-    "_journal.decisions": ("Decision",),
-    "_journal.journal": ("Approval", "Claim", "Journal"),
+    "_journal.listing": ("Approval", "Claim", "Decision"),
+    "_journal.journal": ("Journal",),
     "_core.messages": (
         *("Attachment", "Call", "Message", "Model", "ModelError"),
         *("Reply", "Request", "ToolSpec"),
@@ -45,8 +45,8 @@ if TYPE_CHECKING:
         ToolSpec,
     )
     from handrail._journal.conversations import PastCall
-    from handrail._journal.decisions import Decision
-    from handrail._journal.journal import Approval, Claim, Journal
+    from handrail._journal.journal import Journal
+    from handrail._journal.listing import Approval, Claim, Decision
     from handrail._run.api import run, run_async
     from handrail._run.transcript import Transcript
     from handrail._streaming.events import Delta, Invalid, Item, Restart, Value

@@ -4,9 +4,7 @@ from __future__ import annotations
 
 import json
 import time
-from dataclasses import dataclass
-from datetime import UTC, datetime
-from typing import Any, Literal
+from typing import Any
 
 from handrail._contract.rebuild import FROM_JSON
 from handrail._core.errors import DefinitionError
@@ -16,6 +14,16 @@ from handrail._core.results import Error, Failure, Success, new_id
 from handrail._journal.conversations import lock_conversation, settle_entry
 from handrail._journal.database import Database, Transaction, from_json_column, to_json_column
 from handrail._journal.edits import check_edit, masked
+from handrail._journal.listing import (
+    CLAIMS,
+    DECISION_COLUMNS,
+    REQUESTS,
+    Approval,
+    Claim,
+    Decision,
+    decision_from,
+    find,
+)
 from handrail._json.values import Limits, encode_value, same
 
 NO_RESULT: Any = object()
@@ -23,47 +31,16 @@ _MAX_NAME, _MAX_REASON = 256, 10_000
 _RAN_WITHOUT_RESULT = Error(
     "tool_error", "The tool ran, as a person has confirmed, but its result was lost.", "yes"
 )
-_COLUMNS = """
-    time, action, decided_by, reason, tool, caller, conversation, server, id, arguments, edit,
-    executed
-"""
-
-
-@dataclass(frozen=True, slots=True)
-class Decision:
-    """One answer to a request, or the settling of one claim.
-
-    Attributes:
-        time: When it was decided.
-        action: What was decided.
-        by: Who decided, if that was given. It is "approver" for a toolbox's approver.
-        reason: Why, if that was given.
-        tool: The name of the tool.
-        caller: The id of the call's caller, if it has one.
-        conversation: The id of the call's conversation, if it has one.
-        server: The MCP server behind the tool, if there is one.
-        id: The id of the request or the claim.
-        args: The arguments as they were shown. A claim has them only in a conversation.
-        edited_args: The arguments that were approved in their place, if they were edited.
-        executed: For "resolve", whether the tool had run.
-    """
-
-    time: datetime
-    action: Literal["approve", "deny", "resolve"]
-    by: str | None
-    reason: str | None
-    tool: str
-    caller: str | None
-    conversation: str | None
-    server: str | None
-    id: str
-    args: Any
-    edited_args: Any
-    executed: Literal["yes", "no"] | None
 
 
 def answer(
-    database: Database, id: str, state: str, by: str | None, reason: str | None, edit: Any = None
+    database: Database,
+    id: str,
+    state: str,
+    by: str | None,
+    reason: str | None,
+    edit: Any = None,
+    expected: Approval | None = None,
 ) -> None:
     """Mark a request as `approved` or `denied`. Giving the same answer again changes nothing."""
     _check_decision("request", id, by, reason)
@@ -76,6 +53,8 @@ def answer(
         was = "expired" if expires <= time.time() and was != "spent" else was
         if was not in ("pending", "approved", state):
             raise LookupError(f"request {id} is {was} already")
+        if expected is not None and expected != find(transaction, REQUESTS, id):
+            raise LookupError(f"request {id} has changed since it was read")
         new_edit = earlier_edit
         if edit is not None and not same(edit, masked(earlier_edit, shown, schema) or shown):
             new_edit = None if same(edit, shown) else check_edit(edit, shown, schema)
@@ -105,6 +84,7 @@ def resolve(
     by: str | None,
     reason: str | None,
     only_in: tuple[str, str] | None = None,
+    expected: Claim | None = None,
 ) -> None:
     """Settle a claim, and its entry in its conversation. `only_in` is a caller and conversation."""
     if executed not in ("yes", "no"):
@@ -127,6 +107,10 @@ def resolve(
             sql = "SELECT content FROM handrail_entries WHERE caller = ? AND conversation = ?"
             for row in transaction.query(f"{sql} AND holder = ?", caller, conversation, holder):
                 arguments = row[0]
+        if expected is not None:
+            transaction.send("UPDATE handrail_claims SET state = state WHERE id = ?", id)
+            if expected != find(transaction, CLAIMS, id):
+                raise LookupError(f"claim {id} has changed since it was read")
         change, values = "DELETE FROM handrail_claims", list[object]()
         if executed == "yes":
             change = """UPDATE handrail_claims
@@ -158,27 +142,13 @@ def record_decision(
     return _insert(transaction, action, by, reason, *call, to_json_column(edit), None)
 
 
-def read_history(transaction: Transaction, where: str, *values: object) -> list[Decision]:
-    sql = f"SELECT {_COLUMNS} FROM handrail_decisions WHERE {where} ORDER BY time"
-    return [_decision(row) for row in transaction.query(sql, *values)]
-
-
 def _insert(
     transaction: Transaction, action: str, by: str | None, reason: str | None, *rest: object
 ) -> Decision:
     row = (time.time(), action, by, to_json_column(reason), *rest)
     marks = ", ".join("?" * len(row))
-    transaction.send(f"INSERT INTO handrail_decisions ({_COLUMNS}) VALUES ({marks})", *row)
-    return _decision(row)
-
-
-def _decision(row: Any) -> Decision:
-    seconds, action, by, reason, tool, caller, conversation, server, id, args, edit, executed = row
-    return Decision(
-        *(datetime.fromtimestamp(seconds, UTC), action, by, from_json_column(reason), tool),
-        *(caller or None, conversation or None, server or None, id),
-        *(from_json_column(args), from_json_column(edit), executed),
-    )
+    transaction.send(f"INSERT INTO handrail_decisions ({DECISION_COLUMNS}) VALUES ({marks})", *row)
+    return decision_from(row)
 
 
 def _log(decision: Decision | None) -> None:

@@ -2,98 +2,33 @@
 
 from __future__ import annotations
 
-import json
 import os
 import time
-from dataclasses import dataclass, field
-from datetime import UTC, datetime
 from functools import partial
-from typing import Any, Literal, Self
+from typing import Any, Literal, Self, TypeVar
 
 from handrail._core.errors import DefinitionError
-from handrail._journal import decisions, schema
+from handrail._journal import decisions, listing, schema
 from handrail._journal.conversations import (
     Histories,
     History,
     lock_conversation,
     prune_conversations,
 )
-from handrail._journal.database import Database, Transaction, from_json_column
-from handrail._journal.decisions import NO_RESULT, Decision
-from handrail._journal.edits import masked
+from handrail._journal.database import Database, Transaction
+from handrail._journal.decisions import NO_RESULT
+from handrail._journal.listing import CLAIMS, DECISIONS, REQUESTS, Decision, Query, Table
+from handrail._journal.listing import Approval as Approval
+from handrail._journal.listing import Claim as Claim
 from handrail._journal.schema import OPEN
 from handrail._journal.store import Store
 from handrail._runtime.deadline import is_seconds
 
+T = TypeVar("T")
+
 _TIMEOUT = 10
 _LONGEST_TTL = 10**9  # About 30 years, so that the time of expiry is always a valid date.
 _MAX_ID = 256
-
-
-@dataclass(frozen=True, slots=True)
-class Approval:
-    """A stored request for approval.
-
-    Attributes:
-        id: What `Journal.approve` and `deny` take.
-        tool: The name of the tool.
-        args: The arguments as JSON, with defaults filled in and secrets masked. After an edit,
-            they are the edited ones.
-        caller: The id of the caller, if there is one.
-        state: A request is open while it is pending, approved or denied. It is spent once its
-            call has started.
-        created: When the request was made.
-        expires: When the request, and with it its answer, stops counting.
-        conversation: The id of the conversation that the request is bound to, if any.
-        server: The MCP server that the request is bound to, if any.
-        why: The reasons of the rules that asked for a review.
-        by: Who answered, if that was given.
-        reason: Why they answered so, if that was given.
-        description: The tool's description at the time. A request of format 1 has none.
-        input_schema: The tool's input schema at the time. A request of format 1 has none.
-    """
-
-    id: str
-    tool: str
-    args: Any
-    caller: str | None
-    state: Literal["pending", "approved", "denied", "spent", "withdrawn", "expired"]
-    created: datetime
-    expires: datetime
-    conversation: str | None = None
-    server: str | None = None
-    why: tuple[str, ...] = ()
-    by: str | None = None
-    reason: str | None = None
-    description: str | None = field(default=None, repr=False)
-    input_schema: dict[str, Any] | None = field(default=None, repr=False)
-
-
-@dataclass(frozen=True, slots=True)
-class Claim:
-    """The record that a call has started, which keeps it from running twice.
-
-    Attributes:
-        id: What `Journal.resolve` takes.
-        tool: The name of the tool.
-        key: The call's idempotency key. A call that has none is given a random one.
-        caller: The id of the caller, if there is one.
-        state: Only a claim that is done is settled. One whose process crashed still reads running.
-        created: When the key was claimed.
-        updated: When the state last changed.
-        conversation: The id of the call's conversation, if it has one.
-        server: The MCP server behind the tool, if there is one.
-    """
-
-    id: str
-    tool: str
-    key: str
-    caller: str | None
-    state: Literal["running", "unknown", "done"]
-    created: datetime
-    updated: datetime
-    conversation: str | None = None
-    server: str | None = None
 
 
 class Journal:
@@ -127,7 +62,13 @@ class Journal:
         self._store = Store(self._database, Histories(), min(approval_ttl, _LONGEST_TTL))
 
     def approvals(
-        self, *, all: bool = False, caller: str | None = None, conversation: str | None = None
+        self,
+        *,
+        all: bool = False,
+        caller: str | None = None,
+        conversation: str | None = None,
+        limit: int | None = None,
+        after: Approval | None = None,
     ) -> list[Approval]:
         """List the requests that await an answer.
 
@@ -135,22 +76,14 @@ class Journal:
             all: Whether to list the answered and closed requests too.
             caller: The id of the only caller to list.
             conversation: The id of the only conversation to list.
+            limit: The most to list, or `None` for all.
+            after: The last one of the page before. The list starts after it.
 
         Returns:
             The requests, oldest first.
         """
-        where, values = _filter(caller, conversation)
-        now = time.time()
-        rows = self._select(
-            f"""SELECT id, tool, caller,
-                CASE WHEN {OPEN} AND expires <= ? THEN 'expired' ELSE state END,
-                created, expires, conversation, server, decided_by,
-                arguments, edit, why, reason, description, input_schema
-            FROM handrail_approvals
-            WHERE {where} AND (? OR state = 'pending' AND expires > ?) ORDER BY created, id""",
-            *(now, *values, bool(all), now),
-        )
-        return [_approval(row) for row in rows]
+        query = Query(all, {"caller": caller, "conversation": conversation})
+        return self._page(REQUESTS, query, limit, after)
 
     def approve(
         self,
@@ -159,6 +92,7 @@ class Journal:
         by: str | None = None,
         reason: str | None = None,
         args: dict[str, Any] | None = None,
+        expected: Approval | None = None,
     ) -> None:
         """Let the requested call run once, when it is made again or its run is resumed.
 
@@ -169,46 +103,55 @@ class Journal:
             args: Arguments to run in place of those that were shown, as JSON. A masked secret
                 that is left alone keeps its value. They are checked against the stored schema
                 now, and against the tool's contract, `allow` and rules before it runs.
+            expected: The request as the person saw it. If it has changed, nothing is decided.
 
         Raises:
-            LookupError: If there is no such request, if it is denied or no longer open, or if
-                `args` would change one that is approved already.
+            LookupError: If there is no such request, if it is denied or no longer open, if it
+                is not `expected`, or if `args` would change one that is approved already.
             DefinitionError: If `args` does not fit the tool. It is also a `ValueError`.
 
         Example:
             request = journal.approvals()[0]
             journal.approve(request.id, by="ana", args=request.args | {"cents": 500})
         """
-        decisions.answer(self._database, id, "approved", by, reason, args)
+        decisions.answer(self._database, id, "approved", by, reason, args, expected)
 
-    def deny(self, id: str, *, by: str | None = None, reason: str | None = None) -> None:
+    def deny(
+        self,
+        id: str,
+        *,
+        by: str | None = None,
+        reason: str | None = None,
+        expected: Approval | None = None,
+    ) -> None:
         """Refuse the requested call. This also revokes an approval that is not yet spent.
 
         Args:
             id: The request's id.
             by: Who decides, for the history.
             reason: Why. The model is told this.
+            expected: The request as the person saw it. If it has changed, nothing is decided.
 
         Raises:
-            LookupError: If there is no such request, or it is no longer open.
+            LookupError: If there is no such request, it is no longer open, or it is not
+                `expected`.
         """
-        decisions.answer(self._database, id, "denied", by, reason)
+        decisions.answer(self._database, id, "denied", by, reason, expected=expected)
 
-    def claims(self, *, all: bool = False) -> list[Claim]:
+    def claims(
+        self, *, all: bool = False, limit: int | None = None, after: Claim | None = None
+    ) -> list[Claim]:
         """List the claims that are not settled: their calls are running, or nobody knows their end.
 
         Args:
             all: Whether to list the settled claims too.
+            limit: The most to list, or `None` for all.
+            after: The last one of the page before. The list starts after it.
 
         Returns:
             The claims, oldest first.
         """
-        rows = self._select(
-            """SELECT id, tool, key, caller, state, created, updated, conversation, server
-            FROM handrail_claims WHERE ? OR state != 'done' ORDER BY created, id""",
-            bool(all),
-        )
-        return [_claim(row) for row in rows]
+        return self._page(CLAIMS, Query(all), limit, after)
 
     def resolve(
         self,
@@ -218,6 +161,7 @@ class Journal:
         result: Any = NO_RESULT,
         by: str | None = None,
         reason: str | None = None,
+        expected: Claim | None = None,
     ) -> None:
         """Settle a claim, once you know what happened and that its tool has stopped.
 
@@ -230,27 +174,38 @@ class Journal:
                 fails with the news that the tool ran.
             by: Who decides, for the history.
             reason: Why, for the history.
+            expected: The claim as the person saw it. If it has changed, nothing is decided.
+                A freed claim's id comes back when its key is claimed again.
 
         Raises:
-            LookupError: If there is no such claim, or it is settled already.
+            LookupError: If there is no such claim, it is settled already, or it is not `expected`.
             DefinitionError: If `executed` or `result` is unusable.
         """
-        decisions.resolve(self._database, id, executed, result, by, reason)
+        decisions.resolve(self._database, id, executed, result, by, reason, expected=expected)
 
     def history(
-        self, *, caller: str | None = None, conversation: str | None = None
+        self,
+        *,
+        caller: str | None = None,
+        conversation: str | None = None,
+        limit: int | None = None,
+        after: Decision | None = None,
+        newest_first: bool = False,
     ) -> list[Decision]:
         """List what has been approved, denied and resolved.
 
         Args:
             caller: The id of the only caller to list.
             conversation: The id of the only conversation to list.
+            limit: The most to list, or `None` for all.
+            after: The last one of the page before. The list starts after it.
+            newest_first: Whether to list them backwards in time.
 
         Returns:
-            The decisions, oldest first.
+            The decisions, oldest first unless `newest_first` is set.
         """
-        where, values = _filter(caller, conversation)
-        return self._database.transact(lambda each: decisions.read_history(each, where, *values))
+        equal = {"caller": caller, "conversation": conversation}
+        return self._page(DECISIONS, Query(equal=equal, newest_first=newest_first), limit, after)
 
     def prune(self, *, older_than: float, history: bool = False) -> int:
         """Delete old settled claims, closed requests and idle conversations.
@@ -305,8 +260,10 @@ class Journal:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _select(self, sql: str, *values: object) -> list[Any]:
-        return self._database.transact(lambda transaction: transaction.query(sql, *values))
+    def _page(self, table: Table[T], query: Query, limit: int | None, after: T | None) -> list[T]:
+        if after is not None:
+            query = query._replace(after=listing.position(table, after))
+        return listing.page(self._database, table, query, limit)
 
 
 def store_of(journal: Journal) -> Store:
@@ -358,35 +315,3 @@ def _database_at(path_or_url: object, timeout: float) -> Database:
     from handrail._journal.sqlite import SQLite
 
     return SQLite(where, timeout, version)
-
-
-def _filter(caller: object, conversation: object) -> tuple[str, list[object]]:
-    """Return the SQL condition for the ids that are given, and its values."""
-    given = {"caller": caller, "conversation": conversation}
-    given = {column: id for column, id in given.items() if id is not None}
-    if not all(isinstance(id, str) and id.isprintable() for id in given.values()):
-        raise DefinitionError("caller and conversation are ids here, such as caller.id")
-    return " AND ".join(f"{column} = ?" for column in given) or "1 = 1", list(given.values())
-
-
-def _approval(row: Any) -> Approval:
-    id, tool, caller, state, created, expires, conversation, server, by, *texts = row
-    shown, edit, why, reason, description, input_schema = map(from_json_column, texts)
-    args = shown if edit is None else masked(edit, shown, input_schema)
-    return Approval(
-        *(id, tool, args, caller or None, state, _moment(created), _moment(expires)),
-        *(conversation or None, server or None, tuple(why or ()), by, reason),
-        *(description, input_schema),
-    )
-
-
-def _claim(row: Any) -> Claim:
-    id, tool, key, caller, state, created, updated, conversation, server = row
-    times = _moment(created), _moment(updated)
-    return Claim(
-        id, tool, json.loads(key), caller or None, state, *times, conversation, server or None
-    )
-
-
-def _moment(seconds: float) -> datetime:
-    return datetime.fromtimestamp(seconds, UTC)

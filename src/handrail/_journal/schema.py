@@ -138,10 +138,18 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
             edit TEXT,
             executed TEXT
         )""",
-        "CREATE INDEX handrail_decisions_by_time ON handrail_decisions (time)",
-        "CREATE INDEX handrail_decisions_by_caller ON handrail_decisions (caller, time)",
+        "CREATE INDEX handrail_decisions_by_time ON handrail_decisions (time, id, action)",
+        "CREATE INDEX handrail_decisions_by_id ON handrail_decisions (id)",
+        """CREATE INDEX handrail_decisions_by_caller
+            ON handrail_decisions (caller, time, id, action)""",
         """CREATE INDEX handrail_decisions_by_conversation
             ON handrail_decisions (conversation, time)""",
+        """CREATE INDEX handrail_pending_approvals
+            ON handrail_approvals (created, id, expires, tool, caller) WHERE state = 'pending'""",
+        """CREATE INDEX handrail_approvals_by_claim
+            ON handrail_approvals (claim) WHERE claim IS NOT NULL""",
+        """CREATE INDEX handrail_unsettled_claims
+            ON handrail_claims (created, id) WHERE state != 'done'""",
     ),
 )
 
