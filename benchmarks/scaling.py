@@ -68,10 +68,12 @@ LOOPS = [
     ("{", "a:1,"),
     ('[""x', "[]"),
 ]
-# The slowest loop that a random search found. Its brackets cannot be paired into pieces.
+# A loop whose brackets cannot be paired into pieces.
 TANGLED = r'][a:"{\"}'
 # Junk in which no two pieces are alike.
 COUNTS = ["[%d]", "{%x}", "{b:%d}"]
+# Junk in which new pieces alternate with very short ones.
+DENSE = ["[]{}[%d]", "{%x[][][][]}"]
 
 
 def text_of(parts, size):
@@ -107,6 +109,7 @@ def junk():
         "other loops": [text_of((start, unit, ""), size) for start, unit in LOOPS],
         "a tangled loop": [text_of(("", TANGLED, ""), size)],
         "no two alike": ["".join(unit % n for n in range(size))[:size] for unit in COUNTS],
+        "dense and new": ["".join(unit % n for n in range(size))[:size] for unit in DENSE],
     }
     for sort, texts in sorts.items():
         parses = {(text, c): partial(c.parse, text) for text in texts for c in contracts}

@@ -190,3 +190,54 @@ def test_a_turn_with_neither_text_nor_calls_is_no_success(empty):
 
 def test_no_marker_is_the_start_of_another():
     assert not [(a, b) for a in MARKERS for b in MARKERS if a != b and b.startswith(a)]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "The </think> tag ends reasoning.",
+        "Use <think> and </think> tags.",
+        "Wrap it in <think>...</think> tags.",
+        'Strip "</think>" first.',
+        "text.split('</think>')[-1]",
+        're.sub(r"<think>.*?</think>", "", reply)',
+        "Use ``<think>`` here",
+        "The token <|im_end|> ends a turn.",
+        "Usage: tool [OPTIONS] [ARGS]...",
+        "<review><reasoning>It is tall.</reasoning><floors>4</floors></review>",
+    ],
+)
+def test_a_marker_that_a_text_answer_only_mentions_is_kept(text):
+    result = run(text)[0]
+    assert (result.data, result.meta.repairs) == (text, ())
+    assert run(f"<think>Hmm.</think>\n\n{text}")[0].data == text
+
+
+@pytest.mark.parametrize("gap", ["</think>", "\n</think>\n\n", " </think> ", "</think>\n</think>"])
+def test_a_lone_closing_tag_between_sentences_ends_a_draft(gap):
+    assert run(f"Perhaps three.{gap}Four.")[0].data == "Four."
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Reasoning ends with </think>",
+        "so it is 3 </think> It is 4.",
+        "</think> closes the block.",
+        "<think>Hmm.</think>The tag is:\n</think>\nThat is all.",
+    ],
+)
+def test_a_tag_that_may_be_markup_or_text_is_asked_about(text):
+    assert faults(run(text)[0]) == [((), "ambiguous")]
+    result, _, told = run(text, "Four.")
+    assert result.data == "Four." and "backticks" in told
+
+
+@pytest.mark.parametrize("size", [1, 3, 1000])
+@pytest.mark.parametrize("answer", [ANSWER, f"```json\n{ANSWER}\n```"])
+def test_in_a_stream_a_fence_that_never_closes_quotes_nothing(answer, size):
+    text = f'```json\n{{"floors": 3}}\nNo.</think>\n{answer}'
+    assert read(text).data == {"floors": 4}
+    assert streamed(text, size)[-1] == {"floors": 4}
+    call = f"```\n<tool_call>{answer}"
+    assert not read(call) and not streamed(call, size)

@@ -15,6 +15,7 @@ from handrail._core.faults import Fault, Refused
 from handrail._json.fences import ends_in_opened_fence, unfence, wrapping_repairs
 from handrail._json.markup import CALL_AS_TEXT, ReasoningEnd, TextCall
 from handrail._json.scanner import (
+    LATEST_START,
     MORE_MEMBERS,
     Document,
     Stop,
@@ -241,7 +242,7 @@ class DocumentSelector:
 
     def _is_whole_reply(self, document: Document) -> bool:
         """Return whether the brackets that open here are the whole reply, and so are not prose."""
-        if document.start > len("```jsonc\r\n"):
+        if document.start > LATEST_START:
             return False
         core = unfence(self._text)
         return core.startswith(self._text[document.start]) and core.endswith(("}", "]"))

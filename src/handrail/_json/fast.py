@@ -98,7 +98,8 @@ def respell(raw: bytes) -> tuple[bytes, tuple[str, ...]] | None:
     """Return the text with its commonest mistakes respelt as JSON, and the repairs, if any.
 
     This decides nothing. Respelt text that is not well-formed is thrown away, and from the rest the
-    lenient parser would give the same value. It is kept because it is five times as fast.
+    lenient parser would give the same value. It is kept for speed: respelling and loading measured
+    2.5 times as fast as that parser on 40 bytes, and about 6 times on 9 KB of small objects.
     """
     if not raw.startswith((b"{", b"[")):
         return None

@@ -102,12 +102,20 @@ _JSON_STRING = (
 _LINE_START = re.compile(r"(?:\A|\n)[ \t]*\Z")
 _INLINE_CODE = re.compile(r"(?:(?:\A|[\s(])`| ```)\Z")
 _REST_OF_INLINE_CODE = re.compile(r"[^`\n]{0,200}+")
+# Tags that a program may also ask for as part of an answer in XML.
+_EVERYDAY_TAGS = _tags("thinking", "thought", "reasoning")
+# The text on either side of a marker that stands in a sentence, as a word does.
+_SENTENCE_SO_FAR = re.compile(r"""(?:[^\s.!?>。][ \t]+|(?<!\S)[(*"'“‘]+|[「（])\Z""")
+_SENTENCE_GOES_ON = re.compile(r""" +[a-z(]|[.,;:!?)*"'”’]+(?:[\s<]|\Z)|[…」）。，]""")
 # How much a search of an unfinished text leaves unread, since a marker may be starting there.
 HELD_BACK = max(map(len, _MARKERS))
 
 _CUT_OFF = Fault((), "truncated", "cut off while reasoning, before any answer")
 CALL_AS_TEXT = Fault(
     (), "syntax", "this is a tool call written as text, which is not run and is not an answer"
+)
+MARKER_IN_PROSE = Fault(
+    (), "ambiguous", "a reasoning tag may be markup or part of the answer; put it in backticks"
 )
 
 
@@ -127,6 +135,14 @@ def _any_of(markers: Iterable[str]) -> str:
 def marker_pattern() -> str:
     """Return the pattern for where `Markup.read` must be called: a marker or a code fence."""
     return f"{_any_of(_MARKERS)}|{_FENCE}"
+
+
+def marker_start_pattern() -> str:
+    """Return a pattern for where a marker or a fence may start in an unfinished text."""
+    words = [marker for marker in _MARKERS if marker[0].isalpha()]
+    signs = {marker[0] for marker in _MARKERS if not marker[0].isalpha()} | {"`", "~"}
+    starts = [rf"{word[0]}(?:{re.escape(word[1:3])}|{word[1]}?\Z)" for word in words]
+    return "|".join(sorted({*starts, *map(re.escape, signs)}))
 
 
 def unbracketed_pattern() -> str:
@@ -171,11 +187,13 @@ class Markup:
 
     Attributes:
         fence: The code fence that is open, or "".
+        pending: In a stream, what the last marker in the open fence means if that never closes.
     """
 
     def __init__(self, source: Source) -> None:
         self._source = source
         self.fence = ""
+        self.pending: ReasoningEnd | TextCall | None = None
 
     def wait(self) -> Reading[None]:
         """Wait until it is known whether the text at this position is a marker."""
@@ -197,14 +215,20 @@ class Markup:
         source.pos += len(marker)
         marker = marker if marker in _MARKERS else marker.lower()
         if marker not in _MARKERS:
-            self._toggle_fence(marker[:4], before)
+            unquoted = self._toggle_fence(marker[:4], before)
             source.pos -= 1  # The last backtick may also quote a bracket.
-        elif _INLINE_CODE.search(before[-4:]) and (yield from self._skip_inline_code()):
-            pass
-        elif marker in _BLOCKS:  # Even in a fence, a draft is no candidate for the answer.
+            return unquoted
+        if _INLINE_CODE.search(before[-4:]) and (yield from self._skip_inline_code()):
+            return None
+        if marker == "[ARGS]" and before[-1:].isspace():  # As in a command's usage line.
+            return None
+        if marker in _BLOCKS:  # Even in a fence, a draft is no candidate for the answer.
             return (yield from self._skip_block(marker))
-        elif not self.fence:
-            return TextCall() if marker in _CALLS else ReasoningEnd(source.offset, lone=True)
+        meaning = TextCall() if marker in _CALLS else ReasoningEnd(source.offset, lone=True)
+        if not self.fence:
+            return meaning
+        if not source.closed:
+            self.pending = meaning
         return None
 
     def _skip_inline_code(self) -> Reading[bool]:
@@ -216,16 +240,22 @@ class Markup:
             source.pos = end + 1
         return is_closed
 
-    def _toggle_fence(self, fence: str, before: str) -> None:
-        source = self._source
+    def _toggle_fence(self, fence: str, before: str) -> ReasoningEnd | TextCall | None:
+        """Open or close a fence. Return the pending marker, if its fence turns out not to close."""
+        source, unquoted = self._source, None
         if self.fence:
-            if fence.startswith(self.fence):
-                self.fence = ""
-        elif _LINE_START.search(before):
+            if not fence.startswith(self.fence):
+                return None
+            pending, self.pending, self.fence = self.pending, None, ""
+            if source.closed or not source.text[source.pos : source.pos + 1].isalnum():
+                return None
+            unquoted = pending  # A fence that names a language opens another block.
+        if _LINE_START.search(before):
             # A fence that never closes quotes nothing. It may be part of a draft.
             following = re.compile(rf"{fence}{fence[0]}*+(\w?)").search(source.text, source.pos)
             if not source.closed or (following and not following[1]):
                 self.fence = fence
+        return unquoted
 
     def _skip_block(self, start: str) -> Reading[ReasoningEnd | None]:
         source = self._source
@@ -243,33 +273,75 @@ def _block_end(start: str, fence: str) -> re.Pattern[str]:
     return re.compile(_any_of({*_BLOCKS[start], fence} - {""}))
 
 
-def strip_markup(text: str) -> tuple[str, bool]:
-    """Return a prose reply without reasoning and framing, and whether it has a call as text.
+def strip_markup(text: str, *, is_prose: bool) -> tuple[str, bool]:
+    """Return a reply without reasoning and framing, and whether it has a call as text.
 
-    A reply with no markup is returned as it is. Raises `ParseError` if it ends in reasoning.
+    A reply with no markup is returned as it is. If the answer `is_prose`, a marker that a sentence
+    only mentions is kept. Raises `ParseError` if the reply ends in reasoning, or if it is unclear
+    whether a marker is only mentioned.
     """
     source = Source(text, closed=True)
     markup = Markup(source)
     kept: list[str] = []
-    has_call = False
+    own_closers: set[str] = set()  # The closing tags of the elements that are part of the answer.
+    has_begun = False  # Whether any text has been kept.
+    has_call = has_mention = has_reasoned = False
     start = source.pos if finish(markup.read_start()) else 0
     while found := _prose_pattern().search(text, source.pos):
         source.pos, is_quoted = found.start(), bool(markup.fence)
-        if found["marker"]:
+        tag = found[0].lower()
+        has_begun = has_begun or bool(text[start : found.start()].strip())
+        follows_tag = has_begun and source.before().rstrip().endswith(">")
+        if is_prose and tag in _EVERYDAY_TAGS and follows_tag:
+            source.pos = found.end()
+            own_closers.update(_EVERYDAY_TAGS[tag])
+        elif tag in own_closers:
+            source.pos = found.end()
+        elif is_prose and not is_quoted and _is_mentioned(found, has_mention):
+            source.pos, has_mention = found.end(), True
+        elif found["marker"]:
             meaning = finish(markup.read(found[0]))
             has_call |= isinstance(meaning, TextCall)
             if not isinstance(meaning, ReasoningEnd) or is_quoted:
                 continue
             kept.append(text[start : found.start()])
             if meaning.lone:
-                kept, has_call = [], False
+                if is_prose and has_begun and has_reasoned:  # This would drop the answer.
+                    raise ParseError(MARKER_IN_PROSE)
+                kept, has_call, has_begun = [], False, False
+            has_reasoned = True
+            start = source.pos
         else:
             source.pos = found.end()
             if not found["framing"] or is_quoted or text[found.start() - 1] == "`":
                 continue
             kept.append(text[start : found.start()])
-        start = source.pos
+            start = source.pos
     return "".join([*kept, text[start:]]).strip() if start else text, has_call
+
+
+def _is_mentioned(found: re.Match[str], follows_mention: bool) -> bool:
+    """Return whether a reasoning or framing marker is a word of a sentence, and not markup.
+
+    A model writes markup between sentences. If a sentence runs up to a reasoning marker or goes on
+    after it, but not both, either reading could be wrong, and this raises `ParseError`.
+    """
+    marker = found[0] if found[0] in _MARKERS else found[0].lower()
+    if not (found["framing"] or marker in _BLOCKS or marker in _CLOSERS):
+        return False
+    text, (start, end) = found.string, found.span()
+    if (quote := text[start - 1 : start]) in ("`", '"', "'"):
+        if text.startswith(quote, end) or (marker in _BLOCKS and quote != "`"):
+            return True
+        if quote == "`":  # `Markup.read` knows inline code.
+            return False
+    is_led = follows_mention or bool(_SENTENCE_SO_FAR.search(text, max(0, start - 8), start))
+    goes_on = bool(_SENTENCE_GOES_ON.match(text, end, end + 64))
+    if is_led == goes_on or found["framing"]:
+        return is_led and goes_on
+    if marker in _BLOCKS and not is_led:  # Reasoning may start with any word.
+        return False
+    raise ParseError(MARKER_IN_PROSE)
 
 
 @cache

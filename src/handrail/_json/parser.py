@@ -59,8 +59,21 @@ _SEPARATOR = r"a comma or a closing bracket (inside a string, write a quote as \
 class ParseError(Exception):
     """The text stopped being JSON. The source is left at the token that is at fault."""
 
-    def __init__(self, fault: Fault) -> None:
-        self.fault = fault
+    @property
+    def fault(self) -> Fault:
+        """The fault that the error was raised with."""
+        fault: Fault = self.args[0]
+        return fault
+
+
+class UnexpectedToken(ParseError):
+    """A syntax error. Its fault is made on demand, since a bracket in prose needs none."""
+
+    @property
+    def fault(self) -> Fault:
+        parser, offset, expected = self.args
+        message = f"not valid JSON at character {offset + 1}: expected {expected}"
+        return Fault(parser.path, "syntax", message)
 
 
 class Listener(Protocol):
@@ -354,5 +367,4 @@ class Parser:
                 self.listener.faulted(self.fault)
 
     def _unexpected(self, expected: str) -> ParseError:
-        message = f"not valid JSON at character {self.source.offset + 1}: expected {expected}"
-        return ParseError(Fault(self.path, "syntax", message))
+        return UnexpectedToken(self, self.source.dropped + self.source.pos, expected)

@@ -27,12 +27,14 @@ from handrail._json.markup import (
     TextCall,
     closer_pattern,
     marker_pattern,
+    marker_start_pattern,
 )
-from handrail._json.parser import CUT_OFF, INVISIBLE, Listener, ParseError, Parser
+from handrail._json.parser import CUT_OFF, INVISIBLE, Listener, ParseError, Parser, UnexpectedToken
 from handrail._json.source import Reading, Source, finish
 from handrail._json.values import too_deep
 
 OPENERS = "{[｛［"
+LATEST_START = len("```jsonc\r\n")  # A bracket after this offset does not open the whole reply.
 MORE_MEMBERS = r"""\s*+,\s*+["'][^"'\n]{0,200}+["']\s*+:"""
 # With a branch for each, and no class, `re` passes over prose as quickly beside the markers.
 _BRACKET = "|".join(map(re.escape, "[]{}｛｝［］"))
@@ -40,8 +42,10 @@ _QUOTED_BRACKET = re.compile(r"""(["'`])[{\[]\1[\s,.;:)]""")
 _ENCODED = re.compile(r'"[{\[]{1,8} {0,4}\\["n]')
 _MAY_BECOME_EITHER = re.compile(r"""(["'`])[{\[]\1?|"[{\[]{1,8} {0,4}\\?""")
 
-_MANY_LANDMARKS = 100
-_LONGEST_LOOP = 400
+_MANY_LANDMARKS = 100  # After this many brackets and markers, a whole text is scanned by pieces.
+_MANY_MISSES = 50  # After this many new pieces in a row, a stretch is scanned without pieces.
+_STRETCH = 4000  # Also the longest loop that is noticed, and the distance between looks for one.
+_MARGIN = 400  # The characters that are scanned at the end of a loop.
 _MOST_PIECES = 20_000
 
 
@@ -81,21 +85,21 @@ Scanning = Generator[Finding | None, None, None]
 class Scanner:
     """Scans one reply.
 
-    `listen` may return a listener for the bracket at an offset. `allow_doubled` is the parser's.
+    `listen` may return a listener for the bracket at an offset. It is also told whether the bracket
+    follows a tool call in a code fence that has not closed yet. `allow_doubled` is the parser's.
     """
 
     def __init__(
         self,
         source: Source,
         max_depth: int,
-        listen: Callable[[int], Listener | None] | None = None,
+        listen: Callable[[int, bool], Listener | None] | None = None,
         allow_doubled: bool = False,
     ) -> None:
         self.source = source
         self.max_depth = max_depth
         self._listen, self._allow_doubled = listen, allow_doubled
         self._markup = Markup(source)
-        self._draft_end = 0
         self._strays: list[int] = []  # Where each stray bracket that is still open stands.
         # By the open strays and fence: the scanned pieces that left those as they were.
         self._known: defaultdict[tuple[int, str], set[object]] = defaultdict(set)
@@ -115,15 +119,23 @@ class Scanner:
                 yield Stray(self._strays[0], None)
 
     def _scan_to(self, end: float, most_landmarks: float = inf) -> Scanning:
+        """Handle each landmark in turn, until `end` is passed or that many have been handled."""
         source, strays, landmarks = self.source, self._strays, _landmarks()
+        find_start = (landmarks if source.closed else _landmark_starts()).search
         while source.pos < end and most_landmarks:
-            if source.closed:  # Saves making a generator for each landmark.
-                found = landmarks.search(source.text, source.pos)
-            else:
-                found = yield from self._find(landmarks)
-            if not found:
+            while not (found := find_start(source.text, source.pos)):
                 source.pos = len(source.text)
-                return
+                if source.closed:
+                    return
+                yield None
+            if not source.closed:  # Only the start of a landmark may have arrived.
+                start = found.start()
+                if not (found := landmarks.search(source.text, start)):
+                    source.pos = max(start, len(source.text) - HELD_BACK)
+                    yield None
+                    continue
+                source.pos = found.start()
+                found = yield from self._settle(found)
             source.pos, landmark = found.start(), found[0]
             most_landmarks -= 1
             if len(landmark) > 1:
@@ -131,6 +143,8 @@ class Scanner:
                     is_lone = isinstance(finding, ReasoningEnd) and finding.lone
                     yield self._end_draft() if is_lone else finding
             elif landmark in OPENERS:
+                if self._markup.pending and type(self._markup.pending) is ReasoningEnd:
+                    yield self._end_draft()
                 yield from self._document()
             elif landmark in "\"'`":
                 yield from self._quote()
@@ -139,7 +153,7 @@ class Scanner:
                 yield Stray(strays.pop() if strays else None, source.dropped + source.pos)
 
     def _scan_pieces(self) -> Scanning:
-        """Scan the rest of a whole text that is thick with brackets, as a looping model writes.
+        """Scan the rest of a whole text that has many brackets, as a looping model writes.
 
         A piece is some prose and the bracketed text after it. Once a piece has been scanned, it can
         tell nothing new but where it last stands. So in a run of known pieces, only the last of
@@ -147,25 +161,26 @@ class Scanner:
         """
         source, strays, text, markup = self.source, self._strays, self.source.text, self._markup
         match = re.compile(_piece_pattern()).match
-        loop_start, loop_state = -_LONGEST_LOOP - 1, (0, "", [0])
+        next_loop_check = misses = 0
         while True:
-            state = len(strays), markup.fence, strays[-1:]
-            # The end of a draft voids all that came before it, such as where a stray opened.
-            has_restarted = self._draft_end > loop_start and state[:2] == loop_state[:2]
-            if source.pos - loop_start > _LONGEST_LOOP:
-                loop_start, loop_state = source.pos, state
-            elif state == loop_state or has_restarted:
-                self._skip_loop(text[loop_start : source.pos])
+            if source.pos >= next_loop_check:
+                yield from self._skip_loop()
+                next_loop_check = source.pos + _STRETCH
+            if misses > _MANY_MISSES:  # Matching pieces that never come back only adds to the cost.
+                misses = 0
+                yield from self._scan_to(source.pos + _STRETCH)
             if not (piece := match(text, source.pos)):
                 break
+            state = len(strays), markup.fence, strays[-1:]
             if (key := piece.groups()) not in (known := self._known[state[:2]]):
+                misses += 1
                 yield from self._scan_to(piece.end())
                 if source.pos == piece.end() and state == (len(strays), markup.fence, strays[-1:]):
                     known.add(key)
                     if len(known) > _MOST_PIECES:
                         self._known.clear()
                 continue
-            last = {}
+            last, misses = {}, 0
             while piece and (key := piece.groups()) in known:
                 last[key] = piece
                 piece = match(text, piece.end())
@@ -173,25 +188,45 @@ class Scanner:
                 yield from self._scan_to(end)
         yield from self._scan_to(inf)
 
-    def _skip_loop(self, turn: str) -> None:
-        """Skip the repeats of text that was just scanned, even if that is not made of pieces.
+    def _skip_loop(self) -> Scanning:
+        """If the text repeats from here on, scan until the scanner repeats too, and skip the rest.
 
-        The last few are left, which is more than any look at the text around a document covers.
+        The last few turns are left, which is more than any look at the text around a document
+        covers.
         """
-        source = self.source
-        if source.text.startswith(turn, source.pos):
-            margin = turn * (3 + _LONGEST_LOOP // len(turn))
-            while source.text.startswith(margin, source.pos):
-                source.pos += len(turn)
+        source, strays, text = self.source, self._strays, self.source.text
+        start = source.pos
+        period = text.find(text[start : start + _MARGIN], start + 1, start + _STRETCH) - start
+        if period < 0 or not text.startswith(text[start : start + period] * 8, start):
+            return
+        seen: dict[object, int] = {}
+        for _ in range(8):
+            yield from self._scan_to(source.pos + period)
+            state = source.pos % period, len(strays), self._markup.fence
+            if (turn_start := seen.setdefault(state, source.pos)) < source.pos:
+                break
+        else:
+            return
+        turn, end = text[turn_start : source.pos], source.pos
+        margin = turn * (3 + _MARGIN // len(turn))
+        while text.startswith(margin, end):
+            end += len(turn)
+        # A stray that opened in this turn opens again in each turn, so it moves along.
+        strays[:] = [at + end - source.pos if at >= turn_start else at for at in strays]
+        source.pos = end
 
     def _find(self, pattern: re.Pattern[str]) -> Reading[re.Match[str] | None]:
         """Move to the next match, once no more text can change what it is."""
+        found = yield from self.source.find(pattern, HELD_BACK)
+        return found and (yield from self._settle(found))
+
+    def _settle(self, found: re.Match[str]) -> Reading[re.Match[str]]:
+        """Return the match at this position, once more text cannot make it a longer marker."""
         source = self.source
-        found = yield from source.find(pattern, HELD_BACK)
-        if found and not source.closed and found[0][0] in "[`~":
-            yield from self._markup.wait()
-            return pattern.match(source.text, source.pos)
-        return found
+        if source.closed or found[0][0] not in "[`~":
+            return found
+        yield from self._markup.wait()
+        return found.re.match(source.text, source.pos) or found
 
     def _quote(self) -> Scanning:
         """Handle a quote before a bracket: an encoded document, or a bracket that is only named."""
@@ -206,7 +241,7 @@ class Scanner:
     def _end_draft(self) -> ReasoningEnd:
         self._strays.clear()
         self._known.clear()
-        self._draft_end = self.source.offset
+        self._markup.pending = None
         return ReasoningEnd(self.source.offset, lone=True)
 
     def _document(self) -> Scanning:
@@ -214,27 +249,26 @@ class Scanner:
         start = source.dropped + source.pos
         listener = None
         if self._listen and source.text[source.pos] in OPENERS:
-            listener = self._listen(start)
+            listener = self._listen(start, type(self._markup.pending) is TextCall)
         parser = Parser(source, self.max_depth, listener, self._allow_doubled)
+        in_stray = bool(strays)
         try:
             value = yield from parser.read()
-            fault, depth = parser.fault, 0
-        except ParseError as error:
-            fault, depth = error.fault, parser.open_brackets
-            if fault.kind != "syntax":
-                raise
+            fault = parser.fault
+        except UnexpectedToken as error:
             value = parser.stack[0]
+            if not parser.is_json:
+                strays += [start] * parser.open_brackets
+                if len(strays) > self.max_depth:
+                    raise ParseError(too_deep(self.max_depth)) from None
+                if not value and start > LATEST_START:
+                    return  # Nothing was read, so this cannot be a broken answer.
+            fault = error.fault
             if listener and parser.is_json:
                 listener.faulted(fault)
-
-        in_stray = bool(strays)
-        if depth and not parser.is_json:
-            strays += [start] * depth
-            if len(strays) > self.max_depth:
-                raise ParseError(too_deep(self.max_depth))
-        elif depth and not (yield from self._skip_broken(depth, fault)):
-            yield self._end_draft()
-            return
+            if parser.is_json and not (yield from self._skip_broken(parser.open_brackets, fault)):
+                yield self._end_draft()
+                return
         end, repairs = source.dropped + source.pos, tuple(parser.repairs)
         yield Document(
             value, start, end, repairs, parser.has_inexact_numbers, fault, parser.is_json, in_stray
@@ -264,8 +298,16 @@ class Scanner:
 
 @cache
 def _landmarks() -> re.Pattern[str]:
+    """Return the pattern for a landmark: a marker, a fence, a bracket or a quote before one."""
     quotes = "|".join(f"{quote}(?=[{{[])" for quote in "\"'`")
     return re.compile(f"{marker_pattern()}|{_BRACKET}|{quotes}")
+
+
+@cache
+def _landmark_starts() -> re.Pattern[str]:
+    """Return the pattern for where a landmark may start, even if the rest has not arrived."""
+    quotes = "|".join(f"{quote}(?![^{{[])" for quote in "\"'")
+    return re.compile(f"{marker_start_pattern()}|{_BRACKET}|{quotes}")
 
 
 @cache

@@ -42,7 +42,9 @@ class Source:
         return self.text[max(0, self.pos - LOOK_BACK) : self.pos]
 
     def feed(self, chunk: str) -> None:
-        if self.pos > LOOK_BACK:
+        if (
+            self.pos > 4 * LOOK_BACK
+        ):  # Text that was read is dropped only now and then, to save time.
             drop, self.pos = self.pos - LOOK_BACK, LOOK_BACK
             self.dropped += drop
             self.text = self.text[drop:] + chunk

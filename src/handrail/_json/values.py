@@ -76,6 +76,8 @@ def digits_of(number: float | Decimal) -> Decimal:
 
 def same(a: Any, b: Any) -> bool:
     """Return whether two values are equal. `true`, `1` and `1.0` differ; key order is ignored."""
+    if type(a) is int or type(a) is str:
+        return type(a) is type(b) and a == b
     if isinstance(a, list):
         return type(a) is type(b) and len(a) == len(b) and all(map(same, a, b))
     if isinstance(a, dict):

@@ -12,7 +12,7 @@ from handrail._contract.select import asks_for_calls
 from handrail._core.faults import Fault
 from handrail._core.results import Result, succeeded
 from handrail._json.fences import unfence
-from handrail._json.markup import CALL_AS_TEXT, strip_markup
+from handrail._json.markup import CALL_AS_TEXT, MARKER_IN_PROSE, strip_markup
 from handrail._json.parser import ParseError
 from handrail._json.scanner import read_whole
 from handrail._json.values import DEEPEST
@@ -23,6 +23,10 @@ _NOT_A_CALL = (
     "Make it as a real tool call, or give your answer."
 )
 _SAID_NOTHING = "Your reply had no text and no tool call. Call a tool, or give your answer."
+_UNCLEAR_TAG = (
+    "Your reply has a reasoning tag in its text, so it is unclear which part is the answer. "
+    "Send only the answer, and put any tag that it mentions in backticks."
+)
 _EMPTY = Fault((), "no_json", "it has neither text nor a tool call")
 
 # Llama's `[stock(sku="A1")]`, and Mistral's `stock{"sku": "A1"}` once its special tokens are gone.
@@ -37,7 +41,7 @@ def check_answer(
 ) -> Result[Any]:
     """Return the verdict on a complete reply's text. `tools` gives the names that were offered."""
     try:
-        answer, has_call = strip_markup(text)
+        answer, has_call = strip_markup(text, is_prose=not contract)
     except ParseError as error:
         if contract:
             return parse_unlogged(contract, text, True)
@@ -57,7 +61,11 @@ def feedback_for(faults: Sequence[Fault], is_typed: bool) -> str | None:
     """Return what to tell the model, or `None` if it should be sent the list of faults."""
     if faults[0] == CALL_AS_TEXT:
         return _NOT_A_CALL
-    return None if is_typed else _SAID_NOTHING if faults[0] == _EMPTY else CUT_OFF
+    if is_typed:
+        return None
+    if faults[0] == MARKER_IN_PROSE:
+        return _UNCLEAR_TAG
+    return _SAID_NOTHING if faults[0] == _EMPTY else CUT_OFF
 
 
 def _name_called(text: str) -> str | None:

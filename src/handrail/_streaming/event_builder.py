@@ -60,7 +60,7 @@ class EventBuilder:
         self._root: Any = None
         self._is_active = False
         self.faults: tuple[Fault, ...] = ()
-        self.closed = False  # Steps that come after this are those of a wrapper, and are ignored.
+        self.closed = False  # The document has ended. Later steps are its wrapper's, and ignored.
 
     def snapshot(self) -> Any:
         """Return a copy of the document so far, with the start of an unfinished string."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
+from itertools import chain
 from math import inf
 from typing import Any
 
@@ -42,7 +43,7 @@ class EventReader:
         self._room = limits.max_bytes
         self._source = Source()
         self._awaits_quote, self._first_quote = self._may_open_with(""), inf
-        self._findings: Iterator[Finding | None] | None = self._scan()
+        self._findings: Iterator[Finding | None] | None = chain.from_iterable(self._stages())
         self._builder: EventBuilder | None = None
         self._events: list[Event] = []
 
@@ -52,7 +53,7 @@ class EventReader:
             return []
         self._chunks.append(chunk)
         try:
-            self._room -= len(chunk.encode())
+            self._room -= len(chunk if chunk.isascii() else chunk.encode())
         except UnicodeEncodeError:
             self._room -= len(chunk)
             self._stop(Fault((), "syntax", NOT_UNICODE))
@@ -64,6 +65,8 @@ class EventReader:
             self._source.feed(chunk)
             while self._findings and (finding := next(self._findings, None)):
                 self._handle(finding)
+        if not self._events:
+            return []
         events = self._events.copy()
         self._events.clear()
         return events
@@ -76,18 +79,27 @@ class EventReader:
         """Return all that was fed, up to the chunk that passed the size limit."""
         return "".join(self._chunks)
 
-    def _scan(self) -> Iterator[Finding | None]:
+    def _stages(self) -> Iterator[Iterator[Finding | None]]:
+        """Yield the stages of reading. Chaining them saves each chunk a level of generators."""
+        yield self._read_string_answer()
+        if self._findings:
+            yield Scanner(
+                self._source, self._limits.max_depth, self._listen, allow_doubled=True
+            ).scan()
+
+    def _read_string_answer(self) -> Reading[None]:
+        """Read a reply that opens with a quote as a string, until more text shows it is prose."""
         source, max_depth = self._source, self._limits.max_depth
         if (yield from self._peek()) == '"' and self._may_open_with(""):
             try:
                 yield from Parser(source, max_depth, listener=self._new_builder(True)).read()
             except ParseError:
+                self._findings = None
                 return
             yield from self._peek()
             # More has come, so that was prose, and a document may have begun between its quotes.
             self._begin(None)
-            self._source = source = Source(self.text())
-        yield from Scanner(source, max_depth, self._listen, allow_doubled=True).scan()
+            self._source = Source(self.text())
 
     def _peek(self) -> Reading[str]:
         """Wait for the next character that is not blank, and return it."""
@@ -100,9 +112,9 @@ class EventReader:
     def _may_open_with(self, empty: Any) -> bool:
         return any(not form.check_start(empty) for form in self._early_check.root)
 
-    def _listen(self, offset: int) -> EventBuilder | None:
+    def _listen(self, offset: int, may_be_in_call: bool) -> EventBuilder | None:
         earlier = self._builder
-        if self._in_call:
+        if self._in_call or (may_be_in_call and not self._asks_for_calls):
             return None
         if earlier and earlier.closed and not earlier.faults:
             return None  # That is the answer, unless the whole reply turns out to be ambiguous.
