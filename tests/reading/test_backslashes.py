@@ -49,6 +49,7 @@ def test_a_latex_lookalike_is_ambiguous_unless_repair_is_off(text):
     [
         *(r"C:\Data\b2b", r"D:\Logs\t1.log", r"C:\Program Files\f1\bin", r"..\Data\r2", r"C:\x64"),
         *(r"\b\d{3}\b", r"\bfoo\b\s", r"^\d+\t\w+\r\n", r"https?:\/\/\S+", r"\w[\u4e00-\u9fa5]"),
+        r"\[ERROR\]\tX",
         *(r"[\x00-\x1f]", r"\(\d+\)\t\w", r"\(\b f\)", r"\sum_i \theta \rho \frac{1}{2}"),
     ],
 )
@@ -68,6 +69,8 @@ def test_an_unescaped_string_keeps_every_backslash(body):
         ),
         *(r"C:\Data\a.txt\nC:\Data\b.txt", r"[^\n]\d", r"5\xa0km", r"\U0001F600", r"caf\xE9"),
         *(r"Schr\"odinger \cite{x}", r"src\utils\n8n", r"My old files\Data\n8n"),
+        *(r"sed s/\(a\)/\n/g", r"sed s/\(a\)\t/x/", r"grep \(a\|b\)\/c", r"\(foo\)\/bar"),
+        *(r"echo \$HOME\n", r"rm -rf \*\t1", r"the folder Docs\Old\t1 and \alpha x"),
     ],
 )
 def test_an_unescaped_string_with_two_readings_is_refused(body):

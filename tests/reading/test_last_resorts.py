@@ -97,6 +97,11 @@ def test_no_part_of_the_schema_is_an_answer():
     assert parse('{"properties": {"title": "Ferns"}}', Doc).data.title == "Ferns"
 
 
+def test_the_name_of_a_type_in_a_wrapper_is_an_echo_and_no_answer():
+    assert not parse('{"properties": {"note": "string"}}', {"note": "str"})
+    assert parse('{"properties": {"note": "twine"}}', {"note": "str"}).data == {"note": "twine"}
+
+
 def test_a_declared_key_is_no_wrapper():
     schema = {"properties": {"name": {}, "properties": {}}, "required": ["name"]}
     assert faults(parse('{"properties": {"name": "A"}}', schema)) == [(("name",), "missing")]

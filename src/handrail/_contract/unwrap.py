@@ -95,12 +95,15 @@ class Unwrapper:
                 member = value.get(key, ())
                 if member == schema and type(member) is type(schema):
                     return True
-                if type(member) is dict and type(schema) is dict and _looks_like(member, schema):
+                if type(schema) is dict and _looks_like(member, schema):
                     return True
         return False
 
 
-def _looks_like(member: dict[str, Any], schema: dict[str, Any]) -> bool:
+def _looks_like(member: Any, schema: dict[str, Any]) -> bool:
+    """Return whether a member is a schema, or the bare name of a type, in the place of a value."""
+    if type(member) is not dict:
+        return member == "string" and "string" not in schema.get("enum", ())
     shares_a_keyword = any(item in schema.items() for item in member.items())
     return shares_a_keyword or member.get("type") in _JSON_TYPES
 

@@ -26,9 +26,12 @@ _PATH = r"(?<![\w\\])(?:[A-Za-z]:|\.\.?|%\w+%|HK[A-Z_]+)\\(?!n\W)[\w$]|\w\\x(?:6
 _CHARACTER_CLASS = r"\\[dsw](?![a-z]{2})|\\[pP]\{"
 _PATTERN = rf"{_CHARACTER_CLASS}|\\[DSWb](?![a-z])|\\[.+?]|\[[\\^]|\(\?|[].][*+]|\w-\w\]|\A\^"
 _LATEX = r"(?s:\A(?:(?=.*?\\\().*?\\\)|(?=.*?\\\[).*?\\\]))|\\[a-z]{3,20}+(?:[{^]|_\{)|\\\n"
+_MARKDOWN = r"\\\*| \\[%&#]| \\\$(?![A-Z_{(])"  # `\$HOME` is a shell's.
 _LATEX_OR_MARKDOWN = (
-    rf"{_LATEX}|\\\*| \\[$%&#]|[ $({{=]\\[A-Za-z]{{2,20}}+(?![\w\\.])|\\(?:cdot|times) "
+    rf"{_LATEX}|{_MARKDOWN}|[ $({{=]\\[A-Za-z]{{2,20}}+(?![\w\\.])|\\(?:cdot|times) "
 )
+# A JSON escape where a `sed` script or a relative path would have it.
+_ESCAPE_IN_CODE = r"/\\[nrt]|\\[nrt]/|\w\\\w++\\[rt]\w"
 _THREE_WORDS = r"[^\W\d] [^\W\d]{2,20}+ [^\W\d]"
 _LINE_BREAK = r"(?:(?<=\w\w[.:!?]) ?|(?=\\n\\n|\\n[-*] ))(?:\\[nrt]){1,9}+(?![\\a-z])"
 # What JSON would read as a control character, and a person as a path or as LaTeX.
@@ -99,7 +102,9 @@ def _may_be_python(body: str, quote: str, impossible: set[str]) -> bool:
 def _is_prose(body: str) -> bool:
     """Return whether the JSON escapes in an unescaped string are meant as such."""
     has_words = re.search(_THREE_WORDS, body)
-    other_kinds = f"{_PATH}|{_CHARACTER_CLASS if has_words else _PATTERN}"
+    # Without words, a tab or an escaped slash is likelier to be in a pattern than in a formula.
+    patterns = _CHARACTER_CLASS if has_words else rf"{_PATTERN}|(?<!\\[nt])\\t(?![a-z])|\\/"
+    other_kinds = f"{_PATH}|{_ESCAPE_IN_CODE}|{patterns}"
     if re.search(_LATEX_OR_MARKDOWN if " " in body else _LATEX, body) and not re.search(
         other_kinds, body
     ):
@@ -152,7 +157,8 @@ class GrowingString:
         """Take more of the string as written, and return the characters that it settles."""
         if self._held is None:
             return ""
-        self._has_space = self._has_space or " " in piece
+        if not self._has_space:
+            self._has_space = " " in piece
         body = self._held + piece
         if "\\" not in body:
             return body
