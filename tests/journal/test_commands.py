@@ -7,7 +7,7 @@ import pytest
 
 from tests.support import HANDRAIL, ROOT, handrail
 
-DESK = ROOT / "examples" / "support_desk.py"
+REFUND = ROOT / "examples" / "refund.py"
 
 
 def printed(done, status=0):
@@ -15,8 +15,8 @@ def printed(done, status=0):
     return json.loads(done.stdout)
 
 
-def test_the_support_desk_example(tmp_path):
-    done = subprocess.run([sys.executable, DESK], cwd=tmp_path, capture_output=True, text=True)
+def test_the_refund_example(tmp_path):
+    done = subprocess.run([sys.executable, REFUND], cwd=tmp_path, capture_output=True, text=True)
     assert done.stdout.splitlines() == [
         "without the scope: permission_denied",
         "before approval: approval_required",
@@ -24,16 +24,22 @@ def test_the_support_desk_example(tmp_path):
         "after approval: Refunded 250.00.",
         "once more: Refunded 250.00. (replayed)",
     ]
-    definitions = DESK.read_text().split('"""', 2)[2].partition("if __name__")[0].splitlines()
+    definitions = REFUND.read_text().split('"""', 2)[2].partition("if __name__")[0].splitlines()
     names = ("handrail", "Journal", "box", "ToolError")
     assert sum(any(name in line for name in names) for line in definitions) <= 10
 
 
 def test_a_refund_by_hand(tmp_path):
     def run(*arguments):
-        return handrail(*arguments, cwd=tmp_path, env={"HANDRAIL_JOURNAL": "support_desk.db"})
+        return handrail(*arguments, cwd=tmp_path, env={"HANDRAIL_JOURNAL": "refund.db"})
 
-    refund = ("call", f"{DESK}:box", "refund", '{"order_id": "A2", "amount": 250}', "--caller=ana")
+    refund = (
+        "call",
+        f"{REFUND}:box",
+        "refund",
+        '{"order_id": "A2", "amount": 250}',
+        "--caller=ana",
+    )
     assert printed(run(*refund), 1)["error"]["category"] == "permission_denied"
     assert printed(run(*refund, "--scope=billing"), 1)["error"]["category"] == "approval_required"
     [request] = printed(run("approvals", "list"))
@@ -42,7 +48,7 @@ def test_a_refund_by_hand(tmp_path):
     assert printed(run("approvals", "approve", request["id"]))["state"] == "approved"
     assert printed(run(*refund, "--scope=billing"))["data"] == "Refunded 250.00."
 
-    lookup = ("call", f"{DESK}:box", "lookup_order", '{"order_id": "A1"}', "--key=k")
+    lookup = ("call", f"{REFUND}:box", "lookup_order", '{"order_id": "A1"}', "--key=k")
     assert [printed(run(*lookup))["meta"].get("replayed") for _ in range(2)] == [None, True]
 
 

@@ -1,18 +1,26 @@
-"""The option and the output that the `approvals` and `journal` commands share."""
+"""The options and the output that the `approvals` and `journal` commands share."""
 
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict
 from datetime import datetime
-from typing import Any
+from typing import Any, TypeVar
 
 import click
 
+from handrail._cli.logs import log_option
 from handrail._cli.output import console, on_terminal, print_json
-from handrail._journal.journal import Approval, Claim, Journal
+from handrail._contract.contract import Contract, parse_unlogged
+from handrail._journal.journal import Journal
+
+F = TypeVar("F", bound=Callable[..., Any])
+Entry = Mapping[str, Any]
+
+# On a terminal, these fields are left out where they are empty. Arguments are always shown.
+_OPTIONAL = {"caller", "conversation", "server", "description", "why", "by", "reason"}
+_OPTIONAL |= {"edited_args", "executed", "data"}
 
 journal_option = click.option(
     "--journal",
@@ -25,6 +33,29 @@ journal_option = click.option(
 )
 
 
+def filter_options(command: F) -> F:
+    """Add `--caller` and `--conversation` to a command that lists."""
+    caller = click.option("--caller", metavar="ID", help='Only this caller\'s. "" is no caller.')
+    conversation = click.option("--conversation", metavar="ID", help="Only this conversation's.")
+    return caller(conversation(command))
+
+
+def decision_options(reason_help: str) -> Callable[[F], F]:
+    """Return a decorator that adds `--by`, `--reason` and `--log` to a command that decides."""
+    by = click.option("--by", metavar="NAME", help="Who decides, for the history.")
+    reason = click.option("--reason", metavar="TEXT", help=reason_help)
+    return lambda command: by(reason(log_option(command)))
+
+
+def read_json(text: str, option: str) -> Any:
+    """Return the JSON that was given to `option`. Nothing is repaired."""
+    read = parse_unlogged(Contract.from_schema(True), text, repair=False)
+    if not read.success:
+        reason = f"not JSON ({read.error.faults[0]}); text needs its own double quotes"
+        raise click.BadParameter(reason, param_hint=option)
+    return read.data
+
+
 @contextmanager
 def open_journal(where: str) -> Iterator[Journal]:
     """Open an existing journal. Creating one would make a mistyped path look like an empty one."""
@@ -32,19 +63,22 @@ def open_journal(where: str) -> Iterator[Journal]:
         try:
             yield journal
         except LookupError as error:
-            raise click.ClickException(str(error)) from None
+            raise click.ClickException(_escape_hidden(str(error))) from None
 
 
-def print_entries(entries: Sequence[Approval | Claim], if_none: str) -> None:
+def print_entries(entries: Sequence[Entry], heading: Sequence[str], if_none: str) -> None:
+    """Print entries as JSON. On a terminal, each starts with a line of its `heading` fields."""
     if not on_terminal():
-        print_json([_as_json(entry) for entry in entries])
+        print_json([as_json(entry) for entry in entries])
         return
     screen = console()
     for entry in entries:
-        screen.print(f"{entry.id}  {entry.state}  {_escape_hidden(entry.tool)}", style="bold")
-        for name, value in asdict(entry).items():
-            if name not in ("id", "state", "tool"):
-                screen.print(f"  {name:<9}{_readable(value)}")
+        screen.print("  ".join(_plain(entry[n]) for n in heading if n in entry), style="bold")
+        for name, value in entry.items():
+            if name in (*heading, "input_schema") or (name in _OPTIONAL and value in (None, ())):
+                continue
+            for each in value if name == "why" else [value]:
+                screen.print(f"  {name:<14}{_readable(each)}")
     if not entries:
         screen.print(if_none)
 
@@ -52,16 +86,20 @@ def print_entries(entries: Sequence[Approval | Claim], if_none: str) -> None:
 def print_outcome(sentence: str, **fields: object) -> None:
     """Print `sentence` on a terminal, or else `fields` as JSON."""
     if on_terminal():
-        console().print(sentence)
+        console().print(_escape_hidden(sentence))
     else:
         print_json(fields)
 
 
-def _as_json(entry: Approval | Claim) -> dict[str, Any]:
+def as_json(entry: Entry) -> dict[str, Any]:
     return {
         name: value.isoformat(timespec="seconds") if isinstance(value, datetime) else value
-        for name, value in asdict(entry).items()
+        for name, value in entry.items()
     }
+
+
+def _plain(value: object) -> str:
+    return _escape_hidden(value) if isinstance(value, str) else _readable(value)
 
 
 def _readable(value: object) -> str:

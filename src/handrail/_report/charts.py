@@ -27,6 +27,10 @@ _COLOURS = {
     "failed, no tool ran": "#e9a23b",
     "ran, then failed": "#8a5fbf",
     "outcome unknown": "#cf2e3b",
+    "passed": "#8cc5b8",
+    "asked for a review": "#3d6fb4",
+    "refused": "#e9a23b",
+    "crashed": "#cf2e3b",
 }
 _STYLE = {
     "svg.fonttype": "none",  # The browser draws the text, so every script has a font.

@@ -101,9 +101,12 @@ def _cards(summary: Row) -> Iterator[Element]:
         if any("*" in row["field"] for row in fields):
             note += " * is a key that the contract does not declare."
         yield _card("Fields that fail most", note, chart, wording.field_table(summary))
+    if summary["rules"]:
+        yield _rules(summary)
     for title, note, column, counts in (
         ("Failures", "By category.", "Category", summary["categories"]),
         ("Repairs", "What was mended before a value was read.", "Repair", summary["repairs"]),
+        ("Decisions", "What people decided.", "Decision", summary["decisions"]),
     ):
         if counts:
             chart = charts.bars([(word, {"": count}) for word, count in counts.items()])
@@ -132,6 +135,20 @@ def _by_name(summary: Row) -> Element:
         chart,
         wording.outcome_table(summary),
     )
+
+
+def _rules(summary: Row) -> Element:
+    chart = charts.bars(
+        [
+            (
+                f"{wording.rule(row)} · {row['tool']}",
+                {wording.RULE_VERDICT_NAMES[v]: n for v, n in row["verdicts"].items()},
+            )
+            for row in summary["rules"]
+        ]
+    )
+    note = "Most objections first. A watched rule stopped nothing."
+    return _card("Verdicts of rules", note, chart, wording.rule_table(summary))
 
 
 def _attempts(rows: list[Row]) -> Element:

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import io
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import PurePath
-from typing import Annotated, Any, NamedTuple, NotRequired
+from typing import Annotated, Any, Literal, NamedTuple, NotRequired
 
 from pydantic import AfterValidator, Field, StrictBool, TypeAdapter, ValidationError
 from pydantic_core import from_json
@@ -45,6 +45,12 @@ class _Fault(TypedDict):
     kind: str
 
 
+class _Verdict(TypedDict):
+    name: str
+    verdict: Literal["pass", "review", "refuse", "error"]
+    watched: StrictBool
+
+
 class _Meta(TypedDict, total=False):
     id: str
     attempts: _Count
@@ -67,6 +73,8 @@ class _Record(_Meta, _Error):
     name: str | None
     run_id: NotRequired[str | None]
     caller: NotRequired[str | None]
+    rules: NotRequired[list[_Verdict]]
+    action: NotRequired[str]
 
 
 class _Envelope(TypedDict):
@@ -93,6 +101,8 @@ class Outcome(NamedTuple):
     time: datetime | None = None
     run_id: str | None = None
     caller: str | None = None
+    rules: Sequence[_Verdict] = ()
+    action: str | None = None  # What a person decided, in the record of a decision.
 
 
 @dataclass
@@ -182,4 +192,6 @@ def _outcome(row: Any, file: str, short_name: str, line: int) -> Outcome | None:
         record["time"],
         record.get("run_id"),
         record.get("caller"),
+        record.get("rules", ()),
+        record.get("action"),
     )

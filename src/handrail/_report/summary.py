@@ -14,6 +14,7 @@ from handrail._report.reading import Outcome, Skipped
 
 SUMMARY_VERSION = 1
 VERDICTS = ("succeeded", "failed", "failed_after_running", "unknown")
+RULE_VERDICTS = ("pass", "review", "refuse", "error")
 MAX_UNKNOWN = 1000
 MAX_NAMES = 1000
 MAX_FIELDS = 10_000
@@ -84,6 +85,26 @@ class _FieldFaults:
         return {"total": self.total, "kinds": dict(self.kinds.ranked()), "file": file, "line": line}
 
 
+class _RuleVerdicts:
+    """Counts the verdicts of one rule, and keeps the location of its first objection."""
+
+    def __init__(self) -> None:
+        self.verdicts = dict.fromkeys(RULE_VERDICTS, 0)
+        self._example: tuple[str, int] | None = None
+
+    def add(self, outcome: Outcome, verdict: str) -> None:
+        self.verdicts[verdict] += 1
+        if verdict != "pass":
+            self._example = self._example or (outcome.file, outcome.line)
+
+    def total(self) -> int:
+        return sum(self.verdicts.values())
+
+    def to_dict(self) -> dict[str, Any]:
+        file, line = self._example or (None, None)
+        return {"total": self.total(), "verdicts": self.verdicts, "file": file, "line": line}
+
+
 class Summary:
     """Totals over any number of outcomes, in bounded memory."""
 
@@ -98,6 +119,11 @@ class Summary:
         )
         self._categories: Top[str, int] = Top(_MAX_LABELS, int, int)
         self._repairs: Top[str, int] = Top(_MAX_LABELS, int, int)
+        # By tool, rule, and whether the rule is only watched.
+        self._rules: Top[tuple[str, str, bool], _RuleVerdicts] = Top(
+            MAX_NAMES, _RuleVerdicts, _RuleVerdicts.total
+        )
+        self._decisions: Top[str, int] = Top(_MAX_LABELS, int, int)
         self._attempts = [[0, 0] for _ in range(MAX_ATTEMPTS + 1)]
         self._unknown: deque[dict[str, Any]] = deque(maxlen=MAX_UNKNOWN)
         self._over_time = Series(_SECONDS_AND_HOURS)
@@ -106,6 +132,9 @@ class Summary:
         self._rows = self._repaired = self._replayed = 0
 
     def add(self, outcome: Outcome) -> None:
+        if outcome.operation == "decision":  # A person's decision is no outcome of a call.
+            self._decisions[_short(outcome.action or "")] += 1
+            return
         meta, error, time = outcome.meta, outcome.error, outcome.time
         verdict = _FAILURE_VERDICTS[error["executed"]] if error else "succeeded"
         subject = (_short(outcome.operation), _short(outcome.name or ""))
@@ -113,6 +142,9 @@ class Summary:
         self._subjects[subject].add(outcome, verdict)
         self._attempts[min(meta.get("attempts", 1), MAX_ATTEMPTS)][error is not None] += 1
         self._replayed += meta.get("replayed", False)
+        for rule in outcome.rules:
+            counts = self._rules[subject[1], _short(rule["name"]), rule["watched"]]
+            counts.add(outcome, rule["verdict"])
         if repairs := meta.get("repairs"):
             self._repaired += 1
             for repair in dict.fromkeys(repairs):
@@ -136,8 +168,12 @@ class Summary:
             self._unknown.append(_unknown_call(outcome, subject, category))
 
     def to_dict(self) -> dict[str, Any]:
-        counters = (self._subjects, self._fields, self._categories, self._repairs)
+        counters = (self._subjects, self._fields, self._categories, self._repairs, self._rules)
         worst_fields = self._fields.ranked()[:MAX_FIELDS_LISTED]
+        rules = [
+            {"tool": tool, "rule": rule, "watched": watched, **counts.to_dict()}
+            for (tool, rule, watched), counts in self._rules.ranked()
+        ]
         return {
             "v": SUMMARY_VERSION,
             "unknown": sorted(self._unknown, key=_time_of)[::-1],
@@ -159,6 +195,8 @@ class Summary:
                 for ((operation, name), category, field), faults in worst_fields
             ],
             "repairs": dict(self._repairs.ranked()),
+            "rules": sorted(rules, key=lambda row: row["verdicts"]["pass"] - row["total"]),
+            "decisions": dict(self._decisions.ranked()),
             "attempts": [
                 {"attempts": attempts, "succeeded": succeeded, "failed": failed}
                 for attempts, (succeeded, failed) in enumerate(self._attempts)

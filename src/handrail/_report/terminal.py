@@ -12,6 +12,7 @@ from handrail._report import wording
 from handrail._report.wording import Row, Table, visible
 
 _ROWS = 5
+_RULE_ROWS = 20
 
 
 def lines(summary: Row) -> Iterator[RenderableType]:
@@ -34,12 +35,14 @@ def lines(summary: Row) -> Iterator[RenderableType]:
         yield Text()
     yield from _table(wording.outcome_table(summary))
     yield from _table(wording.field_table(summary))
+    yield from _table(wording.rule_table(summary), rows=_RULE_ROWS)
     latency = summary["latency_ms"] or {}
     tokens = f"{usage['input_tokens']:,} in, {usage['output_tokens']:,} out"
     facts = {
         "Failures": _commonest(summary["categories"]),
         "Repairs": _commonest(summary["repairs"]),
         "Retried": _retried(summary["attempts"]),
+        "Decisions": wording.join_counts(summary["decisions"]),
         "Latency": ", ".join(f"{name} {wording.duration(ms)}" for name, ms in latency.items()),
         "Tokens": tokens if any(usage.values()) else "",
     }
@@ -61,7 +64,9 @@ def _retried(attempts: list[Row]) -> str:
     return f"{succeeded + failed:,}, of which {succeeded:,} then succeeded" if again else ""
 
 
-def _table(data: Table, total: int = 0, columns: int | None = None) -> Iterator[RenderableType]:
+def _table(
+    data: Table, total: int = 0, columns: int | None = None, rows: int = _ROWS
+) -> Iterator[RenderableType]:
     """Yield the first rows of a table, and say how many more there are."""
     if not data.rows:
         return
@@ -74,9 +79,9 @@ def _table(data: Table, total: int = 0, columns: int | None = None) -> Iterator[
             no_wrap=numbers,
             overflow="fold",
         )
-    for row in data.rows[:_ROWS]:
+    for row in data.rows[:rows]:
         grid.add_row(*(Text(visible(cell)) for cell in row[:columns]))
     yield grid
-    if (more := max(total, len(data.rows)) - _ROWS) > 0:
+    if (more := max(total, len(data.rows)) - rows) > 0:
         yield Text(f"and {more:,} more", style="dim")
     yield Text()

@@ -12,6 +12,12 @@ VERDICT_NAMES = {
     "failed_after_running": "ran, then failed",
     "unknown": "outcome unknown",
 }
+RULE_VERDICT_NAMES = {
+    "pass": "passed",
+    "review": "asked for a review",
+    "refuse": "refused",
+    "error": "crashed",
+}
 # What a field is part of, if not of a reply or of a call's arguments.
 _FIELD_SOURCES = {
     ("call", "output_validation"): "result",
@@ -147,5 +153,22 @@ def field_table(summary: Row) -> Table:
     return Table(("Field", "In", "Faults>", "How", "Example"), rows)
 
 
+def rule(row: Row) -> str:
+    return f"{row['rule']} (watched)" if row["watched"] else str(row["rule"])
+
+
+def rule_table(summary: Row) -> Table:
+    rows: list[tuple[str, ...]] = [
+        (
+            rule(row),
+            row["tool"],
+            *(f"{count:,}" for count in row["verdicts"].values()),
+            location(row) if row["file"] else "",
+        )
+        for row in summary["rules"]
+    ]
+    return Table(("Rule", "Of", "Pass>", "Review>", "Refuse>", "Error>", "Example"), rows)
+
+
 def count_table(heading: str, counts: dict[str, int]) -> Table:
-    return Table((heading, "Outcomes>"), [(word, f"{n:,}") for word, n in counts.items()])
+    return Table((heading, "Count>"), [(word, f"{n:,}") for word, n in counts.items()])

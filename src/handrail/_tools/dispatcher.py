@@ -43,6 +43,10 @@ class Dispatcher:
         self._settings = settings
         self._pipelines: dict[str, Pipeline] = {}
 
+    @property
+    def has_journal(self) -> bool:
+        return self._settings.store is not None
+
     def define(self, function: Any, options: ToolOptions) -> Tool:
         """Return a tool for `function`, without adding it. Raises `DefinitionError`."""
         try:

@@ -1,16 +1,37 @@
-"""`handrail journal` lists, resolves and prunes a journal's claims."""
+"""`handrail journal` shows a journal's claims, decisions and conversations, and maintains it."""
 
 from __future__ import annotations
 
+import json
 import re
+from dataclasses import asdict
+from datetime import UTC, datetime
 from typing import Any, Literal
 
 import click
 
-from handrail._cli.journals import journal_option, open_journal, print_entries, print_outcome
-from handrail._contract.contract import Contract, parse_unlogged
+from handrail._cli.inputs import Misuse
+from handrail._cli.journals import (
+    as_json,
+    decision_options,
+    filter_options,
+    journal_option,
+    open_journal,
+    print_entries,
+    print_outcome,
+    read_json,
+)
+from handrail._cli.output import on_terminal, print_json
+from handrail._journal.conversations import Entry
+from handrail._journal.journal import (
+    callers_with_conversation,
+    check_conversation_id,
+    read_conversation,
+    store_of,
+)
 
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400}
+_CALLERS_NAMED = 10
 
 
 def _age(text: str) -> float:
@@ -21,16 +42,23 @@ def _age(text: str) -> float:
 
 @click.group("journal")
 def command() -> None:
-    """Settle the tool calls whose outcome is unknown."""
+    """Settle unknown outcomes, and see what was said, called and decided."""
 
 
 @command.command("list")
 @journal_option
 @click.option("--all", "everything", is_flag=True, help="Also settled claims.")
-def list_claims(where: str, everything: bool) -> None:
+@filter_options
+def list_claims(where: str, everything: bool, caller: str | None, conversation: str | None) -> None:
     """Show the claims that are running, crashed or unknown, oldest first."""
     with open_journal(where) as journal:
-        print_entries(journal.claims(all=everything), "No claim is unsettled.")
+        claims = journal.claims(all=everything)
+    entries = [
+        asdict(claim)
+        for claim in claims
+        if caller in (None, claim.caller or "") and conversation in (None, claim.conversation or "")
+    ]
+    print_entries(entries, ("id", "state", "tool"), "No claim is unsettled.")
 
 
 @command.command()
@@ -43,26 +71,87 @@ def list_claims(where: str, everything: bool) -> None:
     help="Whether the tool had its effect. After no, the key can run again.",
 )
 @click.option("--result", metavar="JSON", help="After yes: what a repeat of the call is given.")
-def resolve(id: str, where: str, executed: Literal["yes", "no"], result: str | None) -> None:
+@decision_options("Why, for the history.")
+def resolve(
+    id: str,
+    where: str,
+    executed: Literal["yes", "no"],
+    result: str | None,
+    by: str | None,
+    reason: str | None,
+) -> None:
     """Settle a claim, once you know what happened and that its tool has stopped."""
-    given: dict[str, Any] = {}
-    if result is not None:
-        read = parse_unlogged(Contract.from_schema(True), result, repair=False)
-        if not read.success:
-            reason = f"not JSON ({read.error.faults[0]}); text needs its own double quotes"
-            raise click.BadParameter(reason, param_hint="--result")
-        given["result"] = read.data
+    given = {} if result is None else {"result": read_json(result, "--result")}
     with open_journal(where) as journal:
-        journal.resolve(id, executed=executed, **given)
+        journal.resolve(id, executed=executed, by=by, reason=reason, **given)
     verb = "will not" if executed == "yes" else "will"
-    print_outcome(f"Resolved. A repeat of the call {verb} run.", id=id, executed=executed)
+    sentence = f"Resolved. The tool is free again, and a call with the same key {verb} run."
+    print_outcome(sentence, id=id, executed=executed)
+
+
+@command.command("history")
+@journal_option
+@filter_options
+def list_decisions(where: str, caller: str | None, conversation: str | None) -> None:
+    """Show who approved, denied or resolved what, oldest first."""
+    with open_journal(where) as journal:
+        decisions = journal.history(caller=caller, conversation=conversation)
+    entries = [asdict(decision) for decision in decisions]
+    print_entries(entries, ("time", "action", "tool"), "Nothing has been decided.")
+
+
+@command.command("conversation")
+@click.argument("id")
+@journal_option
+@click.option(
+    "--caller", metavar="ID", help='Whose it is, if several callers use this id. "" is no caller.'
+)
+def show_conversation(id: str, where: str, caller: str | None) -> None:
+    """Show what the user said in a conversation, and the calls that ran or may have."""
+    check_conversation_id(id)
+    with open_journal(where) as journal:
+        store = store_of(journal)
+        owner = _owner(id, caller, callers_with_conversation(store, id))
+        history = read_conversation(store, owner, id)
+    entries = [_fields_of(entry) for entry in history.entries()]
+    if not on_terminal():
+        listed = [as_json(entry) for entry in entries]
+        print_json({"id": id, "caller": owner, "pruned": history.is_pruned, "entries": listed})
+        return
+    pruned = " Its earlier entries were pruned." if history.is_pruned else ""
+    print_outcome(f"Conversation {id}" + (f" of {owner}." if owner else ".") + pruned)
+    print_entries(entries, ("time", "kind", "tool"), "It has no entries.")
 
 
 @command.command()
 @journal_option
 @click.option("--older-than", metavar="AGE", type=_age, required=True, help="Such as 12h or 30d.")
-def prune(where: str, older_than: float) -> None:
-    """Drop old settled claims, whose keys can then run again, and closed requests."""
+@click.option("--history", is_flag=True, help="Also drop the decisions of that age.")
+def prune(where: str, older_than: float, history: bool) -> None:
+    """Drop old settled claims, closed requests and idle conversations.
+
+    A pruned key can run again. In a pruned conversation, a call that has rules needs a review.
+    """
     with open_journal(where) as journal:
-        count = journal.prune(older_than=older_than)
+        count = journal.prune(older_than=older_than, history=history)
     print_outcome(f"Pruned {count:,}.", pruned=count)
+
+
+def _owner(id: str, given: str | None, callers: list[str | None]) -> str | None:
+    """Return the one caller whose conversation is meant."""
+    found = [caller for caller in callers if given in (None, caller or "")]
+    if not found:
+        whose = "" if given is None else f" for the caller {given!r}"
+        raise LookupError(f"conversation {id} not found{whose}")
+    if len(found) > 1:
+        names = ", ".join(repr(caller or "") for caller in found[:_CALLERS_NAMED])
+        more = " and more" if len(found) > _CALLERS_NAMED else ""
+        raise Misuse(f"several callers have a conversation {id}; give --caller: {names}{more}")
+    return found[0]
+
+
+def _fields_of(entry: Entry) -> dict[str, Any]:
+    time = datetime.fromtimestamp(entry.created, UTC)
+    if entry.tool is None:
+        return {"time": time, "kind": "user", "text": json.loads(entry.content)}
+    return {"time": time, "kind": "call", **asdict(entry.as_call())}
