@@ -1,7 +1,8 @@
 """The manual's examples run, its commands exist, and its links lead somewhere.
 
 A page's `python` blocks run as they are, in one namespace. Its `py` blocks name a model or a client
-that the reader supplies, so they run beside the stand-ins below.
+that the reader supplies, so they run beside the stand-ins below. Its `output` blocks are all that
+the `python` blocks print, with … for what is left out.
 """
 
 import ast
@@ -52,10 +53,15 @@ def execute(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("page", pages_with("python"))
-def test_examples(page, execute):
-    sources = blocks(page, "python")
-    assert "assert " in "".join(sources)
+def test_examples(page, execute, capsys):
+    sources, shown = blocks(page, "python"), "".join(blocks(page, "output"))
+    assert shown or "assert " in "".join(sources)
     execute(sources)
+    if shown:
+        printed = capsys.readouterr().out
+        assert re.fullmatch(".*".join(map(re.escape, shown.split("…"))), printed, re.DOTALL), (
+            printed
+        )
 
 
 def test_every_page_with_sketches_has_stand_ins():
