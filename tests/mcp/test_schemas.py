@@ -11,8 +11,8 @@ from mcp import Client
 from pydantic import AnyUrl, BaseModel
 
 from handrail import Contract, DefinitionError, Toolbox
+from handrail._schema.normalize import NormalSchema
 from handrail.mcp import mount, server
-from handrail.mcp._upstream.normalize import NormalSchema
 from tests.mcp.helpers import EDIT, SDK_SERVER, outcome, plain_client, sdk_client, text_of, tool
 from tests.support import shared
 

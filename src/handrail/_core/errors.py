@@ -59,6 +59,13 @@ class OutcomeUnknown(ToolError):
     """The tool gave no answer at all, because its process crashed or its connection was lost."""
 
 
+class ToolPaused(ToolError):
+    """The tool has paused its framework's run, and is started again when that is resumed."""
+
+    def __init__(self) -> None:
+        super().__init__("The tool has paused the run.", executed="no")
+
+
 def import_extra(module: str, extra: str) -> ModuleType:
     """Import an optional dependency. If it is missing or too old, say how to install it."""
     try:

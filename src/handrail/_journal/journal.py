@@ -22,6 +22,7 @@ from handrail._journal.listing import Approval as Approval
 from handrail._journal.listing import Claim as Claim
 from handrail._journal.schema import OPEN
 from handrail._journal.store import Store
+from handrail._journal.waits import prune_waits
 from handrail._runtime.deadline import is_seconds
 
 T = TypeVar("T")
@@ -241,6 +242,7 @@ class Journal:
             count += delete("handrail_claims", "state = 'done' AND updated <= ?", before)
             is_closed = f"created <= ? AND (NOT {OPEN} OR expires <= ?)"
             count += delete("handrail_approvals", is_closed, before, now)
+            prune_waits(transaction, before)
             if history:
                 count += transaction.change(
                     "DELETE FROM handrail_decisions WHERE time <= ?", before

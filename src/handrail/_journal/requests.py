@@ -124,6 +124,15 @@ def spend(
     return False
 
 
+def reopen(transaction: Transaction, call: CallIdentity, request: StoredRequest) -> None:
+    """Undo the call's spending of a request, so that the call can spend it on resuming."""
+    transaction.send(
+        """UPDATE handrail_approvals SET state = 'approved', holder = NULL, claim = NULL, edit = ?
+        WHERE id = ? AND holder = ? AND state = 'spent'""",
+        *(to_json_column(request.edit), request.id, call.holder),
+    )
+
+
 def withdraw(transaction: Transaction, id: str, by_approver: bool = False) -> None:
     """Close a request that is no longer needed, or that the approver refused. A denial stays."""
     sql = """UPDATE handrail_approvals SET state = 'withdrawn'

@@ -124,6 +124,13 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
         )""",
         """CREATE INDEX handrail_entries_by_revision
             ON handrail_entries (caller, conversation, revision)""",
+        """CREATE TABLE handrail_waits (
+            id TEXT PRIMARY KEY,
+            request TEXT,
+            key TEXT,
+            pauses INTEGER NOT NULL,
+            updated DOUBLE PRECISION NOT NULL
+        )""",
         """CREATE TABLE handrail_decisions (
             time DOUBLE PRECISION NOT NULL,
             action TEXT NOT NULL,

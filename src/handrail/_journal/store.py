@@ -75,13 +75,17 @@ class Start(NamedTuple):
 
 
 class Ending(NamedTuple):
-    """How a call ended: the state and result of its claim, and of its conversation's entry."""
+    """How a call ended: the state and result of its claim, and of its conversation's entry.
+
+    `reopens` is the request that the call has spent, if its tool has only paused.
+    """
 
     claim: NewClaim | None
     state: str
     result: str | None
     entry_state: str
     data: str | None
+    reopens: StoredRequest | None = None
 
 
 def look_up(
@@ -166,7 +170,9 @@ def start(transaction: Transaction, call: CallIdentity, what: Start) -> Findings
 def settle(transaction: Transaction, call: CallIdentity, ending: Ending) -> None:
     """Store how the call ended. If its tool did not run, free all that it had claimed."""
     claim = ending.claim
-    _lock(transaction, call, claim.key if claim else None, False)
+    _lock(transaction, call, claim.key if claim else None, ending.reopens is not None)
+    if ending.reopens:
+        requests.reopen(transaction, call, ending.reopens)
     if claim and ending.entry_state == "not_run":
         claims.release_claim(transaction, call, claim.key)
         if claim.holds:

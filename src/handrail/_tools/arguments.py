@@ -175,8 +175,8 @@ def comparable(value: Any) -> str | None:
 
 def show(inputs: Checker, arguments: Any) -> Any:
     """Return the arguments as JSON for a person, with defaults filled in and secrets masked."""
-    if inputs.python is None:
-        return duplicate(arguments)
+    if inputs.python is None:  # A guard's arguments are no plain dict, and may hold secrets.
+        return duplicate(arguments) if type(arguments) is dict else as_json(arguments)
     dump = inputs.python.adapter.dump_python
     return as_json(dump(arguments, by_alias=True, round_trip=True, warnings=False))
 

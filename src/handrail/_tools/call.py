@@ -91,8 +91,11 @@ async def request_ahead(call: CallState, stages: tuple[Stage, ...]) -> str | Non
         for stage in stages[: stages.index(approve)]:
             if call.result is None and (waiting := stage(call)) is not None:
                 await waiting
-        if not approval.is_cleared(call):
+        store = call.settings.store
+        if not approval.is_cleared(call) and store and store.is_journal:
             await approval.open_request(call)
+        is_approved = call.approval is not None and call.approval.state == "approved"
+        call.is_waiting = not (approval.is_cleared(call) or is_approved) and call.result is None
         return call.approval.id if call.approval and call.result is None else None
     return None
 

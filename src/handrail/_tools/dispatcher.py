@@ -47,7 +47,7 @@ class Dispatcher:
     def has_journal(self) -> bool:
         return self._settings.store is not None
 
-    def define(self, function: Any, options: ToolOptions) -> Tool:
+    def define(self, function: Any, options: ToolOptions, kind: type[Tool] = Tool) -> Tool:
         """Return a tool for `function`, without adding it. Raises `DefinitionError`."""
         try:
             if unknown := options.keys() - ToolOptions.__optional_keys__:
@@ -55,7 +55,7 @@ class Dispatcher:
             for option, what in (("key", "a key"), ("exclusive", "an exclusive value")):
                 if options.get(option) is not None and self._settings.store is None:
                     raise DefinitionError(_NO_JOURNAL.format(what))
-            return Tool(function, **options)
+            return kind(function, **options)
         except DefinitionError as error:
             label = options.get("name") or getattr(function, "__name__", repr(function))
             raise DefinitionError(f"tool {label!r}: {error}") from error.__cause__
@@ -136,6 +136,17 @@ class Dispatcher:
         if tool and self._settings.store and (tool.policy.approval or tool.rules):
             return await request_ahead(*self._prepare(request, waiter))
         return None
+
+    async def needs_person(self, request: CallRequest, waiter: Waiter) -> tuple[bool, str | None]:
+        """Return whether a call would now wait for a person, and the request that is stored for it.
+
+        Unlike `request_ahead`, this works without a journal too.
+        """
+        call, stages = self._prepare(request, waiter)
+        if not (call.tool.policy.approval or call.tool.rules):
+            return False, None
+        id = await request_ahead(call, stages)
+        return call.is_waiting, id
 
     def are_same_arguments(self, name: str, first: object, second: object) -> bool:
         """Return whether two calls of one tool have arguments that are valid and equal."""

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, TypeVar
 
-from handrail._core.errors import OutcomeUnknown, ToolError
+from handrail._core.errors import OutcomeUnknown, ToolError, ToolPaused
 from handrail._core.results import Result, executed_by, new_id
 from handrail._journal import store
 from handrail._journal.claims import ExistingClaim, NewClaim, ToolLocked, ValueHeld, under_way
@@ -276,7 +276,8 @@ def _what_to_start(call: CallState, identity: CallIdentity) -> Start:
 def _ending(call: CallState, result: Result[Any]) -> Ending:
     claim, executed = call.claim, executed_by(result)
     if executed == "no":
-        return Ending(claim, "", None, "not_run", None)
+        reopens = call.approval if isinstance(result.exception, ToolPaused) else None
+        return Ending(claim, "", None, "not_run", None, reopens)
     if call.key is not None and call.key_is_optional and result.success:
         claim = NewClaim(call.key, locks=False)
     # A tool that was given up has not finished, so it has no result of its own to replay.

@@ -86,6 +86,7 @@ class CallState:
     outdated_request: str | None = None  # One that shows the tool as it no longer is.
     approved_for: tuple[str, ...] | None = None  # The reviews that were approved, if it was.
     approvals: tuple[str, ...] = ()  # For `meta`: the request that it waits for, or has spent.
+    is_waiting = False  # `request_ahead` has found that a person has yet to decide.
     edited_args: Any = None  # A reviewer's arguments as they are shown,
     edited_json = b""  # and as they were checked.
 

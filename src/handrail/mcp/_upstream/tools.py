@@ -15,10 +15,10 @@ from handrail._core.errors import Executed, OutcomeUnknown, ToolError
 from handrail._json.values import Limits
 from handrail._runtime.offload import offload
 from handrail._runtime.waiting import ASYNC
+from handrail._schema.normalize import NormalSchema
 from handrail.mcp._messages import Json, is_modern, logger
 from handrail.mcp._upstream.connection import HttpError, NoAnswer
 from handrail.mcp._upstream.lock import Lock
-from handrail.mcp._upstream.normalize import NormalSchema
 from handrail.mcp._upstream.policy import Policy
 
 # Sends a `tools/call` with these parameters and HTTP headers.
