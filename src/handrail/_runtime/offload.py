@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection
+from functools import lru_cache
 from inspect import isawaitable, iscoroutinefunction
 from typing import Any, TypeVar
+
+from pydantic import BaseModel
 
 from handrail._runtime.waiting import Waiter
 
@@ -20,7 +23,8 @@ def is_large(value: Any) -> bool:
     """Return whether a text or Python object is large. Only a bounded part of it is looked at."""
     if type(value) is str:
         return len(value) > _LARGE_TEXT
-    room, waiting = _LARGE_TEXT, [value]
+    # Most results are models of a few fields, so the first step into one is taken here.
+    room, waiting = _LARGE_TEXT, [*vars(value).values()] if _is_model(type(value)) else [value]
     for item in waiting:  # The list grows while it is read.
         if type(item) in _NUMBERS:
             continue
@@ -34,6 +38,11 @@ def is_large(value: Any) -> bool:
         if room < 0:
             return True
     return False
+
+
+@lru_cache(1024)
+def _is_model(kind: Any) -> bool:
+    return issubclass(kind, BaseModel)
 
 
 def _parts_of(value: Any) -> Collection[Any]:

@@ -11,7 +11,7 @@ from collections.abc import Awaitable, Callable
 from functools import lru_cache
 from inspect import isawaitable
 from time import monotonic
-from types import GeneratorType
+from types import CoroutineType, GeneratorType
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from handrail._core.errors import DefinitionError, Executed, ToolError
@@ -22,7 +22,7 @@ from handrail._runtime.offload import offload
 from handrail._runtime.waiting import ASYNC, discard
 from handrail._tools.arguments import duplicate
 from handrail._tools.context import Context, ConversationSnapshot
-from handrail._tools.outcomes import CallStopped, Outcome, awaited_outcome_of
+from handrail._tools.outcomes import CRASHES, CallStopped, Outcome, awaited_outcome_of
 from handrail._tools.state import CallState
 
 if TYPE_CHECKING:
@@ -57,15 +57,16 @@ def attempt(call: CallState) -> Awaitable[None] | None:
         reason = f"{MAX_ABANDONED} earlier calls that were given up are still running"
         raise CallStopped("limit_exceeded", f"was not started, because {reason}.", retryable=True)
     if tool.pool:
-        return _finish_attempt(call, before, _in_process(call, tool.pool))
+        return _wait_for_tool(call, before, _in_process(call, tool.pool))
     context = context_for(call) if tool.context_name else None
     if not (tool.is_async or (call.waiter.may_block and call.deadline is None)):
         on_thread = _on_thread(call, tool.invoke, call.arguments_to_run, context)
-        return _finish_attempt(call, before, on_thread)
+        return _wait_for_tool(call, before, on_thread)
     call.executed = "unknown"
     outcome = tool.invoke(call.arguments_to_run, context)
-    if _may_be_awaitable(outcome[0].__class__):
-        return _finish_attempt(call, before, outcome)
+    kind = outcome[0].__class__
+    if kind is CoroutineType or (_may_be_awaitable(kind) and isawaitable(outcome[0])):
+        return _await_tool(call, before, outcome[0])
     _note_outcome(call, before, outcome)
     return None
 
@@ -110,21 +111,34 @@ def _start_thread(function: Callable[..., T], *arguments: Any) -> Future[T]:
         raise CallStopped("limit_exceeded", reason, retryable=True) from error
 
 
-async def _finish_attempt(
-    call: CallState, before: Executed, outcome: Outcome | Awaitable[Outcome]
-) -> None:
-    """Wait for the thread or process that runs the tool, and for any awaitable that it returns."""
+async def _wait_for_tool(call: CallState, before: Executed, running: Awaitable[Outcome]) -> None:
+    """Wait for the thread or process that runs the tool."""
     try:
-        value, error = outcome if isinstance(outcome, tuple) else await outcome
-        if isawaitable(value):
-            if call.deadline is None and not call.waiter.may_block:
-                value, error = await awaited_outcome_of(value)
-            else:
-                value, error = await _await_with_waiter(call, value)
+        outcome = await running
     except BaseException:
         call.given_up = True
         raise
-    _note_outcome(call, before, (value, error))
+    if isawaitable(outcome[0]):
+        await _await_tool(call, before, outcome[0])
+    else:
+        _note_outcome(call, before, outcome)
+
+
+async def _await_tool(call: CallState, before: Executed, awaitable: Awaitable[Any]) -> None:
+    """Await what an async tool returned."""
+    outcome: Outcome
+    try:
+        if call.deadline is not None or call.waiter.may_block:
+            outcome = await _await_with_waiter(call, awaitable)
+        else:
+            try:
+                outcome = await awaitable, None
+            except CRASHES as error:
+                outcome = None, error
+    except BaseException:
+        call.given_up = True
+        raise
+    _note_outcome(call, before, outcome)
 
 
 async def _await_with_waiter(call: CallState, awaitable: Awaitable[Any]) -> Outcome:
@@ -139,6 +153,7 @@ async def _await_with_waiter(call: CallState, awaitable: Awaitable[Any]) -> Outc
 
 @lru_cache(1024)
 def _may_be_awaitable(kind: type) -> bool:
+    """This is cached because it is asked on every call, and `isawaitable` is slow."""
     return issubclass(kind, Awaitable | GeneratorType)
 
 

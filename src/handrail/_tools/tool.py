@@ -154,15 +154,18 @@ class Tool:
         """Return the positional and the named arguments to call the function with."""
         named = {self.context_name: context} if self.context_name else {}
         if not self._takes_whole_input:
-            return (), arguments | named if named else arguments
+            return (), arguments | named
         if self._input_name:
             return (), named | {self._input_name: arguments}
         return (arguments,), named
 
     def invoke(self, arguments: Any, context: Context[Any] | None) -> Outcome:
         """Call the function, and return what it returned or raised."""
-        positional, named = self.bind(arguments, context)
         try:
+            if context is None:  # This spares most calls the cost of `bind`.
+                whole = self._takes_whole_input
+                return self.function(arguments) if whole else self.function(**arguments), None
+            positional, named = self.bind(arguments, context)
             return self.function(*positional, **named), None
         except CRASHES as error:
             return None, error
