@@ -17,7 +17,8 @@ PYTHON = str(BIN / "python")
 PINS = ROOT / "requirements" / "pins.txt"
 DEV = ROOT / "requirements" / "dev.txt"
 TESTED_EXTRAS = (
-    "openai,anthropic,gemini,mcp,postgres,dask,report,otel,langchain,pydantic-ai,openai-agents"
+    "openai,anthropic,gemini,mcp,postgres,dask,report,prices,otel,"
+    "langchain,pydantic-ai,openai-agents"
 )
 LOWEST_EXTRAS = ("openai", "anthropic", "gemini")
 LOWEST_TESTS = ("reading", "contracts", "tools", "streaming", "ask", "run", "models", "cli")

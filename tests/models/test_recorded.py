@@ -2,11 +2,15 @@
 
 import asyncio
 import json
+from dataclasses import astuple
 
 import httpx2
+import openai
 import pytest
 
 from handrail import Message, ModelError, Request
+from handrail.models import OpenAIChat
+from handrail.models._wire import base
 from tests.models.providers import Mock, sse
 from tests.support import shared
 
@@ -141,3 +145,34 @@ def test_every_recorded_exchange(provider, is_async):
         signatures = ("ignature", "encrypted_content")
         if any(f'{word}": "REMOVED' in json.dumps(row["response"]) for word in signatures):
             assert "REMOVED" in json.dumps(reply.turn), row["id"]
+
+
+@pytest.mark.parametrize(
+    ("counters", "parts"),
+    [
+        ({"prompt_tokens_details": {"cached_tokens": 4, "cache_write_tokens": 3}}, (4, 0, 3)),
+        ({"input_tokens_details": {"cached_tokens": 4}}, (4, 0, 0)),
+        ({"prompt_cache_hit_tokens": 4, "prompt_tokens_details": {"cached_tokens": 4}}, (4, 0, 0)),
+        ({"cache_read_input_tokens": 4, "cache_creation_input_tokens": 3}, (4, 0, 3)),
+        ({"cachedContentTokenCount": 4, "thoughtsTokenCount": 2}, (4, 2, 0)),
+        ({"completion_tokens_details": {"reasoning_tokens": 2}}, (0, 2, 0)),
+        ({"output_tokens_details": {"reasoning_tokens": 2}}, (0, 2, 0)),
+        ({"cached_tokens": 99, "cache_creation_input_tokens": 3}, (10, 0, 0)),
+        ({"prompt_tokens_details": None, "cached_tokens": "4", "reasoning_tokens": -1}, (0, 0, 0)),
+    ],
+)
+def test_the_parts_of_usage(counters, parts):
+    usage = base.usage(counters | {"in": 10, "out": 5}, ["in"], ["out"])
+    assert astuple(usage) == (10, 5, 1, *parts)
+
+
+@pytest.mark.parametrize(
+    ("url", "name"),
+    [
+        ("https://api.openai.com/v1", "m"),
+        ("http://127.0.0.1:9/v1", "m"),
+        ("https://key@router.example.com:8443/v1", "m@router.example.com"),
+    ],
+)
+def test_usage_names_a_host_that_is_not_the_vendors(url, name):
+    assert OpenAIChat("m", client=openai.OpenAI(api_key="k", base_url=url)).usage_name == name

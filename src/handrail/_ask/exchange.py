@@ -14,7 +14,7 @@ from handrail._core.errors import DefinitionError
 from handrail._core.faults import Fault
 from handrail._core.logging import record
 from handrail._core.messages import Reply, Request, tool_message
-from handrail._core.results import Result, Usage, failed, stamp
+from handrail._core.results import Result, failed, stamp
 from handrail._runtime.deadline import check_timeout, deadline_after, time_left
 from handrail._runtime.waiting import Waiter
 
@@ -50,7 +50,6 @@ class Exchange:
         self._max_attempts, self._repair = attempts, repair
         self._attempts = self._pauses = 0
         self._is_paused = False
-        self._usage = Usage()
         self._corrections = Corrections()
 
     @property
@@ -81,7 +80,6 @@ class Exchange:
 
         A stream that was closed early passes the `verdict` that it already has.
         """
-        self._usage += reply.usage
         if isinstance(reply, NoReply):
             self._finish(reply.failure(self.started))
             return ()
@@ -108,7 +106,13 @@ class Exchange:
 
     def _finish(self, result: Result[Any]) -> Result[Any]:
         elapsed = round((perf_counter() - self.started) * 1000, 4)
-        meta = replace(result.meta, attempts=self._attempts, elapsed_ms=elapsed, usage=self._usage)
+        meta = replace(
+            result.meta,
+            attempts=self._attempts,
+            elapsed_ms=elapsed,
+            usage=self.client.usage,
+            usage_by_model=self.client.usage_by_model,
+        )
         self.result = stamp(result, meta, self._messages)
         record(result, "ask", self.client.name, checker_of(self.contract).declared)
         return result

@@ -40,7 +40,6 @@ class NoReply:
     """The outcome of a request that no model replied to. `error` is from the last try."""
 
     error: Exception
-    usage: Usage
 
     def failure(self, started: float) -> Failure:
         """Return the failure to report. Only the text of a `ModelError` is safe to show."""
@@ -59,6 +58,16 @@ class ModelClient:
     def __init__(self, model: object) -> None:
         self.models = resolve(model)
         self.has_fallen_back = False
+        self.usage_by_model: dict[str, Usage] = {}  # Every try that has ended is counted.
+
+    @property
+    def usage(self) -> Usage:
+        return sum(self.usage_by_model.values(), Usage())
+
+    def count(self, usage: Usage) -> None:
+        """Add a try's usage to that of the current model."""
+        name = usage_name_of(self.models[0])
+        self.usage_by_model[name] = self.usage_by_model.get(name, Usage()) + usage
 
     @property
     def name(self) -> str:
@@ -108,12 +117,14 @@ class Tries:
     def record(self, outcome: Reply | Exception) -> None:
         """Finish with a reply. After an error, plan a retry, else a fallback, else give up."""
         self._pause = None
+        usage = outcome.usage if isinstance(outcome, Reply | ModelError) else ONE_REQUEST
+        self._client.count(usage)
         if isinstance(outcome, Reply):
             if self._usage.requests:
                 outcome = replace(outcome, usage=self._usage + outcome.usage)
             self.outcome, self.finished = outcome, True
             return
-        self._usage += outcome.usage if isinstance(outcome, ModelError) else ONE_REQUEST
+        self._usage += usage
         if has_passed(self._deadline):  # Each SDK reports a timeout with an exception of its own.
             self._give_up(TimeoutError("the time ran out"))
         elif (pause := self._pause_after(outcome)) is not None:
@@ -138,7 +149,7 @@ class Tries:
         return pause if pause <= (_LONGEST_PAUSE if left is None else left) else None
 
     def _give_up(self, error: Exception) -> None:
-        self.outcome, self.finished = NoReply(error, self._usage), True
+        self.outcome, self.finished = NoReply(error), True
 
 
 async def try_once(model: Any, request: Request, waiter: Waiter) -> Reply | Exception:
@@ -211,6 +222,11 @@ _cached_from_name = lru_cache(maxsize=16)(from_name)
 def name_of(model: object) -> str:
     """Return the name under which a model appears in log records and spans."""
     return str(getattr(model, "name", None) or getattr(model, "__name__", type(model).__name__))
+
+
+def usage_name_of(model: object) -> str:
+    """Return the name under which a model's usage is kept. An adapter may add its host to it."""
+    return str(getattr(model, "usage_name", None) or name_of(model))
 
 
 def _as_model(model: Any) -> Model:

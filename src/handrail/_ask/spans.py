@@ -58,6 +58,12 @@ def _describe(span: tracing.Span, outcome: Reply | Exception) -> None:
             "gen_ai.usage.output_tokens": outcome.usage.output_tokens,
         }
     )
+    parts = {
+        "gen_ai.usage.cache_read.input_tokens": outcome.usage.cached_tokens,
+        "gen_ai.usage.cache_creation.input_tokens": outcome.usage.cache_write_tokens,
+        "gen_ai.usage.reasoning.output_tokens": outcome.usage.reasoning_tokens,
+    }
+    span.set({name: count for name, count in parts.items() if count})
     if span.captures_content:
         span.set({"gen_ai.output.messages": _as_json([outcome.as_message()])})
 

@@ -11,7 +11,17 @@ from handrail._contract.checker import Checker
 from handrail._contract.contract import Contract, as_contract, checker_of, outputs_of
 from handrail._contract.read import read
 from handrail._core.faults import Fault, Refused, summarize
-from handrail._core.results import Error, Failure, Meta, Result, Usage, stamp, succeeded
+from handrail._core.results import (
+    USAGE_PARTS,
+    USAGE_TOTALS,
+    Error,
+    Failure,
+    Meta,
+    Result,
+    stamp,
+    succeeded,
+    usage_from,
+)
 from handrail._json.values import DEEPEST, Limits
 
 T = TypeVar("T")
@@ -31,13 +41,14 @@ _ERROR = {
     "retryable": _FLAG,
     "faults": {"type": "array", "items": _object({"path": _PATH, "kind": _TEXT, "message": _TEXT})},
 }
-_USAGE = {"input_tokens": _COUNT, "output_tokens": _COUNT, "requests": _COUNT}
+_USAGE = _object(dict.fromkeys(USAGE_TOTALS + USAGE_PARTS, _COUNT)) | {"required": [*USAGE_TOTALS]}
 _META = {
     "id": _TEXT,
     "attempts": _COUNT,
     "elapsed_ms": {"type": "number"},
     "repairs": {"type": "array", "items": _TEXT},
-    "usage": _object(_USAGE),
+    "usage": _USAGE,
+    "usage_by_model": {"type": "object", "additionalProperties": _USAGE},
     "replayed": _FLAG,
     "approvals": {"type": "array", "items": _TEXT},
     "edited_args": {},
@@ -102,7 +113,9 @@ def load_result(obj: dict[str, Any] | str, spec: object = Any) -> Result[Any]:
 def _meta(plain: dict[str, Any]) -> Meta:
     fields = {name: plain[name] for name in _META if name in plain}
     if "usage" in fields:
-        fields["usage"] = Usage(*(fields["usage"][name] for name in _USAGE))
+        fields["usage"] = usage_from(fields["usage"])
+    if "usage_by_model" in fields:
+        fields["usage_by_model"] = {m: usage_from(u) for m, u in plain["usage_by_model"].items()}
     fields |= {name: tuple(plain.get(name, ())) for name in ("repairs", "approvals")}
     return Meta(**fields)
 

@@ -20,6 +20,7 @@ OLDEST_VERSIONS = {
     "postgres": {"psycopg": "3.3"},
     "dask": {"distributed": "2026.3"},
     "report": {"matplotlib": "3.10"},
+    "prices": {"genai-prices": "0.4"},
     "otel": {"opentelemetry-api": "1.28"},
     "langchain": {"langchain-core": "1.7.7", "langgraph": "1.2.25"},
     "pydantic-ai": {"pydantic-ai-slim": "2.60"},

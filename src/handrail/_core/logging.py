@@ -7,7 +7,6 @@ import logging
 from collections.abc import Container, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import asdict
 from functools import lru_cache, partial
 from time import gmtime, strftime
 from typing import Any
@@ -16,7 +15,7 @@ from pydantic_core import PydanticSerializationError, to_json
 
 from handrail._core.errors import DefinitionError, Executed
 from handrail._core.faults import Fault
-from handrail._core.results import Result, Success, new_id
+from handrail._core.results import Result, Success, new_id, usage_fields
 
 RECORD_VERSION = 1
 _MAX_FAULTS = 100
@@ -89,9 +88,11 @@ def record(
         "elapsed_ms": meta.elapsed_ms,
         "faults": _masked(error.faults, declared) if error else [],
         "repairs": list(meta.repairs),
-        "usage": asdict(meta.usage) if meta.usage else None,
+        "usage": None,
         "replayed": meta.replayed,
     }
+    if meta.usage:
+        entry.handrail |= usage_fields(meta)  # type: ignore[attr-defined]
     if further:
         entry.handrail |= further  # type: ignore[attr-defined]
     logger.handle(entry)

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from time import perf_counter
 from typing import Any, Final, Generic, Literal, NoReturn, TypeAlias, TypeVar, final, get_args
 
@@ -46,26 +46,63 @@ def worst(*states: Executed) -> Executed:
     return "unknown" if "unknown" in states else "yes" if "yes" in states else "no"
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, repr=False)
 class Usage:
     """What a model was asked for, summed over every attempt. Two of them can be added.
+
+    The last three counts are parts of the first two, and are left out of comparisons.
 
     Attributes:
         input_tokens: The tokens of the requests.
         output_tokens: The tokens of the replies, hidden reasoning included.
         requests: How many requests were sent, failed ones included.
+        cached_tokens: The input tokens that were read from the provider's cache.
+        reasoning_tokens: The output tokens that were reasoning, where the provider says so.
+        cache_write_tokens: The input tokens that were written to that cache.
     """
 
     input_tokens: int = 0
     output_tokens: int = 0
     requests: int = 0
+    cached_tokens: int = field(default=0, compare=False)
+    reasoning_tokens: int = field(default=0, compare=False)
+    cache_write_tokens: int = field(default=0, compare=False)
 
     def __add__(self, other: Usage) -> Usage:
         return Usage(
             self.input_tokens + other.input_tokens,
             self.output_tokens + other.output_tokens,
             self.requests + other.requests,
+            self.cached_tokens + other.cached_tokens,
+            self.reasoning_tokens + other.reasoning_tokens,
+            self.cache_write_tokens + other.cache_write_tokens,
         )
+
+    def __repr__(self) -> str:
+        return f"Usage({', '.join(f'{name}={n}' for name, n in usage_dict(self).items())})"
+
+
+USAGE_TOTALS = ("input_tokens", "output_tokens", "requests")
+USAGE_PARTS = ("cached_tokens", "reasoning_tokens", "cache_write_tokens")
+
+
+def usage_dict(usage: Usage) -> dict[str, int]:
+    """Return the stored form of `usage`. A part that is zero is left out."""
+    totals = {name: getattr(usage, name) for name in USAGE_TOTALS}
+    return totals | {name: count for name in USAGE_PARTS if (count := getattr(usage, name))}
+
+
+def usage_from(stored: Mapping[str, Any]) -> Usage:
+    """Return the usage in its stored form. Counts that a later release adds are passed over."""
+    return Usage(*(stored.get(name, 0) for name in USAGE_TOTALS + USAGE_PARTS))
+
+
+def usage_fields(meta: Meta) -> dict[str, Any]:
+    """Return `usage` and `usage_by_model` as they are stored, if `meta` has them."""
+    fields: dict[str, Any] = {} if meta.usage is None else {"usage": usage_dict(meta.usage)}
+    if meta.usage_by_model:
+        fields["usage_by_model"] = {m: usage_dict(used) for m, used in meta.usage_by_model.items()}
+    return fields
 
 
 @dataclass(frozen=True, slots=True)
@@ -81,6 +118,8 @@ class Meta:
         replayed: Whether the journal gave the result of an earlier call.
         approvals: The ids of the stored requests that the call or run waits for, or has spent.
         edited_args: The arguments as JSON, if a reviewer put them in the place of the model's.
+        usage_by_model: The part of `usage` for each model that was asked, by its name. At an https
+            host other than its vendor's, the name is "NAME@HOST".
     """
 
     id: str = field(default_factory=new_id)
@@ -91,6 +130,7 @@ class Meta:
     replayed: bool = False
     approvals: tuple[str, ...] = ()
     edited_args: Any = field(default=None, hash=False)
+    usage_by_model: Mapping[str, Usage] = field(default_factory=dict, hash=False)
 
 
 @dataclass(frozen=True, slots=True)
@@ -177,7 +217,7 @@ class _Result:
             "repairs": list(meta.repairs),
         }
         if meta.usage is not None:
-            plain["usage"] = asdict(meta.usage)
+            plain |= usage_fields(meta)
         if meta.replayed:
             plain["replayed"] = True
         if meta.approvals:

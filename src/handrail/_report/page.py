@@ -7,6 +7,8 @@ from collections.abc import Iterator
 from importlib.resources import files
 from xml.etree.ElementTree import Element, tostring
 
+from handrail._core.prices import show_dollars
+from handrail._core.results import USAGE_TOTALS
 from handrail._report import charts, wording
 from handrail._report.summary import MAX_ATTEMPTS
 from handrail._report.wording import Row, Table
@@ -73,6 +75,8 @@ def _key_figures(summary: Row) -> Element:
         figures.append((wording.duration(latency["p99"]), "p99 latency"))
     if tokens := usage["input_tokens"] + usage["output_tokens"]:
         figures.append((f"{tokens:,}", "tokens"))
+    if summary["cost"]:
+        figures.append((show_dollars(summary["cost"]), "at list prices"))
     tiles = (_tag("div", _tag("b", value), _tag("span", label)) for value, label in figures)
     return _tag("section", *tiles, css="wide figures")
 
@@ -117,6 +121,10 @@ def _cards(summary: Row) -> Iterator[Element]:
         yield _latency(timed, wording.subject_heading(summary))
     if paid := [g for g in groups if g["usage"]["input_tokens"] or g["usage"]["output_tokens"]]:
         yield _tokens(paid, wording.subject_heading(summary))
+    if cost := wording.cost(summary):
+        words = _tag("p", f"The cost is {cost}. Input includes cached, and output reasoning.")
+        table = _table(wording.model_table(summary))
+        yield _tag("section", _tag("h2", "Cost by model"), words, table, css="wide")
 
 
 def _by_name(summary: Row) -> Element:
@@ -183,7 +191,7 @@ def _tokens(groups: list[Row], heading: str) -> Element:
     spent.sort(key=lambda item: -sum(item[1].values()))
     table = Table(
         (heading, "Input>", "Output>", "Requests>"),
-        [(wording.subject(g), *(f"{n:,}" for n in g["usage"].values())) for g in groups],
+        [(wording.subject(g), *(f"{g['usage'][n]:,}" for n in USAGE_TOTALS)) for g in groups],
     )
     return _card("Tokens", "Failed attempts included.", charts.bars(spent), table)
 

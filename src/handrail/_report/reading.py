@@ -38,6 +38,9 @@ class _Usage(TypedDict):
     input_tokens: _Count
     output_tokens: _Count
     requests: NotRequired[_Count]
+    cached_tokens: NotRequired[_Count]
+    reasoning_tokens: NotRequired[_Count]
+    cache_write_tokens: NotRequired[_Count]
 
 
 class _Fault(TypedDict):
@@ -57,6 +60,7 @@ class _Meta(TypedDict, total=False):
     elapsed_ms: Annotated[float, Field(ge=0, lt=1e12)]
     repairs: list[str]
     usage: _Usage | None
+    usage_by_model: dict[str, _Usage]
     replayed: bool
 
 

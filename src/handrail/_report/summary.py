@@ -9,6 +9,8 @@ from datetime import UTC, datetime
 from typing import Any
 
 from handrail._core.faults import shorten, show_key
+from handrail._core.prices import Bill
+from handrail._core.results import Usage, usage_dict, usage_from
 from handrail._report.counters import Latencies, Series, Top
 from handrail._report.reading import Outcome, Skipped
 
@@ -43,7 +45,7 @@ class _Totals:
 
     def __init__(self) -> None:
         self.verdicts = dict.fromkeys(VERDICTS, 0)
-        self.usage = {"input_tokens": 0, "output_tokens": 0, "requests": 0}
+        self.usage = Usage()
         self.latencies = Latencies()
 
     def add(self, outcome: Outcome, verdict: str) -> None:
@@ -51,9 +53,7 @@ class _Totals:
         if (elapsed := outcome.meta.get("elapsed_ms")) is not None:
             self.latencies.add(elapsed)
         if usage := outcome.meta.get("usage"):
-            self.usage["input_tokens"] += usage["input_tokens"]
-            self.usage["output_tokens"] += usage["output_tokens"]
-            self.usage["requests"] += usage.get("requests", 0)
+            self.usage += usage_from(usage)
 
     def total(self) -> int:
         return sum(self.verdicts.values())
@@ -63,7 +63,7 @@ class _Totals:
             "total": self.total(),
             "outcomes": self.verdicts,
             "latency_ms": self.latencies.to_dict(),
-            "usage": self.usage,
+            "usage": usage_dict(self.usage),
         }
 
 
@@ -124,6 +124,7 @@ class Summary:
             MAX_NAMES, _RuleVerdicts, _RuleVerdicts.total
         )
         self._decisions: Top[str, int] = Top(_MAX_LABELS, int, int)
+        self._bill = Bill()
         self._attempts = [[0, 0] for _ in range(MAX_ATTEMPTS + 1)]
         self._unknown: deque[dict[str, Any]] = deque(maxlen=MAX_UNKNOWN)
         self._over_time = Series(_SECONDS_AND_HOURS)
@@ -142,6 +143,8 @@ class Summary:
         self._subjects[subject].add(outcome, verdict)
         self._attempts[min(meta.get("attempts", 1), MAX_ATTEMPTS)][error is not None] += 1
         self._replayed += meta.get("replayed", False)
+        if meta.get("usage"):
+            self._bill.add_stored(meta, subject[1] if time else None, time)
         for rule in outcome.rules:
             counts = self._rules[subject[1], _short(rule["name"]), rule["watched"]]
             counts.add(outcome, rule["verdict"])
@@ -174,10 +177,17 @@ class Summary:
             {"tool": tool, "rule": rule, "watched": watched, **counts.to_dict()}
             for (tool, rule, watched), counts in self._rules.ranked()
         ]
+        costs = self._bill.costs()
+        models = [
+            {"model": _short(model), "usage": usage_dict(usage), "cost": costs[model]}
+            for model, usage in self._bill.usage_by_model.items()
+        ]
         return {
             "v": SUMMARY_VERSION,
             "unknown": sorted(self._unknown, key=_time_of)[::-1],
             **self._all.to_dict(),
+            "cost": self._bill.total(),
+            "by_model": sorted(models, key=lambda row: row["cost"] or 0, reverse=True),
             "repaired": self._repaired,
             "replayed": self._replayed,
             "period": self._period and [_timestamp(time) for time in self._period],

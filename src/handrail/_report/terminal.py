@@ -36,6 +36,7 @@ def lines(summary: Row) -> Iterator[RenderableType]:
     yield from _table(wording.outcome_table(summary))
     yield from _table(wording.field_table(summary))
     yield from _table(wording.rule_table(summary), rows=_RULE_ROWS)
+    yield from _table(wording.model_table(summary))
     latency = summary["latency_ms"] or {}
     tokens = f"{usage['input_tokens']:,} in, {usage['output_tokens']:,} out"
     facts = {
@@ -45,6 +46,7 @@ def lines(summary: Row) -> Iterator[RenderableType]:
         "Decisions": wording.join_counts(summary["decisions"]),
         "Latency": ", ".join(f"{name} {wording.duration(ms)}" for name, ms in latency.items()),
         "Tokens": tokens if any(usage.values()) else "",
+        "Cost": wording.cost(summary),
     }
     for label, fact in facts.items():
         if fact:

@@ -4,6 +4,9 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
+from handrail._core.prices import describe_cost, show_dollars
+from handrail._core.results import usage_from
+
 Row = dict[str, Any]
 
 VERDICT_NAMES = {
@@ -168,6 +171,26 @@ def rule_table(summary: Row) -> Table:
         for row in summary["rules"]
     ]
     return Table(("Rule", "Of", "Pass>", "Review>", "Refuse>", "Error>", "Example"), rows)
+
+
+def cost(summary: Row) -> str:
+    rows = summary["by_model"]
+    return describe_cost((row["model"], usage_from(row["usage"]), row["cost"]) for row in rows)
+
+
+def model_table(summary: Row) -> Table:
+    counts = ("requests", "input_tokens", "cached_tokens", "output_tokens", "reasoning_tokens")
+    rows: list[tuple[str, ...]] = [
+        (
+            row["model"],
+            *(f"{row['usage'].get(count, 0):,}" for count in counts),
+            "unknown" if row["cost"] is None else show_dollars(row["cost"]),
+        )
+        for row in summary["by_model"]
+    ]
+    return Table(
+        ("Model", "Requests>", "Input>", "Cached>", "Output>", "Reasoning>", "Cost>"), rows
+    )
 
 
 def count_table(heading: str, counts: dict[str, int]) -> Table:

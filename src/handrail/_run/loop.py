@@ -129,7 +129,7 @@ class Loop:
                 return stop
             budget.steps += 1
             reply = await self._client.send(self._next_request(), self._waiter)
-            budget.usage += reply.usage
+            budget.usage = self._client.usage
             if isinstance(reply, NoReply):
                 return reply.failure(self._started)
             result = await self._handle_reply(reply)
@@ -315,8 +315,10 @@ class Loop:
             retryable = result.error.retryable and executed == "no"
             replace_error(result, replace(result.error, executed=executed, retryable=retryable))
         elapsed_ms = round((perf_counter() - self._started) * 1000, 4)
-        meta = Meta(new_id(), budget.steps, elapsed_ms, result.meta.repairs, budget.usage)
-        meta = replace(meta, approvals=tuple(self._approvals))
+        meta = Meta(new_id(), budget.steps, elapsed_ms, result.meta.repairs, self._client.usage)
+        meta = replace(
+            meta, approvals=tuple(self._approvals), usage_by_model=self._client.usage_by_model
+        )
         stamp(result, meta, self.transcript)
         declared = checker_of(self._contract).declared if self._contract else ()
         further = {"conversation": self._conversation.id} if self._conversation else None

@@ -17,7 +17,8 @@ from pydantic import PydanticUserError
 
 from handrail._contract.contract import Contract, checker_of
 from handrail._core.errors import DefinitionError
-from handrail._core.results import Usage
+from handrail._core.prices import Bill
+from handrail._core.results import Usage, usage_from
 from handrail.batch._first_release import first_release_schema
 
 _FORMAT = "handrail-batch-job"
@@ -36,6 +37,7 @@ class Job:
         retrying: The failures have been dropped from the output, and are not all redone yet.
         dropped: What the dropped failures had cost.
         schema_rules: 1 if the job was started by 0.1.0, whose schemas for some types differ.
+        dropped_by_model: The part of `dropped` for each model.
     """
 
     identity: dict[str, Any]
@@ -43,6 +45,7 @@ class Job:
     retrying: bool = False
     dropped: Usage = field(default_factory=Usage)
     schema_rules: int = 2
+    dropped_by_model: dict[str, Usage] = field(default_factory=dict)
 
     @classmethod
     def load(cls, output: Path) -> Job | None:
@@ -53,11 +56,17 @@ class Job:
                 raise ValueError
             if saved["v"] > _VERSION:
                 raise DefinitionError(f"{path} was written by a newer handrail; upgrade to use it")
-            dropped, rules = Usage(**saved["dropped"]), saved.get("schema_rules", 1)
-            return cls(dict(saved["job"]), saved["mark"], saved["retrying"], dropped, rules)
+            dropped, rules = usage_from(saved["dropped"]), saved.get("schema_rules", 1)
+            job = cls(dict(saved["job"]), saved["mark"], saved["retrying"], dropped, rules)
+            bill = Bill()
+            bill.add_stored(
+                {"usage": saved["dropped"], "usage_by_model": saved.get("dropped_by_model")}
+            )
+            job.dropped_by_model = bill.usage_by_model
+            return job
         except FileNotFoundError:
             return None
-        except (ValueError, LookupError, TypeError):
+        except (ValueError, LookupError, TypeError, AttributeError):
             raise DefinitionError(f"{path} is not a job file; choose another output") from None
 
     def differences(self, identity: dict[str, Any], contract: Contract[Any] | None) -> list[str]:

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
-from handrail._ask.model_client import from_name, name_of, resolve, try_once
+from handrail._ask.model_client import from_name, name_of, resolve, try_once, usage_name_of
 from handrail._core.errors import DefinitionError
 from handrail._core.messages import MAX_RETRIES, Model, ModelError, Reply, Request
 from handrail._core.results import Usage
@@ -107,6 +107,12 @@ class PacedModel:
         )
         self._pace, self._timeout = pace, timeout
         self._call: Callable[[Request], Any] = cluster.remote(spec) if cluster else spec
+        self._local = None if cluster else spec.model
+
+    @property
+    def usage_name(self) -> str:
+        """A model on a cluster is built there, so its host is not known here."""
+        return self.name if self._local is None else usage_name_of(self._local)
 
     def complete(self, request: Request) -> Any:
         request, refused = replace(request, timeout=self._timeout), Usage()

@@ -71,6 +71,8 @@ class Output:
         if retry and self.tally.failures and not self._job.retrying:
             self._drop_failures()
             self._scan()
+        for model, usage in self._job.dropped_by_model.items():
+            self.tally.bill.add(model, usage)
         # With no buffer, the rest of a failed write cannot reach the file later.
         self._file = path.open("ab", buffering=0)
         self._torn, self._synced = False, monotonic()
@@ -160,7 +162,7 @@ class Output:
             self._written[row] = 1
             self.tally.count(line)
             return line["meta"]["id"]
-        except (ValueError, LookupError, TypeError):
+        except (ValueError, LookupError, TypeError, AttributeError):
             raise self._foreign(f"line {number} is not a result") from None
 
     def _drop_failures(self) -> None:
@@ -179,6 +181,9 @@ class Output:
             kept.flush()
             os.fsync(kept.fileno())
         job.retrying, job.dropped = True, job.dropped + dropped.usage
+        for model, usage in job.dropped_by_model.items():
+            dropped.bill.add(model, usage)
+        job.dropped_by_model = dropped.bill.usage_by_model
         job.save(self._path)
         self._kept_path.replace(self._path)
 

@@ -189,6 +189,9 @@ class _Progress:
                 failures=dict(tally.failures.most_common()),
                 first_failure=tally.first_failure,
                 usage=self._output.usage,
+                usage_by_model=dict(tally.bill.usage_by_model),
+                cost_by_model=tally.bill.costs(),
+                cost=tally.bill.total(),
                 seconds=round(monotonic() - self._started, 3),
             )
         if self._listener:

@@ -7,7 +7,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from handrail._core.results import Usage
+from handrail._core.prices import Bill
+from handrail._core.results import Usage, usage_from
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -26,6 +27,10 @@ class Summary:
         first_failure: The number and message of the first failed row that was written.
         usage: The tokens and requests spent, also on failures that a retry has replaced.
         seconds: How long this run has taken.
+        usage_by_model: The part of `usage` for each model.
+        cost_by_model: What each model has cost, in US dollars at today's list prices. It is `None`
+            for a model with no known price, and without the extra `prices`.
+        cost: The sum of those, or `None` if any that used tokens has none.
     """
 
     finished: bool
@@ -38,6 +43,9 @@ class Summary:
     first_failure: str | None
     usage: Usage
     seconds: float
+    usage_by_model: Mapping[str, Usage] = field(default_factory=dict)
+    cost_by_model: Mapping[str, float | None] = field(default_factory=dict)
+    cost: float | None = None
 
 
 @dataclass(slots=True)
@@ -49,6 +57,7 @@ class Tally:
     failures: Counter[str] = field(default_factory=Counter)
     first_failure: str | None = None
     usage: Usage = field(default_factory=Usage)
+    bill: Bill = field(default_factory=Bill)
 
     @property
     def rows(self) -> int:
@@ -62,7 +71,8 @@ class Tally:
             self.succeeded += 1
             self.repaired += bool(line["meta"]["repairs"])
         if "usage" in line["meta"]:
-            self.usage += Usage(**line["meta"]["usage"])
+            self.usage += usage_from(line["meta"]["usage"])
+            self.bill.add_stored(line["meta"])
 
     def add(self, other: Tally) -> None:
         self.succeeded += other.succeeded
@@ -70,6 +80,7 @@ class Tally:
         self.failures += other.failures
         self.first_failure = self.first_failure or other.first_failure
         self.usage += other.usage
+        self.bill.merge(other.bill)
 
 
 def total_tokens(usage: Usage) -> int:

@@ -87,6 +87,17 @@ class Adapter(ABC):
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.name!r})"
 
+    @property
+    def usage_name(self) -> str:
+        """Its key in `meta.usage_by_model`: "NAME@HOST" at an https host that is not the vendor's.
+
+        One model has different prices at different hosts.
+        """
+        url = next((self._url(client) for client in self._clients()), "")
+        host = _server(url, self.name).host
+        is_elsewhere = url.startswith("https://") and not self._is_hosted(host)
+        return f"{self.name}@{host}" if is_elsewhere else self.name
+
     def complete(self, request: Request) -> Reply:
         """Make one try, and return the reply or raise `ModelError`.
 
@@ -197,10 +208,13 @@ class Adapter(ABC):
             return error
         return as_model_error(error, self._secrets())
 
-    def _secrets(self) -> list[object]:
+    def _clients(self) -> list[Any]:
         clients = [*(self._given or ()), *self._by_process.values()]
         clients += (client for client, _ in list(self._by_loop.values()))
-        return [self._api_key, *(getattr(client, "api_key", None) for client in clients)]
+        return [client for client in clients if client is not None]
+
+    def _secrets(self) -> list[object]:
+        return [self._api_key, *(getattr(client, "api_key", None) for client in self._clients())]
 
     def _no_key(self) -> ModelError:
         message = f"there is no API key: set {self._key_variable}"

@@ -18,6 +18,7 @@ from handrail._cli.inputs import SCHEMA_HELP, Misuse, load_contract, read_text
 from handrail._cli.logs import LogFile, log_option
 from handrail._cli.output import console, on_terminal, print_json, printable
 from handrail._core.logging import logger
+from handrail._core.prices import describe_cost
 from handrail.batch import Summary, run_batch
 from handrail.batch._run import is_job_file
 
@@ -164,5 +165,8 @@ def _print_summary(summary: Summary, output: str) -> None:
             f"{usage.requests:,} requests, "
             f"{usage.input_tokens:,} tokens in, {usage.output_tokens:,} out"
         )
+    costs = summary.cost_by_model
+    if cost := describe_cost((m, used, costs[m]) for m, used in summary.usage_by_model.items()):
+        screen.print(printable(f"Cost: {cost}"))
     if summary.first_failure:
         screen.print(printable(f"First failure, {summary.first_failure}"), style="dim")

@@ -22,6 +22,21 @@ Json = dict[str, Any]
 EMPTY_TEXT = "(empty)"  # Many servers refuse a message whose text is empty or only whitespace.
 GENERATED_ID = "handrail_"
 
+# Where servers report the parts of their usage.
+_CACHE_READ = (
+    *("prompt_tokens_details.cached_tokens", "input_tokens_details.cached_tokens"),
+    *("cache_read_input_tokens", "cachedContentTokenCount"),
+    *("prompt_cache_hit_tokens", "cached_tokens", "num_cached_tokens"),
+)
+_CACHE_WRITE = (
+    *("prompt_tokens_details.cache_write_tokens", "input_tokens_details.cache_write_tokens"),
+    "cache_creation_input_tokens",
+)
+_REASONING = (
+    *("completion_tokens_details.reasoning_tokens", "output_tokens_details.reasoning_tokens"),
+    *("output_tokens_details.thinking_tokens", "thoughtsTokenCount", "reasoning_tokens"),
+)
+
 _NO_RESULT = Message("tool", "No result was recorded for this call.", is_error=True)
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _raw_decode = json.JSONDecoder().raw_decode
@@ -236,17 +251,25 @@ def usage(counters: Any, inputs: Sequence[str], outputs: Sequence[str]) -> Usage
 
     Some servers leave reasoning out of the output, and count it only in the total or the details.
     """
+    read, written = sum(_counts(counters, inputs)), sum(_counts(counters, outputs))
+    reasoning, cached, stored = (
+        max(_counts(counters, paths)) for paths in (_REASONING, _CACHE_READ, _CACHE_WRITE)
+    )
+    if total := sum(_counts(counters, ["total_tokens", "totalTokenCount"])):
+        written = max(written, total - read) if read else written
+    elif reasoning > written:
+        written += reasoning
+    cached = min(cached, read)
+    return Usage(read, written, 1, cached, min(reasoning, written), min(stored, read - cached))
 
-    def count(holder: Any, *names: str) -> int:
-        counts = (holder.get(name) for name in names) if isinstance(holder, dict) else ()
-        return sum(count for count in counts if type(count) is int)
 
-    read, written = count(counters, *inputs), count(counters, *outputs)
-    if total := count(counters, "total_tokens", "totalTokenCount"):
-        return Usage(read, max(written, total - read) if read else written, 1)
-    details = counters.get(f"{outputs[0]}_details") if isinstance(counters, dict) else None
-    reasoning = count(details, "reasoning_tokens") or count(counters, "reasoning_tokens")
-    return Usage(read, written + reasoning if reasoning > written else written, 1)
+def _counts(counters: Any, paths: Sequence[str]) -> Iterator[int]:
+    """Yield the count at each dotted path, or zero where there is none."""
+    for path in paths:
+        value = counters
+        for key in path.split("."):
+            value = value.get(key) if isinstance(value, dict) else None
+        yield value if type(value) is int and value > 0 else 0
 
 
 def split_system(messages: Sequence[Message]) -> tuple[str, list[Message]]:
