@@ -1,6 +1,8 @@
 import logging
 import os
+import sqlite3
 import sys
+from contextlib import closing
 from importlib.util import find_spec
 
 import pytest
@@ -49,3 +51,40 @@ def records(caplog):
 @pytest.fixture(params=[False, True], ids=["sync", "async"])
 def is_async(request):
     return request.param
+
+
+@pytest.fixture(scope="session")
+def server():
+    from tests.journal.postgres import Server
+
+    server = Server()
+    yield server
+    server.remove()
+
+
+@pytest.fixture(params=["sqlite", pytest.param("postgres", marks=pytest.mark.outside)])
+def where(request, tmp_path):
+    """The place of a new journal, in each database."""
+    if request.param == "postgres":
+        return request.getfixturevalue("server").new_url()
+    return str(tmp_path / "the journal #1 %20é.db")
+
+
+@pytest.fixture
+def connect(where):
+    """Opens a connection to the journal's database, behind its back."""
+    if where.startswith("postgresql://"):
+        import psycopg
+
+        return lambda: psycopg.connect(where, autocommit=True, client_encoding="utf8")
+    return lambda: closing(sqlite3.connect(where, isolation_level=None, check_same_thread=False))
+
+
+@pytest.fixture
+def sql(connect):
+    def execute(statement):
+        with connect() as connection:
+            cursor = connection.execute(statement)
+            return cursor.description and cursor.fetchall()
+
+    return execute

@@ -148,8 +148,8 @@ class Message:
         attachments: In a user's message, its images and PDFs.
         generated: Whether handrail wrote it, as it does a re-ask or a tool's result. Such a message
             is never the user's words, whatever its role.
-        tracking: In a tool's message of a run, JSON that ties the call to the journal. Keep it with
-            the message, so that a later turn does not repeat an effect.
+        tracking: JSON that ties a tool's result, or the start of a follow-up, to the journal. Keep
+            it with the message, so that a later turn does not repeat an effect.
     """
 
     role: Literal["system", "user", "assistant", "tool"]

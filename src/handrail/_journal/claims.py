@@ -12,7 +12,7 @@ import time
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from handrail._journal.database import Transaction
+from handrail._journal.database import Transaction, marks_for
 from handrail._journal.identity import CallIdentity
 
 # The holders of the calls that this process is making. Any other running claim may be that of a
@@ -87,8 +87,10 @@ def find_lock(transaction: Transaction, call: CallIdentity) -> ToolLocked | None
         sql = f"{select} AND conversation = ? AND caller = ?"
         rows += transaction.query(sql, call.tool, call.conversation, call.caller or "")
     if runs := call.link.earlier_runs:
-        sql = f"{select} AND run IN ({', '.join('?' * len(runs))})"
-        rows += transaction.query(sql, call.tool, *runs)
+        rows += transaction.query(f"{select} AND run IN ({marks_for(runs)})", call.tool, *runs)
+    if requests := call.link.earlier_requests:
+        spent_as = f"SELECT claim FROM handrail_approvals WHERE id IN ({marks_for(requests)})"
+        rows += transaction.query(f"{select} AND id IN ({spent_as})", call.tool, *requests)
     for id, holder, state in rows:
         if state == "unknown" or holder not in under_way:
             return ToolLocked(id)

@@ -24,10 +24,12 @@ from handrail._runtime.forking import reset_after_fork
 MAX_ENTRIES = 10_000
 MAX_CHARACTERS = 32_000_000
 _CACHED_CHARACTERS = 64_000_000
+_KEPT_MEASURES = 256
 _OVERHEAD = 500  # What keeping one entry or one history costs, counted as characters.
 
-# The states of an entry. Only `unsettled` and `not_run` can change, when a result comes after all
-# or a person resolves the claim. The outcome of a `lost` call is unknown, and has no claim.
+# The `executed` of each state that a call's entry can have, except `not_run`. A call is `unsettled`
+# while it runs or its claim awaits a person. It is `lost` if it ended with an unknown outcome that
+# locks and holds nothing. `succeeded` and `failed` are final.
 _EXECUTED: dict[str, Executed] = {
     "succeeded": "yes",
     "failed": "yes",
@@ -41,7 +43,7 @@ class PastCall:
     """A call of a conversation that ran, or may have run.
 
     Attributes:
-        id: The id of its claim, which `resolve` takes while the outcome is unknown.
+        id: What the conversation's `resolve` takes while the outcome is unknown.
         tool: The name of the tool.
         args: The arguments as JSON, with defaults filled in and secrets masked.
         success: Whether it ended in a `Success`.
@@ -89,6 +91,7 @@ class _Loaded:
     texts: list[Entry] = field(default_factory=list)
     settled: list[Entry] = field(default_factory=list)
     unsettled: dict[str, Entry] = field(default_factory=dict)
+    lost: set[str] = field(default_factory=set)  # The holders of the settled calls in that state.
     # For each measure, how many settled calls it has seen, and their sums by group.
     sums: dict[Measure, tuple[int, dict[Hashable, Any]]] = field(default_factory=dict)
     lock: Any = field(default_factory=Lock)
@@ -99,6 +102,8 @@ class _Loaded:
         if entry.state == "not_run":
             return
         self.characters += len(entry.content) + len(entry.data or "")
+        if entry.state == "lost":
+            self.lost.add(entry.holder)
         if entry.state == "unsettled":
             self.unsettled[entry.holder] = entry
         else:
@@ -141,6 +146,8 @@ class History:
                 for each, amount in measure(entry.as_call()):
                     sums[each] = sums.get(each, 0) + amount
             loaded.sums[measure] = self._settled, sums
+            if len(loaded.sums) > _KEPT_MEASURES:  # A user's rule may make a new rule each time.
+                del loaded.sums[next(iter(loaded.sums))]
             total: int | Fraction = sums.get(group, 0)
         for entry in self.unsettled:
             total += sum(amount for each, amount in measure(entry.as_call()) if each == group)
@@ -180,13 +187,11 @@ class Histories:
         if loaded is None or loaded.version != version or loaded.revision > revision:
             loaded = _Loaded(version)
         if loaded.revision < revision:
-            for row in transaction.query(
-                """SELECT position, holder, id, tool, content, state, data, created
-                FROM handrail_entries WHERE caller = ? AND conversation = ? AND revision > ?
-                ORDER BY revision""",
-                *(*name, loaded.revision),
-            ):
-                loaded.add(Entry(*row))
+            entries = _entries_since(transaction, *name, loaded.revision)
+            if any(entry.holder in loaded.lost for entry in entries):  # A person has resolved it.
+                loaded, entries = _Loaded(version), _entries_since(transaction, *name, 0)
+            for entry in entries:
+                loaded.add(entry)
             loaded.revision = revision
         history = History(loaded, pruned is not None)
         self._keep(name, loaded)
@@ -204,6 +209,12 @@ class Histories:
                 self._cost -= self._kept.popitem(last=False)[1].cost
             if self._kept.setdefault(name, loaded) is loaded:
                 self._cost += loaded.cost
+
+
+def _entries_since(transaction: Transaction, caller: str, id: str, revision: int) -> list[Entry]:
+    sql = """SELECT position, holder, id, tool, content, state, data, created FROM handrail_entries
+        WHERE caller = ? AND conversation = ? AND revision > ? ORDER BY revision"""
+    return [Entry(*row) for row in transaction.query(sql, caller, id, revision)]
 
 
 def lock_conversation(transaction: Transaction, caller: str | None, id: str) -> None:
@@ -245,7 +256,7 @@ def settle_entry(
         """UPDATE handrail_entries SET state = ?, data = ?,
             revision = (SELECT revision FROM handrail_conversations WHERE caller = ? AND id = ?)
         WHERE caller = ? AND conversation = ? AND holder = ?
-            AND state IN ('unsettled', 'not_run')""",
+            AND state IN ('unsettled', 'lost', 'not_run')""",
         *(state, data, *name, *name, holder),
     )
 

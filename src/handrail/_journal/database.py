@@ -214,6 +214,11 @@ class Database(ABC):
                 self._run_batch([job])
 
 
+def marks_for(values: Sequence[object]) -> str:
+    """Return the SQL placeholders for a list of values."""
+    return ", ".join("?" * len(values))
+
+
 def to_json_column(value: Any) -> str | None:
     return None if value is None else json.dumps(value)
 

@@ -96,6 +96,11 @@ def resolve(
     ending = "not_run" if executed == "no" else "failed" if result is NO_RESULT else "succeeded"
 
     def work(transaction: Transaction) -> Decision:
+        if only_in and (unclaimed := _find_unclaimed(transaction, *only_in, id)):
+            holder, tool, content = unclaimed
+            settle_entry(transaction, *only_in, holder, ending, data)
+            subject = (tool, *only_in, "", id, content)
+            return _insert(transaction, "resolve", by, reason, *subject, None, executed)
         sql = "SELECT caller, conversation, tool, server, holder FROM handrail_claims WHERE id = ?"
         [(caller, conversation, tool, server, holder)] = _one(transaction, "claim", sql, id)
         if only_in not in (None, (caller, conversation)):
@@ -123,6 +128,22 @@ def resolve(
         return _insert(transaction, "resolve", by, reason, *call, None, executed)
 
     _log(database.transact(work))
+
+
+def _find_unclaimed(transaction: Transaction, caller: str, conversation: str, id: str) -> Any:
+    """Return the holder, tool and arguments of a call whose unknown outcome has no open claim.
+
+    It locks nothing, but counts in totals until a person resolves it.
+    """
+    lock_conversation(transaction, caller, conversation)
+    rows = transaction.query(
+        """SELECT holder, tool, content FROM handrail_entries
+        WHERE caller = ? AND conversation = ? AND id = ? AND state IN ('lost', 'unsettled')
+            AND NOT EXISTS (SELECT 1 FROM handrail_claims WHERE id = ? AND state != 'done')
+        ORDER BY position""",
+        *(caller, conversation, id, id),
+    )
+    return rows[0] if rows else None
 
 
 def lock_request(transaction: Transaction, id: str) -> None:

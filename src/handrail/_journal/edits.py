@@ -78,14 +78,19 @@ def masked(edit: Any, shown: Any, schema: dict[str, Any] | None) -> Any:
 def _misplaced_masks(edit: Any, shown: Any, path: Path) -> list[Fault]:
     """Return a fault for each mask that does not stand where it was shown.
 
-    Items of a list are known only by position, so a list with a mask must keep its length.
+    Items of a list are known only by position, so a list with a mask must keep its length and
+    its order.
     """
     if isinstance(edit, dict):
         shown = shown if isinstance(shown, dict) else {}
         parts: list[Any] = [(key, item, shown.get(key)) for key, item in edit.items()]
     elif isinstance(edit, list):
         in_place = isinstance(shown, list) and len(shown) == len(edit)
-        parts = [(at, item, shown[at] if in_place else None) for at, item in enumerate(edit)]
+        places = {json.dumps(item, sort_keys=True) for item in shown} if in_place else set()
+        parts = []
+        for at, item in enumerate(edit):
+            has_moved = json.dumps(item, sort_keys=True) in places and not same(item, shown[at])
+            parts.append((at, item, shown[at] if in_place and not has_moved else None))
     else:
         is_misplaced = edit == SECRET_MASK and shown != SECRET_MASK
         return [Fault(path, "ambiguous", "this secret has moved; type it in full")] * is_misplaced

@@ -38,12 +38,14 @@ class RunLink(NamedTuple):
     """A call's place in a run, or in a framework's run.
 
     Attributes:
-        run: The id of the run.
+        run: The id of the run in which the model first made this call.
         earlier_runs: The runs that this one follows up. Their unknown outcomes lock it too.
         alias: Names one call of one reply. A follow-up that makes a waiting call again gives it
             the same alias, so that the two share a claim.
         is_resumed: Whether the call was waiting before, and so may have a request already.
         request: The id of that request, if it is known.
+        earlier_requests: Those of earlier calls that failed. Another run or a direct call may
+            have spent one, and then its unknown outcome locks this run too.
     """
 
     run: str | None = None
@@ -51,6 +53,7 @@ class RunLink(NamedTuple):
     alias: str | None = None
     is_resumed: bool = False
     request: str | None = None
+    earlier_requests: tuple[str, ...] = ()
 
 
 class CallIdentity(NamedTuple):

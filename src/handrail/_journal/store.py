@@ -101,6 +101,10 @@ def look_up(
     request = linked if linked and linked.answer == "denied" else None
     if request is None and wants_request:
         request = requests.find_open(transaction, call)
+    # A denied call of a run leaves its key to the next call. Resumed again, it is still denied.
+    is_taken = isinstance(obstacle, ExistingClaim) and not obstacle.has_equal_arguments
+    if is_taken and request and request.answer == "denied" and call.link.is_resumed:
+        obstacle = None
     return Findings(obstacle, request, _read(transaction, call, histories))
 
 

@@ -22,13 +22,18 @@ class Links:
     call that may have had its effect.
 
     A follow-up is another run, with other keys. If it makes a waiting call of the earlier run
-    again, that call gets the alias of the original, by which the two share one claim.
+    again, that call gets the run and the alias of the original. So the two share one claim, and
+    an unknown outcome of either locks the follow-ups of both.
     """
 
     def __init__(self, transcript: Transcript) -> None:
         self._id = transcript.id
         self._successes: Counter[str] = Counter()
         self._runs = {transcript.id: None}  # Those whose unknown outcomes lock a tool, in order.
+        self._requests: dict[str, None] = {}  # Those of the calls that failed or still wait.
+        for message in transcript.messages:
+            if message.role != "tool" and message.tracking:  # It begins a follow-up of that run.
+                self._runs[message.tracking["run"]] = None
         self._waiting: dict[str, tuple[Call, Tracking]] = {}  # By alias.
         calls = (call for message in transcript.messages for call in message.calls)
         answers = [*(m for m in transcript.messages if m.role == "tool"), *transcript.answers]
@@ -42,10 +47,19 @@ class Links:
             return
         if answer.is_error:
             self._runs[tracking["run"]] = None
+            if "request" in tracking:
+                self._requests[tracking["request"]] = None
         if tracking.get("waits"):
             self._waiting[tracking["alias"]] = call, tracking
         elif not answer.is_error and "alias" in tracking:
             self._waiting.pop(tracking["alias"], None)
+
+    @staticmethod
+    def answered(tracking: Tracking) -> Tracking:
+        """Return the tracking for the answer to a call, which no longer waits."""
+        kept = tracking.copy()
+        kept.pop("waits", None)
+        return kept
 
     def track(
         self, calls: Sequence[Call], turn: int, are_same: Callable[[str, object, object], bool]
@@ -58,7 +72,7 @@ class Links:
                 if earlier.name == call.name and are_same(
                     call.name, earlier.arguments, call.arguments
                 ):
-                    tracking = {**original, "run": self._id}
+                    tracking = original
                     del waiting[alias]
                     break
             found.append(tracking)
@@ -66,7 +80,8 @@ class Links:
 
     def link(self, tracking: Tracking) -> RunLink:
         alias, request = tracking.get("alias"), tracking.get("request")
-        return RunLink(self._id, tuple(self._runs), alias, tracking.get("waits", False), request)
+        runs, has_waited = tuple(self._runs), tracking.get("waits", False)
+        return RunLink(tracking["run"], runs, alias, has_waited, request, tuple(self._requests))
 
     def key_for_effect(self, call: Call) -> str:
         return f"{self._id}/{self._successes[call.name]}"

@@ -221,7 +221,7 @@ class Loop:
         self._budget.calls += 1
         call, answers = self.transcript.messages[-1].calls[position], list(self.transcript.answers)
         tracking = self.transcript.tracking[position]
-        answer = answer_to(call, result, {"run": tracking["run"], "alias": tracking["alias"]})
+        answer = answer_to(call, result, self._links.answered(tracking))
         answers[position] = answer
         self._links.record(call, answer)
         self._update(answers=tuple(answers))

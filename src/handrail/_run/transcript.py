@@ -114,7 +114,10 @@ class Transcript:
         calls = zip(self.messages[-1].calls, self.answers, waiting_calls(self), strict=False)
         told = (answer or tool_message(call, _STILL_WAITS, True, t) for call, answer, t in calls)
         said = Transcript.start(prompt)
-        return replace(said, caller=self.caller, messages=(*self.messages, *told, *said.messages))
+        # A transcript that was saved before a crash shows no call, so the run is named here too.
+        first = replace(said.messages[0], tracking={"run": self.id})
+        messages = (*self.messages, *told, first, *said.messages[1:])
+        return replace(said, caller=self.caller, messages=messages)
 
     @property
     def pending(self) -> tuple[Call, ...]:

@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
-import json
 from typing import Any
 
 from handrail._core.results import new_id
 from handrail._journal import requests, store
 from handrail._journal.requests import NewRequest, StoredRequest
 from handrail._runtime.offload import call_user_function, offload
-from handrail._tools.arguments import apply_edit, duplicate, with_shown_defaults
+from handrail._tools.arguments import duplicate
 from handrail._tools.context import ApprovalRequest
 from handrail._tools.journaling import answer_from, identity_to_look_up, store_of, transact
 from handrail._tools.judging import ask_rules
 from handrail._tools.outcomes import CRASHES, CallStopped
 from handrail._tools.policy import unusable_answer
+from handrail._tools.shown import check_edit, with_shown_defaults
 from handrail._tools.state import CallState
 
 _REPEAT = "Once that is given, repeat exactly the same call."
@@ -137,8 +137,9 @@ def _adopt_arguments(call: CallState, request: StoredRequest | None) -> None:
 
 def _adopt_edit(call: CallState, request: StoredRequest) -> None:
     tool = call.tool
-    edited = apply_edit(tool.inputs, call.sent_arguments, call.arguments_json, request)
-    arguments, call.edited_json, _ = tool.check_arguments(json.dumps(edited), False)
+    arguments, call.edited_json = check_edit(
+        tool, call.sent_arguments, call.arguments_json, request
+    )
     call.use_arguments(arguments)
     call.edited_args = call.shown_arguments()
     own_key, _, exclusive = tool.policy.judge(call.caller, arguments)

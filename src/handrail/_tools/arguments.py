@@ -24,9 +24,7 @@ from pydantic_core import to_jsonable_python
 
 from handrail._contract.checker import Checker
 from handrail._contract.rebuild import SECRET_MASK
-from handrail._core.faults import Refused
 from handrail._journal.identity import Fingerprints
-from handrail._journal.requests import StoredRequest
 
 _SCALARS = frozenset({str, int, float, bool, type(None)})
 _COLLECTIONS = (list, tuple, deque)
@@ -98,7 +96,7 @@ def fingerprints(sent: bytes, arguments: Any) -> Fingerprints:
     plain = json.loads(sent, parse_float=_plain_number)
     as_sent = _digest(_sorted_json(plain))
     try:
-        validated = _digest(_canonical(arguments))
+        validated = _digest(canonical(arguments))
     except (TypeError, ValueError, ArithmeticError, RecursionError):
         return Fingerprints(as_sent, None, None)
     return Fingerprints(as_sent, validated, _digest(_sorted_json([validated, sorted(plain)])))
@@ -117,21 +115,21 @@ def _sorted_json(value: Any) -> str:
     return json.dumps(value, sort_keys=True, separators=(",", ":"))
 
 
-def _canonical(value: Any) -> str:
+def canonical(value: Any) -> str:
     """Return a text that two validated values share only if they are equal."""
     if isinstance(value, Enum):
-        return _group(type(value).__name__, [_canonical(value.value)])
+        return _group(type(value).__name__, [canonical(value.value)])
     if value is None or isinstance(value, str | bool):
         return json.dumps(value)
     if isinstance(value, int | float | Decimal):
         return _canonical_number(Decimal(value))
     if isinstance(value, dict):
-        return _group("dict", sorted(f"{_canonical(k)}:{_canonical(v)}" for k, v in value.items()))
+        return _group("dict", sorted(f"{canonical(k)}:{canonical(v)}" for k, v in value.items()))
     if isinstance(value, _COLLECTIONS):
-        return _group(type(value).__name__, map(_canonical, value))
+        return _group(type(value).__name__, map(canonical, value))
     if isinstance(value, set | frozenset):
-        return _group("set", sorted(map(_canonical, value)))
-    return _group(type(value).__name__, map(_canonical, _parts_of(value)))
+        return _group("set", sorted(map(canonical, value)))
+    return _group(type(value).__name__, map(canonical, _parts_of(value)))
 
 
 def _parts_of(value: Any) -> list[Any]:
@@ -169,7 +167,7 @@ def _group(kind: str, parts: Iterable[str]) -> str:
 
 def comparable(value: Any) -> str | None:
     """Return a text that equal JSON values share, or `None` if the value holds a masked secret."""
-    text = _canonical(value)
+    text = canonical(value)
     return None if f'"{SECRET_MASK}"' in text else text
 
 
@@ -192,50 +190,5 @@ def as_json(value: Any) -> Any:
     return to_jsonable_python(value, fallback=str, inf_nan_mode="strings")
 
 
-def with_shown_defaults(inputs: Checker, arguments: Any, sent: bytes, shown: Any) -> Any:
-    """Return the arguments with the defaults that they had when they were `shown` to a person.
-
-    Returns `None` if the tool has changed so that the shown arguments cannot be made again.
-    """
-    now = show(inputs, arguments)
-    if _equal(now, shown):
-        return arguments
-    try:
-        arguments = inputs.check_value(_merge(shown, shown, now, json.loads(sent)))[0]
-    except Refused:
-        return None
-    return arguments if _equal(show(inputs, arguments), shown) else None
-
-
-def apply_edit(inputs: Checker, arguments: Any, sent: bytes, request: StoredRequest) -> Any:
-    """Return the input that a request's edit stands for, to be checked like any other."""
-    return _merge(request.edit, request.shown, show(inputs, arguments), json.loads(sent))
-
-
-def _merge(wanted: Any, shown: Any, now: Any, sent: Any) -> Any:
-    """Return the input that gives `wanted`, where `sent` was once `shown` and would be shown `now`.
-
-    Where a person has left a value as it was shown, what was sent is used. So a masked secret keeps
-    its value, and no validator changes a value twice. A default stays left out unless it differs
-    from the one that was shown, as a random one does.
-    """
-    parts = (wanted, shown, now, sent)
-    if all(type(part) is list and len(part) == len(wanted) for part in parts):
-        return list(map(_merge, *parts))
-    if not all(type(part) is dict for part in parts):
-        return sent if _equal(wanted, shown) else wanted
-    merged = {key: value for key, value in sent.items() if key not in shown}
-    for key, value in wanted.items():
-        if key in sent and key in shown:
-            merged[key] = _merge(value, shown[key], now.get(key), sent[key])
-        elif not (
-            key in shown
-            and _equal(value, shown[key])
-            and (key not in now or _equal(value, now[key]) or comparable(value) is None)
-        ):
-            merged[key] = value
-    return merged
-
-
-def _equal(a: Any, b: Any) -> bool:
-    return _canonical(a) == _canonical(b)
+def are_equal(a: Any, b: Any) -> bool:
+    return canonical(a) == canonical(b)

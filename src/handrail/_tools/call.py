@@ -30,6 +30,9 @@ from handrail._tools.tool import Tool
 
 Stage = Callable[[CallState], Awaitable[None] | None]
 
+# Without a limit, a rule whose reason changes each time would have the approver asked for ever.
+_MAX_FURTHER_REVIEWS = 8
+
 
 def build_stages(tool: Tool, has_store: bool, waiter: Waiter) -> tuple[Stage, ...]:
     """Return the stages that the tool's options call for, so that an unused one costs nothing.
@@ -135,7 +138,8 @@ async def recall(call: CallState) -> None:
     wants_request = store.is_journal and bool(
         call.needs_approval or tool.rules or call.conversation or call.link.is_resumed
     )
-    if wants_request or tool.rules or call.key_is_optional or (call.key and tool.throttle):
+    may_be_kept_out = call.needs_approval or tool.rules or (call.key and tool.throttle)
+    if wants_request or may_be_kept_out or call.key_is_optional:
         request = await journaling.look_up(call, wants_request)
         if call.result is None:
             await approval.adopt_request(call, request)
@@ -174,7 +178,7 @@ async def claim(call: CallState) -> None:
     """
     store, tool = call.settings.store, call.tool
     deadline = deadline_after(store.database.timeout if store else None)
-    changed = None
+    changed, reviews_left = None, _MAX_FURTHER_REVIEWS
     while call.result is None:
         if call.exclusive and len(tool.rules) > len(tool.ready_made_rules):
             await journaling.hold_value(call)
@@ -186,6 +190,9 @@ async def claim(call: CallState) -> None:
                 return
             await judge_rules(call)
         if not approval.is_cleared(call):
+            if (reviews_left := reviews_left - 1) < 0:
+                reason = "did not run, because its rules kept giving new reasons for a review."
+                raise CallStopped("approval_required", reason)
             await journaling.release_value(call)  # Nothing is held while a person decides.
             _release_slot(call)
             await approve(call)

@@ -21,7 +21,7 @@ from handrail._runtime.offload import offload
 from handrail._tools.arguments import fingerprints
 from handrail._tools.attempts import GRACE
 from handrail._tools.judging import rules_still_hold
-from handrail._tools.outcomes import CallStopped
+from handrail._tools.outcomes import CRASHES, CallStopped
 from handrail._tools.replay import replay, serialize
 from handrail._tools.state import CallState
 
@@ -129,11 +129,11 @@ async def settle(call: CallState) -> None:
     result, identity = call.result, call.identity
     assert result is not None and identity is not None
     if call.claimed or (call.key_is_optional and result.success and not call.replayed):
-        ending = await offload(call.waiter, result.data, _ending, call, result)
         try:
+            ending = await offload(call.waiter, result.data, _ending, call, result)
             await transact(call, store.settle, identity, ending, outlast_restart=True)
-        except CallStopped:
-            under_way.discard(identity.holder)
+        except CRASHES:
+            under_way.discard(identity.holder)  # The claim stays, and locks its tool.
             raise
     under_way.discard(identity.holder)
     await release_value(call)
@@ -206,12 +206,7 @@ def _check_replayable(existing: ExistingClaim) -> None:
 
 async def _identify(call: CallState) -> CallIdentity:
     if call.identity is None:
-        tool, sent, conversation, link = (
-            call.tool,
-            call.arguments_json,
-            call.conversation,
-            call.link,
-        )
+        tool, sent, conversation = call.tool, call.arguments_json, call.conversation
         call.identity = CallIdentity(
             call.caller.id if call.caller else None,
             tool.name,
@@ -220,7 +215,7 @@ async def _identify(call: CallState) -> CallIdentity:
             tool.server,
             conversation.id if conversation else None,
             conversation is not None and conversation._is_explicit,
-            link._replace(earlier_runs=()) if tool.policy.idempotent else link,
+            call.link,
         )
     return call.identity
 

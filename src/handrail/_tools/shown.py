@@ -1,0 +1,132 @@
+"""Turns the arguments that a person saw, or edited, back into the tool's input.
+
+They were shown after validation, with defaults filled in and secrets masked, so they cannot simply
+be validated again.
+"""
+
+from __future__ import annotations
+
+import json
+from collections import Counter
+from functools import partial
+from typing import Any
+
+from handrail._contract.checker import Checker
+from handrail._contract.rebuild import SECRET_MASK
+from handrail._core.faults import Refused
+from handrail._journal.requests import StoredRequest
+from handrail._tools.arguments import are_equal, canonical, comparable, show
+from handrail._tools.outcomes import CallStopped
+from handrail._tools.tool import Tool
+
+
+def check_edit(
+    tool: Tool, arguments: Any, sent: bytes, request: StoredRequest
+) -> tuple[Any, bytes]:
+    """Return the validated arguments of a request's edit and their JSON, or raise `CallStopped`."""
+    refusal = CallStopped(
+        "input_validation",
+        "did not run, because a reviewer's edit would also change values that they left alone.",
+    )
+    found = []
+    for each in _inputs_for_edit(tool.inputs, arguments, sent, request):
+        try:
+            edited, as_json, _ = tool.check_arguments(json.dumps(each), False)
+        except CallStopped as stop:
+            refusal = stop
+            continue
+        result = show(tool.inputs, edited)
+        if _keeps_items(request.edit, request.shown, result):
+            found.append((_count_differences(request.edit, result), edited, as_json))
+    if not found:
+        raise refusal
+    return min(found, key=lambda each: each[0])[1:]
+
+
+def with_shown_defaults(inputs: Checker, arguments: Any, sent: bytes, shown: Any) -> Any:
+    """Return the arguments with the defaults that they had when they were `shown` to a person.
+
+    Returns `None` if the tool has changed so that the shown arguments cannot be made again.
+    """
+    now = show(inputs, arguments)
+    if are_equal(now, shown):
+        return arguments
+    try:
+        arguments = inputs.check_value(_merge(shown, shown, now, json.loads(sent)))[0]
+    except Refused:
+        return None
+    return arguments if are_equal(show(inputs, arguments), shown) else None
+
+
+def _inputs_for_edit(
+    inputs: Checker, arguments: Any, sent: bytes, request: StoredRequest
+) -> list[Any]:
+    """Return the inputs that a request's edit may stand for, to be checked like any other.
+
+    The items of a list may have been shown in the order in which they were sent, or in another, as
+    those of a set are. There is an input for each case, unless it would take a mask for a secret.
+    """
+    parts = request.edit, request.shown, show(inputs, arguments), json.loads(sent)
+    in_order, as_typed = _merge(*parts), _merge(*parts, in_order=False)
+    found = [in_order] if are_equal(in_order, as_typed) else [in_order, as_typed]
+    return [each for each in found if _count_masks(each) <= _count_masks(parts[-1])]
+
+
+def _keeps_items(edit: Any, shown: Any, result: Any, in_list: bool = False) -> bool:
+    """Return whether what an edit left alone in its lists is in `result` as it was shown."""
+    if in_list and are_equal(edit, shown):
+        return are_equal(edit, result)
+    if all(type(part) is dict for part in (edit, shown, result)):
+        keys = edit.keys() & shown.keys() & result.keys()
+        return all(_keeps_items(edit[key], shown[key], result[key], in_list) for key in keys)
+    if not all(type(part) is list for part in (edit, shown, result)):
+        return True
+    edited, was, now = (Counter(map(canonical, part)) for part in (edit, shown, result))
+    if not (edited & was).keys() <= now.keys():
+        return False
+    changed = (
+        [item for item in part if canonical(item) not in edited or canonical(item) not in was]
+        for part in (edit, shown, result)
+    )
+    edit, shown, result = changed
+    is_paired = len(edit) == len(shown) == len(result)
+    return not is_paired or all(map(partial(_keeps_items, in_list=True), edit, shown, result))
+
+
+def _count_differences(a: Any, b: Any) -> int:
+    """Return in how many places two JSON values differ."""
+    if type(a) is type(b) is dict:
+        return sum(_count_differences(a.get(key), b.get(key)) for key in a.keys() | b.keys())
+    if type(a) is type(b) is list:
+        return abs(len(a) - len(b)) + sum(map(_count_differences, a, b))
+    return int(not are_equal(a, b))
+
+
+def _count_masks(value: Any) -> int:
+    return json.dumps(value).count(f'"{SECRET_MASK}"')
+
+
+def _merge(wanted: Any, shown: Any, now: Any, sent: Any, in_order: bool = True) -> Any:
+    """Return the input that gives `wanted`, where `sent` was once `shown` and would be shown `now`.
+
+    Where a person has left a value as it was shown, what was sent is used. So a masked secret keeps
+    its value, and no validator changes a value twice. A default stays left out unless it differs
+    from the one that was shown, as a random one does. Unless `in_order`, a list that has been
+    changed is taken as it was typed.
+    """
+    parts = (wanted, shown, now, sent)
+    if in_order and all(type(part) is list and len(part) == len(wanted) for part in parts):
+        return list(map(_merge, *parts))
+    if not all(type(part) is dict for part in parts):
+        return sent if are_equal(wanted, shown) else wanted
+    merged = {key: value for key, value in sent.items() if key not in shown}
+    for key, value in wanted.items():
+        if key in sent and key in shown:
+            merged[key] = _merge(value, shown[key], now.get(key), sent[key], in_order)
+        elif not (
+            key in shown
+            and are_equal(value, shown[key])
+            and (key not in now or are_equal(value, now[key]) or comparable(value) is None)
+        ):
+            merged[key] = value
+    return merged
