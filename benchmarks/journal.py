@@ -1,8 +1,9 @@
-"""A keyed call against its two commits: `python benchmarks/journal.py [postgres]`."""
+"""What a journal, a conversation and rules cost: `python benchmarks/journal.py [postgres]`."""
 
 import asyncio
 import itertools
 import sqlite3
+import statistics
 import sys
 import tempfile
 import time
@@ -11,7 +12,7 @@ from pathlib import Path
 
 from timing import best_times, report
 
-from handrail import Journal, Toolbox
+from handrail import Journal, Toolbox, rules
 
 ARGUMENTS = '{"a": 6, "b": 7}'
 AT_ONCE = 64
@@ -53,6 +54,35 @@ def compare(label, connection, journal, mark, targets):
     report(f"{label}, a keyed call", times["keyed"], times["bare"], targets[0])
     each = times["together"] / AT_ONCE
     report(f"{label}, each of {AT_ONCE} keyed async calls", each, times["bare"], targets[1])
+    compare_rules(label, box, keyed)
+
+
+def compare_rules(label, box, keyed):
+    """Medians by the wall clock, of calls that take turns, in a short and a long conversation."""
+    guards = [rules.after("multiply", same="a"), rules.at_most(10**9, total="b", per="a")]
+    box.tool(multiply, name="guarded", rules=guards)
+
+    def guarded(chat):
+        assert box.call("guarded", ARGUMENTS, key=next(keys), conversation=chat)
+
+    def conversation_of(count):
+        box.call("multiply", ARGUMENTS, conversation=(chat := box.conversation(next(keys))))
+        for _ in range(count - 1):
+            guarded(chat)
+        return chat
+
+    def timed(function, *arguments):
+        start = time.perf_counter()
+        function(*arguments)
+        return time.perf_counter() - start
+
+    long, rounds = conversation_of(999), []
+    for _ in range(100):
+        short = conversation_of(9)
+        rounds.append((timed(keyed), timed(guarded, short), timed(guarded, long)))
+    plain, tenth, thousandth = map(statistics.median, zip(*rounds, strict=True))
+    report(f"{label}, with after and at_most, to keyed", tenth, plain, 2)
+    report(f"{label}, the 1,000th such call to the 10th", thousandth, tenth, 2)
 
 
 def sqlite():
