@@ -65,9 +65,11 @@ class Checker:
         self.validator = self.closed_validator = self._compile(shape.enforced)
         self.schema = shape.advertised
         if self.extra:
-            self.closed_validator = self._compile(closed(shape.enforced))
+            self.closed_validator = self._compile(enforced := closed(shape.enforced))
         if self.extra == "forbid":
-            self.schema, self.validator = closed(shape.advertised), self.closed_validator
+            is_same = shape.advertised == shape.enforced
+            self.schema = enforced if is_same else closed(shape.advertised)
+            self.validator = self.closed_validator
         self.is_valid = self.validator.is_valid
         self._drops_keys = self.extra == "ignore"
 

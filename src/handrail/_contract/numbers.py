@@ -19,7 +19,8 @@ from handrail._schema.keywords import Keyword
 from handrail._schema.locate import Locator, Match, Step, edited
 from handrail._schema.validator import SchemaValidator
 
-NUMBER_KEYWORD = "x-handrail-number"  # Its setting is "integer", "float", "decimal" or "any".
+# Its setting is "integer", "float", "decimal", "fraction" or "any".
+NUMBER_KEYWORD = "x-handrail-number"
 LARGEST_EXACT = 2**53  # Floats hold every integer up to here.
 
 # Pydantic reads a JSON number through a float, so a Decimal's digits are passed to it as a string.
@@ -70,10 +71,12 @@ class NumberCheck:
 
 
 def check_number(target: str, value: Any) -> None:
-    """Refuse a number that an int or a float would change. A float may round a fraction."""
+    """Refuse a number that an int, float or Fraction would change. A float may round a fraction."""
     if isinstance(value, float | Decimal):
         if target == "integer" and digits_of(value) != int(float(value)):
             raise ValueError("type: expected an integer, written without a point or an exponent")
+        if target == "fraction" and digits_of(value) != digits_of(float(value)):
+            raise ValueError("constraint: has more digits than a float can hold; send a string")
     elif target == "float" and type(value) is int and not fits_a_float(value):
         raise ValueError("constraint: has more digits than a float can hold")
 

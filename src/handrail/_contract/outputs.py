@@ -7,13 +7,17 @@ anything. So the object is dumped through its declared type and the dump must me
 from __future__ import annotations
 
 from collections import deque
+from contextlib import suppress
 from decimal import Decimal
 from functools import cached_property
-from typing import Any, Literal
+from math import isfinite
+from typing import Any
 
 from pydantic_core import PydanticSerializationError, SchemaSerializer, ValidationError, to_json
 
 from handrail._contract.checker import Checked, Checker
+from handrail._contract.instances import Instances, plain_sizer
+from handrail._contract.pydantic.core_schema import Part
 from handrail._contract.pydantic.json_schema import Advertised
 from handrail._contract.pydantic.types import faults_of, schema_of
 from handrail._core.faults import Fault, Path, Refused
@@ -26,6 +30,7 @@ _JSON_TYPES = frozenset({dict, list, str, int, float, bool, type(None)})
 _SEQUENCES = (list, tuple, set, frozenset, deque)
 _SCALARS = {"int": int, "float": float, "str": str, "bool": bool, "none": type(None)}
 _SHORT_TEXT = 4000  # Too short for an integer with more digits than are allowed.
+_MOST_COMBINATIONS = 256
 _CONTAINERS = ("list", "model-fields", "typed-dict", "dataclass-args")
 _UNSERIALIZABLE = Fault(
     (), "type", "holds a value that is not of its declared type, or has no JSON form"
@@ -39,6 +44,7 @@ class Outputs:
         self.checker = checker
         self.schema = checker.schema
         self.python = python = checker.python
+        self._prepare = Instances(python.parts if python else [], checker.limits).prepare
         if python is None:
             return
         self.schema = schema_of(python, Advertised(), "serialization")
@@ -48,7 +54,7 @@ class Outputs:
         self.validator = SchemaValidator(self.schema, formats=False)
         self._validate = python.validator.validate_python
         self._dump = SchemaSerializer(
-            python.adapter.core_schema, {"ser_json_inf_nan": "constants"}
+            python.core_schema, {"ser_json_inf_nan": "constants"}
         ).to_python
         self._plain = python.is_plain
         # A plain type is not recursive, so its values are no deeper than it has containers.
@@ -56,28 +62,70 @@ class Outputs:
         self._may_be_deep = containers > checker.limits.max_depth
         # No dump of this size is past a limit, whatever it holds.
         self._safe_size = 0 if self._may_be_deep else min(checker.limits.max_bytes, _SHORT_TEXT)
-        root = python.adapter.core_schema
+        root = python.root()
         self._scalar = _SCALARS.get(root["type"]) if len(root) == 1 else None
+        # An instance of a plain class, or a list of them, has nothing to validate but its dump.
+        item = root.get("items_schema", root)
+        self._instance_class = None
+        if (
+            self._plain
+            and item["type"] in ("model", "dataclass")
+            and not any(map(_revalidates, python.parts))
+        ):
+            self._instance_class = item["cls"] if item is root else list
+            self._least_size = plain_sizer(root, checker.limits.max_bytes)
+        self._has_only_scalars = (
+            containers == 1 and root["type"] == "model" and not root.get("root_model")
+        )
+        self._dumped_cleanly: set[tuple[Any, ...]] = set()
 
     def check(self, value: Any) -> Checked:
         """Check an instance of the contract's type, or its JSON form. The snapshot is JSON text."""
         if self.python is None:
-            return self.checker.check_value(value)
+            try:
+                return self.checker.check_value(value)
+            except NotJson:
+                return self.checker.check_value(self._prepare(value))
+        if (
+            type(value) is self._instance_class
+            and (self._least_size is None or self._is_small(value))
+            and (raw := self._plain_snapshot(value))
+        ):
+            return value.copy() if type(value) is list else value, raw, ()
         if type(value) is self._scalar:
             if type(value) is int and value.bit_length() < 64 and self._safe_size >= 20:
                 return value, b"%d" % value, ()
             return value, encode_value(value, self.checker.limits), ()
         data = self.instance(value)
-        if self._plain:
-            try:
+        return data, (self._plain and self._plain_snapshot(data)) or self._snapshot(data), ()
+
+    def _is_small(self, value: Any) -> bool:
+        """Return whether a plain type's value is, at a quick count, small enough to be dumped."""
+        assert self._least_size
+        try:
+            return self._least_size([value]) <= self.checker.limits.max_bytes
+        except (TypeError, KeyError, AttributeError):  # It does not have the shape of its type.
+            return False
+
+    def _plain_snapshot(self, data: Any) -> bytes | None:
+        """Return the JSON text of a plain type's value, or `None` if it needs a closer look."""
+        # Asking for errors triples the cost of a small dump. Where all fields are scalars, whether
+        # there is one depends only on their classes, so each combination is asked about once.
+        kinds = (*vars(data), *map(type, vars(data).values())) if self._has_only_scalars else None
+        try:
+            if kinds in self._dumped_cleanly:
+                dump = self._dump(data, by_alias=True, warnings=False)
+            else:
                 dump = self._dump(data, by_alias=True, warnings="error")
-                if self.validator.is_valid(dump):
-                    if len(raw := to_json(dump)) > self._safe_size:
-                        self._check_limits(dump, raw)
-                    return data, raw, ()
-            except (PydanticSerializationError, ValueError):
-                pass
-        return data, self._snapshot(data), ()
+                if kinds and len(self._dumped_cleanly) < _MOST_COMBINATIONS:
+                    self._dumped_cleanly.add(kinds)
+            if not self.validator.is_valid(dump):
+                return None
+            if len(raw := to_json(dump)) > self._safe_size:
+                self._check_limits(dump, raw)
+        except (PydanticSerializationError, ValueError):
+            return None
+        return raw
 
     def _check_limits(self, dump: Any, raw: bytes) -> None:
         """Inspect a dump value by value, but only if its text shows that it may be past a limit."""
@@ -90,13 +138,13 @@ class Outputs:
         if self.python is None:
             return self.checker.check_value(value)[0]
         try:
-            if type(value) not in _JSON_TYPES:
-                return self._validate(value, strict=True)
-            try:
-                return self._from_json_form(value)
-            except NotJson:  # Such as a TypedDict that holds a date.
-                extra: Literal["forbid"] | None = "forbid" if self._all_objects_closed else None
-            return self._validate(value, strict=True, extra=extra)
+            if is_json_type := type(value) in _JSON_TYPES:
+                with suppress(NotJson):  # Such as a TypedDict that holds a date.
+                    return self._from_json_form(value)
+            if (prepared := self._prepare(value)) is not value:
+                return self.instance(prepared)
+            forbids = is_json_type and self._all_objects_closed
+            return self._validate(value, strict=True, extra="forbid" if forbids else None)
         except ValidationError as error:
             faults = faults_of(error, value)
         raise Refused(*faults)
@@ -150,7 +198,11 @@ class Outputs:
 
 def _refuse_changes(held: Any, dump: Any, path: Path) -> None:
     """Refuse what Pydantic changes without a warning: NaN to null, `True` to 1, two keys to one."""
-    if isinstance(held, float | Decimal) and not Decimal(held).is_finite():
+    if type(held) is str or type(held) is int:
+        return
+    if isinstance(held, (float, Decimal)) and not (
+        isfinite(held) if isinstance(held, float) else held.is_finite()
+    ):
         raise Refused(Fault(path, "type", NOT_FINITE))
     if type(held) is bool and type(dump) in (int, float):
         raise Refused(Fault(path, "type", "expected a number, got boolean"))
@@ -162,3 +214,9 @@ def _refuse_changes(held: Any, dump: Any, path: Path) -> None:
     elif isinstance(held, _SEQUENCES) and isinstance(dump, list):
         for index, (item, dumped) in enumerate(zip(held, dump, strict=False)):
             _refuse_changes(item, dumped, (*path, index))
+
+
+def _revalidates(part: Part) -> bool:
+    return part.get(
+        "revalidate_instances", part.get("config", {}).get("revalidate_instances")
+    ) not in (None, "never")

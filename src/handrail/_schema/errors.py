@@ -16,9 +16,19 @@ from handrail._schema.describe import IN_WORDS
 from handrail._schema.graph import SchemaGraph
 
 BAD_KEYS = "keys"  # The kind of the one error that stands for all the bad keys of an object.
+NOT_A_CHOICE = "choice"  # The kind of the error that stands for that of a long `enum`.
 _SUGGESTIONS = 20  # Finding a similar key is slow, and a message has room for only so many.
 _INDEX = re.compile(r"\+?[0-9]{1,100}")
 _CONTAINER_OPENED_BY = {"{": "object", "[": "array"}
+_TYPE_NAMES = {
+    bool: "boolean",
+    int: "integer",
+    float: "number",
+    str: "string",
+    dict: "object",
+    type(None): "null",
+}
+_show_json = json.JSONEncoder(ensure_ascii=False, default=str).encode
 _WORDING = {
     "minimum": "must be at least {}",
     "maximum": "must be at most {}",
@@ -41,6 +51,7 @@ class Explanation:
     """Explains the errors of one value, `root`.
 
     `key_errors(index, key)` gives a key's errors under the `propertyNames` of that graph node.
+    `written_patterns` has the original of each pattern that was respelt.
     """
 
     def __init__(
@@ -48,8 +59,10 @@ class Explanation:
         graph: SchemaGraph,
         root: Any,
         key_errors: Callable[[int, str], Iterable[ValidationError]],
+        written_patterns: dict[str, str],
     ) -> None:
         self.graph = graph
+        self.written_patterns = written_patterns
         self.root = _Candidates([((), root)])
         self.key_errors = key_errors
         self.suggestions = _SUGGESTIONS
@@ -82,10 +95,14 @@ class Explanation:
                 return self._union(path, value, [self.of(branch) for branch in detail["context"]])
             case "oneOf":
                 return [Fault(path, "constraint", "must fit exactly one of the allowed forms")]
+            case "pattern" if written := self.written_patterns.get(detail["pattern"]):
+                return [Fault(path, "constraint", shorten(_WORDING[keyword].format(written), 300))]
             case "propertyNames" if "error" in detail:
                 return [_bad_key(path, detail["error"].instance, detail["error"])]
         if "keyword" in detail:  # One of handrail's own keywords, which raise "kind: message".
             kind, _, message = detail["message"].partition(": ")
+            if kind == NOT_A_CHOICE:
+                return [self._not_a_choice(path, *self._options(error, int(message)))]
             if kind == BAD_KEYS:
                 errors = ((key, self.key_errors(int(message), key)) for key in value)
                 return [_bad_key(path, key, each) for key, found in errors for each in found]
@@ -112,7 +129,8 @@ class Explanation:
         return faults
 
     def _wrong_type(self, path: Path, value: Any, types: list[str]) -> Fault:
-        types = sorted(set(types), key=lambda name: (name == "null", name))
+        if len(types) > 1:
+            types = sorted(set(types), key=lambda name: (name == "null", name))
         got = _type_of(value)
         message = f"expected {' or '.join(types)}, got {got}"
         if got == "string" and (holds := _CONTAINER_OPENED_BY.get(value.lstrip()[:1])) in types:
@@ -123,12 +141,17 @@ class Explanation:
         self.choices[fault] = types
         return fault
 
-    def _options(self, error: ValidationError) -> tuple[list[str], str]:
-        """Return the choices of an `enum` or a `const`, worded once for all its errors."""
+    def _options(self, error: ValidationError, at: int | None = None) -> tuple[list[str], str]:
+        """Return the choices of an `enum` or a `const`, worded once for all its errors.
+
+        `at` is the index of their node, if the error does not hold them.
+        """
         if (key := tuple(error.evaluation_path)) not in self.worded:
-            detail = error.kind.as_dict()
+            detail = (
+                error.kind.as_dict() if at is None else {"options": self.graph.nodes[at]["enum"]}
+            )
             options = detail["options"] if "options" in detail else [detail["expected_value"]]
-            shown = [json.dumps(option, ensure_ascii=False, default=str) for option in options]
+            shown = list(map(_show_json, options))
             self.worded[key] = _word_options(shown)
         return self.worded[key]
 
@@ -250,6 +273,6 @@ def _word(error: ValidationError) -> str:
 
 
 def _type_of(value: Any) -> str:
-    names = {bool: "boolean", int: "integer", float: "number", str: "string", dict: "object"}
-    found = (name for kind, name in names.items() if isinstance(value, kind))
-    return "null" if value is None else next(found, "array")
+    if name := _TYPE_NAMES.get(type(value)):
+        return name
+    return next((name for kind, name in _TYPE_NAMES.items() if isinstance(value, kind)), "array")

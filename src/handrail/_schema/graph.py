@@ -47,8 +47,8 @@ def as_dict(schema: Node | bool) -> Node:
 
 def children(node: Node, keywords: Iterable[str] = _BY_NAME + _ONE_OR_MANY) -> Iterator[Node]:
     """Yield the subschemas directly under some keywords, except the boolean ones."""
-    for keyword in keywords:
-        held = node.get(keyword)
+    for keyword in filter(node.__contains__, keywords):
+        held = node[keyword]
         if isinstance(held, dict):
             held = list(held.values()) if keyword in _BY_NAME else [held]
         if isinstance(held, list):

@@ -42,11 +42,11 @@ def _check_unique_items(required: Any, value: Any) -> None:
     if required and isinstance(value, (list, tuple)) and len(value) > 1:
         kinds = set(map(type, value))
         are_keys = kinds == {str} or (kinds == {int} and max(map(abs, value)) < 2**64)
-        if len(set(value if are_keys else map(_equality_key, value))) < len(value):
+        if len(set(value if are_keys else map(equality_key, value))) < len(value):
             raise ValueError("constraint: must not repeat an item")
 
 
-def _equality_key(value: Any) -> Any:
+def equality_key(value: Any) -> Any:
     """Return a hashable key that is equal for values that JSON Schema calls equal.
 
     A number's key is text, because large integers can be chosen to share one hash.
@@ -59,8 +59,8 @@ def _equality_key(value: Any) -> Any:
         digits, _, exponent = f"{number:e}".partition("e")
         return f"{digits.rstrip('0').rstrip('.')}/{exponent}".encode()
     if isinstance(value, dict):
-        return frozenset(zip(value, map(_equality_key, value.values()), strict=True))
-    return tuple(map(_equality_key, value)) if isinstance(value, list | tuple) else value
+        return frozenset(zip(value, map(equality_key, value.values()), strict=True))
+    return tuple(map(equality_key, value)) if isinstance(value, list | tuple) else value
 
 
 KEYWORDS: dict[str, Keyword] = {DECIMAL_KEYWORD: _check_decimal, "uniqueItems": _check_unique_items}

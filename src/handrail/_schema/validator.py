@@ -7,6 +7,7 @@ one of them it returns a single fault that stands for all.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from functools import cache, cached_property, lru_cache
 from math import log
 from typing import Any
@@ -18,9 +19,11 @@ from handrail._core.errors import DefinitionError
 from handrail._core.faults import Fault
 from handrail._json.fast import has_long_number
 from handrail._json.values import deeper_than, thinned
-from handrail._schema.errors import BAD_KEYS, Explanation
+from handrail._schema.errors import BAD_KEYS, NOT_A_CHOICE, Explanation
 from handrail._schema.graph import UNIONS, Node, SchemaGraph, children, copy_json, pointers
-from handrail._schema.keywords import KEYWORDS, Keyword
+from handrail._schema.keywords import KEYWORDS, Keyword, equality_key
+from handrail._schema.patterns import MISREAD, respelt, usable
+from handrail._schema.urls import URL_FORMATS
 
 MOST_FAULTS = 150_000
 TOO_MANY = Fault((), "limit", f"has too many faults to list: more than about {MOST_FAULTS:,}")
@@ -35,12 +38,17 @@ _LONG_KEY = 200
 _MOST_PATH_BYTES = 2**24
 _DOCUMENT_URI = "https://schema.invalid/document"
 _NODE_INDEX = "x-handrail-node"
+_LONG_ENUM = "x-handrail-enum"  # Its setting is the index of the node that has the choices.
+_FEW_CHOICES = 16
 
 
 class SchemaValidator:
     """Validates JSON values. `keywords` adds to those of `keywords.py`.
 
     Raises `DefinitionError` if `schema` is not a valid schema, or refers to another document.
+
+    Attributes:
+        schema: The schema that was given, or a copy of it if a pattern had to be respelt.
     """
 
     def __init__(
@@ -50,8 +58,10 @@ class SchemaValidator:
         self._formats = formats
         self._keywords = _STANDARD | {k: _keyword_class(f) for k, f in (keywords or {}).items()}
         self._parts: dict[int, jsonschema_rs.Validator] = {}
+        self._choices: dict[int, frozenset[Any]] = {}
+        self._written_patterns: dict[str, str] = {}
         try:
-            self._compiled = self._compile(schema, self._keywords)
+            self._compiled = self._compile_respelling()
         except jsonschema_rs.ValidationError as error:
             place = "".join(f"/{step}" for step in error.instance_path)
             reason = error.message.replace("value", repr(error.instance)[:80], bool(place))
@@ -63,12 +73,22 @@ class SchemaValidator:
             raise DefinitionError(f"not a usable JSON Schema: {error}") from None
         self.is_valid: Callable[[Any], bool] = self._compiled.is_valid
 
+    def _compile_respelling(self) -> jsonschema_rs.Validator:
+        """Compile the schema as it is written or, failing that, with its patterns respelt."""
+        with suppress(ValueError):
+            compiled = self._compile(self.schema, self._keywords)
+            if not MISREAD.search(to_json(self.schema).decode()):
+                return compiled
+        self.schema, self._written_patterns = respelt(self.schema)
+        return self._compile(self.schema, self._keywords)
+
     def _compile(
         self, schema: Node | bool, keywords: dict[str, Any], registry: Any = None
     ) -> jsonschema_rs.Validator:
         return jsonschema_rs.validator_for(
             schema,
             validate_formats=self._formats,
+            formats=URL_FORMATS,
             keywords=keywords,
             registry=registry,
             mask="value",
@@ -124,7 +144,8 @@ class SchemaValidator:
         return self._explain(value, compiled)
 
     def _explain(self, value: Any, compiled: jsonschema_rs.Validator) -> list[Fault]:
-        return Explanation(self.graph, value, self._key_errors).of(compiled.iter_errors(value))
+        explanation = Explanation(self.graph, value, self._key_errors, self._written_patterns)
+        return explanation.of(compiled.iter_errors(value))
 
     @cached_property
     def _for_small_values(self) -> jsonschema_rs.Validator:
@@ -136,18 +157,26 @@ class SchemaValidator:
 
     @cached_property
     def _for_large_values(self) -> jsonschema_rs.Validator:
-        """Gives one error for all the bad keys of an object.
+        """Gives one error for all the bad keys of an object, and a small one for a long `enum`.
 
-        The library copies the whole object into the error of each key, which is quadratic.
+        The library copies the whole object into the error of each key, which is quadratic, and
+        every choice into the error of each value.
         """
-        with_rules = [at for at, node in enumerate(self.graph.nodes) if "propertyNames" in node]
-        if not with_rules or not self.graph.draft.has_const:
-            return self._compiled
         copy = SchemaGraph(copy_json(self.schema))
-        for at in with_rules:
-            copy.nodes[at][_NODE_INDEX] = at
-        keyword = {"propertyNames": _keyword_class(self._check_keys, _NODE_INDEX)}
-        return self._compile(copy.root, self._keywords | keyword)
+        keywords = {}
+        for at, node in enumerate(copy.nodes):
+            if "propertyNames" in node and copy.draft.has_const:
+                node[_NODE_INDEX] = at
+                keywords["propertyNames"] = _keyword_class(self._check_keys, _NODE_INDEX)
+            if len(node.get("enum", ())) > _FEW_CHOICES:
+                self._choices[at] = frozenset(map(equality_key, node.pop("enum")))
+                node[_LONG_ENUM] = at
+                keywords[_LONG_ENUM] = _keyword_class(self._check_choice)
+        return self._compile(copy.root, self._keywords | keywords) if keywords else self._compiled
+
+    def _check_choice(self, at: int, value: Any) -> None:
+        if equality_key(value) not in self._choices[at]:
+            raise ValueError(f"{NOT_A_CHOICE}: {at}")
 
     def _check_keys(self, at: int, value: Any) -> None:
         rule = self.part(self.graph.nodes[at]["propertyNames"])
@@ -192,7 +221,7 @@ def declared_schemas(node: Node, key: str) -> list[Any]:
 
 @lru_cache(1024)
 def _matches(pattern: str) -> Callable[[str], bool]:
-    return jsonschema_rs.validator_for({"pattern": pattern}).is_valid
+    return jsonschema_rs.validator_for({"pattern": usable(pattern)}).is_valid
 
 
 def has_costly_paths(value: Any) -> bool:

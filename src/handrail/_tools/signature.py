@@ -12,7 +12,7 @@ from typing import Annotated, Any, NotRequired, Union, get_args, get_origin, get
 
 from pydantic import Field
 from pydantic.fields import FieldInfo
-from typing_extensions import TypedDict
+from typing_extensions import Doc, TypedDict
 
 from handrail._core.errors import DefinitionError
 from handrail._tools.context import Context
@@ -89,8 +89,9 @@ class Signature:
         if parameter.annotation is _EMPTY:
             raise DefinitionError(f"parameter {name!r} needs a type annotation (Any will do)")
         hint = self.hint(parameter.annotation, repr(name))
-        if name in self.parameter_descriptions and not FieldInfo.from_annotation(hint).description:
-            hint = Annotated[hint, Field(description=self.parameter_descriptions[name])]
+        description = _description_in(hint) or self.parameter_descriptions.get(name)
+        if description and not FieldInfo.from_annotation(hint).description:
+            hint = Annotated[hint, Field(description=description)]
         if default is _EMPTY:
             return hint
         field = default if isinstance(default, FieldInfo) else Field(default=default)
@@ -120,6 +121,19 @@ def read_signature(function: Callable[..., Any]) -> Signature:
         function,
         _definers_locals(),
     )
+
+
+def _description_in(hint: Any) -> str | None:
+    """Return the last string or `Doc` in an `Annotated`, which may be optional or an alias."""
+    origin, arguments = get_origin(hint), get_args(hint)
+    if origin is Annotated:
+        notes = [note.documentation if isinstance(note, Doc) else note for note in arguments[1:]]
+        texts = [inspect.cleandoc(note) for note in notes if isinstance(note, str)]
+        return texts[-1] if texts else _description_in(arguments[0])
+    if origin in (Union, UnionType) and len(arguments) == 2 and type(None) in arguments:
+        return _description_in(arguments[0]) or _description_in(arguments[1])
+    is_alias = type(hint).__name__ == "TypeAliasType" and get_origin(hint.__value__) is Annotated
+    return _description_in(hint.__value__) if is_alias else None
 
 
 def _names_context(hint: Any) -> bool:

@@ -11,6 +11,7 @@ from collections.abc import Callable
 from decimal import Decimal
 from functools import cache, cached_property, partial
 from math import isfinite, remainder
+from types import SimpleNamespace
 from typing import Any
 
 from pydantic_core import (
@@ -30,13 +31,16 @@ from handrail._contract.pydantic.core_schema import (
     Part,
     alias_paths,
     changes_strings,
+    is_fraction,
     named_fields,
+    parts_of,
     rewritten,
 )
 from handrail._contract.pydantic.json_schema import ALIASES_KEYWORD, KEYS_KEYWORD, check_aliases
 from handrail._contract.pydantic.types import OWN_FAULT, PythonType, faults_of
 from handrail._contract.pydantic.unions import branch_validator, guarded, needs_guards
 from handrail._core.faults import Fault, Refused
+from handrail._json.values import NOT_FINITE
 from handrail._schema.describe import DECIMAL
 from handrail._schema.keywords import Keyword
 from handrail._schema.validator import KEYS_TOO_LONG, has_costly_paths
@@ -44,6 +48,9 @@ from handrail._schema.validator import KEYS_TOO_LONG, has_costly_paths
 _DICTS = ("dict", "ordered-dict", "counter", "frozendict")
 _JSON_SCALARS = (str, int, float, bool, type(None))
 _LARGE_TEXT = 8000
+_REWRITTEN_KEYS = frozenset({"validation_alias", "multiple_of"})
+_VALIDATOR = "__pydantic_validator__"
+_HUGE_EXPONENT = re.compile(r"[eE][+-]?[0_]*[1-9](_?\d){3}")
 
 
 class Builder:
@@ -59,7 +66,15 @@ class Builder:
         self._is_plain = python.is_plain
         self._has_dicts = any(part["type"] in _DICTS for part in python.parts)
         self._changes_strings = any(changes_strings(p.get("config", {})) for p in python.parts)
-        self._schema = rewritten(python.core_schema, self._rewrite)
+        self._being_initialized: Part | None = None
+        # A plain type has nothing to rewrite, apart from these.
+        needs_rewriting = not self._is_plain or any(
+            not _REWRITTEN_KEYS.isdisjoint(p) or p.get("custom_init") for p in python.parts
+        )
+        self._schema = (
+            rewritten(python.core_schema, self._rewrite) if needs_rewriting else python.core_schema
+        )
+        self._init_validator = cache(self._make_init_validator)
         self._key_validator = cache(self._make_key_validator)
         self.keywords: dict[str, Keyword] = {}
         if python.key_types:
@@ -115,14 +130,47 @@ class Builder:
         elif kind == "enum" and any(type(m.value) not in _JSON_SCALARS for m in part["members"]):
             members = {to_json(member.value, fallback=str): member for member in part["members"]}
             return _wrapped(part, "before", lambda v: members.get(to_json(v, fallback=str), v))
+        elif is_fraction(part):
+            return _wrapped(part, "before", _exact_fraction)
+        elif kind == "complex":
+            return _wrapped(part, "after", _check_finite)
         elif kind == "json":
             check = self._json_check(original.get("schema", {"type": "any"}))
             return _wrapped(part, "before", partial(_check_json, check))
-        elif self._python.has_decimal_beside_str and (
-            kind in (*BEFORE_VALIDATORS, "any") or part.get("custom_init")
-        ):
+        elif part.get("custom_init") and original is not self._being_initialized:
+            call = {"type": "with-info", "function": partial(self._construct, part["cls"])}
+            return _wrapped(part, "wrap", self._construct) | {"function": call}
+        elif self._python.has_decimal_beside_str and kind in (*BEFORE_VALIDATORS, "any"):
             return _wrapped(part, "before", _restore_decimals)
         return part
+
+    def _construct(self, cls: Any, value: Any, handler: Callable[[Any], Any], info: Any) -> Any:
+        """Call a model's own `__init__`, and have `BaseModel.__init__` follow the rewritten schema.
+
+        Left alone, it would use the class's validator. It looks for one on the instance first.
+        """
+        if self._python.has_decimal_beside_str:
+            value = _restore_decimals(value)
+        if type(value) is not dict:
+            return handler(value)
+        validate = partial(self._init_validator(cls).validate_python, context=info.context)
+        model = cls.__new__(cls)
+        vars(model)[_VALIDATOR] = SimpleNamespace(validate_python=partial(validate, strict=False))
+        model.__init__(**value)
+        vars(model).pop(_VALIDATOR, None)
+        return model
+
+    def _make_init_validator(self, cls: type) -> SchemaValidator:
+        """Return the validator of a model's class, rewritten except for the model itself."""
+        python = PythonType(cls)
+        root = python.root()
+        builder = Builder(python, self._formats, self._json_check)
+        definitions = builder._schema.get("definitions", [])
+        builder._being_initialized = next(p for p in parts_of(root) if p.get("cls") is cls)
+        own = rewritten(root, builder._rewrite)
+        builder._being_initialized = None
+        own.pop("ref", None)
+        return compile_validator(core_schema.definitions_schema(own, definitions))
 
     def _may_merge(self, items: Part | None) -> bool:
         """Return whether items that differ in JSON could be equal once built, as 1 and true are."""
@@ -178,7 +226,7 @@ class Builder:
                 raise ValueError("constraint: a key has more digits than a float can hold")
 
 
-def _wrapped(part: Part, when: str, function: Callable[[Any], Any]) -> Part:
+def _wrapped(part: Part, when: str, function: Callable[..., Any]) -> Part:
     """Return `part` inside a validator function, which takes over the name that refers to it."""
     reference = {"ref": part.pop("ref")} if "ref" in part else {}
     call = {"type": "no-info", "function": function}
@@ -210,6 +258,19 @@ def _check_multiple(step: float, number: float) -> float:
     """Allow for rounding in proportion to the number. Pydantic's fixed margin fails large ones."""
     if not isfinite(number) or abs(remainder(number, step)) > max(1e-9, abs(number) * 1e-15):
         raise PydanticKnownError("multiple_of", {"multiple_of": step})
+    return number
+
+
+def _exact_fraction(value: Any) -> Any:
+    """Return a float as its digits, so that 0.1 is a tenth. Refuse a power too large to compute."""
+    if isinstance(value, str) and _HUGE_EXPONENT.search(value):
+        raise _own_error(Fault((), "limit", "the exponent has too many digits"))
+    return repr(value) if type(value) is float else value
+
+
+def _check_finite(number: complex) -> complex:
+    if not (isfinite(number.real) and isfinite(number.imag)):
+        raise _own_error(Fault((), "type", NOT_FINITE))
     return number
 
 

@@ -10,28 +10,35 @@ Part = dict[str, Any]
 # Validators that see the input before Pydantic does, and so may change it into anything.
 BEFORE_VALIDATORS = ("function-before", "function-wrap", "function-plain")
 _NOT_SCHEMAS = ("metadata", "default", "expected", "members", "config")
+_SEQUENCES = (list, tuple)
+_CONTAINERS = (dict, *_SEQUENCES)
 
 
 def parts_of(schema: Any) -> Iterator[Part]:
     """Yield every part of a core schema, without following references."""
-    if isinstance(schema, list | tuple):
-        for item in schema:
-            yield from parts_of(item)
-    elif isinstance(schema, dict):
-        if _is_part(schema):
-            yield schema
-        for key in _schema_keys(schema):
-            yield from parts_of(schema[key])
+    waiting = [schema]
+    while waiting:
+        if isinstance(schema := waiting.pop(), dict):
+            if _is_part(schema):
+                yield schema
+            waiting += [schema[key] for key in reversed(_schema_keys(schema))]
+        elif isinstance(schema, _SEQUENCES):
+            waiting += reversed(schema)
 
 
 def rewritten(schema: Any, change: Callable[[Part, Part], Part]) -> Any:
     """Return a copy in which each part is `change(original, its copy)`, innermost first."""
-    if isinstance(schema, list | tuple):
+    if isinstance(schema, _SEQUENCES):
         return type(schema)(rewritten(item, change) for item in schema)
     if not isinstance(schema, dict):
         return schema
     copy = schema | {key: rewritten(schema[key], change) for key in _schema_keys(schema)}
     return change(schema, copy) if _is_part(schema) else copy
+
+
+def without_metadata(original: Part, copy: Part) -> Part:
+    """A change for `rewritten` that undoes annotations such as `SkipJsonSchema`."""
+    return copy | {"metadata": {}}
 
 
 def changes_strings(config: Any) -> bool:
@@ -47,6 +54,18 @@ def alias_paths(field: Part) -> list[list[str | int]]:
     return list(alias) if all(isinstance(path, list) for path in alias) else [alias]
 
 
+def choices_of(union: Part) -> list[Part]:
+    """Return the branches of a union, without their labels."""
+    return [choice[0] if isinstance(choice, tuple) else choice for choice in union["choices"]]
+
+
+def is_fraction(part: Part) -> bool:
+    """Return whether a part is a `Fraction`, which older Pydantic checks with a function."""
+    function = part.get("function", {})
+    name = getattr(function.get("function"), "__name__", "") if type(function) is dict else ""
+    return part["type"] == "fraction" or name == "fraction_validator"
+
+
 def named_fields(part: Part) -> list[tuple[str, Part]]:
     """Return the names and fields of a part that has `fields`."""
     fields = part["fields"]
@@ -58,4 +77,6 @@ def _is_part(schema: Part) -> bool:
 
 
 def _schema_keys(schema: Part) -> list[str]:
-    return [key for key in schema if not (key in _NOT_SCHEMAS and _is_part(schema))]
+    """Return the keys under which there may be further parts."""
+    skipped = _NOT_SCHEMAS if _is_part(schema) else ()
+    return [k for k, held in schema.items() if isinstance(held, _CONTAINERS) and k not in skipped]

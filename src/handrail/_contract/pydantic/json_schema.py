@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from contextlib import suppress
 from typing import Any
 
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
@@ -14,9 +15,11 @@ from handrail._contract.pydantic.core_schema import (
     Part,
     alias_paths,
     changes_strings,
+    is_fraction,
     named_fields,
     parts_of,
     rewritten,
+    without_metadata,
 )
 from handrail._json.values import same
 from handrail._schema.describe import DECIMAL, PATTERNS
@@ -60,6 +63,26 @@ class Advertised(GenerateJsonSchema):
             return format
         is_naive = format == "date-time" and schema.get("tz_constraint") == "naive"
         return "naive date-time" if is_naive else None
+
+    def default_schema(self, schema: Any) -> JsonSchemaValue:
+        """Show that a field which defaults to null takes it, even under `SkipJsonSchema[None]`."""
+        made = super().default_schema(schema)
+        if made.get("default", ...) is not None or schema.get("default", ...) is not None:
+            return made
+        if self._admits_null(made):
+            return made
+        notes = {key: made.pop(key) for key in ("default", "title", "description") if key in made}
+        return {"anyOf": [made, {"type": "null"}]} | notes
+
+    def _admits_null(self, made: JsonSchemaValue) -> bool:
+        if "$ref" in made:  # A type that is still being generated has its core schema's answer.
+            with suppress(RuntimeError, KeyError):
+                return self._admits_null(self.resolve_ref_schema(made))
+            return True
+        if branches := made.get("anyOf", made.get("oneOf")):
+            return any(map(self._admits_null, branches))
+        choices = made.get("enum", [made.get("const")])
+        return "null" in made.get("type", "null") and None in choices
 
     def decimal_schema(self, schema: Any) -> JsonSchemaValue:
         made = super().decimal_schema(schema)
@@ -143,9 +166,14 @@ class Enforced(Advertised):
         outer = self._core_config
         self._core_config = schema.get("config", outer)
         try:
-            return super().generate_inner(schema)
+            made = super().generate_inner(schema)
         finally:
             self._core_config = outer
+        if schema["type"] in ("fraction", "lax-or-strict") and is_fraction(
+            schema.get("lax_schema", schema)
+        ):
+            return made | {NUMBER_KEYWORD: "fraction"}
+        return made
 
     def _layout(self, schema: Part, format: str | None) -> str | None:
         """A `datetime` is advertised as the standard `date-time`, but its offset is optional."""
@@ -206,7 +234,7 @@ class Enforced(Advertised):
         self, made: JsonSchemaValue, field: Part, key: Any, paths: list[Any], listed: Any
     ) -> None:
         # A field that `SkipJsonSchema` hides is still read.
-        part = field["schema"] if key in listed else rewritten(field["schema"], _without_metadata)
+        part = field["schema"] if key in listed else rewritten(field["schema"], without_metadata)
         for path in paths:
             rule = self.generate_inner(part)
             through_a_class = '"$ref"' in json.dumps(listed.get(path[0]), default=str)
@@ -248,10 +276,6 @@ def _at_step(step: str | int, rule: JsonSchemaValue, is_open: bool) -> JsonSchem
     if step >= 0:
         return {"prefixItems": [*[True] * step, rule]}
     return {"items": rule}  # JSON Schema cannot count from the end, so every item is checked.
-
-
-def _without_metadata(original: Part, copy: Part) -> Part:
-    return copy | {"metadata": {}}
 
 
 def _only(made: JsonSchemaValue, *keywords: str) -> JsonSchemaValue:

@@ -3,13 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Annotated, Any
 
-from pydantic import PydanticUndefinedAnnotation, PydanticUserError, TypeAdapter
+from pydantic import (
+    GetCoreSchemaHandler,
+    GetPydanticSchema,
+    PydanticUndefinedAnnotation,
+    PydanticUserError,
+    TypeAdapter,
+)
 from pydantic.json_schema import JsonSchemaMode
 from pydantic_core import CoreSchema, ErrorDetails, SchemaError, ValidationError, core_schema
 
-from handrail._contract.pydantic.core_schema import Part, parts_of
+from handrail._contract.pydantic.compile import compile_validator
+from handrail._contract.pydantic.core_schema import Part, choices_of, parts_of, rewritten
 from handrail._contract.pydantic.json_schema import Advertised, Enforced
 from handrail._core.errors import DefinitionError
 from handrail._core.faults import Fault, Path, shorten
@@ -23,6 +30,7 @@ _PLAIN_PARTS = {
     *("dataclass", "dataclass-args", "dataclass-field", "nullable", "default", "list"),
     *("int", "float", "bool", "none", "str"),
 }
+_WRAPPERS = ("default", "custom-error", "function-before", "function-after", "function-wrap")
 _TAKE_ANY_TEXT = ("str", "bytes", "json", "any")
 _KINDS = {"missing": "missing", "extra_forbidden": "extra", "recursion_loop": "limit"}
 
@@ -39,17 +47,22 @@ class PythonType:
     def __init__(self, annotation: Any) -> None:
         self.annotation = annotation
         try:
-            self.adapter: TypeAdapter[Any] = TypeAdapter(annotation)
-            self.adapter.rebuild(raise_errors=True)
+            self.adapter = _adapter_of(annotation)
         except (PydanticUserError, PydanticUndefinedAnnotation, SchemaError) as error:
             raise _unusable(error) from error
-        self.validator = self.adapter.validator
         self._analyze(self.adapter.core_schema)
+        is_unchanged = self.core_schema is self.adapter.core_schema
+        self.validator: Any = (
+            self.adapter.validator if is_unchanged else compile_validator(self.core_schema)
+        )
 
     def _analyze(self, schema: Any) -> None:
         self.core_schema = schema
         self._definitions = {part["ref"]: part for part in schema.get("definitions", ())}
         self.parts = list(parts_of(schema))
+        if any(map(self._refuses_its_default, self.parts)):
+            self._analyze(rewritten(schema, self._allow_null_default))
+            return
         if any(p["type"] == "call" and not isinstance(p["function"], type) for p in self.parts):
             raise _unusable("it holds a function, which would be called with the model's values")
         self.is_plain = all(map(_is_plain, self.parts))
@@ -64,12 +77,43 @@ class PythonType:
         self.enforced = schema_of(self, generator, "validation")
         self.key_types = generator.key_types
 
+    def _refuses_its_default(self, part: Part) -> bool:
+        """Return whether a default is null but its type is not optional, as in `x: str = None`."""
+        defaults_to_null = part["type"] == "default" and part.get("default", ...) is None
+        return defaults_to_null and not self._takes_null(part["schema"], ())
+
+    def _allow_null_default(self, original: Part, copy: Part) -> Part:
+        if self._refuses_its_default(original):
+            copy["schema"] = core_schema.nullable_schema(copy["schema"])
+        return copy
+
+    def _takes_null(self, part: Part, followed: tuple[str, ...]) -> bool:
+        kind = part["type"]
+        if kind == "definition-ref":
+            name = part["schema_ref"]
+            return name not in followed and self._takes_null(
+                self._definitions[name], (*followed, name)
+            )
+        if kind == "union":
+            return any(self._takes_null(choice, followed) for choice in choices_of(part))
+        if kind in _WRAPPERS or part.get("root_model"):
+            return self._takes_null(part["schema"], followed)
+        if kind == "function-plain":  # With no JSON Schema of its own, it is advertised as `Any`.
+            return not part.get("metadata")
+        choices = [*part.get("expected", ()), *(m.value for m in part.get("members", ()))]
+        return kind in ("nullable", "none", "any") or None in choices
+
     def reachable(self, start: Part) -> list[Part]:
         """Return the parts inside `start`, and inside the definitions that they refer to."""
         parts, unseen = list(parts_of(start)), dict(self._definitions)
         for part in parts:  # The list grows as it is read.
             parts += parts_of(unseen.pop(part.get("schema_ref"), None))
         return parts
+
+    def root(self) -> Part:
+        """Return the outermost part that is neither a list of definitions nor a reference."""
+        root: Part = self.core_schema["schema"] if self._definitions else self.core_schema
+        return dict(self._definitions.get(root.get("schema_ref"), root))
 
     def standalone(self, part: Any) -> CoreSchema:
         """Return one part of this type as a whole core schema."""
@@ -80,6 +124,34 @@ class PythonType:
         python = object.__new__(PythonType)
         python._analyze(self.standalone(part))
         return python
+
+
+def _adapter_of(annotation: Any) -> TypeAdapter[Any]:
+    try:
+        adapter: TypeAdapter[Any] = TypeAdapter(annotation)
+        adapter.rebuild(raise_errors=True)
+    except SchemaError as error:
+        if "regex parse error" not in str(error):
+            raise
+        adapter = TypeAdapter(Annotated[annotation, GetPydanticSchema(_leave_patterns_to_schema)])
+    return adapter
+
+
+def _leave_patterns_to_schema(annotation: Any, handler: GetCoreSchemaHandler) -> CoreSchema:
+    """Move each pattern that Pydantic's engine refuses, such as a lookahead, to the JSON Schema."""
+    schema = handler(annotation)
+    parts, followed = list(parts_of(schema)), set()
+    for part in parts:  # The list grows as it is read.
+        if part["type"] == "definition-ref" and part["schema_ref"] not in followed:
+            followed.add(part["schema_ref"])
+            parts += parts_of(handler.resolve_ref_schema(part))
+        elif part["type"] == "str" and isinstance(part.get("pattern"), str):
+            try:
+                compile_validator(core_schema.str_schema(pattern=part["pattern"]))
+            except SchemaError:
+                updates = part.setdefault("metadata", {}).setdefault("pydantic_js_updates", {})
+                updates["pattern"] = part.pop("pattern")
+    return schema
 
 
 def _is_plain(part: Part) -> bool:

@@ -12,10 +12,10 @@ from functools import cached_property
 from typing import Any
 
 from pydantic import PydanticInvalidForJsonSchema
-from pydantic_core import core_schema
+from pydantic_core import PydanticOmit, core_schema
 
 from handrail._contract.numbers import LARGEST_EXACT, NUMBER_KEYWORD, WAS_A_NUMBER, check_number
-from handrail._contract.pydantic.core_schema import Part
+from handrail._contract.pydantic.core_schema import Part, choices_of, rewritten, without_metadata
 from handrail._contract.pydantic.json_schema import Enforced
 from handrail._contract.pydantic.types import OTHER_BRANCH, PythonType, generated
 from handrail._json.values import deeper_than
@@ -33,13 +33,13 @@ def needs_guards(part: Part) -> bool:
     """Return whether `part` is a union in which Pydantic could pick a branch by coercion."""
     return part["type"] == "union" and (
         part.get("mode") == "left_to_right"
-        or any(choice["type"] not in _TOLD_APART for choice in _choices(part))
+        or any(choice["type"] not in _TOLD_APART for choice in choices_of(part))
     )
 
 
 def guarded(original: Part, copy: Part, python: PythonType, formats: bool) -> Part:
     """Return `copy`, the rewritten form of the union `original`, with a guard on each branch."""
-    guard = _Guard(_choices(original), python, formats)
+    guard = _Guard(choices_of(original), python, formats)
     # Unlike a validator function, a discriminator leaves the input as JSON for the branch.
     choices = [
         core_schema.tagged_union_schema(
@@ -48,7 +48,7 @@ def guarded(original: Part, copy: Part, python: PythonType, formats: bool) -> Pa
             custom_error_type=OTHER_BRANCH,
             custom_error_message="",
         )
-        for index, choice in enumerate(_choices(copy))
+        for index, choice in enumerate(choices_of(copy))
     ]
     return copy | {"choices": choices}
 
@@ -65,6 +65,13 @@ def branch_validator(
                 "validation",
             )
         )
+    except PydanticOmit:  # `SkipJsonSchema` hides the branch, but Pydantic may still build it.
+        shown = rewritten(branch, without_metadata)
+        return (
+            branch_validator(shown, python, formats, with_decimal_rules)
+            if shown != branch
+            else SchemaValidator(False, formats=False)
+        )
     except PydanticInvalidForJsonSchema:  # A class with no JSON form.
         schema = False
     for node in SchemaGraph(schema).nodes:
@@ -80,10 +87,6 @@ def _check_large_number(target: str, value: Any) -> None:
     if target == "integer" and type(value) is float:  # One for an int is already converted.
         raise ValueError
     check_number(target, value)
-
-
-def _choices(union: Part) -> list[Part]:
-    return [choice[0] if isinstance(choice, tuple) else choice for choice in union["choices"]]
 
 
 class _Guard:
