@@ -1,0 +1,201 @@
+"""Rules of one's own, the ready-made ones, and the reviews that they ask for."""
+
+import asyncio
+from concurrent.futures import ThreadPoolExecutor
+from decimal import Decimal
+from itertools import count
+from typing import Any
+
+import pytest
+
+from handrail import Caller, Journal, Toolbox, ToolError, rules
+from handrail.rules import Review
+from tests.conversations.helpers import LOST, add_refund, desk
+from tests.execution.helpers import calling, verdict
+
+
+@pytest.mark.parametrize(
+    ("answers", "category"),
+    [
+        (["No."], "permission_denied"),
+        ([Review("Hm."), "No."], "permission_denied"),
+        ([True, Review("Hm.")], "approval_required"),
+        *(([answer], "internal") for answer in (False, None, (True, ""), 1)),
+    ],
+)
+def test_the_answers_of_rules(answers, category, is_async):
+    box, paid = desk(None, rules=[lambda args, context, a=a: a for a in answers])
+    result = calling(box, "call_async" if is_async else "call")("refund", {"cents": 1})
+    assert verdict(result) == (category, "no") and not paid
+
+
+def test_a_watched_rule_is_logged_without_values_and_stops_nothing(records):
+    watched = [rules.at_most(0), lambda args, context: 1 / 0, rules.origin("order")]
+    box, _ = desk(None, rules=map(rules.watch, watched))
+    assert box.call("refund", {"cents": 1, "order": "private"}, conversation=box.conversation("c"))
+    [record] = records()
+    assert [rule["verdict"] for rule in record["rules"]] == ["refuse", "error", "review"]
+    assert record["conversation"] == "c" and "private" not in str(record)
+
+
+def test_after_and_review_after(box, call):
+    add_refund(box, name="look", idempotent=True)
+    add_refund(box, rules=[rules.after("look", same=["order"])])
+    add_refund(box, name="mail", rules=[rules.review_after("lo*")])
+    assert call("mail", {"cents": 1})
+    call("look", {"cents": LOST})
+    assert verdict(call("mail", {"cents": 1})) == ("approval_required", "no")
+    call("look", {"cents": 1, "order": "B"})
+    assert "Call look with the same order first" in call("refund", {"cents": 1}).error.message
+    assert call("refund", {"cents": 1, "order": "B"})
+
+
+@pytest.mark.parametrize("kind", [float, Decimal])
+def test_totals_are_exact_and_separate_for_each_value(kind):
+    box = Toolbox()
+    chat = box.conversation("c")
+
+    @box.tool(rules=[rules.at_most(0.3, total="amount", per="order")])
+    def pay(amount: kind, order: str) -> None: ...
+
+    asked = [(0.1, "A"), (0.2, "A"), (-0.1, "A"), (1e-30, "A"), (0.3, "B")]
+    results = [box.call("pay", {"amount": a, "order": o}, conversation=chat) for a, o in asked]
+    assert list(map(bool, results)) == [True, True, False, False, True]
+
+
+def own_total(args, context):
+    return (
+        sum(c.args["cents"] for c in context.conversation.calls()) + args["cents"] <= 100 or "No."
+    )
+
+
+@pytest.mark.parametrize(
+    "rule", [rules.at_most(100, total="cents"), own_total], ids=["ready", "own"]
+)
+def test_parallel_calls_cannot_both_fit_one_total(box, chat, rule, is_async):
+    paid, arguments = add_refund(box, rules=[rule]), ("refund", {"cents": 30})
+
+    async def together():
+        await asyncio.gather(*(box.call_async(*arguments, conversation=chat) for _ in range(8)))
+
+    if is_async:
+        asyncio.run(together())
+    else:
+        with ThreadPoolExecutor(8) as pool:
+            list(pool.map(lambda _: box.call(*arguments, conversation=chat), range(8)))
+    assert paid == [30] * 3
+
+
+def test_an_exclusive_value_is_held_while_running_or_unknown_but_not_for_a_person(where):
+    with Journal(where, timeout=1) as journal:
+        options = {"exclusive": lambda args: "one", "rules": [lambda args, context: True]}
+        box, paid = desk(journal, approval=lambda args: args["cents"] == 90, **options)
+        box.tool(
+            lambda: box.call("refund", {"cents": 2}).to_dict()["error"], name="other", **options
+        )
+        assert box.call("refund", {"cents": 90}).meta.approvals and box.call("refund", {"cents": 1})
+        error = box.call("other").data
+        assert (error["category"], error["executed"], error["retryable"]) == (
+            "conflict",
+            "no",
+            True,
+        )
+        box.call("refund", {"cents": LOST})
+        assert verdict(box.call("other", caller=Caller("bob"))) == ("conflict", "no")
+        journal.resolve(journal.claims()[0].id, executed="yes")
+        assert box.call("refund", {"cents": 3}) and paid == [1, LOST, 3]
+
+
+def test_an_approval_covers_the_reasons_that_were_seen_and_no_refusal(journal):
+    answers = [Review("One.")]
+    box, paid = desk(journal, rules=[lambda args, context: answers[-1]])
+    for answer, category in ((Review("Two."), "approval_required"), ("No.", "permission_denied")):
+        journal.approve(*box.call("refund", {"cents": 1}).meta.approvals)
+        answers.append(answer)
+        assert verdict(box.call("refund", {"cents": 1})) == (category, "no")
+    answers.pop()
+    assert box.call("refund", {"cents": 1}) and paid == [1]
+
+
+def test_a_reason_that_keeps_changing_does_not_ask_for_ever(any_journal):
+    numbers = count()
+    changing = [lambda args, context: Review(str(next(numbers)))]
+    box, paid = desk(any_journal, approver=lambda request: True, rules=changing)
+    assert verdict(box.call("refund", {"cents": 1})) == ("approval_required", "no") and not paid
+
+
+def test_a_request_is_for_its_conversation_and_for_the_tool_as_it_was_shown(journal, records):
+    paid = []
+
+    def call(id, **options):
+        box, _ = desk(journal, paid, **{"approval": True} | options)
+        return box.call("refund", {"cents": 9}, conversation=id and box.conversation(id))
+
+    journal.approve(*call("a").meta.approvals, by="ana", reason="Fine.")
+    journal.deny(*call("b").meta.approvals, by="bob", reason="Too late.")
+    assert (
+        verdict(call(None))[0] == verdict(call("a", description="Euros."))[0] == "approval_required"
+    )
+    assert "Too late." in call("b", approval=False).error.message and paid == []
+    assert [r.state for r in journal.approvals(all=True, conversation="a")] == [
+        "withdrawn",
+        "pending",
+    ]
+    journal.prune(older_than=0)
+    assert [(d.action, d.by) for d in journal.history()] == [("approve", "ana"), ("deny", "bob")]
+    assert [d.reason for d in journal.history(conversation="b")] == ["Too late."]
+    assert sum("action" in record for record in records()) == 2
+    journal.prune(older_than=0, history=True)
+    assert journal.history() == []
+
+
+def has_origin(value, text="", found=(), fields="email"):
+    """Whether `origin` passes the value, after the user's text and one call of `find`."""
+    box = Toolbox()
+    chat = box.conversation("c")
+
+    @box.tool
+    def find(query: str) -> Any:
+        if isinstance(found, Exception):
+            raise found
+        return found or None
+
+    @box.tool(rules=[rules.origin("to", results={"fi*": fields})])
+    def send(to: Any = None) -> None: ...
+
+    chat.add_user_text(text)
+    box.call("find", {"query": "Is sent@x.org known?"}, conversation=chat)
+    result = box.call("send", {"to": value}, conversation=chat)
+    return result.success or verdict(result) != ("approval_required", "no")
+
+
+@pytest.mark.parametrize(
+    ("value", "holds_it", "does_not"),
+    [
+        (
+            "ann@x.org",
+            "Mail ann@x.org.|<ann@x.org>|'ann@x.org',b|给ann@x.org发",
+            "joann@x.org|ann@x.org.au|jo.ann@x.org|a+ann@x.org",
+        ),
+        (
+            "x.org",
+            "https://x.org/|(x.org)",
+            "ann@x.org|www.x.org|x.org/a|x.org:81|y.org/?to=https://x.org",
+        ),
+        ("https://x.org/a/", "x.org/a|http://x.org/a.", "x.org/ab|x.org/a/b"),
+        ("#W12", "W12?|order #W12", "W123|AW12|W12-3|W12_b"),
+        (250, "No. 250,|#250", "1,250|250.50|2500|1.250"),
+        (["a1", "", None, "b2"], "a1, b2", "a1"),
+    ],
+)
+def test_origin_matches_whole_tokens_of_the_users_words(value, holds_it, does_not):
+    texts = holds_it.split("|")
+    assert [t for t in texts + does_not.split("|") if has_origin(value, t)] == texts
+
+
+def test_origin_takes_whole_values_of_the_named_fields():
+    found = [{"email": "a@x.org", "bio": "b@x.org"}, {"email": ["sent@x.org", "see c@x.org"]}]
+    assert [v for v in ("a", "b", "c", "sent") if has_origin(f"{v}@x.org", found=found)] == ["a"]
+    assert all(has_origin("b@x.org", found=found, fields=f) for f in ("", "*", ["email", "bio"]))
+    assert not has_origin("a@x.org", found=ToolError("a@x.org"), fields="")
+    assert all(has_origin(value) for value in (None, "", []))
