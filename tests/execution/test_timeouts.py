@@ -116,7 +116,11 @@ def test_a_timeout_before_the_tool_starts_says_so(box, call, monkeypatch, gate):
         perform(*job)
         passed.set()
 
-    monkeypatch.setattr(threads, "_idle", {})
+    class NoneIdle(dict):  # A thread of an earlier test may become idle at any time.
+        def popitem(self):
+            raise KeyError
+
+    monkeypatch.setattr(threads, "_idle", NoneIdle())
     monkeypatch.setattr(threads, "_serve_one", late)
     box.tool(lambda: ran.append(1), name="pay", timeout=0.01)
     result = call("pay")
@@ -161,7 +165,11 @@ def test_a_system_without_threads_to_spare(box, call, monkeypatch):
     def refuse(_):
         raise RuntimeError("can't start new thread")
 
-    monkeypatch.setattr(threads, "_idle", {})
+    class NoneIdle(dict):  # A thread of an earlier test may become idle at any time.
+        def popitem(self):
+            raise KeyError
+
+    monkeypatch.setattr(threads, "_idle", NoneIdle())
     monkeypatch.setattr(threading.Thread, "start", refuse)
     box.tool(lambda: 1, name="one", timeout=PATIENCE)
     assert verdict(call("one")) == ("limit_exceeded", "no")

@@ -24,7 +24,7 @@ def is_large(value: Any) -> bool:
     if type(value) is str:
         return len(value) > _LARGE_TEXT
     # Most results are models of a few fields, so the first step into one is taken here.
-    room, waiting = _LARGE_TEXT, [*vars(value).values()] if _is_model(type(value)) else [value]
+    room, waiting = _LARGE_TEXT, [*vars(value).values()] if _is_model(value.__class__) else [value]
     for item in waiting:  # The list grows while it is read.
         if type(item) in _NUMBERS:
             continue
