@@ -1,24 +1,44 @@
-"""Adapters that give a toolbox to an agent framework. Each framework is imported on first use."""
+"""Guards for the tools that a framework's agent has, and adapters that give it a toolbox.
+
+Each framework is imported on first use.
+"""
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-from handrail._core.errors import import_extra
+from handrail._core.errors import DefinitionError, import_extra
 from handrail.integrations import _bridge
+from handrail.integrations._identity import CallerSource, ConversationSource
 
 if TYPE_CHECKING:
-    from agents import Tool
+    from agents import Agent, Tool
     from langchain_core.tools import BaseTool
+    from pydantic_ai.capabilities import AbstractCapability
     from pydantic_ai.toolsets import AbstractToolset
 
-    from handrail._tools import Toolbox
+    from handrail._journal.journal import Journal
+    from handrail._tools import Toolbox, ToolOptions
+    from handrail.integrations._guards.langchain import GuardMiddleware
 
-__all__ = ["langchain_tools", "openai_agents_tools", "pydantic_ai_toolset"]
+__all__ = [
+    "guard_langchain",
+    "guard_openai_agents",
+    "guard_pydantic_ai",
+    "langchain_tools",
+    "openai_agents_tools",
+    "pydantic_ai_toolset",
+    "sync_approvals",
+]
 
 
 def langchain_tools(
-    box: Toolbox, *, caller: _bridge.CallerSource = None, deps: Any = None
+    box: Toolbox,
+    *,
+    caller: CallerSource = None,
+    conversation: ConversationSource = None,
+    deps: Any = None,
 ) -> list[BaseTool]:
     """Return a toolbox's tools for LangChain and LangGraph.
 
@@ -34,6 +54,8 @@ def langchain_tools(
         box: The toolbox. Register its tools before this call.
         caller: Who makes the calls: a `Caller`, or a function from the deps to one.
             With a function, every tool is listed, and a call without the scope is refused.
+        conversation: The id of the conversation that the calls belong to, a `Conversation`, or a
+            function from the deps to either.
         deps: What a tool gets as `Context.deps`. By default, the run's `context`.
 
     Returns:
@@ -45,11 +67,15 @@ def langchain_tools(
     import_extra("langgraph.prebuilt", "langchain")
     from handrail.integrations._langchain import tools_of
 
-    return tools_of(_bridge.Bridge(box, caller, deps))
+    return tools_of(_bridge.Bridge(box, caller, conversation, deps))
 
 
 def pydantic_ai_toolset(
-    box: Toolbox, *, caller: _bridge.CallerSource = None, deps: Any = None
+    box: Toolbox,
+    *,
+    caller: CallerSource = None,
+    conversation: ConversationSource = None,
+    deps: Any = None,
 ) -> AbstractToolset[Any]:
     """Return a toolbox as a toolset for Pydantic AI.
 
@@ -65,6 +91,8 @@ def pydantic_ai_toolset(
         box: The toolbox. Register its tools before this call.
         caller: Who makes the calls: a `Caller`, or a function from the deps to one.
             The model is offered only the tools whose scopes the caller has.
+        conversation: The id of the conversation that the calls belong to, a `Conversation`, or a
+            function from the deps to either.
         deps: What a tool gets as `Context.deps`. By default, the run's `deps`.
 
     Returns:
@@ -76,11 +104,15 @@ def pydantic_ai_toolset(
     import_extra("pydantic_ai", "pydantic-ai")
     from handrail.integrations._pydantic_ai import Toolset
 
-    return Toolset(_bridge.Bridge(box, caller, deps))
+    return Toolset(_bridge.Bridge(box, caller, conversation, deps))
 
 
 def openai_agents_tools(
-    box: Toolbox, *, caller: _bridge.CallerSource = None, deps: Any = None
+    box: Toolbox,
+    *,
+    caller: CallerSource = None,
+    conversation: ConversationSource = None,
+    deps: Any = None,
 ) -> list[Tool]:
     """Return a toolbox's tools for the OpenAI Agents SDK.
 
@@ -96,6 +128,8 @@ def openai_agents_tools(
         box: The toolbox. Register its tools before this call.
         caller: Who makes the calls: a `Caller`, or a function from the deps to one.
             The model is offered only the tools whose scopes the caller has.
+        conversation: The id of the conversation that the calls belong to, a `Conversation`, or a
+            function from the deps to either.
         deps: What a tool gets as `Context.deps`. By default, the run's `context`.
 
     Returns:
@@ -107,4 +141,173 @@ def openai_agents_tools(
     import_extra("agents.tool_context", "openai-agents")
     from handrail.integrations._openai_agents import tools_of
 
-    return tools_of(_bridge.Bridge(box, caller, deps))
+    return tools_of(_bridge.Bridge(box, caller, conversation, deps))
+
+
+def guard_langchain(
+    *,
+    journal: Journal | None = None,
+    options: Mapping[str, ToolOptions] | None = None,
+    caller: CallerSource = None,
+    conversation: ConversationSource = None,
+) -> GuardMiddleware:
+    """Return a middleware that guards the tools of a LangChain agent or a `ToolNode`.
+
+    Each call goes through the checks, journal and log that a toolbox's would. One that needs a
+    person pauses the run, and `sync_approvals` resumes it.
+
+    Example:
+        ```py
+        options = {"refund": {"approval": True, "key": lambda args: args["order"]}}
+        guard = guard_langchain(journal=journal, options=options)
+        agent = create_agent(model, tools, middleware=[guard], checkpointer=saver)
+        ```
+
+    Args:
+        journal: Remembers keys, approvals and conversations, across restarts and processes.
+        options: The options of `Toolbox.tool`, by a tool's name or by a glob. `name`,
+            `description`, `input` and `isolation` are the framework's to decide.
+        caller: Who makes the calls: a `Caller`, or a function from the run's `context` to one.
+        conversation: The id of the conversation that the calls belong to, a `Conversation`, or a
+            function from the run's `context` to either.
+
+    Returns:
+        A middleware, to be listed last. A `ToolNode` takes its `wrap_tool_call` and
+        `awrap_tool_call`.
+
+    Raises:
+        DefinitionError: The `langchain` extra is missing, or an argument is wrong.
+            A name in `options` that matches no tool is raised by the run, before any tool runs.
+    """
+    import_extra("langgraph.prebuilt", "langchain")
+    from handrail.integrations._guards.guard import Guard
+    from handrail.integrations._guards.langchain import ConversationMiddleware, GuardMiddleware
+
+    middleware = GuardMiddleware if conversation is None else ConversationMiddleware
+    return middleware(Guard(journal, options, caller, conversation))
+
+
+def guard_pydantic_ai(
+    *,
+    journal: Journal | None = None,
+    options: Mapping[str, ToolOptions] | None = None,
+    caller: CallerSource = None,
+    conversation: ConversationSource = None,
+) -> AbstractCapability[Any]:
+    """Return a capability that guards the tools of a Pydantic AI agent.
+
+    Each call goes through the checks, journal and log that a toolbox's would. One that needs a
+    person pauses the run, and `sync_approvals` resumes it.
+
+    Example:
+        ```py
+        options = {"refund": {"approval": True, "key": lambda args: args["order"]}}
+        guard = guard_pydantic_ai(journal=journal, options=options)
+        agent = Agent(model, capabilities=[guard], output_type=[str, DeferredToolRequests])
+        ```
+
+    Args:
+        journal: Remembers keys, approvals and conversations, across restarts and processes.
+        options: The options of `Toolbox.tool`, by a tool's name or by a glob. `name`,
+            `description`, `input` and `isolation` are the framework's to decide.
+        caller: Who makes the calls: a `Caller`, or a function from the run's `deps` to one.
+        conversation: The id of the conversation that the calls belong to, a `Conversation`, or a
+            function from the run's `deps` to either.
+
+    Returns:
+        A capability for `Agent(capabilities=[...])`.
+
+    Raises:
+        DefinitionError: The `pydantic-ai` extra is missing, or an argument is wrong.
+            A name in `options` that matches no tool is raised by the run, before any tool runs.
+    """
+    import_extra("pydantic_ai", "pydantic-ai")
+    from handrail.integrations._guards.guard import Guard
+    from handrail.integrations._guards.pydantic_ai import GuardCapability
+
+    return GuardCapability(Guard(journal, options, caller, conversation))
+
+
+def guard_openai_agents(
+    agent: Agent[Any],
+    *,
+    journal: Journal | None = None,
+    options: Mapping[str, ToolOptions] | None = None,
+    caller: CallerSource = None,
+    conversation: ConversationSource = None,
+) -> Agent[Any]:
+    """Return a clone of an OpenAI Agents SDK agent whose tools, MCP tools included, are guarded.
+
+    Each call goes through the checks, journal and log that a toolbox's would. One that needs a
+    person pauses the run, and `sync_approvals` resumes it.
+
+    Example:
+        ```py
+        options = {"refund": {"approval": True, "key": lambda args: args["order"]}}
+        agent = guard_openai_agents(agent, journal=journal, options=options)
+        ```
+
+    Args:
+        agent: The agent, which is left unchanged. The agents that it hands off to are cloned and
+            guarded too.
+        journal: Remembers keys, approvals and conversations, across restarts and processes.
+        options: The options of `Toolbox.tool`, by a tool's name or by a glob. `name`,
+            `description`, `input` and `isolation` are the framework's to decide.
+        caller: Who makes the calls: a `Caller`, or a function from the run's `context` to one.
+        conversation: The id of the conversation that the calls belong to, a `Conversation`, or a
+            function from the run's `context` to either.
+
+    Returns:
+        The clone. Run it, and load saved states with it, in place of `agent`.
+
+    Raises:
+        DefinitionError: The `openai-agents` extra is missing, or an argument is wrong.
+            So is a name in `options` that matches no tool. If there are MCP servers, the run
+            raises that, before any tool runs.
+    """
+    import_extra("agents.tool_context", "openai-agents")
+    from handrail.integrations._guards.guard import Guard
+    from handrail.integrations._guards.openai_agents import guard_agent
+
+    return guard_agent(agent, Guard(journal, options, caller, conversation))
+
+
+async def sync_approvals(paused: Any, journal: Journal) -> Any:
+    """Return what a framework needs to resume a run that a guard has paused.
+
+    On resuming, an approved call runs once, a denied one is refused with the reason, and one that
+    is still undecided pauses the run again. A pause that is not the guard's is left unanswered.
+
+    Example:
+        ```py
+        journal.approve(journal.approvals()[0].id, by="ana")
+        result = await Runner.run(agent, await sync_approvals(paused, journal))
+        ```
+
+    Args:
+        paused: What the framework's run returned. It may also be Pydantic AI's
+            `DeferredToolRequests`, LangGraph's `StateSnapshot` or the Agents SDK's `RunState`.
+        journal: The guard's journal.
+
+    Returns:
+        Pydantic AI's `DeferredToolResults`, LangGraph's `Command` or the Agents SDK's `RunState`.
+
+    Raises:
+        DefinitionError: `paused` is no paused run, or its requests are not in `journal`.
+    """
+    from handrail._journal.journal import store_of
+
+    packages = {kind.__module__.partition(".")[0] for kind in type(paused).__mro__}
+    if "pydantic_ai" in packages:
+        from handrail.integrations._guards import pydantic_ai
+
+        return await pydantic_ai.resume(paused, store_of(journal))
+    if "agents" in packages:
+        from handrail.integrations._guards import openai_agents
+
+        return await openai_agents.resume(paused, store_of(journal))
+    if "langgraph" in packages or isinstance(paused, Mapping):
+        from handrail.integrations._guards import langchain
+
+        return await langchain.resume(paused, store_of(journal))
+    raise DefinitionError(f"expected what a framework's run returned, not {type(paused).__name__}")

@@ -1,24 +1,21 @@
-"""What the adapters share: finding the caller, deriving the journal key, and making the call."""
+"""What adapters and guards share: where a call comes from, its journal key, and making it."""
 
 from __future__ import annotations
 
 import json
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from hashlib import sha256
 from time import perf_counter
-from typing import Any, TypeAlias
+from typing import Any
 
-from handrail._core.errors import DefinitionError
 from handrail._core.logging import current_run_id, record, run_scope
 from handrail._core.messages import ToolSpec
 from handrail._core.results import Failure, Result, failed
 from handrail._dialects.names import ToolNames
 from handrail._runtime.waiting import ASYNC, BLOCKING, Waiter, run_blocking
-from handrail._tools import Caller, CallRequest, Tool, Toolbox, dispatcher_of
+from handrail._tools import Caller, CallRequest, Dispatcher, Tool, Toolbox, dispatcher_of
+from handrail.integrations._identity import CallerSource, ConversationSource, Identity
 from handrail.integrations._stops import Stop
-
-CallerSource: TypeAlias = Caller | Callable[[Any], Caller | None] | None
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,6 +32,9 @@ class Origin:
     run_id: str | None = None
     turn: tuple[object, ...] | None = None
     stop: Stop | None = None  # How that reply ended, if it ended badly.
+    is_unique: bool = (
+        True  # If not, `turn` may repeat, and a guard gives the call a key of its own.
+    )
 
 
 class Bridge:
@@ -44,26 +44,27 @@ class Bridge:
     records keep the toolbox's own names.
     """
 
-    def __init__(self, box: Toolbox, caller: CallerSource, deps: Any) -> None:
+    def __init__(
+        self, box: Toolbox, caller: CallerSource, conversation: ConversationSource, deps: Any
+    ) -> None:
         self._dispatcher = dispatcher_of(box)
-        if not (caller is None or isinstance(caller, Caller) or callable(caller)):
-            raise DefinitionError("caller must be a Caller, or a function from deps to a Caller")
-        self._caller, self._deps = caller, deps
+        self._identity = Identity(self._dispatcher, caller, conversation)
+        self._deps = deps
         self._names = ToolNames(tool.name for tool in self._dispatcher.tools())
 
     def specs_for_any_run(self) -> list[ToolSpec]:
         """Return the tools for a framework that fixes its list before the caller is known."""
-        if callable(self._caller):
+        if self._identity.depends_on_deps:
             return self._offer(self._dispatcher.tools())
-        return self._offer(self._dispatcher.tools_for(self._caller))
+        return self._offer(self._dispatcher.tools_for(self._identity.fixed_caller()))
 
     def specs(self, run_deps: Any) -> list[ToolSpec]:
         """Return the tools that this run's caller may use."""
-        return self._offer(self._dispatcher.tools_for(self._caller_and_deps(run_deps)[0]))
+        return self._offer(self._dispatcher.tools_for(self._caller(run_deps)))
 
     def permits(self, name: str, run_deps: Any) -> bool:
         tool = self._dispatcher.lookup(self._names.original(name))
-        return tool is not None and tool.permits(self._caller_and_deps(run_deps)[0])
+        return tool is not None and tool.permits(self._caller(run_deps))
 
     def call(self, name: str, args: object, origin: Origin) -> Result[Any]:
         return run_blocking(self.call_async(name, args, origin, BLOCKING))
@@ -71,38 +72,48 @@ class Bridge:
     async def call_async(
         self, name: str, args: object, origin: Origin, waiter: Waiter = ASYNC
     ) -> Result[Any]:
-        request = self._request(self._names.original(name), args, origin)
-        if origin.stop in ("refused", "unfinished"):
-            return _not_run(request, origin.stop)
-        return await self._dispatcher.dispatch(request, waiter)
+        if self._deps is not None:
+            origin = replace(origin, deps=self._deps)
+        request = request_for(self._identity, self._names.original(name), args, origin)
+        return await dispatch(self._dispatcher, request, origin, waiter)
 
     def _offer(self, tools: list[Tool]) -> list[ToolSpec]:
+        for tool in tools:
+            self._dispatcher.check_rules(tool, self._identity.has_conversation)
         # All tools are named, so that a name does not depend on who the caller is.
         self._names = names = ToolNames(tool.name for tool in self._dispatcher.tools())
         return [replace(tool.spec(), name=names.sent(tool.name)) for tool in tools]
 
-    def _caller_and_deps(self, run_deps: Any) -> tuple[Caller | None, Any]:
-        deps = run_deps if self._deps is None else self._deps
-        caller = self._caller(deps) if callable(self._caller) else self._caller
-        if not (caller is None or isinstance(caller, Caller)):
-            raise DefinitionError("the function given as caller must return a Caller or None")
-        return caller, deps
+    def _caller(self, run_deps: Any) -> Caller | None:
+        return self._identity.of(run_deps if self._deps is None else self._deps)[0]
 
-    def _request(self, name: str, args: object, origin: Origin) -> CallRequest:
-        caller, deps = self._caller_and_deps(origin.deps)
-        key = None
-        if origin.turn and origin.call_id:
-            parts = json.dumps([*origin.turn, origin.call_id], default=str)
-            key = sha256(parts.encode()).hexdigest()[:32]
-        return CallRequest(
-            name,
-            args,
-            caller,
-            deps=deps,
-            call_id=origin.call_id,
-            derived_key=key,
-            run_id=origin.run_id,
-        )
+
+def request_for(identity: Identity, name: str, args: object, origin: Origin) -> CallRequest:
+    """Return the request for a framework's call, with a key derived from its origin."""
+    caller, conversation = identity.of(origin.deps)
+    key = None
+    if origin.turn and origin.call_id:
+        parts = json.dumps([*origin.turn, origin.call_id], default=str)
+        key = sha256(parts.encode()).hexdigest()[:32]
+    return CallRequest(
+        name,
+        args,
+        caller,
+        deps=origin.deps,
+        conversation=conversation,
+        call_id=origin.call_id,
+        derived_key=key,
+        run_id=origin.run_id,
+    )
+
+
+async def dispatch(
+    dispatcher: Dispatcher, request: CallRequest, origin: Origin, waiter: Waiter
+) -> Result[Any]:
+    """Make a call, unless the reply that holds it ended badly."""
+    if origin.stop in ("refused", "unfinished"):
+        return _not_run(request, origin.stop)
+    return await dispatcher.dispatch(request, waiter)
 
 
 def _not_run(request: CallRequest, stop: Stop) -> Failure:

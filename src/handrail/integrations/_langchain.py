@@ -17,7 +17,7 @@ from handrail.integrations._stops import Stop, stop_of
 _REASON_KEYS = ("finish_reason", "finish_state", "stop_reason", "stopReason", "done_reason")
 
 
-class _Tool(StructuredTool):
+class ToolboxTool(StructuredTool):
     def _to_args_and_kwargs(
         self, tool_input: str | dict[str, Any], tool_call_id: str | None
     ) -> tuple[tuple[Any, ...], dict[str, Any]]:
@@ -36,14 +36,14 @@ def tools_of(bridge: Bridge) -> list[BaseTool]:
 def _tool(bridge: Bridge, spec: ToolSpec) -> BaseTool:
     # LangGraph reads this annotation, and adds its runtime to the arguments under that name.
     def call(args: Any, call_id: str | None, _runtime: ToolRuntime[Any, Any]) -> Any:
-        result = bridge.call(spec.name, *_request(args, call_id, _runtime))
+        result = bridge.call(spec.name, *read_call(args, call_id, _runtime))
         return _tool_output(result, spec.name, call_id)
 
     async def call_async(args: Any, call_id: str | None, _runtime: ToolRuntime[Any, Any]) -> Any:
-        result = await bridge.call_async(spec.name, *_request(args, call_id, _runtime))
+        result = await bridge.call_async(spec.name, *read_call(args, call_id, _runtime))
         return _tool_output(result, spec.name, call_id)
 
-    return _Tool(
+    return ToolboxTool(
         name=spec.name,
         description=spec.description,
         args_schema={"properties": {}, **spec.input_schema},
@@ -52,15 +52,13 @@ def _tool(bridge: Bridge, spec: ToolSpec) -> BaseTool:
     )
 
 
-def _request(
+def read_call(
     args: Any, call_id: str | None, runtime: ToolRuntime[Any, Any] | None
 ) -> tuple[Any, Origin]:
     """Return the arguments to check, and the origin of the call."""
     if runtime is None:
         return args, Origin(call_id)
-    # `ToolNode(messages_key=...)` may keep the messages in any field of the state.
-    replies = {key: _reply_with_call(call_id, value) for key, value in _fields_of(runtime.state)}
-    reply = replies.get("messages") or next(filter(None, replies.values()), None)
+    reply = reply_with_call(call_id, runtime.state)
     stop = _stop_of(reply) if reply else None
     if reply and stop == "length" and reply.tool_calls[-1]["id"] == call_id:
         args = as_truncated(args)
@@ -68,10 +66,17 @@ def _request(
     if info is None:
         return args, Origin(call_id, runtime.context, stop=stop)
     # A task keeps its id when it is retried, but not when an old checkpoint is resumed again.
-    reply = replies.get("messages")  # Stored keys were derived from this field alone.
+    # Stored keys were derived from this field alone.
+    reply = _latest_reply(call_id, dict(_fields_of(runtime.state)).get("messages"))
     turn = (info.thread_id, reply.id) if info.thread_id and reply and reply.id else (info.task_id,)
     run_id = info.run_id or info.thread_id
     return args, Origin(call_id, runtime.context, run_id and str(run_id), turn, stop)
+
+
+def reply_with_call(call_id: str | None, state: Any) -> AIMessage | None:
+    """Return the reply that holds a call. `ToolNode(messages_key=...)` may keep it in any field."""
+    replies = {key: _latest_reply(call_id, value) for key, value in _fields_of(state)}
+    return replies.get("messages") or next(filter(None, replies.values()), None)
 
 
 def _fields_of(state: Any) -> list[tuple[str, Any]]:
@@ -84,7 +89,7 @@ def _fields_of(state: Any) -> list[tuple[str, Any]]:
     ]
 
 
-def _reply_with_call(call_id: str | None, messages: Any) -> AIMessage | None:
+def _latest_reply(call_id: str | None, messages: Any) -> AIMessage | None:
     """Return the model's latest reply in a list of messages, if it holds this call."""
     for message in reversed(messages if isinstance(messages, list | tuple) else ()):
         if isinstance(message, AIMessage):

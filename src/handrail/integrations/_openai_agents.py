@@ -18,9 +18,13 @@ def tools_of(bridge: Bridge) -> list[Tool]:
     return [_tool(bridge, spec) for spec in bridge.specs_for_any_run()]
 
 
+def is_from_toolbox(tool: FunctionTool) -> bool:
+    return getattr(tool.on_invoke_tool, "__module__", None) == __name__
+
+
 def _tool(bridge: Bridge, spec: ToolSpec) -> FunctionTool:
     async def call(context: ToolContext[Any], text: str) -> str:
-        return as_text(await bridge.call_async(spec.name, text, _origin(context)))
+        return as_text(await bridge.call_async(spec.name, text, origin_of(context)))
 
     return FunctionTool(
         name=spec.name,
@@ -32,7 +36,7 @@ def _tool(bridge: Bridge, spec: ToolSpec) -> FunctionTool:
     )
 
 
-def _origin(context: ToolContext[Any]) -> Origin:
+def origin_of(context: ToolContext[Any]) -> Origin:
     run_id = context.run_config.trace_id if context.run_config else None
     trace = get_current_trace()
     if run_id is None and trace is not None and not isinstance(trace, NoOpTrace):

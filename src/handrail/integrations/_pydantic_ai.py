@@ -17,7 +17,7 @@ from handrail.integrations._stops import stop_of
 _OBJECT: Contract[dict[str, Any]] = Contract.from_schema({"type": "object"})
 
 
-class _Decoder:
+class Decoder:
     """Replaces the framework's validator, so that its hooks get a dict and nothing is coerced."""
 
     def validate_json(self, input: str | bytes | bytearray, **_: Any) -> dict[str, Any]:
@@ -29,7 +29,7 @@ class _Decoder:
         return input
 
 
-_DECODER = _Decoder()
+_DECODER = Decoder()
 
 
 class Toolset(AbstractToolset[Any]):
@@ -59,7 +59,7 @@ class Toolset(AbstractToolset[Any]):
     async def call_tool(
         self, name: str, tool_args: dict[str, Any], ctx: RunContext[Any], tool: ToolsetTool[Any]
     ) -> Any:
-        result = await self._bridge.call_async(name, *_request(tool_args, ctx))
+        result = await self._bridge.call_async(name, *read_call(tool_args, ctx))
         if result.success:
             return result.to_dict()["data"]
         if result.error.category == "input_validation":
@@ -67,7 +67,7 @@ class Toolset(AbstractToolset[Any]):
         raise ToolFailed(as_text(result))
 
 
-def _request(args: dict[str, Any], ctx: RunContext[Any]) -> tuple[Any, Origin]:
+def read_call(args: dict[str, Any], ctx: RunContext[Any]) -> tuple[Any, Origin]:
     """Return the arguments to check, and the origin of the call."""
     replies = [message for message in ctx.messages if isinstance(message, ModelResponse)]
     calls = replies[-1].tool_calls if replies else []
