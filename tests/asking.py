@@ -30,3 +30,25 @@ def stream(is_async, *arguments, **options):
         with handrail.stream(*arguments, **options) as running:
             seen, result = [(event, running.snapshot()) for event in running], running.result
     return [event for event, _ in seen], [snapshot for _, snapshot in seen], result
+
+
+def run_stream(is_async, *arguments, until=lambda event, running: False, **options):
+    """The events up to the one that `until` is true for, and the stream."""
+    seen = []
+
+    async def read():
+        async with handrail.run_stream_async(*arguments, **options) as running:
+            async for event in running:
+                seen.append(event)
+                if until(event, running):
+                    break
+        return running
+
+    if is_async:
+        return seen, asyncio.run(read())
+    with handrail.run_stream(*arguments, **options) as running:
+        for event in running:
+            seen.append(event)
+            if until(event, running):
+                break
+    return seen, running

@@ -23,7 +23,8 @@ _LAZY = {
         *("Attachment", "Call", "Message", "Model", "ModelError"),
         *("Reply", "Request", "ToolSpec"),
     ),
-    "_run.api": ("run", "run_async"),
+    "_run.api": ("run", "run_async", "run_stream", "run_stream_async"),
+    "_run.events": ("CallFinished", "CallStarted"),
     "_run.transcript": ("Transcript",),
     "_tools.context": ("ApprovalRequest", "Caller", "Context"),
     "_tools.conversation": ("Conversation",),
@@ -47,7 +48,8 @@ if TYPE_CHECKING:
     from handrail._journal.conversations import PastCall
     from handrail._journal.journal import Journal
     from handrail._journal.listing import Approval, Claim, Decision
-    from handrail._run.api import run, run_async
+    from handrail._run.api import run, run_async, run_stream, run_stream_async
+    from handrail._run.events import CallFinished, CallStarted
     from handrail._run.transcript import Transcript
     from handrail._streaming.events import Delta, Invalid, Item, Restart, Value
     from handrail._tools.context import ApprovalRequest, Caller, Context
@@ -73,6 +75,8 @@ __all__ = [
     "ApprovalRequest",
     "Attachment",
     "Call",
+    "CallFinished",
+    "CallStarted",
     "Caller",
     "Claim",
     "Context",
@@ -114,6 +118,8 @@ __all__ = [
     "run",
     "run_async",
     "run_scope",
+    "run_stream",
+    "run_stream_async",
     "stream",
     "stream_async",
 ]

@@ -11,7 +11,7 @@ from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanE
 import handrail
 from handrail import ModelError, Reply, Usage, otel
 from handrail.testing import Scripted
-from tests.asking import ask, stream
+from tests.asking import ask, run_stream, stream
 from tests.run.bank import bank, calling, pay
 
 
@@ -53,3 +53,13 @@ def test_a_run_is_the_parent_of_its_requests_and_calls(spans):
     history = json.loads(children[-1].attributes["gen_ai.input.messages"])
     kinds = [message["parts"][0]["type"] for message in history]
     assert kinds == ["text", "tool_call", "tool_call_response"]
+
+
+def test_a_streamed_run_is_their_parent_too_but_not_of_its_reader(spans, is_async):
+    current, model = [], Scripted([calling(pay(5)), "Done."])
+    run_stream(
+        is_async, model, "Go.", bank([]), until=lambda *_: current.append(trace.get_current_span())
+    )
+    *children, parent = spans()
+    assert [span.parent.span_id for span in children] == [parent.context.span_id] * 3
+    assert set(current) == {trace.INVALID_SPAN}

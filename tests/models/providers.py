@@ -111,7 +111,7 @@ def _gemini(says):
 _BODIES = {"openai": _responses, "openai-chat": _chat, "anthropic": _anthropic, "gemini": _gemini}
 
 
-def events(provider, pieces, finish="stop"):
+def events(provider, pieces, finish="stop", calls=()):
     """Server-sent events for some pieces of text. With no `finish`, they just stop."""
     if provider == "anthropic":
         yield _event({"type": "message_start", "message": {"usage": {"input_tokens": 10}}})
@@ -121,8 +121,30 @@ def events(provider, pieces, finish="stop"):
     for piece in pieces:
         said.append(piece)
         yield _event(_delta(provider, piece))
+    for at, call in enumerate(calls, 1):
+        yield from map(_event, _call_events(provider, at, *call))
     if finish:
-        yield _event(_ending(provider, _BODIES[provider](Says("".join(said), finish=finish))))
+        yield _event(_ending(provider, _BODIES[provider](Says("".join(said), calls, finish))))
+
+
+def _call_events(provider, at, id, name, arguments):
+    halves = arguments[:5], arguments[5:]
+    if provider == "anthropic":
+        block = {"type": "tool_use", "id": id, "name": name, "input": {}}
+        yield {"type": "content_block_start", "index": at, "content_block": block}
+        for half in halves:
+            delta = {"type": "input_json_delta", "partial_json": half}
+            yield {"type": "content_block_delta", "index": at, "delta": delta}
+    elif provider == "openai-chat":
+        start = {"id": id, "type": "function", "function": {"name": name}}
+        for part in (start, *({"function": {"arguments": half}} for half in halves)):
+            yield {"choices": [{"index": 0, "delta": {"tool_calls": [{"index": at} | part]}}]}
+    elif provider == "gemini":
+        part = {"functionCall": {"id": id, "name": name, "args": json.loads(arguments)}}
+        yield {"candidates": [{"content": {"role": "model", "parts": [part]}}]}
+    else:
+        item = {"type": "function_call", "call_id": id, "name": name, "arguments": arguments}
+        yield {"type": "response.output_item.done", "item": item}
 
 
 def _delta(provider, piece):
@@ -195,7 +217,7 @@ class Mock:
         says = Says(reply) if isinstance(reply, str) else reply
         if self.sent[-1].get("stream") or "stream" in request.url.path:
             pieces = (says.text[at : at + 3] for at in range(0, len(says.text), 3))
-            return sse(b"".join(events(self.provider, pieces, says.finish)))
+            return sse(b"".join(events(self.provider, pieces, says.finish, says.calls)))
         return httpx2.Response(
             200, text=body(self.provider, says), headers={"content-type": "application/json"}
         )

@@ -10,7 +10,7 @@ import pytest
 from pydantic import BaseModel, Field
 
 from handrail import Call, Delta, Message, Toolbox, models, parse
-from tests.asking import ask, run, stream
+from tests.asking import ask, run, run_stream, stream
 from tests.support import OUTSIDE
 
 pytestmark = pytest.mark.outside
@@ -77,6 +77,17 @@ def test_stream(model, is_async):
     seen, _, result = stream(is_async, model, EXAMPLES, Person)
     assert result.data == Person(name="Ada", age=36)
     assert "".join(event.text for event in seen if isinstance(event, Delta)) == "Ada"
+
+
+def test_a_streamed_run(model, is_async):
+    box = Toolbox()
+    box.tool(lambda: "sunny", name="weather", idempotent=True)
+    history = [*EXAMPLES[:-1], "Ada is 36 years old."]
+    seen, running = run_stream(is_async, model, history, box, max_steps=1)
+    assert len(seen) > 3 and "".join(event.text for event in seen) == running.result.data
+    assert running.result.meta.usage_by_model["smollm2"].output_tokens > 3
+    _, left = run_stream(is_async, model, history, box, until=lambda *_: True)
+    assert left.result.error.category == "cancelled"
 
 
 def test_a_reply_is_checked_and_asked_again_whatever_the_server_enforces(model):

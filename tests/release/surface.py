@@ -19,8 +19,9 @@ def returned_types():
     """Classes that users are handed, but do not import."""
     from handrail._ask.stream import AsyncStream, Stream
     from handrail._journal.journal import Approval, Claim
+    from handrail._run.stream import AsyncRunStream, RunStream
 
-    return Answers, Approval, AsyncStream, Claim, Stream
+    return Answers, Approval, AsyncRunStream, AsyncStream, Claim, RunStream, Stream
 
 
 def parameters(owner, function):

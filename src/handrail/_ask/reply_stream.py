@@ -12,10 +12,11 @@ from handrail._ask.spans import chat_span, detached
 from handrail._contract.contract import Contract, checker_of
 from handrail._core.faults import Fault
 from handrail._core.messages import Reply, Request
-from handrail._json.values import too_large
+from handrail._json.values import Limits, too_large
 from handrail._runtime.offload import offload
 from handrail._runtime.waiting import Waiter
 from handrail._streaming.events import Event, Invalid, Restart
+from handrail._streaming.prose import ProseReader
 
 # Each step of a stream is the events that one piece of the reply caused. Such a generator waits
 # only through its `Waiter`, so sync code takes a step with `run_blocking(anext(steps))`.
@@ -28,20 +29,22 @@ _ENDLESS_WHITESPACE = Fault((), "truncated", "cut off, as only whitespace was co
 
 
 class ReplyStream:
-    """Streams requests one after another, and reads each reply against a contract.
+    """Streams requests one after another, and reads each reply against a contract or as prose.
 
     Attributes:
         outcome: What the latest request ended in, once its steps are exhausted.
         faults: Why its reply was not read to the end. Empty if it was.
+        has_events: Whether there have been events since the last `restart`.
     """
 
     outcome: Reply | NoReply
 
-    def __init__(self, client: ModelClient, contract: Contract[Any], waiter: Waiter) -> None:
-        self._reader = contract.reader()
+    def __init__(self, client: ModelClient, contract: Contract[Any] | None, waiter: Waiter) -> None:
+        self._reader = contract.reader() if contract else ProseReader()
         self.faults: tuple[Fault, ...] = ()
+        self.has_events = False
         self._client, self._contract, self._waiter = client, contract, waiter
-        self._max_bytes = checker_of(contract).limits.max_bytes
+        self._max_bytes = (checker_of(contract).limits if contract else Limits()).max_bytes
         self._lock = Lock()  # Another task may take a snapshot while a thread reads a large piece.
         self._pieces: list[str] = []
         self._length = self._trailing_blanks = 0
@@ -64,12 +67,14 @@ class ReplyStream:
                         if self.faults:
                             break
                         if events:
+                            self.has_events = True
                             yield events
                 finally:
                     await connection.close()
                 outcome, events = await self._end(piece, events if self.faults else [])
                 describe(outcome)
             tries.record(outcome)
+            self.has_events |= bool(events)
             yield events
             if self._length and not tries.finished:
                 yield [self.restart(())]
@@ -77,7 +82,8 @@ class ReplyStream:
 
     def restart(self, faults: tuple[Fault, ...]) -> Restart:
         """Forget the text so far, and return the event that tells the user to do the same."""
-        self._reader, self._pieces = self._contract.reader(), []
+        self._reader = self._contract.reader() if self._contract else ProseReader()
+        self._pieces, self.has_events = [], False
         self._length = self._trailing_blanks = 0
         return Restart(faults)
 
@@ -120,7 +126,10 @@ class ReplyStream:
         text = "".join(self._pieces)
         if self.faults:
             return Reply(text.rstrip()), events
-        if isinstance(last, Reply) and last.finish != "refusal" and last.text.startswith(text):
-            rest = last.text[len(text) :]
-            events = await offload(self._waiter, rest, self._feed, rest)
+        if isinstance(last, Reply) and last.finish != "refusal":
+            if isinstance(self._reader, ProseReader):
+                events = await offload(self._waiter, last.text, self._reader.finish, last.text)
+            elif last.text.startswith(text):
+                rest = last.text[len(text) :]
+                events = await offload(self._waiter, rest, self._feed, rest)
         return Reply(text, finish="length") if last is None else normalize_reply(last), events

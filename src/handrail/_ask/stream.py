@@ -2,55 +2,49 @@
 
 from __future__ import annotations
 
-from collections import deque
 from contextlib import aclosing
-from typing import Any, Generic, Self, TypeVar, overload
+from typing import Any, TypeVar, overload
 
 from handrail._ask.exchange import Exchange
 from handrail._ask.feedback import invalid_reply
+from handrail._ask.iterators import AsyncEvents, Events
 from handrail._ask.model_client import AnyModel
 from handrail._ask.prompts import Prompt
 from handrail._ask.reply_stream import ReplyStream, Steps
 from handrail._contract.contract import Contract
-from handrail._core.errors import DefinitionError
 from handrail._core.messages import Reply
 from handrail._core.results import Result
-from handrail._runtime.waiting import ASYNC, BLOCKING, Waiter, run_blocking
+from handrail._runtime.waiting import ASYNC, BLOCKING, Waiter
 from handrail._streaming.events import Event
 
 T = TypeVar("T")
 
-_EVENTS_PER_TURN = 1024  # Other tasks get a turn this often among the events of one large piece.
 
-
-class _BaseStream:
+class _Source:
     def __init__(self, exchange: Exchange, waiter: Waiter) -> None:
         self._exchange = exchange
         self._replies = ReplyStream(exchange.client, exchange.contract, waiter)
         self._steps = _ask(exchange, self._replies, waiter)
-        self._events: deque[Event] = deque()
-        self._entered = False
 
-    def snapshot(self) -> Any:
-        """Return the unvalidated document so far as plain JSON, or `None` before it begins."""
-        return self._replies.snapshot()
+    @property
+    def result(self) -> Result[Any] | None:
+        return self._exchange.result
 
-    async def _take_step(self) -> None:
-        """Read on until there are events to hand out, or the stream has ended."""
-        if not self._entered:
-            raise DefinitionError("read a stream inside a with block, which closes its connection")
+    async def read(self) -> list[Event]:
         async for events in self._steps:
             if events:
-                self._events += events
-                return
+                return events
         self._exchange.cancel()  # It has no result yet if an earlier read was cancelled.
+        return []
 
-    async def _close(self) -> None:
-        self._events.clear()
+    async def close(self) -> None:
         try:
             await self._steps.aclose()
         finally:
             self._exchange.cancel()
+
+    def snapshot(self) -> Any:
+        return self._replies.snapshot()
 
 
 async def _ask(exchange: Exchange, replies: ReplyStream, waiter: Waiter) -> Steps:
@@ -69,62 +63,18 @@ async def _ask(exchange: Exchange, replies: ReplyStream, waiter: Waiter) -> Step
             yield [replies.restart(faults)]
 
 
-class Stream(_BaseStream, Generic[T]):
+class Stream(Events[Event, T]):
     """What `stream` returns. Iterate over it inside a `with` block to get its events."""
 
-    def __enter__(self) -> Self:
-        self._entered = True
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        run_blocking(self._close())
-
-    def __iter__(self) -> Self:
-        return self
-
-    def __next__(self) -> Event:
-        if not self._events:
-            run_blocking(self._take_step())
-        if self._events:
-            return self._events.popleft()
-        raise StopIteration
-
-    @property
-    def result(self) -> Result[T]:
-        """The final result. Inside the block, reading it first reads the rest of the stream."""
-        for _ in self:
-            pass
-        return self._exchange.cancel()
+    def __init__(self, exchange: Exchange, waiter: Waiter) -> None:
+        super().__init__(_Source(exchange, waiter))
 
 
-class AsyncStream(_BaseStream, Generic[T]):
+class AsyncStream(AsyncEvents[Event, T]):
     """What `stream_async` returns. Iterate over it inside an `async with` block."""
 
-    async def __aenter__(self) -> Self:
-        self._entered = True
-        return self
-
-    async def __aexit__(self, *_: object) -> None:
-        await self._close()
-
-    def __aiter__(self) -> Self:
-        return self
-
-    async def __anext__(self) -> Event:
-        if not self._events:
-            await self._take_step()
-        elif len(self._events) % _EVENTS_PER_TURN == 0:
-            await ASYNC.sleep(0)
-        if self._events:
-            return self._events.popleft()
-        raise StopAsyncIteration
-
-    @property
-    def result(self) -> Result[T]:
-        """The final result. Reading it before the events or the block have ended is misuse."""
-        if self._exchange.result is None:
-            raise DefinitionError("the result is ready only after the last event")
-        return self._exchange.result
+    def __init__(self, exchange: Exchange, waiter: Waiter) -> None:
+        super().__init__(_Source(exchange, waiter))
 
 
 @overload

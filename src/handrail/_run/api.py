@@ -1,4 +1,4 @@
-"""The public functions `run` and `run_async`."""
+"""The public functions `run` and `run_stream`, and their async twins."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ from handrail._contract.contract import Contract
 from handrail._core.results import Result
 from handrail._run.budget import Budget
 from handrail._run.loop import Checkpoint, Loop
+from handrail._run.stream import AsyncRunStream, RunStream
 from handrail._run.transcript import Transcript
 from handrail._runtime.waiting import ASYNC, BLOCKING, run_blocking
 from handrail._tools import Caller, Conversation, Toolbox
@@ -170,3 +171,152 @@ async def run_async(
     budget = Budget(max_steps, max_calls, token_budget, timeout)
     loop = Loop(model, prompt, box, output, caller, deps, conversation, checkpoint, budget, ASYNC)
     return await loop.run()
+
+
+@overload
+def run_stream(
+    model: AnyModel, prompt: Prompt | Transcript, box: Toolbox, **options: Unpack[_Options]
+) -> RunStream[str]: ...
+@overload
+def run_stream(
+    model: AnyModel,
+    prompt: Prompt | Transcript,
+    box: Toolbox,
+    *,
+    output: type[T] | Contract[T],
+    **options: Unpack[_Options],
+) -> RunStream[T]: ...
+@overload
+def run_stream(
+    model: AnyModel,
+    prompt: Prompt | Transcript,
+    box: Toolbox,
+    *,
+    output: object,
+    **options: Unpack[_Options],
+) -> RunStream[Any]: ...
+def run_stream(
+    model: AnyModel,
+    prompt: Prompt | Transcript,
+    box: Toolbox,
+    *,
+    output: object = str,
+    caller: Caller | None = None,
+    deps: Any = None,
+    conversation: Conversation | None = None,
+    checkpoint: Checkpoint | None = None,
+    max_steps: int = 10,
+    max_calls: int = 50,
+    token_budget: int | None = None,
+    timeout: float | None = None,
+) -> RunStream[Any]:
+    """Do what `run` does, and give events while it goes on.
+
+    Text arrives as `Delta((), text)`, and a typed answer as the events of `stream`. Each call has
+    a `CallStarted` and a `CallFinished`. A `Restart` voids the events since the last call.
+
+    Args:
+        model: A name such as "openai:NAME", a `Model`, or a list of them to fall back on.
+        prompt: A prompt as `ask` takes it, or the `Transcript` of a run to resume.
+        box: The tools that the model may call.
+        output: The spec that the answer must meet. With `str`, it is the model's plain text.
+        caller: Who the calls are made for. The model is offered only this caller's tools.
+        deps: Any object, which tools receive as `context.deps`.
+        conversation: The conversation that this run is a turn of. The user's words at the end of
+            the prompt and every call are recorded in it, and its caller makes the calls.
+        checkpoint: A function, sync or async, that is given the transcript to save before and
+            after each call of a tool that is not idempotent. If it raises, the run stops.
+        max_steps: The most replies to ask for, re-asks included.
+        max_calls: The most tool calls, refused ones included. If the calls of one reply do not
+            all fit, none of them is made.
+        token_budget: The most input and output tokens together, or `None` for no limit. The calls
+            of the reply that passes it are not made.
+        timeout: Seconds allowed for all requests and calls together, or `None` for no limit.
+
+    Returns:
+        A `RunStream`, with the run's `result` and its `transcript` so far. Leaving its `with` block
+        early closes the connection to the model, and makes the result `cancelled`.
+
+    Raises:
+        DefinitionError: An argument is invalid, or the transcript belongs to another caller.
+
+    Example:
+        with handrail.run_stream("openai:NAME", "Where is order 17?", box) as events:
+            for event in events:
+                if isinstance(event, handrail.Delta):
+                    print(event.text, end="")
+        save(events.transcript.to_json())
+    """
+    budget = Budget(max_steps, max_calls, token_budget, timeout)
+    return RunStream(
+        Loop(model, prompt, box, output, caller, deps, conversation, checkpoint, budget, BLOCKING)
+    )
+
+
+@overload
+def run_stream_async(
+    model: AnyModel, prompt: Prompt | Transcript, box: Toolbox, **options: Unpack[_Options]
+) -> AsyncRunStream[str]: ...
+@overload
+def run_stream_async(
+    model: AnyModel,
+    prompt: Prompt | Transcript,
+    box: Toolbox,
+    *,
+    output: type[T] | Contract[T],
+    **options: Unpack[_Options],
+) -> AsyncRunStream[T]: ...
+@overload
+def run_stream_async(
+    model: AnyModel,
+    prompt: Prompt | Transcript,
+    box: Toolbox,
+    *,
+    output: object,
+    **options: Unpack[_Options],
+) -> AsyncRunStream[Any]: ...
+def run_stream_async(
+    model: AnyModel,
+    prompt: Prompt | Transcript,
+    box: Toolbox,
+    *,
+    output: object = str,
+    caller: Caller | None = None,
+    deps: Any = None,
+    conversation: Conversation | None = None,
+    checkpoint: Checkpoint | None = None,
+    max_steps: int = 10,
+    max_calls: int = 50,
+    token_budget: int | None = None,
+    timeout: float | None = None,
+) -> AsyncRunStream[Any]:
+    """Do what `run_stream` does, in async code. Sync models and tools run on threads.
+
+    Args:
+        model: A name such as "openai:NAME", a `Model`, or a list of them to fall back on.
+        prompt: A prompt as `ask` takes it, or the `Transcript` of a run to resume.
+        box: The tools that the model may call.
+        output: The spec that the answer must meet. With `str`, it is the model's plain text.
+        caller: Who the calls are made for. The model is offered only this caller's tools.
+        deps: Any object, which tools receive as `context.deps`.
+        conversation: The conversation that this run is a turn of. The user's words at the end of
+            the prompt and every call are recorded in it, and its caller makes the calls.
+        checkpoint: A function, sync or async, that is given the transcript to save before and
+            after each call of a tool that is not idempotent. If it raises, the run stops.
+        max_steps: The most replies to ask for, re-asks included.
+        max_calls: The most tool calls, refused ones included. If the calls of one reply do not
+            all fit, none of them is made.
+        token_budget: The most input and output tokens together, or `None` for no limit. The calls
+            of the reply that passes it are not made.
+        timeout: Seconds allowed for all requests and calls together, or `None` for no limit.
+
+    Returns:
+        An `AsyncRunStream`, to be read inside an `async with` block.
+
+    Raises:
+        DefinitionError: An argument is invalid, or the transcript belongs to another caller.
+    """
+    budget = Budget(max_steps, max_calls, token_budget, timeout)
+    return AsyncRunStream(
+        Loop(model, prompt, box, output, caller, deps, conversation, checkpoint, budget, ASYNC)
+    )

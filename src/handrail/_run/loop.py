@@ -7,13 +7,19 @@ A step is one request and the calls of its reply. After a step, the run:
 - stops, if a tool that is not idempotent failed and may have had an effect;
 - stops, if it has reached a limit;
 - and otherwise goes on, with every failure told to the model.
+
+A streamed run is the same loop. It pauses in `_emit` until its reader wants more, so nothing new
+starts while the reader has an event. A reader who leaves sets `is_abandoned`, and lets it end.
 """
 
 from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import aclosing
+from copy import copy
 from dataclasses import replace
+from functools import partial
 from itertools import takewhile
 from time import perf_counter
 from typing import Any
@@ -21,6 +27,7 @@ from typing import Any
 from handrail._ask.feedback import Corrections, check_finish
 from handrail._ask.model_client import ModelClient, NoReply
 from handrail._ask.prompts import Prompt
+from handrail._ask.reply_stream import ReplyStream
 from handrail._contract.contract import as_contract, checker_of
 from handrail._core.calls import without_repeats
 from handrail._core.errors import DefinitionError
@@ -42,10 +49,12 @@ from handrail._core.tracing import span
 from handrail._journal.database import JournalError
 from handrail._run.answer import CUT_OFF, check_answer, feedback_for
 from handrail._run.budget import Budget
+from handrail._run.events import CallFinished, CallStarted, RunEvent
 from handrail._run.links import Links
 from handrail._run.transcript import Transcript, waiting_calls
-from handrail._runtime.deadline import time_left
+from handrail._runtime.deadline import deadline_after, time_left
 from handrail._runtime.offload import call_user_function, offload
+from handrail._runtime.pausing import pause_with
 from handrail._runtime.waiting import Waiter
 from handrail._tools import (
     Caller,
@@ -58,6 +67,8 @@ from handrail._tools import (
 )
 
 Checkpoint = Callable[[Transcript], object]
+
+_GRACE = 1.0  # Seconds that an abandoned run waits for the idempotent calls that are under way.
 
 
 class Loop:
@@ -98,6 +109,20 @@ class Loop:
         self._links = Links(prompt)
         self._corrections = Corrections()
         self._approvals: dict[str, None] = {}  # The requests that it waits for or has spent.
+        self._replies: ReplyStream | None = None
+        self._unsent: list[RunEvent] = []
+        self.is_abandoned = False
+        self.result: Result[Any] | None = None
+
+    def stream_replies(self) -> ReplyStream:
+        """Make this a streamed run, whose `run` must be driven by a `Pausable`."""
+        self._replies = ReplyStream(self._client, self._contract, self._waiter)
+        return self._replies
+
+    def cancel(self) -> None:
+        """Finish as `cancelled`, unless there is a result already."""
+        if self.result is None:
+            self._finish(self._cancelled())
 
     async def run(self) -> Result[Any]:
         """Return the result of the run. All that it does has one parent span and one run id."""
@@ -108,28 +133,37 @@ class Loop:
                 result = await self._take_steps()
             except BaseException as error:
                 if not isinstance(error, Exception):
-                    if self.transcript.answers:  # It was cancelled while it was making calls.
-                        self._update(executed="unknown")
-                    self._finish(failed("cancelled", "The run was cancelled.", self._started))
+                    self.cancel()
                 raise
+            if self.is_abandoned:
+                result = self._cancelled()
             if result.error:
                 opened.fail(result.error.category)
             return self._finish(result)
 
     async def _take_steps(self) -> Result[Any]:
+        if self.is_abandoned:
+            return self._cancelled()
         if self.transcript.finished:
             return await self._check_answer(Reply(self.transcript.messages[-1].content))
         if (stop := await self._record_prompt()) is not None:
             return stop
         budget, was_cut_off = self._budget, False
         while True:
-            if self.transcript.answers and (stop := await self._make_calls()) is not None:
-                return stop
+            if self.transcript.answers:
+                stop = await self._make_calls()
+                await self._emit()
+                if stop is not None:
+                    return stop
+            if self.is_abandoned:
+                return self._cancelled()
             if (stop := budget.check_request()) is not None:
                 return stop
             budget.steps += 1
-            reply = await self._client.send(self._next_request(), self._waiter)
+            reply = await self._get_reply()
             budget.usage = self._client.usage
+            if reply is None:
+                return self._cancelled()
             if isinstance(reply, NoReply):
                 return reply.failure(self._started)
             result = await self._handle_reply(reply)
@@ -142,6 +176,42 @@ class Loop:
             ):
                 return result
             was_cut_off = is_cut_off
+            await self._leave_reply(reply, result)
+
+    async def _get_reply(self) -> Reply | NoReply | None:
+        """Return the model's next reply, or `None` if the run was abandoned while that came."""
+        request, replies = self._next_request(), self._replies
+        if replies is None:
+            return await self._client.send(request, self._waiter)
+        # Text that is no valid answer is read to its end, since calls may follow it.
+        async with aclosing(replies.steps(request, stop_if_invalid=False)) as steps:
+            async for events in steps:
+                await self._emit(*events)
+                if self.is_abandoned:
+                    return None
+        if replies.faults and isinstance(replies.outcome, Reply):  # It would never have ended.
+            return replace(replies.outcome, finish="length")
+        return replies.outcome
+
+    async def _leave_reply(self, reply: Reply, verdict: Result[Any] | None) -> None:
+        """Void the events of a reply that is not the answer. Prose that leads to calls stands."""
+        if (replies := self._replies) is None:
+            return
+        has_typed_events = self._contract is not None and replies.has_events
+        restart = replies.restart(
+            verdict.error.faults if verdict is not None and verdict.error else ()
+        )
+        if has_typed_events or not self.transcript.answers:
+            await self._emit(restart)
+
+    async def _emit(self, *events: RunEvent) -> None:
+        """Hand the unsent events and then `events` to the reader, if the run has one."""
+        ready, self._unsent = [*self._unsent, *events], []
+        if ready and self._replies and not self.is_abandoned:
+            await pause_with(ready)
+
+    def _cancelled(self) -> Failure:
+        return failed("cancelled", "The run was cancelled.", self._started)
 
     def _next_request(self) -> Request:
         schema = self._contract.schema if self._contract else None
@@ -197,35 +267,76 @@ class Loop:
             if (had_effect or has_effect) and (unsaved := await self._save()) is not None:
                 return unsaved
             waiting, had_effect = waiting[len(batch) :], has_effect
-            making = [self._dispatch(at, bool(idempotent)) for at in batch]
-            for at, result in zip(batch, await self._waiter.gather(making), strict=True):
-                ends_the_run = self._record_result(at, result, bool(idempotent))
-                if ends_the_run and stop is None and not result.success:
-                    stop = result
+            await self._emit(*(CallStarted(calls[at]) for at in batch))
+            if self.is_abandoned:  # The calls stay in the transcript, for a resumption to make.
+                return self._cancelled()
+            if self._replies and (late := self._budget.check_deadline()) is not None:
+                self._unsent += (CallFinished(calls[at], copy(late)) for at in batch)
+                stop = late
+            elif batch[1:]:
+                stop = await self._make_together(batch)
+            else:
+                result = await self._dispatch(batch[0], bool(idempotent), alone=True)
+                stop = self._record_result(batch[0], result, bool(idempotent))
         if stop is not None and stop.error.category == "approval_required":
             await self._request_ahead(waiting)
-        else:
+        elif None not in self.transcript.answers or not self.is_abandoned:
             self._close_turn()
         if had_effect and (unsaved := await self._save()) is not None:
             return unsaved
         return stop
 
-    def _record_result(self, position: int, result: Result[Any], idempotent: bool) -> bool:
-        """Put a call's result in the transcript. Return whether the run must pause or stop."""
+    async def _make_together(self, batch: Sequence[int]) -> Failure | None:
+        """Make idempotent calls concurrently. Return the first result that pauses the run."""
+        waiter, deadline = self._waiter, None
+        running = {waiter.start(self._dispatch(at, True, alone=False)): at for at in batch}
+        stops: dict[int, Failure] = {}
+        try:
+            while running and (done := await waiter.wait_for_any(running, deadline)):
+                for job in sorted(done, key=running.__getitem__):
+                    result, at = job.result(), running.pop(job)
+                    if (stop := self._record_result(at, result, True)) is not None:
+                        stops[at] = stop
+                if running:
+                    await self._emit()
+                if self.is_abandoned and deadline is None:
+                    deadline = deadline_after(_GRACE)
+        finally:
+            if running:
+                self._update(executed="unknown")
+                await waiter.cancel(running)
+        return stops[min(stops)] if stops else self._cancelled() if running else None
+
+    def _record_interrupted(self, position: int, idempotent: bool, result: Result[Any]) -> None:
+        """Answer a call that may have had its effect, so that a resumption does not make it."""
+        if idempotent or executed_by(result) == "no":
+            self._update(executed=worst(self.transcript.executed, executed_by(result)))
+        elif self._record_result(position, result, idempotent) is not None:
+            self._close_turn()
+
+    def _record_result(
+        self, position: int, result: Result[Any], idempotent: bool
+    ) -> Failure | None:
+        """Put a call's result in the transcript. Return it, if the run must pause or stop.
+
+        Its event is sent later, when the transcript and the checkpoint have all that follows.
+        """
+        call = self.transcript.messages[-1].calls[position]
+        self._unsent.append(CallFinished(call, result))
         executed = executed_by(result)
         self._update(executed=worst(self.transcript.executed, executed))
         self._approvals |= dict.fromkeys(result.meta.approvals)
         if result.error and result.error.category == "approval_required":
             self._wait_for(position, next(iter(result.meta.approvals), None))
-            return True
+            return copy(result)  # The run's result gets a `meta` of its own.
         self._budget.calls += 1
-        call, answers = self.transcript.messages[-1].calls[position], list(self.transcript.answers)
+        answers = list(self.transcript.answers)
         tracking = self.transcript.tracking[position]
         answer = answer_to(call, result, self._links.answered(tracking))
         answers[position] = answer
         self._links.record(call, answer)
         self._update(answers=tuple(answers))
-        return not result.success and executed != "no" and not idempotent
+        return None if result.success or executed == "no" or idempotent else copy(result)
 
     async def _request_ahead(self, positions: Iterable[int]) -> None:
         """Store the requests of the calls behind a paused one, so a person sees them together."""
@@ -283,15 +394,17 @@ class Loop:
             running[call.name] += 1
         return running.total()
 
-    async def _dispatch(self, position: int, idempotent: bool) -> Result[Any]:
+    async def _dispatch(self, position: int, idempotent: bool, alone: bool) -> Result[Any]:
         """Make the call at `position` in the last message."""
         messages = self.transcript.messages
+        on_interrupt = partial(self._record_interrupted, position, idempotent) if alone else None
         call = messages[-1].calls[position]
         if idempotent:
             key = self._links.key_for_idempotent(call, len(messages), position)
         else:
             key = self._links.key_for_effect(call)
-        return await self._tools.dispatch(self._request(position, key), self._waiter)
+        request = self._request(position, key)._replace(on_interrupt=on_interrupt)
+        return await self._tools.dispatch(request, self._waiter)
 
     def _request(self, position: int, key: str | None = None) -> CallRequest:
         call, left = self.transcript.messages[-1].calls[position], time_left(self._budget.deadline)
@@ -319,7 +432,7 @@ class Loop:
         meta = replace(
             meta, approvals=tuple(self._approvals), usage_by_model=self._client.usage_by_model
         )
-        stamp(result, meta, self.transcript)
+        self.result = stamp(result, meta, self.transcript)
         declared = checker_of(self._contract).declared if self._contract else ()
         further = {"conversation": self._conversation.id} if self._conversation else None
         record(

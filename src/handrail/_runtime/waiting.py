@@ -10,7 +10,7 @@ block and never suspend, so `run_blocking` can finish the coroutine without an e
 from __future__ import annotations
 
 import time
-from collections.abc import Awaitable, Coroutine, Sequence
+from collections.abc import Awaitable, Collection, Coroutine
 from contextlib import suppress
 from inspect import iscoroutine
 from typing import Any, TypeVar
@@ -40,13 +40,20 @@ class BlockingWaiter:
         """Return the result of the user's `awaitable`. The option is that of `on_new_loop`."""
         return on_new_loop(awaitable, close_in_background=close_in_background)
 
-    async def gather(self, coroutines: Sequence[Coroutine[Any, Any, T]]) -> list[T]:
-        """Run coroutines that use this waiter concurrently, and return their results."""
-        if len(coroutines) == 1:
-            return [await coroutines[0]]
+    def start(self, coroutine: Coroutine[Any, Any, Any]) -> Any:
+        """Start a coroutine that uses this waiter beside the current one, and return its future."""
         from handrail._runtime.threads import submit
 
-        return [job.result() for job in [submit(run_blocking, each) for each in coroutines]]
+        return submit(run_blocking, coroutine)
+
+    async def wait_for_any(self, futures: Collection[Any], deadline: float | None) -> set[Any]:
+        """Return the started futures that are done, once one is or `deadline` has passed."""
+        from concurrent.futures import wait
+
+        return wait(futures, time_left(deadline), "FIRST_COMPLETED").done
+
+    async def cancel(self, futures: Collection[Any]) -> None:
+        """Cancel started coroutines. A thread cannot be stopped, so here they are left to end."""
 
 
 class AsyncWaiter:
@@ -88,10 +95,23 @@ class AsyncWaiter:
     async def resolve(self, awaitable: Awaitable[T], *, close_in_background: bool = False) -> T:
         return await awaitable
 
-    async def gather(self, coroutines: Sequence[Coroutine[Any, Any, T]]) -> list[T]:
+    def start(self, coroutine: Coroutine[Any, Any, Any]) -> Any:
         import asyncio
 
-        return await asyncio.gather(*coroutines)
+        return asyncio.create_task(coroutine)
+
+    async def wait_for_any(self, futures: Collection[Any], deadline: float | None) -> set[Any]:
+        import asyncio
+
+        timeout = time_left(deadline)
+        return (await asyncio.wait(futures, timeout=timeout, return_when="FIRST_COMPLETED"))[0]
+
+    async def cancel(self, futures: Collection[Any]) -> None:
+        import asyncio
+
+        for future in futures:
+            future.cancel()
+        await asyncio.gather(*futures, return_exceptions=True)
 
 
 Waiter = BlockingWaiter | AsyncWaiter

@@ -79,6 +79,8 @@ async def run_pipeline(call: CallState, stages: tuple[Stage, ...]) -> Result[Any
                 call.result = _failure_for(call, error)
     except BaseException as interruption:
         cancelled = finish(call, _failure_for(call, interruption))
+        if call.request.on_interrupt:
+            call.request.on_interrupt(cancelled if call.result is None else call.result)
         await journaling.settle_interrupted(call, cancelled, interruption)
         raise
     assert call.result is not None

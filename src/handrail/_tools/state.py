@@ -42,6 +42,7 @@ class CallRequest(NamedTuple):
         timeout: Seconds that the call may take at most, even if the tool allows more.
         approver: Replaces the toolbox's approver.
         link: The call's place in a run.
+        on_interrupt: Is given the call's result if it is interrupted, and so returns none.
     """
 
     name: str
@@ -56,6 +57,7 @@ class CallRequest(NamedTuple):
     timeout: float | None = None
     approver: Approver | None = None
     link: RunLink = RunLink()
+    on_interrupt: Callable[[Result[Any]], object] | None = None
 
 
 class Settings(NamedTuple):

@@ -8,6 +8,7 @@ call, so that a model which falls into a loop does not repeat an effect.
 from __future__ import annotations
 
 import json
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -19,6 +20,9 @@ _TEXT_ANSWER = {"type": "object", "properties": {"text": {"type": "string"}}, "r
 _ANSWER_DESCRIPTION = (
     "Give the user your final answer. Use it once you have the result, or when no other tool fits."
 )
+_TEXT_START = re.compile(r'\s*\{\s*"text"\s*:\s*"')
+# The whole characters of a JSON string. The two halves of an escaped pair stay together.
+_CHARACTERS = re.compile(r'(?i:[^"\\]|\\[^u]|\\u(?!d[89ab])\w{4}|\\ud[89ab]\w\w\\u\w{4})*+')
 
 
 def answer_tool(request: Request) -> ToolSpec:
@@ -51,6 +55,34 @@ def read_call(reply: str, request: Request) -> tuple[str, tuple[Call, ...]]:
     if name != answer_tool(request).name:
         return "", (Call(f"call_{new_id()}", name, arguments),)
     return json.loads(arguments)["text"] if request.schema is None else arguments, ()
+
+
+class AnswerSoFar:
+    """Gives the text of an answer while it is being written as a call. A real call gives none."""
+
+    def __init__(self, request: Request) -> None:
+        self._head, self._is_text = _head(answer_tool(request).name), request.schema is None
+        self._unread, self._has_begun = "", False
+        self.length = 0
+
+    def feed(self, piece: str) -> str:
+        """Return the text that `piece` adds to the answer."""
+        self._unread += piece
+        if not self._has_begun:
+            start = _TEXT_START.match(self._unread, len(self._head))
+            if not self._unread.startswith(self._head) or (self._is_text and not start):
+                return ""
+            self._unread = self._unread[
+                start.end() if start and self._is_text else len(self._head) :
+            ]
+            self._has_begun = True
+        if self._is_text:
+            end = _CHARACTERS.match(self._unread).end()  # type: ignore[union-attr]
+            text: str = json.loads(f'"{self._unread[:end]}"')
+        else:
+            end, text = -1, self._unread[:-1]  # The last character may be the brace of the call.
+        self._unread, self.length = self._unread[end:], self.length + len(text)
+        return text
 
 
 def _head(name: str) -> str:

@@ -127,11 +127,11 @@ class Local:
         # A character may be spread over several tokens.
         decoder = codecs.getincrementaldecoder("utf-8")("replace")
         pieces: list[str] = []
-        written, ended = 0, False
+        written, ended, answer = 0, False, grammar.AnswerSoFar(request)
         for tokens, ended in passes:
             written += len(tokens)
             pieces.append(decoder.decode(b"".join(map(engine.token_bytes, tokens))))
-            yield "" if request.tools else pieces[-1]
+            yield answer.feed(pieces[-1]) if request.tools else pieces[-1]
             if not ended and has_passed(deadline):
                 raise TimeoutError("the time ran out")
         text, usage = "".join(pieces), Usage(len(prompt), written, 1)
@@ -141,7 +141,7 @@ class Local:
         calls: tuple[Call, ...] = ()
         if request.tools:
             text, calls = grammar.read_call(text, request)
-            yield text
+            yield text[answer.length :]
         yield Reply(text, calls, usage=usage)
 
     def __getstate__(self) -> dict[str, Any]:

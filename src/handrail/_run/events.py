@@ -1,0 +1,37 @@
+"""The events that a streamed run has beside those of its replies."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+from handrail._core.messages import Call
+from handrail._core.results import Result
+from handrail._streaming.events import Event
+
+
+@dataclass(frozen=True, slots=True)
+class CallStarted:
+    """A call is about to be checked and made. If you leave the stream now, it does not run.
+
+    Attributes:
+        call: The call as the model wrote it. Its name and arguments have not been checked.
+    """
+
+    call: Call
+
+
+@dataclass(frozen=True, slots=True)
+class CallFinished:
+    """A call has ended, or waits for a person.
+
+    Attributes:
+        call: The call of its `CallStarted`.
+        result: The call's own result. If it is `approval_required`, the run pauses.
+    """
+
+    call: Call
+    result: Result[Any]
+
+
+RunEvent = Event | CallStarted | CallFinished
