@@ -12,6 +12,7 @@ import time
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from handrail._journal.conversations import History
 from handrail._journal.database import Transaction, marks_for
 from handrail._journal.identity import CallIdentity
 
@@ -79,11 +80,16 @@ def find_claim(
     return min(found, key=lambda claim: not claim.has_equal_arguments, default=None)
 
 
-def find_lock(transaction: Transaction, call: CallIdentity) -> ToolLocked | None:
-    """Return the unknown outcome that locks the tool, in its conversation or its line of runs."""
+def find_lock(
+    transaction: Transaction, call: CallIdentity, history: History | None
+) -> ToolLocked | None:
+    """Return the unknown outcome that locks the tool, in its conversation or its line of runs.
+
+    Each claim that locks has an unsettled entry, so a `history` without one saves a query.
+    """
     select = "SELECT id, holder, state FROM handrail_claims WHERE locks = 1 AND tool = ?"
     rows = []
-    if call.conversation is not None:
+    if call.conversation is not None and (history is None or history.unsettled):
         sql = f"{select} AND conversation = ? AND caller = ?"
         rows += transaction.query(sql, call.tool, call.conversation, call.caller or "")
     if runs := call.link.earlier_runs:

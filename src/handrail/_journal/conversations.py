@@ -96,6 +96,11 @@ class _Loaded:
     sums: dict[Measure, tuple[int, dict[Hashable, Any]]] = field(default_factory=dict)
     lock: Any = field(default_factory=Lock)
 
+    def can_add(self, entries: list[Entry], version: object, revision: int) -> bool:
+        """Return whether the changes only add to this. Pruning or resolving a lost call do not."""
+        is_current = self.version == version and self.revision <= revision
+        return is_current and not any(entry.holder in self.lost for entry in entries)
+
     def add(self, entry: Entry) -> None:
         if earlier := self.unsettled.pop(entry.holder, None):
             self.characters -= len(earlier.content)
@@ -179,20 +184,18 @@ class Histories:
     def read(self, transaction: Transaction, caller: str | None, id: str) -> History:
         """Return the history. The transaction must hold the conversation's lock."""
         name = caller or "", id
-        sql = "SELECT revision, pruned FROM handrail_conversations WHERE caller = ? AND id = ?"
-        [(revision, pruned)] = transaction.query(sql, *name) or [(0, None)]
+        loaded = self._take(name)
+        revision, pruned, entries = _changes_since(
+            transaction, *name, loaded.revision if loaded else 0
+        )
         # What was read in a transaction that was later rolled back may never have been stored.
         version = pruned, transaction.rollbacks
-        loaded = self._take(name)
-        if loaded is None or loaded.version != version or loaded.revision > revision:
-            loaded = _Loaded(version)
-        if loaded.revision < revision:
-            entries = _entries_since(transaction, *name, loaded.revision)
-            if any(entry.holder in loaded.lost for entry in entries):  # A person has resolved it.
-                loaded, entries = _Loaded(version), _entries_since(transaction, *name, 0)
-            for entry in entries:
-                loaded.add(entry)
-            loaded.revision = revision
+        if loaded and not loaded.can_add(entries, version, revision):
+            loaded, entries = None, _changes_since(transaction, *name, 0)[2]
+        loaded = loaded or _Loaded(version)
+        for entry in entries:
+            loaded.add(entry)
+        loaded.revision = revision
         history = History(loaded, pruned is not None)
         self._keep(name, loaded)
         return history
@@ -211,10 +214,19 @@ class Histories:
                 self._cost += loaded.cost
 
 
-def _entries_since(transaction: Transaction, caller: str, id: str, revision: int) -> list[Entry]:
-    sql = """SELECT position, holder, id, tool, content, state, data, created FROM handrail_entries
-        WHERE caller = ? AND conversation = ? AND revision > ? ORDER BY revision"""
-    return [Entry(*row) for row in transaction.query(sql, caller, id, revision)]
+def _changes_since(
+    transaction: Transaction, caller: str, id: str, revision: int
+) -> tuple[int, float | None, list[Entry]]:
+    """Return a conversation's revision, when it was pruned, and its entries after `revision`."""
+    rows = transaction.query(
+        """SELECT c.revision, pruned, position, holder, e.id, tool, content, state, data, created
+        FROM handrail_conversations AS c LEFT JOIN handrail_entries AS e
+            ON e.caller = c.caller AND e.conversation = c.id AND e.revision > ?
+        WHERE c.caller = ? AND c.id = ? ORDER BY e.revision""",
+        *(revision, caller, id),
+    )
+    latest, pruned = rows[0][:2] if rows else (0, None)
+    return latest, pruned, [Entry(*row[2:]) for row in rows if row[2] is not None]
 
 
 def lock_conversation(transaction: Transaction, caller: str | None, id: str) -> None:

@@ -150,6 +150,8 @@ def _values_for(call: CallIdentity) -> tuple[object, ...]:
 def _first(rows: list[Any], call: CallIdentity) -> StoredRequest | None:
     for id, state, answer, *texts, expires, is_awaited, claim, validated in rows:
         reason, shown, edit, why, description, schema = map(from_json_column, texts)
+        # A process of format 1 whose denial waited for the migration has set only `state`.
+        answer = state if state == "denied" else answer
         is_equal = validated is not None and validated == call.fingerprints.requested
         return StoredRequest(
             *(id, state, answer, reason, shown, edit, tuple(why or ()), description, schema),

@@ -95,6 +95,7 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
                 "claim TEXT",  # The claim of the call that spent it.
             )
         ),
+        "UPDATE handrail_approvals SET answer = state WHERE state IN ('approved', 'denied')",
         "DROP INDEX handrail_open_approvals",
         *(
             f"CREATE INDEX handrail_open_by_{column} ON handrail_approvals ({column}) WHERE {OPEN}"

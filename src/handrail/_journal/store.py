@@ -97,7 +97,8 @@ def look_up(
 ) -> Findings:
     """Return what the call must know before its rules are judged and a person is asked."""
     _lock(transaction, call, key, wants_request)
-    obstacle, linked = _find_obstacle(transaction, call, key)
+    history = _read(transaction, call, histories)
+    obstacle, linked = _find_obstacle(transaction, call, key, history)
     request = linked if linked and linked.answer == "denied" else None
     if request is None and wants_request:
         request = requests.find_open(transaction, call)
@@ -105,7 +106,7 @@ def look_up(
     is_taken = isinstance(obstacle, ExistingClaim) and not obstacle.has_equal_arguments
     if is_taken and request and request.answer == "denied" and call.link.is_resumed:
         obstacle = None
-    return Findings(obstacle, request, _read(transaction, call, histories))
+    return Findings(obstacle, request, history)
 
 
 def request_approval(
@@ -147,7 +148,7 @@ def start(transaction: Transaction, call: CallIdentity, what: Start) -> Findings
     key = claim.key if claim else None
     _lock(transaction, call, key, what.approval is not None)
     history = _read(transaction, call, what.histories)
-    obstacle: Any = _find_obstacle(transaction, call, key)[0] if claim else None
+    obstacle: Any = _find_obstacle(transaction, call, key, history)[0] if claim else None
     is_own_claim = isinstance(obstacle, ExistingClaim) and obstacle.holder == call.holder
     if is_own_claim or (history and any(e.holder == call.holder for e in history.unsettled)):
         return Findings(None, None, history)  # The answer to this same transaction was lost.
@@ -202,7 +203,7 @@ def _lock(
 
 
 def _find_obstacle(
-    transaction: Transaction, call: CallIdentity, key: str | None
+    transaction: Transaction, call: CallIdentity, key: str | None, history: History | None = None
 ) -> tuple[ExistingClaim | ToolLocked | None, StoredRequest | None]:
     """Return the claim that answers or locks the call, and the request that it once waited for."""
     linked = requests.find_linked(transaction, call)
@@ -217,7 +218,7 @@ def _find_obstacle(
         or call.conversation is None
     ):
         return existing, linked
-    return claims.find_lock(transaction, call) or existing, linked
+    return claims.find_lock(transaction, call, history) or existing, linked
 
 
 def _check_value(

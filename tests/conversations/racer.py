@@ -1,0 +1,56 @@
+"""One of the processes that race over totals and exclusive values until they are killed."""
+
+import os
+import random
+import signal
+import time
+from functools import partial
+
+from handrail import Caller, Journal, Toolbox, rules
+from handrail._journal import store
+from tests.journal.racer import append, rows
+
+ROUNDS, LIMIT, CENTS = 20, 100, 30
+
+
+def race(where, folder, seed, first_round):
+    rng, box = random.Random(seed), Toolbox(journal=Journal(where, timeout=60))
+
+    def note_holder(transaction, call, *rest, work):
+        """Tell the test whose claims are whose, as a person would find out before resolving."""
+        append(folder / f"holders {os.getpid()}", call.holder)
+        return work(transaction, call, *rest)
+
+    store.start, store.hold = (partial(note_holder, work=w) for w in (store.start, store.hold))
+
+    def perhaps_die():
+        if rng.random() < 0.05:
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    def have_effect(path):
+        perhaps_die()
+        append(path, CENTS)
+        perhaps_die()
+
+    @box.tool(rules=[rules.at_most(LIMIT, total="cents")])
+    def refund(round: int, cents: int) -> None:
+        have_effect(folder / f"refund {round}")
+
+    def is_covered(args, context):
+        """The account's own record is right only while nobody else can add to it."""
+        return sum(rows(folder / f"withdraw {args['round']}")) + args["cents"] <= LIMIT or "Empty."
+
+    @box.tool(rules=[is_covered], exclusive=lambda args: str(args["round"]))
+    def withdraw(round: int, cents: int) -> None:
+        have_effect(folder / f"withdraw {round}")
+
+    for round in range(first_round, ROUNDS):
+        args, chat = {"round": round, "cents": CENTS}, box.conversation(str(round))
+        for call in (
+            partial(box.call, "refund", args, conversation=chat),
+            partial(box.call, "withdraw", args, caller=Caller(f"racer {seed}")),
+        ):
+            while (result := call()).success or result.error.category == "conflict":
+                time.sleep(0.01)
+            assert result.error.category == "permission_denied", result
+        append(folder / "progress", round)

@@ -1,0 +1,69 @@
+import multiprocessing
+import os
+import random
+import signal
+import time
+from itertools import count
+
+import pytest
+
+from handrail import Journal
+from tests.conversations.racer import CENTS, LIMIT, ROUNDS, race
+from tests.journal.racer import rows
+
+RACERS = 8
+
+
+@pytest.mark.skipif(os.name == "nt", reason="needs SIGKILL")
+def test_no_total_is_passed_by_racing_processes_that_are_killed(where, sql, tmp_path):
+    ledgers = [tmp_path / f"{tool} {n}" for tool in ("refund", "withdraw") for n in range(ROUNDS)]
+    for path in (*ledgers, tmp_path / "progress"):
+        path.touch()
+    processes = multiprocessing.get_context("forkserver")
+    processes.set_forkserver_preload(["tests.journal.racer", "psycopg"])
+    rng, seeds, dead, resolved = random.Random(1), count(), set(), []
+    kills, killed, deadline = list(range(1, ROUNDS - 1)), 0, time.monotonic() + 600
+
+    def start(progress):
+        (
+            racer := processes.Process(target=race, args=(where, tmp_path, next(seeds), progress))
+        ).start()
+        return racer
+
+    def resolve_for_the_dead(journal):
+        """Nobody knows whether these ran, so each counts as if it had."""
+        for id, tool, holder in sql(
+            "SELECT id, tool, holder FROM handrail_claims WHERE state != 'done'"
+        ):
+            if holder in dead:
+                journal.resolve(id, executed="yes")
+                resolved.append(tool)
+
+    with Journal(where, timeout=60) as journal:
+        racers = [start(0) for _ in range(RACERS)]
+        try:
+            while any(racer.exitcode != 0 for racer in racers):
+                assert time.monotonic() < deadline
+                progress = max(rows(tmp_path / "progress"), default=0)
+                if kills and progress >= kills[0]:
+                    rng.choice(racers).kill()
+                    del kills[0]
+                for place, racer in enumerate(racers):
+                    if racer.exitcode:
+                        assert racer.exitcode == -signal.SIGKILL
+                        (holders := tmp_path / f"holders {racer.pid}").touch()
+                        dead.update(rows(holders))
+                        racers[place], killed = start(progress), killed + 1
+                resolve_for_the_dead(journal)
+                time.sleep(0.02)
+        finally:
+            for racer in racers:
+                racer.kill()
+                racer.join()
+        assert journal.claims() == []
+
+    counts, fit = [len(rows(path)) for path in ledgers], LIMIT // CENTS
+    assert counts[ROUNDS:] == [fit] * ROUNDS
+    assert max(counts) == fit and sum(counts[:ROUNDS]) >= fit * ROUNDS - resolved.count("refund")
+    assert killed >= ROUNDS // 2 and resolved
+    print(f"{killed} kills, {len(resolved)} claims resolved")
