@@ -143,7 +143,7 @@ def test_a_pause_keeps_its_own_result_and_has_made_all_requests(run_stream, tmp_
 def test_leaving_closes_the_connection(run_stream, records):
     model = Pieces(["a", "b", "c", calling(pay(5))])
     _, running = run_stream(model, "Pay.", bank(paid := []), until=is_a(Delta))
-    assert (model.sent, model.closed, paid) == (1, 1, [])
+    assert (model.sent, model.closed, paid, running.result.meta.usage.requests) == (1, 1, [], 1)
     assert (running.result.error.category, running.result.error.executed) == ("cancelled", "no")
     assert [(each["operation"], each["category"]) for each in records()] == [("run", "cancelled")]
 
@@ -344,7 +344,7 @@ def test_a_call_written_as_text_is_not_sent():
 
 
 WORDS = ["<think>", "</think>", "<|im_end|>", "<tool_call>", "analysis", "assistantfinal", "We"]
-WORDS += ["`", "```\n", "\n", " ", "a", "Use the ", "<", "[", '"', ".", "é"]
+WORDS += ["`", "```\n", "\n", " ", "a", "Use the ", "<", "[", '"', ".", "é", "\ud83d"]
 
 
 @given(st.lists(st.sampled_from(WORDS), max_size=12).map("".join), st.integers(1, 9))

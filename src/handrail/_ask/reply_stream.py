@@ -11,7 +11,7 @@ from handrail._ask.model_client import ModelClient, NoReply, Tries, normalize_re
 from handrail._ask.spans import chat_span, detached
 from handrail._contract.contract import Contract, checker_of
 from handrail._core.faults import Fault
-from handrail._core.messages import Reply, Request
+from handrail._core.messages import ONE_REQUEST, Reply, Request
 from handrail._json.values import Limits, too_large
 from handrail._runtime.offload import offload
 from handrail._runtime.waiting import Waiter
@@ -69,6 +69,9 @@ class ReplyStream:
                         if events:
                             self.has_events = True
                             yield events
+                except BaseException:  # The reader left, but the request was sent.
+                    client.count(ONE_REQUEST)
+                    raise
                 finally:
                     await connection.close()
                 outcome, events = await self._end(piece, events if self.faults else [])

@@ -90,6 +90,10 @@ def _cards(summary: Row) -> Iterator[Element]:
     if (series := summary["over_rows"])["buckets"]:
         note = f"In the order written. Each bar is {wording.plural(series['rows'], 'row')}."
         yield _card("Outcomes over batch rows", note, charts.over_rows(series))
+    if cost := wording.cost(summary):
+        words = _tag("p", f"The cost is {cost}. Input includes cached, and output reasoning.")
+        table = _table(wording.model_table(summary))
+        yield _tag("section", _tag("h2", "Cost by model"), words, table, css="wide")
     if groups:
         yield _by_name(summary)
     if fields := summary["fields"]:
@@ -121,10 +125,6 @@ def _cards(summary: Row) -> Iterator[Element]:
         yield _latency(timed, wording.subject_heading(summary))
     if paid := [g for g in groups if g["usage"]["input_tokens"] or g["usage"]["output_tokens"]]:
         yield _tokens(paid, wording.subject_heading(summary))
-    if cost := wording.cost(summary):
-        words = _tag("p", f"The cost is {cost}. Input includes cached, and output reasoning.")
-        table = _table(wording.model_table(summary))
-        yield _tag("section", _tag("h2", "Cost by model"), words, table, css="wide")
 
 
 def _by_name(summary: Row) -> Element:

@@ -31,6 +31,11 @@ _UNFINISHED_MARKER = _any_of(
 )
 
 
+def _encodable(text: str) -> str:
+    """Replace each half of a character with "?", as the run's answer does."""
+    return text if text.isascii() else text.encode(errors="replace").decode()
+
+
 class ProseReader:
     """Turns the chunks of one reply into `Delta((), text)` events, in linear time.
 
@@ -49,7 +54,7 @@ class ProseReader:
         """Read the next piece of the reply, and return the events that it caused."""
         if self._is_holding:
             return []
-        text, self._unread = self._unread + chunk, ""
+        text, self._unread = self._unread + _encodable(chunk), ""
         if self._block_end:
             if not (end := self._block_end.search(text)):
                 self._unread = text[-HELD_BACK:]
@@ -71,7 +76,7 @@ class ProseReader:
             return []
         if has_call:
             return []
-        shown = "".join(self._shown)
+        answer, shown = _encodable(answer), "".join(self._shown)
         self._shown = [answer]
         if answer.startswith(shown):
             return [Delta((), answer[len(shown) :])] if answer != shown else []
