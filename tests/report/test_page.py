@@ -34,6 +34,7 @@ CHARTS = [
     "Latency",
     "Tokens",
 ]
+HEADINGS = [*CHARTS[:2], "Cost by model", *CHARTS[2:]]  # That one is a table, with no chart.
 INSPECTOR = """<iframe src="report.html" width="1200" onload="
   const page = this.contentDocument, all = selector => [...page.querySelectorAll(selector)];
   document.querySelector('pre').textContent = JSON.stringify({
@@ -75,7 +76,7 @@ def page(tmp_path_factory):
 
 
 def test_unknown_outcomes_come_first_and_then_every_chart(page):
-    assert re.findall("<h2>(.*?)</h2>", page) == ["60 calls with an unknown outcome", *CHARTS]
+    assert re.findall("<h2>(.*?)</h2>", page) == ["60 calls with an unknown outcome", *HEADINGS]
     assert len(chart_labels(page)) == len(CHARTS)
 
 
@@ -134,7 +135,7 @@ def test_in_chromium_markup_is_shown_and_nothing_is_loaded(page, policy, tmp_pat
     assert set(requested) - {"/favicon.ico"} == {"/", "/report.html"}  # The icon is for "/".
     assert not re.search(r"https?:|url\(|@import", page)
     assert (seen["hit"], seen["scripts"], seen["overflows"]) == (False, 0, False)
-    assert seen["headings"] == ["60 calls with an unknown outcome", *CHARTS]
+    assert seen["headings"] == ["60 calls with an unknown outcome", *HEADINGS]
     assert seen["drawn"] == [True] * len(CHARTS)
     assert {f"{TOOL} (call)", f'"{FIELD}"'} <= set(seen["cells"])
 
