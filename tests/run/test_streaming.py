@@ -26,7 +26,6 @@ from handrail import (
     Transcript,
 )
 from handrail._core.logging import current_run_id
-from handrail._run import loop
 from handrail.testing import Scripted
 from tests import asking
 from tests.run.bank import BALANCE, answers, bank, calling, pay
@@ -198,7 +197,7 @@ def test_a_call_does_not_start_after_a_slow_reader_has_used_up_the_time(run_stre
 
 @pytest.mark.parametrize("leaves", [False, True])
 def test_concurrent_calls_are_announced_as_they_finish(run_stream, leaves, monkeypatch):
-    monkeypatch.setattr(loop, "_GRACE", 0.01)
+    monkeypatch.setattr("handrail._run.calls._GRACE", 0.01)
     box, gate = Toolbox(), threading.Event()
     box.tool(lambda: gate.wait(30) and "late", name="slow", idempotent=True)
     box.tool(lambda: "early", name="fast", idempotent=True)

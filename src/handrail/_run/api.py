@@ -9,7 +9,8 @@ from handrail._ask.prompts import Prompt
 from handrail._contract.contract import Contract
 from handrail._core.results import Result
 from handrail._run.budget import Budget
-from handrail._run.loop import Checkpoint, Loop
+from handrail._run.calls import Checkpoint
+from handrail._run.loop import Loop
 from handrail._run.stream import AsyncRunStream, RunStream
 from handrail._run.transcript import Transcript
 from handrail._runtime.waiting import ASYNC, BLOCKING, run_blocking

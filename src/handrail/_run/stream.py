@@ -34,7 +34,7 @@ class _Source:
         return []
 
     async def close(self) -> None:
-        self._loop.is_abandoned = True
+        self._loop.state.is_abandoned = True
         if not (self._steps and self._steps.is_running):  # Otherwise its reader ends it.
             await self.read()
 
@@ -48,7 +48,7 @@ class _WithTranscript:
     @property
     def transcript(self) -> Transcript:
         """The run so far. It can be saved at any time, and resumed after a cancellation."""
-        return self._loop.transcript
+        return self._loop.state.transcript
 
 
 class RunStream(Events[RunEvent, T], _WithTranscript):
