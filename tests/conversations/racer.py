@@ -10,7 +10,7 @@ from handrail import Caller, Journal, Toolbox, rules
 from handrail._journal import store
 from tests.journal.racer import append, rows
 
-ROUNDS, LIMIT, CENTS = 20, 100, 30
+ROUNDS, LIMIT, CENTS = 12, 100, 30
 
 
 def race(where, folder, seed, first_round):
@@ -24,7 +24,7 @@ def race(where, folder, seed, first_round):
     store.start, store.hold = (partial(note_holder, work=w) for w in (store.start, store.hold))
 
     def perhaps_die():
-        if rng.random() < 0.05:
+        if rng.random() < 0.1:
             os.kill(os.getpid(), signal.SIGKILL)
 
     def have_effect(path):

@@ -199,3 +199,21 @@ def test_origin_takes_whole_values_of_the_named_fields():
     assert all(has_origin("b@x.org", found=found, fields=f) for f in ("", "*", ["email", "bio"]))
     assert not has_origin("a@x.org", found=ToolError("a@x.org"), fields="")
     assert all(has_origin(value) for value in (None, "", []))
+
+
+def test_what_another_process_did_counts_although_this_one_read_the_history_before(where):
+    with Journal(where) as journal, Journal(where) as other:
+        limit = [rules.at_most(100, total="cents")]
+        ours, paid = desk(journal, rules=limit)
+        theirs, _ = desk(other, paid, rules=limit, approval=lambda args: args["cents"] < 10)
+
+        def call(box, cents):
+            return box.call("refund", {"cents": cents}, conversation=box.conversation("c"))
+
+        assert call(ours, 20) and call(theirs, 50)
+        assert verdict(call(ours, 40)) == ("permission_denied", "no")
+        other.deny(*call(theirs, 5).meta.approvals)
+        assert verdict(call(ours, 5)) == ("approval_denied", "no")
+        other.approve(*call(theirs, 6).meta.approvals, args={"cents": 4})
+        assert call(ours, 6) and call(theirs, 10) and not call(ours, 17)
+        assert paid == [20, 50, 4, 10]

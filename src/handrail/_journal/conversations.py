@@ -85,7 +85,7 @@ Measure = Callable[[PastCall], Iterable[tuple[Hashable, int | Fraction]]]
 class _Loaded:
     """What a process has read of one conversation. The two lists only ever grow."""
 
-    version: object
+    version: tuple[float | None, object]  # When it was pruned, and the rollbacks until then.
     revision: int = 0
     characters: int = 0
     texts: list[Entry] = field(default_factory=list)
@@ -126,7 +126,7 @@ class History:
         self._loaded = loaded
         self._texts, self._settled = len(loaded.texts), len(loaded.settled)
         self.unsettled = tuple(loaded.unsettled.values())
-        self.revision = loaded.revision
+        self.revision = loaded.version, loaded.revision
         self.is_pruned = is_pruned
         count = self._texts + self._settled + len(self.unsettled)
         self.is_too_large = count > MAX_ENTRIES or loaded.characters > MAX_CHARACTERS
@@ -163,7 +163,7 @@ class History:
 
 
 def _history_of(entries: list[Entry], is_pruned: bool) -> History:
-    loaded = _Loaded(None)
+    loaded = _Loaded((None, None))
     for entry in entries:
         loaded.add(entry)
     return History(loaded, is_pruned)
@@ -199,6 +199,12 @@ class Histories:
         history = History(loaded, pruned is not None)
         self._keep(name, loaded)
         return history
+
+    def last_read(self, caller: str | None, id: str) -> History | None:
+        """Return the history as this process last read it. It may have changed since."""
+        with self._lock:
+            loaded = self._kept.get((caller or "", id))
+            return History(loaded, loaded.version[0] is not None) if loaded else None
 
     def _take(self, name: tuple[str, str]) -> _Loaded | None:
         with self._lock:

@@ -60,6 +60,7 @@ class Start(NamedTuple):
         edited_args: The arguments that run, as they are shown, if a person edited them.
         arguments: The arguments as JSON text, for the conversation.
         has_hold: Whether the call has taken its `exclusive` value beforehand, with `hold`.
+        has_looked_up: Whether the call has looked for a request. If not, one is an obstacle.
         histories: Where to read the conversation, if the call's rules or tool can read it.
         rules_still_hold: Says whether the rules' verdicts hold for the history as it is now.
     """
@@ -70,6 +71,7 @@ class Start(NamedTuple):
     edited_args: Any
     arguments: str
     has_hold: bool
+    has_looked_up: bool
     histories: Histories | None
     rules_still_hold: Callable[[History], bool]
 
@@ -152,6 +154,8 @@ def start(transaction: Transaction, call: CallIdentity, what: Start) -> Findings
     is_own_claim = isinstance(obstacle, ExistingClaim) and obstacle.holder == call.holder
     if is_own_claim or (history and any(e.holder == call.holder for e in history.unsettled)):
         return Findings(None, None, history)  # The answer to this same transaction was lost.
+    if not (obstacle or what.has_looked_up) and requests.find_open(transaction, call):
+        obstacle = Changed.APPROVAL
     if not obstacle and claim and claim.holds:
         obstacle = _check_value(transaction, call, claim.holds, what.has_hold)
     if not obstacle and history and not what.rules_still_hold(history):

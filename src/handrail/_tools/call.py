@@ -22,7 +22,7 @@ from handrail._runtime.offload import is_large, offload
 from handrail._runtime.waiting import Waiter
 from handrail._tools import approval, journaling
 from handrail._tools.attempts import attempt, copy_arguments, retry, tool_failure
-from handrail._tools.judging import ask_rules, verdicts
+from handrail._tools.judging import ask_rules, pass_at_once, verdicts
 from handrail._tools.outcomes import CRASHES, CallStopped
 from handrail._tools.spans import describe_result
 from handrail._tools.state import CallState
@@ -92,6 +92,7 @@ async def request_ahead(call: CallState, stages: tuple[Stage, ...]) -> str | Non
 
     A call that would fail is passed over, since it is judged again when its turn comes.
     """
+    call.may_skip_lookup = False  # No claim follows.
     with suppress(*CRASHES):
         for stage in stages[: stages.index(approve)]:
             if call.result is None and (waiting := stage(call)) is not None:
@@ -137,6 +138,10 @@ async def recall(call: CallState) -> None:
     resumed or made again in its conversation, even if the tool no longer asks for approval.
     """
     tool, store = call.tool, journaling.store_of(call)
+    call.skipped_lookup = call.may_skip_lookup and _is_likely_to_run(call)
+    call.may_skip_lookup = False
+    if call.skipped_lookup:
+        return
     wants_request = store.is_journal and bool(
         call.needs_approval or tool.rules or call.conversation or call.link.is_resumed
     )
@@ -149,6 +154,8 @@ async def recall(call: CallState) -> None:
 
 async def judge_rules(call: CallState) -> None:
     """Let the tool's rules refuse the call, or ask for a review."""
+    if call.skipped_lookup:  # They have just passed.
+        return
     try:
         await ask_rules(call)
     except CallStopped as stop:
@@ -187,6 +194,7 @@ async def claim(call: CallState) -> None:
             call.rules_are_current = False
         if changed or (tool.rules and not call.rules_are_current):
             if store:
+                call.answers = ()
                 await recall(call)
             if call.result is not None:
                 return
@@ -242,6 +250,22 @@ def finish(call: CallState, result: Result[Any]) -> Result[Any]:
     if call.span:
         describe_result(call.span, result, call.tool.inputs, call.arguments)
     return result
+
+
+def _is_likely_to_run(call: CallState) -> bool:
+    """Return whether only ready-made rules stand before the claim, and they passed a moment ago.
+
+    Such a call saves a transaction. It goes to the claim with the history that this process last
+    read, and is judged there on the present one.
+    """
+    tool, conversation = call.tool, call.conversation
+    if not (conversation and tool.rules and len(tool.rules) == len(tool.ready_made_rules)):
+        return False
+    if call.needs_approval or call.link.is_resumed or call.key_is_optional or tool.throttle:
+        return False
+    histories = journaling.store_of(call).histories
+    call.history = histories.last_read(call.caller.id if call.caller else None, conversation.id)
+    return not is_large(call.arguments_json) and pass_at_once(call)
 
 
 def _failure_for(call: CallState, error: BaseException) -> Failure:

@@ -117,6 +117,8 @@ async def start(call: CallState) -> Changed | None:
     if isinstance(found.obstacle, Changed):
         return found.obstacle
     if found.obstacle:
+        if call.skipped_lookup:  # The lookup would have answered before any rule was asked.
+            call.answers = ()
         await answer_from(call, found.obstacle)
     else:
         call.history, call.has_hold = found.history, False
@@ -263,6 +265,7 @@ def _what_to_start(call: CallState, identity: CallIdentity) -> Start:
         call.edited_args,
         json.dumps(call.shown_arguments()) if call.conversation else "",
         call.has_hold,
+        not call.skipped_lookup,
         store_of(call).histories if tool.rules or tool.context_name else None,
         partial(rules_still_hold, call),
     )

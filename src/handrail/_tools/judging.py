@@ -43,6 +43,17 @@ async def ask_rules(call: CallState) -> None:
     call.reviews = tuple(dict.fromkeys(reasons))
 
 
+def pass_at_once(call: CallState) -> bool:
+    """Return whether the ready-made rules all pass on `call.history`, and note it if they do."""
+    tool, history = call.tool, call.history
+    if history is None or _gap_in(history):
+        return False
+    answers = [r.judge(tool.name, call.shown_arguments(), history) for r in tool.ready_made_rules]
+    if all(answer is True for answer in answers):
+        call.answers, call.rules_are_current = answers, True
+    return call.rules_are_current
+
+
 def rules_still_hold(call: CallState, history: History) -> bool:
     """Return whether the rules' answers hold for the conversation as it is now.
 

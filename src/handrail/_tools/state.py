@@ -93,6 +93,8 @@ class CallState:
     edited_json = b""  # and as they were checked.
 
     # The journal.
+    may_skip_lookup = True
+    skipped_lookup = False  # The transaction of the claim must make the lookup's checks.
     claim: NewClaim | None = None
     claimed = False  # The journal may hold a claim or an entry that this call must settle.
     has_hold = False  # It may hold the `exclusive` value ahead of the claim.
