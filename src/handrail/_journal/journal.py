@@ -275,11 +275,11 @@ def store_of(journal: Journal) -> Store:
     return journal._store
 
 
-def store_in_memory() -> Store:
+def store_in_memory(may_spill: bool = False) -> Store:
     """Return the store of a conversation whose toolbox has no journal."""
     from handrail._journal.sqlite import Memory
 
-    database = Memory(_TIMEOUT, len(schema.MIGRATIONS))
+    database = Memory(_TIMEOUT, len(schema.MIGRATIONS), may_spill)
     database.open(partial(schema.prepare, create=True), True)
     return Store(database, Histories(), None)
 

@@ -187,16 +187,22 @@ class SQLite(Database):
 
 
 class Memory(Database):
-    """The tables of one conversation whose toolbox has no journal."""
+    """The tables of conversations whose toolbox has no journal.
+
+    With `may_spill`, SQLite moves what exceeds its cache to a private file, which it deletes.
+    """
 
     location = ":memory:"
     max_connections = 1
     max_batch = 256
 
-    def __init__(self, timeout: float, version: int) -> None:
+    def __init__(self, timeout: float, version: int, may_spill: bool = False) -> None:
         super().__init__(timeout, version)
         self._connection = sqlite3.connect(
-            self.location, isolation_level=None, check_same_thread=False, factory=_Connection
+            "" if may_spill else self.location,
+            isolation_level=None,
+            check_same_thread=False,
+            factory=_Connection,
         )
 
     def open(self, prepare: Work[None], create: bool) -> None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Coroutine
+from collections.abc import Callable, Coroutine
 from contextlib import nullcontext
 from copy import copy
 from functools import cache, partial
@@ -14,6 +14,7 @@ from handrail._core.faults import shorten, show_key
 from handrail._core.logging import current_run_id, run_scope
 from handrail._core.results import Result, failed
 from handrail._journal.journal import store_in_memory
+from handrail._journal.store import Store
 from handrail._runtime.waiting import ASYNC, BLOCKING, Waiter, check_no_running_loop
 from handrail._tools.arguments import fingerprints
 from handrail._tools.call import Stage, build_stages, request_ahead, run_pipeline
@@ -86,9 +87,18 @@ class Dispatcher:
         check_caller(caller)
         return [tool for tool in self.tools() if tool.permits(caller)]
 
-    def conversation(self, id: str, caller: Caller | None, is_explicit: bool) -> Conversation:
-        """Return a conversation. One that handrail opens by itself, as for MCP, is not explicit."""
-        return Conversation(id, caller, self._settings.store or store_in_memory(), is_explicit)
+    def conversation(
+        self,
+        id: str,
+        caller: Caller | None,
+        is_explicit: bool,
+        fallback: Callable[[], Store] = store_in_memory,
+    ) -> Conversation:
+        """Return a conversation. One that handrail opens by itself, as for MCP, is not explicit.
+
+        `fallback` gives the store to keep it in if the toolbox has no journal.
+        """
+        return Conversation(id, caller, self._settings.store or fallback(), is_explicit)
 
     def check_rules(self, tool: Tool, has_conversation: bool) -> None:
         """Raise `DefinitionError` if a ready-made rule of `tool` is misspelt or cannot be used."""

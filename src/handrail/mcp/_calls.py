@@ -11,17 +11,16 @@ from mcp.types import INVALID_PARAMS
 
 from handrail._core.errors import DefinitionError, ToolError
 from handrail._core.faults import Refused
-from handrail._core.results import Failure, Result, Success, as_text
+from handrail._core.results import Failure, Result, Success, as_text, note_of_edit
 from handrail._json.fast import member_text
 from handrail._runtime.offload import offload
 from handrail._runtime.waiting import ASYNC
 from handrail._tools import Caller, CallRequest, Toolbox, dispatcher_of
-from handrail.mcp._messages import Json, current_line, logger, meta_of
+from handrail.mcp._messages import ERROR, Json, current_line, logger, meta_of
 
 Request = ServerRequestContext[Any, Any]
 
 KEY = "handrail/key"
-ERROR = "handrail/error"
 
 
 def caller_of(request: Request, default: Caller | None) -> Caller | None:
@@ -34,8 +33,9 @@ def caller_of(request: Request, default: Caller | None) -> Caller | None:
 
 
 async def call_tool(box: Toolbox, request: Request, call: CallRequest) -> Result[Any]:
-    """Run `call` with the arguments and the idempotency key of `request`."""
-    call = call._replace(args=await _raw_arguments(request), key=meta_of(request.params).get(KEY))
+    """Run `call` with the key of `request`, and with its arguments unless `call` has some."""
+    args = await _raw_arguments(request) if call.args is None else call.args
+    call = call._replace(args=args, key=meta_of(request.params).get(KEY))
     try:
         result = await dispatcher_of(box).dispatch(call, ASYNC)
     except DefinitionError as error:  # For example, the call has a key and the box has no journal.
@@ -66,11 +66,23 @@ def text_block(text: str) -> Json:
     return {"type": "text", "text": text}
 
 
-def mark_if_replayed(result: Json, success: Success[Any]) -> Json:
-    """Return `result`, with a mark in its `_meta` if it was replayed from the journal."""
+def describe_success(result: Json, success: Success[Any]) -> Json:
+    """Return `result`, telling the model of a reviewer's edit, and a program of a replay."""
+    result = with_note(result, note_of_edit(success))
     if not success.meta.replayed:
         return result
     return {**result, "_meta": {**meta_of(result), "handrail/replayed": True}}
+
+
+def with_note(result: Json, note: str | None) -> Json:
+    """Return `result`, with `note` for the model as its last block of content."""
+    if not note:
+        return result
+    content = result.get("content")
+    return {
+        **result,
+        "content": [*(content if isinstance(content, list) else ()), text_block(note)],
+    }
 
 
 def error_meta(failure: Failure) -> Json:

@@ -23,6 +23,8 @@ from handrail._runtime.waiting import ASYNC
 Json = dict[str, Any]
 Params = Mapping[str, Any] | None
 
+ERROR = "handrail/error"
+
 logger = logging.getLogger("handrail.mcp")
 # The line that was read last. The SDK runs a handler in the context that its message was read in.
 current_line: ContextVar[bytes | None] = ContextVar("handrail_mcp_line", default=None)

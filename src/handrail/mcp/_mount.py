@@ -6,6 +6,7 @@ import asyncio
 import json
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
+from fnmatch import fnmatchcase
 from os import fspath
 from typing import Any
 
@@ -16,17 +17,19 @@ from pydantic_core import to_json
 
 from handrail._core.errors import DefinitionError, ToolError
 from handrail._runtime.backoff import Backoff
-from handrail._tools import Tool, Toolbox, dispatcher_of
+from handrail._tools import Tool, Toolbox, ToolOptions, dispatcher_of
 from handrail.mcp._files import File
 from handrail.mcp._messages import Json
 from handrail.mcp._upstream.addresses import Address, Command, Url
 from handrail.mcp._upstream.client import open_client
 from handrail.mcp._upstream.connection import SharedRequest
+from handrail.mcp._upstream.identity import server_at
 from handrail.mcp._upstream.lock import Lock
 from handrail.mcp._upstream.policy import Policy
 from handrail.mcp._upstream.tools import (
     NoValue,
     RemoteTool,
+    fields_of,
     result_contract,
     texts_of,
     warn_withheld,
@@ -65,8 +68,8 @@ def mount(
         box: The toolbox that gets the tools.
         server: The URL of a Streamable HTTP server, or a command to run, as a list of words.
         prefix: Text to put before each tool's name in the toolbox.
-        policy: A TOML file that says which tools may be used, and with which settings. It uses
-            the server's own names, without `prefix`.
+        policy: A TOML file that says which tools may be used, with which settings and rules. It
+            uses the server's own names, without `prefix`. A tool with rules needs `conversation=`.
         lock: A file written by `handrail mcp lock`. A tool that differs from it is withheld. The
             server's tools are then listed again before each call.
         env: Environment variables for a command. It also gets a few safe ones, such as `PATH`.
@@ -87,10 +90,10 @@ def mount(
         address = Command([fspath(word) for word in server], env or {})
     else:
         raise DefinitionError("mount takes a URL with headers=, or a list of words with env=")
-    rules = Policy(policy)
-    if rules.journal:
+    terms = Policy(policy, sees_user=True)
+    if terms.journal:
         raise DefinitionError(f"{policy}: journal: mounted tools use their toolbox's journal")
-    return Mount(box, address, prefix, rules, None if lock is None else Lock.read(lock))
+    return Mount(box, address, prefix, terms, None if lock is None else Lock.read(lock))
 
 
 class Mount:
@@ -104,6 +107,7 @@ class Mount:
     ) -> None:
         self._box, self._address, self._prefix = box, address, prefix
         self._policy, self._lock = policy, lock
+        self._server = server_at(address, policy.server)
         self._undo = ExitStack()
         # The last listing that was compared with the lock, and the names that matched it.
         self._compared: tuple[bytes, set[str]] = b"", set()
@@ -167,10 +171,18 @@ class Mount:
             output = result_contract({"type": ["object", "string", "array"]})
         else:
             output = result_contract(True if schema is None else schema)
-        name = self._prefix + remote.definition["name"]
-        return dispatcher_of(self._box).define(
-            call, {**remote.options, "name": name, "output": output}
-        )
+        name = remote.definition["name"]
+        rules = self._policy.rules(name, self._names_in_box)
+        options: ToolOptions = {"name": self._prefix + name, "output": output, "rules": rules}
+        tool = remote.define(dispatcher_of(self._box), call, self._server, options)
+        tool.data_to_record = fields_of
+        return tool
+
+    def _names_in_box(self, pattern: str) -> list[str]:
+        """Return the toolbox's names for a name in a rule, whose globs cover only this server."""
+        listed = (tool["name"] for tool in self._client.tools)
+        names = [name for name in listed if name == pattern or fnmatchcase(name, pattern)]
+        return [self._prefix + name for name in names or [pattern]]
 
     async def _call(self, remote: RemoteTool, arguments: Any) -> Json:
         name = remote.definition["name"]

@@ -18,10 +18,11 @@ from handrail.mcp._calls import (
     Request,
     call_tool,
     caller_of,
+    describe_success,
     error_result,
-    mark_if_replayed,
     text_block,
 )
+from handrail.mcp._conversations import Conversations
 from handrail.mcp._messages import Json
 from handrail.mcp._schemas import as_object, nested, without_formats
 
@@ -37,6 +38,9 @@ def server(
 
     Tools that are added to the toolbox later are served too. For stdio or HTTP with no code of
     your own, use `handrail mcp serve`.
+
+    A call's `_meta["handrail/conversation"]` names its conversation. Without that, a toolbox that
+    has rules keeps one for each caller and connection.
 
     Example:
         ```python
@@ -58,6 +62,7 @@ def server(
         DefinitionError: `box` is not a `Toolbox`.
     """
     dispatcher = dispatcher_of(box)
+    conversations = Conversations()
     served_tools: WeakKeyDictionary[Tool, _ServedTool] = WeakKeyDictionary()
 
     def served_tool(tool: Tool) -> _ServedTool:
@@ -76,7 +81,9 @@ def server(
 
     async def call(request: Request, params: CallToolRequestParams) -> Json:
         tool = dispatcher.lookup(params.name)
-        asked = CallRequest(params.name, caller=caller_of(request, caller), deps=deps)
+        who, has_rules = caller_of(request, caller), any(t.rules for t in dispatcher.tools())
+        conversation = conversations.find(dispatcher, request, who, has_rules)
+        asked = CallRequest(params.name, caller=who, deps=deps, conversation=conversation)
         result = await call_tool(box, request, asked)
         if not result.success:
             return {**error_result(result), "resultType": "complete"}
@@ -84,7 +91,7 @@ def server(
         assert tool is not None
         write = served_tool(tool).result
         answer = await offload(ASYNC, result.data, lambda: write(result.to_dict()["data"]))
-        return {**mark_if_replayed(answer, result), "resultType": "complete"}
+        return {**describe_success(answer, result), "resultType": "complete"}
 
     served: Server[Any] = Server(
         name, version=version("handrail"), get_tool_input_schema=input_schema

@@ -17,7 +17,7 @@ import click
 from handrail._cli.inputs import Misuse, load_toolbox
 from handrail._cli.logs import log_option
 from handrail._cli.output import on_terminal, print_json, printable
-from handrail._tools import Caller
+from handrail._tools import Caller, dispatcher_of
 
 if TYPE_CHECKING:
     from handrail.mcp._transports.http import Http, Tokens
@@ -82,7 +82,10 @@ def serve(target: str, scope: tuple[str, ...], **listening: Any) -> None:
     from handrail.mcp import server
 
     listener, _ = _listener(scope, **listening)  # Before the toolbox, whose import may print.
-    served = server(load_toolbox(target), caller=Caller("local", scopes=scope))
+    box = load_toolbox(target)
+    for tool in dispatcher_of(box).tools():  # A misspelt rule must not wait for its first call.
+        dispatcher_of(box).check_rules(tool, True)
+    served = server(box, caller=Caller("local", scopes=scope))
     _run(lambda: listener.serve(served))
 
 

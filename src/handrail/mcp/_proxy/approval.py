@@ -12,17 +12,20 @@ import secrets
 from dataclasses import dataclass
 from hashlib import sha256
 from time import monotonic
-from typing import Any
+from typing import Any, NamedTuple
 
 from mcp import MCPError
 from mcp.types import CLIENT_CAPABILITIES_META_KEY
 from pydantic import ValidationError
 
+from handrail._core.results import Failure, note_of_edit
+from handrail._journal.journal import Journal
 from handrail._tools import ApprovalRequest, Caller
 from handrail.mcp._calls import Request
+from handrail.mcp._conversations import CONVERSATION
 from handrail.mcp._messages import Json, meta_of
+from handrail.mcp._proxy.catalog import Entry
 from handrail.mcp._proxy.relay import ask
-from handrail.mcp._upstream.policy import Policy
 
 _QUESTION = "handrail/approval"
 _PREFIX = "handrail."
@@ -35,21 +38,40 @@ _FORM = {
 }
 
 
+class _Shown(NamedTuple):
+    """What a person decided on. `arguments` is a digest, or `None` for those of the ticket."""
+
+    arguments: bytes | None
+    why: frozenset[str]
+
+    @classmethod
+    def of(cls, arguments: Any, why: tuple[str, ...]) -> _Shown:
+        return cls(_digest(arguments), frozenset(why))
+
+    def covers(self, other: _Shown) -> bool:
+        """Return whether approving this approves `other` too. A new reason must be asked about."""
+        return self.arguments in (None, other.arguments) and other.why <= self.why
+
+
 @dataclass(frozen=True)
 class Ticket:
     """The state of a call between two rounds. It can be used once.
 
     Attributes:
-        call: A digest of the caller, the tool and the arguments that the ticket is for.
+        call: A digest of the call that the ticket is for, and of its tool's definition.
         expires: When it expires, by the monotonic clock.
-        approved: The call is approved, and the open question is the server's own.
+        shown: The arguments' digest and the reasons that a person was shown, if one was asked.
+        is_sent: The call has reached the server, and the open question is the server's own.
         server_state: The `requestState` that the server sent with its question.
+        edit: The arguments that a reviewer put in place of the call's, and the model's note of it.
     """
 
     call: bytes
     expires: float
-    approved: bool
-    server_state: Any
+    shown: _Shown | None
+    is_sent: bool = False
+    server_state: Any = None
+    edit: tuple[Json, str] | None = None
 
 
 class ClientApprover:
@@ -58,68 +80,94 @@ class ClientApprover:
     Attributes:
         round: The request's `inputResponses` and `requestState`, as the server should get them.
         question: The `input_required` result to send the client, once approval has been asked for.
+        edit: A reviewer's edit that an earlier round of this call was sent with.
     """
 
     def __init__(
-        self, tickets: dict[str, Ticket], client: Request, caller: Caller | None, policy: Policy
+        self,
+        tickets: dict[str, Ticket],
+        client: Request,
+        caller: Caller | None,
+        entry: Entry | None,
     ) -> None:
-        self._tickets, self._client, self._caller = tickets, client, caller
+        self._tickets, self._client, self._caller, self._entry = tickets, client, caller, entry
         self._params = params = client.params or {}
-        self._may_ask = policy.may_ask_client(params["name"])
-        self._is_needed = policy.needs_approval(params["name"])
+        self._is_needed = bool(entry and entry.remote and entry.remote.may_need_person)
         self.round = {
             key: params[key] for key in ("inputResponses", "requestState") if key in params
         }
         self.question: Json | None = None
+        self.edit: tuple[Json, str] | None = None
         self._ticket: Ticket | None = None
+        self._approved: _Shown | None = None
         state = params.get("requestState")
         # Without approval no ticket is issued, and the state may be that of a second proxy.
         if self._is_needed and isinstance(state, str) and state.startswith(_PREFIX):
             ticket = tickets.pop(state, None)
             if ticket and ticket.call == self._call_digest() and monotonic() < ticket.expires:
-                self._ticket = ticket
+                self._ticket, self.edit = ticket, ticket.edit
             del self.round["requestState"]
-            if not (self._ticket and self._ticket.approved):
+            if not (self._ticket and self._ticket.is_sent):
                 self.round = {}
             elif self._ticket.server_state is not None:
                 self.round["requestState"] = self._ticket.server_state
 
     async def approve(self, request: ApprovalRequest) -> bool | None:
-        if self._ticket:
+        shown = await asyncio.to_thread(_Shown.of, request.args, request.why)
+        verdict = await self._decide(request, shown)
+        self._approved = shown if verdict else None
+        return verdict
+
+    async def _decide(self, request: ApprovalRequest, shown: _Shown) -> bool | None:
+        if ticket := self._ticket:
             answers = self._params.get("inputResponses")
             answer = answers.get(_QUESTION) if isinstance(answers, dict) else None
-            return self._ticket.approved or _verdict(answer)
-        if not (self._may_ask and self._has_forms()):
+            verdict = ticket.is_sent or _verdict(answer)
+            if not verdict or (ticket.shown and ticket.shown.covers(shown)):
+                return verdict
+        assert self._entry and self._entry.remote
+        if not (self._entry.remote.may_ask_client and self._has_forms()):
             return None
         form = {"message": await asyncio.to_thread(_message, request), "requestedSchema": _FORM}
         if CLIENT_CAPABILITIES_META_KEY in meta_of(self._params):
             question = {"method": "elicitation/create", "params": {"mode": "form", **form}}
             self.question = {"resultType": "input_required", "inputRequests": {_QUESTION: question}}
-            self.question["requestState"] = self._issue(approved=False)
+            self.question["requestState"] = self._issue(shown, edit=self.edit)
             return None
         try:
             return _verdict(await ask(self._client, "elicitation/create", form))
         except (MCPError, ValidationError):
             return None
 
-    def keep_approval(self, result: Json) -> Json:
+    async def keep_approval(self, question: Json, result: Failure, journal: Journal | None) -> Json:
         """Return the server's question with a ticket, so that its answer needs no new approval."""
         if not self._is_needed:
-            return result
-        return {**result, "requestState": self._issue(True, result.get("requestState"))}
+            return question
+        edit, approved = self.edit, self._approved
+        if note := note_of_edit(result):
+            edit = result.meta.edited_args, note
+        if journal and result.meta.approvals and not approved:  # A person answered in the journal.
+            approved = await asyncio.to_thread(self._shown_in, journal, result.meta.approvals[0])
+        state = question.get("requestState")
+        issued = self._issue(approved, is_sent=True, server_state=state, edit=edit)
+        return {**question, "requestState": issued}
 
-    def _issue(self, approved: bool, server_state: Any = None) -> str:
+    def _shown_in(self, journal: Journal, id: str) -> _Shown | None:
+        requests = journal.approvals(all=True, caller=self._caller.id if self._caller else None)
+        return next((_Shown(None, frozenset(r.why)) for r in requests if r.id == id), None)
+
+    def _issue(self, shown: _Shown | None, **more: Any) -> str:
         if len(self._tickets) >= _MAX_TICKETS:
             del self._tickets[next(iter(self._tickets))]
         state = _PREFIX + secrets.token_urlsafe()
         expires = monotonic() + _TICKET_SECONDS
-        self._tickets[state] = Ticket(self._call_digest(), expires, approved, server_state)
+        self._tickets[state] = Ticket(self._call_digest(), expires, shown, **more)
         return state
 
     def _call_digest(self) -> bytes:
-        who = self._caller and self._caller.id
-        call = [who, self._params.get("name"), self._params.get("arguments") or {}]
-        return sha256(json.dumps(call, sort_keys=True).encode()).digest()
+        assert self._entry
+        who = self._caller and self._caller.id, meta_of(self._params).get(CONVERSATION)
+        return _digest([*who, self._entry.source.hex(), self._params.get("arguments") or {}])
 
     def _has_forms(self) -> bool:
         declared = meta_of(self._params).get(CLIENT_CAPABILITIES_META_KEY)
@@ -127,6 +175,10 @@ class ClientApprover:
             declared = agreed.model_dump(exclude_none=True)
         modes = declared.get("elicitation") if isinstance(declared, dict) else None
         return isinstance(modes, dict) and ("form" in modes or "url" not in modes)
+
+
+def _digest(value: Any) -> bytes:
+    return sha256(json.dumps(value, sort_keys=True).encode()).digest()
 
 
 def _verdict(answer: Any) -> bool | None:
@@ -139,7 +191,8 @@ def _verdict(answer: Any) -> bool | None:
 
 
 def _message(request: ApprovalRequest) -> str:
-    """Return the question, which shows all the arguments with invisible characters escaped."""
+    """Return the question, with its reasons and all the arguments, invisible characters escaped."""
     text = json.dumps(request.args, ensure_ascii=False, indent=2)
     shown = (c if c.isprintable() or c == "\n" else json.dumps(c)[1:-1] for c in text)
-    return f"Run {request.tool} with these arguments?\n{''.join(shown)}"
+    reasons = "".join(f"{reason}\n" for reason in request.why)
+    return f"{reasons}Run {request.tool} with these arguments?\n{''.join(shown)}"

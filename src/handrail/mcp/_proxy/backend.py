@@ -14,9 +14,18 @@ from pydantic_core import to_json
 
 from handrail._core.errors import ToolError
 from handrail._core.logging import record
-from handrail._core.results import Failure, failed
-from handrail._tools import Caller, CallRequest
-from handrail.mcp._calls import KEY, Request, call_tool, error_meta, error_result, mark_if_replayed
+from handrail._core.results import Failure, failed, note_of_edit
+from handrail._tools import Caller, CallRequest, dispatcher_of
+from handrail.mcp._calls import (
+    KEY,
+    Request,
+    call_tool,
+    describe_success,
+    error_meta,
+    error_result,
+    with_note,
+)
+from handrail.mcp._conversations import CONVERSATION
 from handrail.mcp._messages import Json, is_modern, meta_of
 from handrail.mcp._proxy.approval import ClientApprover, Ticket
 from handrail.mcp._proxy.catalog import Catalog, Entry, Listing
@@ -26,6 +35,7 @@ from handrail.mcp._upstream.client import list_tools, tools_of_page
 from handrail.mcp._upstream.connection import NoAnswer, SharedRequest
 from handrail.mcp._upstream.tools import NoValue
 
+_OWN_META = (KEY, CONVERSATION)
 _ENVELOPE = (
     types.PROTOCOL_VERSION_META_KEY,
     types.CLIENT_CAPABILITIES_META_KEY,
@@ -38,7 +48,7 @@ class Backend:
 
     def __init__(self, address: Address, catalog: Catalog) -> None:
         self.relay = Relay(address)
-        self._catalog = catalog
+        self._address, self._catalog = address, catalog
         self._tickets: dict[str, Ticket] = {}
         self._listing: Listing | None = None
         self._listed_at = 0
@@ -73,26 +83,37 @@ class Backend:
         entry = listing.entries.get(name)
         if entry and entry.listed and entry.tool and entry.tool.permits(caller):
             _check_parameter_headers(client, entry.listed)
-        approver = ClientApprover(self._tickets, client, caller, self._catalog.policy)
-        send = partial(self._send, client, entry, approver.round)
-        call = CallRequest(name, caller=caller, deps=send, approver=approver.approve)
+        catalog, approver = self._catalog, ClientApprover(self._tickets, client, caller, entry)
+        edited, earlier_note = approver.edit or (None, None)
+        call = CallRequest(
+            name,
+            edited,
+            caller,
+            deps=partial(self._send, client, entry, approver.round),
+            conversation=catalog.conversations.find(
+                dispatcher_of(listing.box), client, caller, catalog.policy.has_rules
+            ),
+            approver=approver.approve,
+        )
         result = await call_tool(listing.box, client, call)
         if result.success:
-            return _mark_complete(mark_if_replayed(result.data, result), client)
+            told = describe_success(with_note(result.data, earlier_note), result)
+            return _mark_complete(told, client)
         if entry and entry.withheld:
             message = f"{name} is withheld, because {entry.withheld}."
             raise MCPError(types.INVALID_PARAMS, message, error_meta(result))
         if approver.question and result.error.category == "approval_required":
             return approver.question
         if not isinstance(result.exception, NoValue):
-            return _mark_complete(error_result(result), client)
-        answer = result.exception.answer
+            return _mark_complete(with_note(error_result(result), earlier_note), client)
+        answer, note = result.exception.answer, note_of_edit(result) or earlier_note
         if isinstance(answer, MCPError):
-            raise MCPError(answer.code, answer.message, answer.data or error_meta(result))
+            message = f"{answer.message}\n{note}" if note else answer.message
+            raise MCPError(answer.code, message, answer.data or error_meta(result))
         if answer.get("isError"):
-            return {**answer, "_meta": error_meta(result) | meta_of(answer)}
+            return {**with_note(answer, note), "_meta": error_meta(result) | meta_of(answer)}
         if answer.get("resultType") == "input_required":
-            return approver.keep_approval(answer)
+            return await approver.keep_approval(answer, result, catalog.journal)
         return answer
 
     async def _send(
@@ -101,7 +122,7 @@ class Backend:
         """Send checked arguments to the server, with the answers and the state of their `round`."""
         assert entry and entry.remote and client.params
         params, policy, lock = client.params, self._catalog.policy, self._catalog.lock
-        if lock and policy.may_delay(params["name"]):  # The tool may have changed during the wait.
+        if lock and entry.remote.may_delay:  # The tool may have changed during the wait.
             await self._check_unchanged(client, params["name"])
 
         async def forward(sent: Json, headers: Mapping[str, str]) -> Json:
@@ -112,7 +133,7 @@ class Backend:
             self._listing = None
             return await list_tools(self.relay.connection, _envelope(client), policy.timeout)
 
-        meta = {key: value for key, value in meta_of(params).items() if key != KEY}
+        meta = {key: value for key, value in meta_of(params).items() if key not in _OWN_META}
         # Send known keys only: a server that ignores case must not find a second "Name".
         sent = {"name": params["name"], "arguments": arguments, "_meta": meta, **round}
         sent |= {"task": params["task"]} if "task" in params else {}
@@ -150,7 +171,9 @@ class Backend:
 
     async def _compile(self, definitions: list[Json], whole: bool, modern: bool) -> Listing:
         sends_headers = modern and self.relay.connection.is_http
-        return await self._catalog.compile(definitions, whole=whole, sends_headers=sends_headers)
+        return await self._catalog.compile(
+            self._address, definitions, whole=whole, sends_headers=sends_headers
+        )
 
 
 def _check_parameter_headers(client: Request, listed: Json) -> None:

@@ -19,12 +19,31 @@ from handrail._contract.contract import Contract
 from handrail._core.errors import DefinitionError
 from handrail._journal.journal import Journal
 from handrail._schema.graph import as_dict
-from handrail._tools import Caller, Context, Throttle, Tool, Toolbox, ToolOptions, dispatcher_of
+from handrail._tools import (
+    Caller,
+    Context,
+    Server,
+    Throttle,
+    Tool,
+    Toolbox,
+    ToolOptions,
+    dispatcher_of,
+)
+from handrail.mcp._conversations import Conversations
 from handrail.mcp._messages import Json, logger
 from handrail.mcp._schemas import as_object, nested
+from handrail.mcp._upstream.addresses import Address
+from handrail.mcp._upstream.identity import server_at
 from handrail.mcp._upstream.lock import Lock
 from handrail.mcp._upstream.policy import Policy
-from handrail.mcp._upstream.tools import RemoteTool, result_contract, warn_withheld, withheld_tools
+from handrail.mcp._upstream.tools import (
+    RemoteTool,
+    fields_of,
+    result_contract,
+    texts_of,
+    warn_withheld,
+    withheld_tools,
+)
 
 Send = Callable[[Any], Awaitable[Json]]
 
@@ -91,7 +110,8 @@ class Catalog:
 
     def __init__(self, policy: Policy, lock: Lock | None) -> None:
         self.policy, self.lock = policy, lock
-        self._journal = Journal(policy.journal) if policy.journal else None
+        self.conversations = Conversations()
+        self.journal = Journal(policy.journal) if policy.journal else None
         self._known: dict[str, Entry] = {}
         self._throttles: dict[str, Throttle | None] = {}
         self._policy_fits = False
@@ -99,7 +119,7 @@ class Catalog:
         self._latest: _Compiled | None = None
 
     async def compile(
-        self, definitions: list[Json], *, whole: bool, sends_headers: bool
+        self, address: Address, definitions: list[Json], *, whole: bool, sends_headers: bool
     ) -> Listing:
         """Compile a `whole` listing, or one page. An unchanged one is not compiled again.
 
@@ -112,11 +132,15 @@ class Catalog:
         if old and (old.kind, old.source) == (kind, source):
             listing = old.listing
         else:
-            listing = await asyncio.to_thread(self._build, definitions, whole, sends_headers)
+            listing = await asyncio.to_thread(
+                self._build, address, definitions, whole, sends_headers
+            )
         self._latest = _Compiled(kind, definitions, source, listing)
         return listing
 
-    def _build(self, definitions: list[Json], whole: bool, sends_headers: bool) -> Listing:
+    def _build(
+        self, address: Address, definitions: list[Json], whole: bool, sends_headers: bool
+    ) -> Listing:
         with self._building:
             if whole and not self._policy_fits:  # Once it has fitted, a missing tool is no typo.
                 try:
@@ -126,36 +150,48 @@ class Catalog:
                     message = f"The proxy's policy is wrong: {error}"
                     raise MCPError(INTERNAL_ERROR, message) from None
                 self._policy_fits = True
-            return self._compile_all(definitions, sends_headers)
+            return self._compile_all(
+                server_at(address, self.policy.server), definitions, sends_headers
+            )
 
-    def _compile_all(self, definitions: list[Json], sends_headers: bool) -> Listing:
-        box = Toolbox(journal=self._journal, approver=_undecided)
+    def _compile_all(self, server: Server, definitions: list[Json], sends_headers: bool) -> Listing:
+        box = Toolbox(journal=self.journal, approver=_undecided)
         allowed = [tool for tool in definitions if self.policy.allows(tool["name"])]
         withheld = withheld_tools(allowed, self.lock, sends_headers=sends_headers)
         entries = {}
         for name, definition in {tool["name"]: tool for tool in allowed}.items():
             source = to_json([definition, withheld.get(name)])
             if name not in self._known or self._known[name].source != source:
-                self._known[name] = self._compile(definition, withheld.get(name), source, box)
+                self._known[name] = self._compile(
+                    server, definition, withheld.get(name), source, box
+                )
             entries[name] = self._known[name]
         for entry in entries.values():
             if entry.tool:
                 dispatcher_of(box).add(entry.tool)
         return Listing(box, entries)
 
-    def _compile(self, definition: Json, reason: str | None, source: bytes, box: Toolbox) -> Entry:
+    def _compile(
+        self, server: Server, definition: Json, reason: str | None, source: bytes, box: Toolbox
+    ) -> Entry:
         name = definition["name"]
         if reason:
             return _withhold(name, source, reason)
         try:
             remote = RemoteTool(definition, self.policy)
-            options: ToolOptions = {**remote.options, "name": name, "output": _output(remote)}
-            tool = dispatcher_of(box).define(_forward, options)
+            options: ToolOptions = {"name": name, "output": _output(remote)}
+            tool = remote.define(dispatcher_of(box), _forward, server, options)
             listed = _listed(remote, tool)
         except DefinitionError as error:
             return _withhold(name, source, f"its definition cannot be enforced ({error})")
+        tool.data_to_record = _data_to_record
         tool.throttle = self._throttles.setdefault(name, tool.throttle)
         return Entry(source, tool, remote, listed)
+
+
+def _data_to_record(result: Json) -> Any:
+    """Return what a conversation keeps of a whole result: its structured content, or its text."""
+    return fields_of(result.get("structuredContent") or "\n".join(texts_of(result)))
 
 
 def _before_2026(listed: Json) -> Json:

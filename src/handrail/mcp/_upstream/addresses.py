@@ -38,10 +38,14 @@ class BadStatus(httpx2.RequestError):
 
 @dataclass(frozen=True)
 class Command:
-    """A server on stdio. Its first answer may take `start_seconds`, whatever the timeout."""
+    """A server on stdio. Its first answer may take `start_seconds`, whatever the timeout.
+
+    `name` is the server's name in a `--config` file, here and in `Url`.
+    """
 
     words: Sequence[str] = field(repr=False)
     env: Mapping[str, str] = field(repr=False)
+    name: str = ""
     start_seconds: ClassVar[float] = 10
 
     def connect(self) -> AbstractAsyncContextManager[tuple[Any, Any]]:
@@ -56,6 +60,7 @@ class Url:
 
     url: str = field(repr=False)
     headers: Mapping[str, str] = field(repr=False)
+    name: str = ""
     start_seconds: ClassVar[float] = 0
 
     def __post_init__(self) -> None:

@@ -1,8 +1,10 @@
-"""Policy files, which say which of a server's tools may be used, and with which settings."""
+"""Policy files, which say which of a server's tools may be used, with which settings and rules."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import re
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import cast
@@ -10,15 +12,19 @@ from typing import cast
 from handrail._contract.contract import Contract
 from handrail._core.errors import DefinitionError
 from handrail._core.faults import show_key
+from handrail._json.values import same
 from handrail._schema.graph import SchemaGraph
 from handrail._schema.normalize import NormalSchema
 from handrail._tools import ToolOptions
+from handrail._tools.rules import Rule
 from handrail.mcp._files import NAME, NAMES, File, read_toml, table
 from handrail.mcp._messages import Json, logger
 from handrail.mcp._upstream.narrowing import NARROWING, narrow, suggest
+from handrail.mcp._upstream.rules import RULE, ListedTool, PolicyRule, Rename
 
 DEFAULT_TIMEOUT = 60.0
 
+_WILDCARD = re.compile(r"[*?[]")
 _SECONDS = {"type": "number", "exclusiveMinimum": 0, "maximum": 10**9}
 _COUNT = {"type": "integer", "minimum": 1}
 _COUNTS = ("attempts", "max_concurrency", "max_result_bytes")
@@ -33,6 +39,7 @@ _TOOL = {
     **_TERMS,
     "idempotent": {"type": "boolean"},
     "schema": {"type": "object", "$ref": "#/$defs/narrowing"},
+    "rules": {"type": "array", "items": RULE},
 }
 _SCHEMA = {
     **table(
@@ -41,6 +48,7 @@ _SCHEMA = {
             "deny": NAMES,
             "optional": NAMES,
             "journal": NAME,
+            "server": NAME,
             "defaults": table(_TERMS),
             "tools": {"type": "object", "additionalProperties": table(_TOOL)},
         }
@@ -55,101 +63,169 @@ class Policy:
     Args:
         path: The file. With `None`, every tool is allowed and has the default timeout.
         timeout: Seconds that replace the timeout of the file's `[defaults]`.
+        sees_user: Whether conversations hold the user's words, for `origin`. A proxy's do not.
+
+    Attributes:
+        server: The name by which the journal knows the server, if the policy gives one.
+        has_rules: Whether any table has a rule, so that every call needs a conversation.
     """
 
-    def __init__(self, path: File | None = None, timeout: float | None = None) -> None:
+    def __init__(
+        self, path: File | None = None, timeout: float | None = None, *, sees_user: bool = False
+    ) -> None:
         self._path = path
-        self._rules: Json = {} if path is None else read_toml(path, _SCHEMA)
-        if path is not None and not self._rules:  # A failed export leaves such a file.
+        self._file: Json = {} if path is None else read_toml(path, _SCHEMA)
+        if path is not None and not self._file:  # A failed export leaves such a file.
             logger.warning("%s has no rules, so every tool is allowed", path)
-        self._tools: dict[str, Json] = self._rules.get("tools", {})
-        self._defaults = {"timeout": DEFAULT_TIMEOUT, **self._rules.get("defaults", {})}
+        self._tables: dict[str, Json] = self._file.get("tools", {})
+        self._defaults = {"timeout": DEFAULT_TIMEOUT, **self._file.get("defaults", {})}
         if timeout is not None:
             self._defaults["timeout"] = timeout
         self.timeout: float = self._defaults["timeout"]
-        self.journal: str | None = self._rules.get("journal")
+        self.server: str | None = self._file.get("server")
+        if self.server and not self.server.isprintable():
+            raise self.error("server", "a name must be printable text")
+        self.journal: str | None = self._file.get("journal")
         if path is not None and self.journal and "://" not in self.journal:
             # A desktop client starts its servers in a folder of its own choosing.
             self.journal = str(Path(path).parent / Path(self.journal).expanduser())
-        tables = {f"tools.{show_key(name)}": terms for name, terms in self._tools.items()}
+        self._rules: list[tuple[str, str, PolicyRule]] = []  # Each with its table and its key.
+        for name, terms in self._tables.items():
+            for at, rule in enumerate(terms.pop("rules", ())):
+                with self._blaming(key := f"{_key(name)}.rules[{at}]"):
+                    self._rules.append((name, key, PolicyRule(rule, sees_user)))
+        self.has_rules = bool(self._rules)
+        self._check_settings()
+
+    def _check_settings(self) -> None:
+        tables = {_key(name): terms for name, terms in self._tables.items()}
         for where, terms in {"defaults": self._defaults, **tables}.items():
             if terms.get("approval") == "journal" and not self.journal:
-                raise self._error(f"{where}.approval", "the policy names no journal")
-            try:
+                raise self.error(f"{where}.approval", "the policy names no journal")
+            with self._blaming(f"{where}.schema"):
                 Contract.from_schema(terms.get("schema", {}))
-            except DefinitionError as error:
-                raise self._error(f"{where}.schema", error) from None
+        for name in self._tables:
+            if not _WILDCARD.search(name):
+                self.terms(name)  # Two globs may disagree about it.
 
     def allows(self, name: str) -> bool:
-        allowed = self._rules.get("allow", ["*"])
-        return _matches(name, allowed) and not _matches(name, self._rules.get("deny", ()))
+        allowed = self._file.get("allow", ["*"])
+        return _matches(name, allowed) and not _matches(name, self._file.get("deny", ()))
 
-    def may_ask_client(self, name: str) -> bool:
-        return self._terms(name).get("approval") is True
+    def terms(self, name: str) -> Json:
+        """Return a tool's settings. Its own table beats a glob's, and that beats the defaults.
 
-    def needs_approval(self, name: str) -> bool:
-        return bool(self._terms(name).get("approval"))
+        Raises:
+            DefinitionError: Two globs disagree about a setting that the tool's own table lacks.
+        """
+        own = self._tables.get(name, {})
+        found: dict[str, str] = {}  # The first glob that has each setting.
+        for glob, terms in self._tables.items():
+            for term in sorted(terms.keys() - own.keys()) if fnmatchcase(name, glob) else ():
+                first = found.setdefault(term, glob)
+                if not same(self._tables[first][term], terms[term]):
+                    raise self.error(
+                        f"{_key(glob)}.{term}",
+                        f"it disagrees with {_key(first)} about {name}; set it in [{_key(name)}]",
+                    )
+        return self._defaults | {term: self._tables[by][term] for term, by in found.items()} | own
 
-    def may_delay(self, name: str) -> bool:
-        """Return whether a call may wait before it is sent: for a person, a slot or a retry."""
-        terms = self._terms(name)
-        return bool(terms.get("approval") or terms.get("max_concurrency")) or "attempts" in terms
+    def rules(self, name: str, rename: Rename = lambda name: [name]) -> list[Rule]:
+        """Return the rules of all the tables that match a tool."""
+        return [rule.build(rename) for table, _, rule in self._rules if _matches(name, [table])]
 
     def input_schema(self, definition: Json) -> NormalSchema:
         """Return a tool's own input schema. A key that the policy requires gains no null."""
-        rules = SchemaGraph(self._terms(definition["name"]).get("schema", {})).nodes
-        required = {key for rule in rules for key in rule.get("required", ())}
+        nodes = SchemaGraph(self.terms(definition["name"]).get("schema", {})).nodes
+        required = {key for node in nodes for key in node.get("required", ())}
         return NormalSchema(definition.get("inputSchema"), never_null=required)
 
     def options(self, definition: Json, schema: Json | bool) -> ToolOptions:
         """Return the options of `Toolbox.tool`. The server's annotations are never trusted."""
-        options = self._terms(definition["name"])
+        name = definition["name"]
+        options = self.terms(name)
         options["input"] = contract = Contract.from_schema(schema)
         if extra := options.pop("schema", None):
-            narrowed = self._narrow(definition["name"], contract.schema, extra)
-            options["input"] = Contract.from_schema(narrowed)
+            options["input"] = Contract.from_schema(self._narrow(name, contract.schema, extra))
         options |= {key: int(options[key]) for key in _COUNTS if key in options}  # Such as 1e6.
         if rate := options.get("rate"):
             options["rate"] = (int(rate["calls"]), rate["seconds"])
         options["approval"] = bool(options.get("approval"))
+        options["rules"] = self.rules(name)
         description = definition.get("description")
         options["description"] = description if isinstance(description, str) else ""
         return cast("ToolOptions", options)
 
-    def check_against(self, definitions: list[Json]) -> None:
-        """Refuse a rule for a tool or an argument that the server lacks: it is likely a typo."""
-        names = [definition["name"] for definition in definitions]
-        for where, name, found in self._mentions(names):
-            if not found and name not in self._rules.get("optional", ()):
-                raise self._error(where, f"the server has no tool {suggest(name, names)}")
-        for definition in definitions:
-            if extra := self._tools.get(definition["name"], {}).get("schema"):
-                try:
-                    schema = Contract.from_schema(self.input_schema(definition).schema).schema
-                except DefinitionError:
-                    continue  # The fault is the server's, and only this tool is withheld for it.
-                self._narrow(definition["name"], schema, extra)
+    def check_against(self, definitions: list[Json], awaited: Collection[str] = ()) -> None:
+        """Refuse a tool or an argument that the server lacks: it is likely a typo.
 
-    def _mentions(self, names: list[str]) -> Iterator[tuple[str, str, bool]]:
-        """Yield the key, the text and whether it matches, for each tool name in the policy."""
-        for name in self._tools:
-            yield f"tools.{show_key(name)}", name, name in names
-        for where in ("allow", "deny"):
-            for pattern in self._rules.get(where, ()):
-                yield where, pattern, any(fnmatchcase(name, pattern) for name in names)
+        Args:
+            definitions: The tools that are known.
+            awaited: The prefixes of the servers whose tools are not known yet.
+        """
+        names = [definition["name"] for definition in definitions]
+
+        def is_excused(name: str) -> bool:
+            return name in self._file.get("optional", ()) or _may_start_with(name, awaited)
+
+        for where, name in self._mentions():
+            if not (is_excused(name) or any(_matches(listed, [name]) for listed in names)):
+                raise self.error(where, f"the server has no tool {suggest(name, names)}")
+        if not self._tables:
+            return
+        used = [d for d in definitions if self.allows(d["name"]) or d["name"] in self._tables]
+        tools = [self._check_tool(definition) for definition in used]
+        for table_name, where, rule in self._rules:
+            others = tools + [ListedTool(name) for name in rule.tools]  # They were checked above.
+            for tool in tools:
+                if _matches(tool.name, [table_name]):
+                    with self._blaming(where):
+                        rule.check(tool, others)
+
+    def _check_tool(self, definition: Json) -> ListedTool:
+        """Check a tool's settings, and return it as its rules see it."""
+        name = definition["name"]
+        extra = self.terms(name).get("schema")
+        if not (extra or self._rules):
+            return ListedTool(name)
+        try:
+            schema = Contract.from_schema(self.input_schema(definition).schema).schema
+        except DefinitionError:
+            return ListedTool(name)  # The fault is the server's, and only this tool is withheld.
+        return ListedTool(name, self._narrow(name, schema, extra) if extra else schema)
+
+    def _mentions(self) -> Iterator[tuple[str, str]]:
+        """Yield the key and the text of each name or glob of a tool in the policy."""
+        yield from ((_key(name), name) for name in self._tables)
+        yield from ((key, name) for key in ("allow", "deny") for name in self._file.get(key, ()))
+        yield from ((key, name) for _, key, rule in self._rules for name in rule.tools)
 
     def _narrow(self, name: str, schema: Json, extra: Json) -> Json:
-        try:
+        source = next(t for t, terms in self._tables.items() if terms.get("schema") is extra)
+        with self._blaming(f"{_key(source)}.schema" + ("" if source == name else f", for {name}")):
             return narrow(schema, extra)
-        except DefinitionError as error:
-            raise self._error(f"tools.{show_key(name)}.schema", error) from None
 
-    def _terms(self, name: str) -> Json:
-        return self._defaults | self._tools.get(name, {})
-
-    def _error(self, key: str, what: object) -> DefinitionError:
+    def error(self, key: str, what: object) -> DefinitionError:
+        """Return the error for a fault at `key` of the file."""
         return DefinitionError(f"{self._path}: {key}: {what}")
+
+    @contextmanager
+    def _blaming(self, key: str) -> Iterator[None]:
+        try:
+            yield
+        except DefinitionError as error:
+            raise self.error(key, error) from None
+
+
+def _key(name: str) -> str:
+    return f"tools.{show_key(name)}"
 
 
 def _matches(name: str, patterns: list[str]) -> bool:
-    return any(fnmatchcase(name, pattern) for pattern in patterns)
+    return any(name == pattern or fnmatchcase(name, pattern) for pattern in patterns)
+
+
+def _may_start_with(pattern: str, prefixes: Collection[str]) -> bool:
+    """Return whether a name that `pattern` stands for may have one of the prefixes."""
+    start = _WILDCARD.split(pattern)[0]
+    return any(start.startswith(p) or (start != pattern and p.startswith(start)) for p in prefixes)

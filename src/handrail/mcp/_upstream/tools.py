@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import json
+import re
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from typing import Any
@@ -16,7 +18,8 @@ from handrail._json.values import Limits
 from handrail._runtime.offload import offload
 from handrail._runtime.waiting import ASYNC
 from handrail._schema.normalize import NormalSchema
-from handrail.mcp._messages import Json, is_modern, logger
+from handrail._tools import Dispatcher, Server, Tool, ToolOptions
+from handrail.mcp._messages import ERROR, Json, is_modern, logger, meta_of
 from handrail.mcp._upstream.connection import HttpError, NoAnswer
 from handrail.mcp._upstream.lock import Lock
 from handrail.mcp._upstream.policy import Policy
@@ -29,6 +32,9 @@ _RESULT_LIMITS = Limits(max_bytes=256 * 2**20)
 # In the 2026 protocol these refuse a request before it is processed. Earlier versions leave the
 # same numbers to the server's own use.
 _MODERN_REFUSALS = (types.HEADER_MISMATCH, types.UNSUPPORTED_PROTOCOL_VERSION)
+# With these a server says that it crashed, or that its own request was cut off or timed out.
+_BREAKDOWNS = (types.INTERNAL_ERROR, types.CONNECTION_CLOSED, types.REQUEST_TIMEOUT)
+_SPACE = re.compile(r"\s*")
 
 
 class NoValue(ToolError):
@@ -37,12 +43,19 @@ class NoValue(ToolError):
     answer: Json | MCPError
 
 
+class Breakdown(NoValue, OutcomeUnknown):
+    """The answer says that the server or a gateway failed, and so nothing of how the tool ended."""
+
+
 class RemoteTool:
     """A server's tool under a policy.
 
     Attributes:
         definition: The definition, as the server listed it.
         options: The options of `Toolbox.tool`, except the name and the output.
+        may_ask_client: An approval or a review may be asked for by elicitation.
+        may_need_person: A call may need an approval or a review.
+        may_delay: A call may wait before it is sent: for a person, a slot or a retry.
         output_schema: The normalized schema of the structured content, if the tool has one.
 
     Raises:
@@ -53,9 +66,22 @@ class RemoteTool:
         self.definition = definition
         self._input = policy.input_schema(definition)
         self.options = policy.options(definition, self._input.schema)
+        terms = policy.terms(definition["name"])
+        self.may_ask_client = terms.get("approval") != "journal"
+        self.may_need_person = bool(self.options["approval"] or self.options["rules"])
+        self.may_delay = self.may_need_person or "max_concurrency" in terms or "attempts" in terms
         output = definition.get("outputSchema")
         self.output_schema = None if output is None else NormalSchema(output).schema
         self._header_map = x_mcp_header_map(definition["inputSchema"])
+
+    def define(
+        self, dispatcher: Dispatcher, function: Any, server: Server, options: ToolOptions
+    ) -> Tool:
+        """Return the toolbox's tool, whose requests and keys are bound to `server`."""
+        tool = dispatcher.define(function, {**self.options, **options})
+        tool.server = server
+        tool.names_are_checked = True  # The policy does that, as it knows which may be missing.
+        return tool
 
     async def call(self, params: Json, send: Send, list_tools: ListTools | None) -> Json:
         """Return the result of a call that finished and succeeded, or raise `ToolError`.
@@ -74,7 +100,8 @@ class RemoteTool:
                 result = await send(params, self._headers(params))
             except MCPError as error:
                 outdated = error.code == types.HEADER_MISMATCH and is_modern(params)
-                if not (outdated and list_tools and await self._update_headers(list_tools)):
+                name = params["name"]
+                if not (outdated and list_tools and await self._update_headers(name, list_tools)):
                     raise
                 result = await send(params, self._headers(params))
         except MCPError as error:
@@ -85,14 +112,12 @@ class RemoteTool:
         """Return the HTTP headers that repeat the arguments marked with `x-mcp-header`."""
         return mcp_param_headers(self._header_map, params["arguments"]) if is_modern(params) else {}
 
-    async def _update_headers(self, list_tools: ListTools) -> bool:
+    async def _update_headers(self, name: str, list_tools: ListTools) -> bool:
         """Read the headers' names from a new listing, and return whether the tool is in it."""
         with suppress(MCPError):
             for definition in await list_tools():
                 schema = definition.get("inputSchema")
-                if definition["name"] == self.definition["name"] and not find_invalid_x_mcp_header(
-                    schema
-                ):
+                if definition["name"] == name and not find_invalid_x_mcp_header(schema):
                     self._header_map = x_mcp_header_map(schema)
                     return True
         return False
@@ -139,6 +164,28 @@ def texts_of(result: Json) -> list[str]:
     ]
 
 
+def fields_of(data: Any) -> Any:
+    """Return what a conversation keeps of structured content or text, for rules to look into.
+
+    Text that is JSON is decoded. SDKs send a tool's string as an object of one key, and a list as
+    one text block for each item, so those are decoded too.
+    """
+    is_wrapper = isinstance(data, dict) and data.keys() in ({"result"}, {"content"})
+    text = next(iter(data.values())) if is_wrapper else data
+    if not (isinstance(text, str) and (text := text.strip()).startswith(("{", "["))):
+        return data
+    values, at, decoder = [], 0, json.JSONDecoder()
+    try:
+        while at < len(text):
+            value, end = decoder.raw_decode(text, at)
+            values.append(value)
+            at = _SPACE.match(text, end).end()  # type: ignore[union-attr]
+        to_json(values)  # This refuses what is nested too deeply to be stored.
+    except (ValueError, RecursionError):
+        return data
+    return values[0] if len(values) == 1 else values
+
+
 def _failure_of(error: MCPError, modern: bool) -> ToolError:
     """Return the failure for a protocol error. It is "no" only where MCP says that nothing ran.
 
@@ -148,14 +195,18 @@ def _failure_of(error: MCPError, modern: bool) -> ToolError:
         return OutcomeUnknown(error.message, retryable=True, executed=error.executed)
     message, retryable = f"The MCP server reported an error: {error.message}", False
     executed: Executed = "unknown"
+    is_breakdown = error.code in _BREAKDOWNS
     if isinstance(error, HttpError):
+        is_breakdown = error.status >= 500 or error.status == 408
         executed = error.executed
         retryable = error.session_lost or error.status in (429, 502, 503, 504)
     if error.code == types.URL_ELICITATION_REQUIRED:
         executed, message = "no", message + _urls_to_open(error.data)
     elif modern and error.code in _MODERN_REFUSALS:
         executed = "no"
-    failure = NoValue(message, retryable=retryable, executed=executed)
+    failure = (Breakdown if is_breakdown else NoValue)(
+        message, retryable=retryable, executed=executed
+    )
     failure.answer = error
     return failure
 
@@ -177,8 +228,10 @@ def _value_of(result: Json) -> Json:
         failure = NoValue("The MCP server goes on with the call in the background.")
     elif result.get("isError"):
         text, structured = "\n".join(texts_of(result)), result.get("structuredContent")
+        said = meta_of(result).get(ERROR)  # As a server of handrail's own describes a failure.
         failure = NoValue(
-            text or (to_json(structured).decode() if structured else "The tool failed.")
+            text or (to_json(structured).decode() if structured else "The tool failed."),
+            executed="no" if isinstance(said, dict) and said.get("executed") == "no" else "unknown",
         )
     else:
         return result

@@ -1,0 +1,101 @@
+"""How the journal knows a server: by its name, or else by its command or URL without credentials.
+
+A value that is named as a credential is left out, so that changing it does not make the server
+another one. A value that only may be a credential becomes a short digest: it is not disclosed,
+and two servers that differ in it stay apart.
+"""
+
+from __future__ import annotations
+
+import re
+import shlex
+from collections.abc import Sequence
+from hashlib import sha256
+from itertools import pairwise
+
+from handrail._tools import Server
+from handrail.mcp._upstream.addresses import Address, Url
+
+_MASK = "***"
+_MAX_WORD = 300
+_CREDENTIAL = re.compile(
+    r"(?:^key|(?:api|access|secret|private|license|subscription)[-_.]?key|token|secret|bearer"
+    r"|pass(?:word|wd|phrase)|(?<![a-z])(?:pass|pwd|pat|sig|jwt)|authorization|cookie|signature)$",
+    re.IGNORECASE,
+)
+_PERHAPS_CREDENTIAL = re.compile(
+    r"^[pkt]$|key|token|secret|pass|auth|cred|session|^(?:u|user|code)$", re.IGNORECASE
+)
+_USER_INFO = re.compile(r"(?<=://)([^\s:/]*)(:[^\s]*)?@")
+_SCHEME = re.compile(r"\b(Bearer|Basic) +[^\s\"',;]+", re.IGNORECASE)
+_NAME = r"(?<![\w.-])-{0,2}(?P<name>\w[\w.-]{0,80})"
+# `name=value`, `name: value`, `"name": "value"`, or `--name value` inside a shell's command line.
+_SETTING = re.compile(rf"""(?={_NAME}(?:\\?["']? ?(?:=|:(?!//)) ?)|(?<!\S)--?(?P<flag>[\w-]+) +)""")
+# An option or a header whose value is the rest of its word, with any spaces.
+_WHOLE_SETTING = re.compile(r"(--?[\w.-]+)=|([\w-]+): ?(?!//)")
+_LEAD = re.compile(r"""[\w.-]+(?:\\?["']? ?[=:] ?| +)""")
+_VALUE = re.compile(r""""(?:[^"\\]|\\.)*"|'[^']*'|[^\s&;]+""")
+_TOKEN = re.compile(r"[\w-]{12,}")
+_RANDOM = re.compile(
+    r"^(?:[sprg]k|gh[pousr]|github_pat|glpat|xox[a-z]|hf|ntn|sbp)[-_]|[0-9a-f]{8}(?:-[0-9a-f]{4}){3}"
+    r"|(?<![A-Za-z0-9])(?=[A-Za-z]*[0-9]|[a-z]*[A-Z])[A-Za-z0-9]{16}"
+)
+
+
+def server_at(address: Address, name: str | None) -> Server:
+    """Return the server at `address`. `name` is the one that its policy gives it, if any."""
+    if name := address.name or name:
+        return Server(name, True)
+    if isinstance(address, Url):  # As with a header, the user in this URL is only who calls.
+        label = _clean(re.sub(r"(?<=://)[^/?#]*@|#.*", "", address.url))
+    else:
+        label = shlex.join(_clean_words(address.words))
+    return Server(label.encode(errors="backslashreplace").decode(), False)
+
+
+def _clean_words(words: Sequence[str]) -> list[str]:
+    cleaned = []
+    for before, word in pairwise(["", *words]):
+        is_value = re.fullmatch(r"--?[\w.-]+", before) and not word.startswith("--")
+        setting = _WHOLE_SETTING.match(word)
+        if is_value and (hidden := _hide(before, word)):
+            cleaned.append(hidden)
+        elif setting and (hidden := _hide(setting[1] or setting[2], word[setting.end() :])):
+            cleaned.append(setting[0] + hidden)
+        else:
+            text = _clean(word)
+            cleaned.append(text if len(text) <= _MAX_WORD else text[:40] + _digest(text))
+    return cleaned
+
+
+def _clean(text: str) -> str:
+    """Return a URL or one word of a command without the credentials that it may hold."""
+    text = _USER_INFO.sub(lambda found: f"{_digest(found[1])}@", text)
+    text = _SCHEME.sub(_MASK, text)
+    parts, done = [], 0
+    for found in _SETTING.finditer(text):
+        name = found["name"] or found["flag"]
+        if found.start() < done or not (
+            _CREDENTIAL.search(name) or _PERHAPS_CREDENTIAL.search(name)
+        ):
+            continue
+        lead = _LEAD.match(text, found.start())
+        if lead and (value := _VALUE.match(text, lead.end())):
+            parts += [text[done : value.start()], _hide(name, value[0]) or ""]
+            done = value.end()
+    text = "".join(parts) + text[done:]
+    return _TOKEN.sub(
+        lambda token: _digest(token[0]) if _RANDOM.search(token[0]) else token[0], text
+    )
+
+
+def _hide(name: str, value: str) -> str | None:
+    """Return what stands for the value of the setting `name`, unless it may be shown."""
+    name = name.lstrip("-")
+    if _CREDENTIAL.search(name) and not name.startswith(("no-", "use-", "ask-")):  # Switches.
+        return _MASK
+    return _digest(value) if _PERHAPS_CREDENTIAL.search(name) else None
+
+
+def _digest(text: str) -> str:
+    return f"<{sha256(text.encode(errors='backslashreplace')).hexdigest()[:10]}>"
