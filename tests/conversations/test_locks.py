@@ -3,6 +3,7 @@
 import asyncio
 import os
 import threading
+from itertools import count
 
 import pytest
 from pydantic import SecretStr
@@ -191,3 +192,30 @@ def test_misuse_names_its_cause(tmp_path):
         }.items():
             with pytest.raises(DefinitionError, match=cause):
                 misuse()
+
+
+def test_a_cancellation_at_any_moment_leaves_only_what_may_have_run(journal):
+    ran = []
+
+    async def pay(n: int) -> None:
+        ran.append(n)
+        await asyncio.sleep(0.002)
+
+    box = Toolbox(journal=journal, approver=lambda request: True)
+    guards = [lambda args, context: True, rules.at_most(1)]
+    box.tool(pay, approval=True, rules=guards, exclusive=lambda args: str(args["n"]))
+
+    async def cancel_later_and_later():
+        for n in count():
+            call = box.call_async("pay", {"n": n}, conversation=box.conversation(str(n)))
+            task = asyncio.ensure_future(call)
+            await asyncio.wait([task], timeout=0.0002 * 1.15**n)
+            if not task.cancel():
+                break
+            await asyncio.wait([task])
+        return n
+
+    last = asyncio.run(cancel_later_and_later())
+    journal.close()
+    assert [n for n in range(last + 1) if box.conversation(str(n)).calls()] == ran
+    assert all(c.state == "unknown" and int(c.conversation) in ran for c in journal.claims())

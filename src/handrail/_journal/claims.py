@@ -72,7 +72,8 @@ def find_claim(
     found = []
     for id, holder, sent, validated, edited, server, named_key, state, result in rows:
         has_other_server = server not in (None, call.server_label)
-        if not (has_other_server and named_key and own_id != key_id):  # Both servers have names.
+        both_are_named = named_key is not None and own_id != key_id
+        if not (has_other_server and both_are_named):  # Two named servers have separate keys.
             equal = call.fingerprints.match(sent, validated, edited)
             found.append(
                 ExistingClaim(id, holder, equal, has_other_server, state == "done", result)

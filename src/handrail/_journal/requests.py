@@ -105,7 +105,7 @@ def spend(
     """
     sql = "SELECT state, holder, edit, awaited, expires FROM handrail_approvals WHERE id = ?"
     for state, holder, edit, is_awaited, expires in transaction.query(sql, request.id):
-        if holder == call.holder:  # The answer to this same transaction was lost.
+        if holder == call.holder:  # An earlier try committed, but its reply was lost.
             return True
         if (
             state in ("pending", "approved")

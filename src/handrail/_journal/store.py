@@ -153,7 +153,7 @@ def start(transaction: Transaction, call: CallIdentity, what: Start) -> Findings
     obstacle: Any = _find_obstacle(transaction, call, key, history)[0] if claim else None
     is_own_claim = isinstance(obstacle, ExistingClaim) and obstacle.holder == call.holder
     if is_own_claim or (history and any(e.holder == call.holder for e in history.unsettled)):
-        return Findings(None, None, history)  # The answer to this same transaction was lost.
+        return Findings(None, None, history)  # An earlier try committed, but its reply was lost.
     if not (obstacle or what.has_looked_up) and requests.find_open(transaction, call):
         obstacle = Changed.APPROVAL
     if not obstacle and claim and claim.holds:
@@ -215,7 +215,7 @@ def _find_obstacle(
     existing = None
     if key or spent_as or call.link.alias:
         existing = claims.find_claim(transaction, call, key, spent_as)
-    # Outside a conversation, a repeat is answered from its own claim even if that is unsettled.
+    # A replay comes before the lock. Outside a conversation, so does an unsettled claim on the key.
     if existing and (
         (existing.is_done and existing.has_equal_arguments)
         or existing.holder == call.holder
@@ -245,7 +245,7 @@ def _read(
 
 
 def _apart(call: CallIdentity) -> CallIdentity:
-    """Return the call without its conversation and run, which a mere hold must not affect."""
+    """Return the call without its conversation and run, so that its hold locks no tool."""
     return call._replace(conversation=None, link=RunLink())
 
 

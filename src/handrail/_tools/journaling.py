@@ -272,30 +272,29 @@ def _what_to_start(call: CallState, identity: CallIdentity) -> Start:
 
 
 def _ending(call: CallState, result: Result[Any]) -> Ending:
+    """Return what to store of a call that has ended."""
     claim, executed = call.claim, executed_by(result)
     if executed == "no":
         reopens = call.approval if isinstance(result.exception, ToolPaused) else None
         return Ending(claim, "", None, "not_run", None, reopens)
     if call.key is not None and call.key_is_optional and result.success:
         claim = NewClaim(call.key, locks=False)
-    # A tool that was given up has not finished, so it has no result of its own to replay.
-    finished = result.success or result.error.category not in ("timeout", "cancelled")
-    is_settled = finished and executed == "yes"
-    envelope = result.to_dict()
-    data = None
+    envelope, data = result.to_dict(), None
     if call.conversation and result.success:
         data = json.dumps(call.tool.data_to_record(envelope["data"]))
-    stored = None
-    if claim:
-        locks = claim.locks and not is_settled and _failure_locks(call, result)
-        # A person has nothing to resolve where no key, lock or value depends on it.
-        is_settled |= finished and not (call.key or locks or claim.holds)
-        claim = claim._replace(locks=locks, holds=None if is_settled else claim.holds)
-        stored = serialize(call, result, envelope) if finished else None
-    if claim and not is_settled:
-        return Ending(claim, "unknown", stored, "unsettled", None)
     entry_state = "succeeded" if result.success else "failed" if executed == "yes" else "lost"
-    return Ending(claim, "done", stored, entry_state, data)
+    if claim is None:
+        return Ending(None, "", None, entry_state, data)
+
+    # A tool that was given up has not finished, so it has no result of its own to replay.
+    has_finished = result.success or result.error.category not in ("timeout", "cancelled")
+    stored = serialize(call, result, envelope) if has_finished else None
+    if not (has_finished and executed == "yes"):
+        locks = claim.locks and _failure_locks(call, result)
+        # A person has nothing to resolve where no key, lock or value depends on the outcome.
+        if not has_finished or call.key or locks or claim.holds:
+            return Ending(claim._replace(locks=locks), "unknown", stored, "unsettled", None)
+    return Ending(claim._replace(locks=False, holds=None), "done", stored, entry_state, data)
 
 
 def _failure_locks(call: CallState, result: Result[Any]) -> bool:

@@ -89,8 +89,8 @@ class CallState:
     approved_for: tuple[str, ...] | None = None  # The reviews that were approved, if it was.
     approvals: tuple[str, ...] = ()  # For `meta`: the request that it waits for, or has spent.
     is_waiting = False  # `request_ahead` has found that a person has yet to decide.
-    edited_args: Any = None  # A reviewer's arguments as they are shown,
-    edited_json = b""  # and as they were checked.
+    edited_args: Any = None  # A reviewer's arguments, with secrets masked.
+    edited_json = b""  # The JSON that they were validated from.
 
     # The journal.
     may_skip_lookup = True
