@@ -1,6 +1,6 @@
-"""Batches: python benchmarks/batch.py [rate] [scale] [workers] [model]   (default: all four)
+"""Batches: python benchmarks/batch.py [rate] [scale] [workers] [model] [export]   (default: all)
 
-`scale` writes about 2.5 GB to the temporary folder, and needs Linux or macOS.
+`scale` writes about 2.5 GB to the temporary folder, and needs Linux or macOS, as does `export`.
 """
 
 import json
@@ -83,18 +83,44 @@ def scale(folder):
         source = write_input(folder / "in.jsonl", rows)
         job = (source, "--schema", folder / "schema.json", "--output", folder / f"out{rows}")
         start = time.perf_counter()
-        command = [sys.executable, "-S", "-c", LAUNCHER, *helpers.HANDRAIL, "batch", *job]
-        summary, (peak, cpu) = map(json.loads, subprocess.check_output(command).splitlines())
+        summary, peak, cpu = peak_megabytes("batch", *job)
         assert summary["succeeded"] == rows
-        return (
-            peak / 2 ** (20 if sys.platform == "darwin" else 10),
-            time.perf_counter() - start,
-            cpu,
-        )
+        return peak, time.perf_counter() - start, cpu
 
     names = (("peak memory, MB", 1.3), ("time, s", 11), ("CPU time, s", 11))
     for (name, most), few, many in zip(names, measure(10**5), measure(10**6), strict=True):
         judge(f"{name}: 1,000,000 rows {many:.1f} / 100,000 rows {few:.1f}", many / few, most=most)
+
+
+def peak_megabytes(*arguments):
+    """Run the command line, and return what it printed, its peak memory and its CPU time."""
+    command = [sys.executable, "-S", "-c", LAUNCHER, *helpers.HANDRAIL, *arguments]
+    printed, (peak, cpu) = map(json.loads, subprocess.check_output(command).splitlines())
+    return printed, peak / 2 ** (20 if sys.platform == "darwin" else 10), cpu
+
+
+def export(folder):
+    """A table of four fields and the input's two columns."""
+    spec = {"order": "str", "count": "int", "price": "float", "paid": "bool"}
+
+    def row(n):
+        reply = {"order": f"A{n:07}", "count": n % 9, "price": n / 4, "paid": n % 2 == 0}
+        return json.dumps({"id": f"r{n}", "reply": json.dumps(reply)}) + "\n"
+
+    measured = {"csv": [], "parquet": []}
+    for rows in (10**5, 10**6):
+        source, out = folder / "in.jsonl", folder / f"out{rows}"
+        with source.open("w") as file:
+            file.writelines(map(row, range(rows)))
+        run_batch(source, out, spec)
+        for suffix, results in measured.items():
+            table = folder / f"table.{suffix}"
+            printed, *used = peak_megabytes("export", out, table, "--input", source)
+            assert printed["rows"] == rows
+            results.append(used)
+    for suffix, ((few, _), (many, cpu)) in measured.items():
+        label = f"{suffix}, MB: 1,000,000 rows {many:.1f} ({cpu:.0f} s) / 100,000 rows {few:.1f}"
+        judge(label, many / few, most=1.5)
 
 
 def workers(folder, rows=40_000):
@@ -137,7 +163,7 @@ def model(folder, rows=2560, latency=0.5, concurrency=64):
 
 
 if __name__ == "__main__":
-    benchmarks = {function.__name__: function for function in (rate, scale, workers, model)}
+    benchmarks = {function.__name__: function for function in (rate, scale, workers, model, export)}
     for name in sys.argv[1:] or benchmarks:
         with tempfile.TemporaryDirectory() as folder:
             benchmarks[name](Path(folder))

@@ -18,11 +18,12 @@ PINS = ROOT / "requirements" / "pins.txt"
 DEV = ROOT / "requirements" / "dev.txt"
 TESTED_EXTRAS = (
     "openai,anthropic,gemini,mcp,postgres,dask,report,prices,otel,"
-    "langchain,pydantic-ai,openai-agents"
+    "excel,parquet,pdf,langchain,pydantic-ai,openai-agents"
 )
 LOWEST_EXTRAS = ("openai", "anthropic", "gemini")
 LOWEST_TESTS = ("reading", "contracts", "tools", "streaming", "ask", "run", "models", "cli")
 EXTRA_OF = {"mcp": "mcp", "--workers": "dask", "--scheduler": "dask", "--html": "report"}
+EXTRA_OF_SUFFIX = {".xlsx": "excel", ".xlsm": "excel", ".parquet": "parquet"}
 
 
 def install(label, *requirements, pinned=True):
@@ -71,6 +72,12 @@ def extras_for(arguments):
         needed.add("openai")
     if any(word.startswith(("postgresql://", "postgres://")) for word in options):
         needed.add("postgres")
+    if {"batch", "export"}.intersection(options):
+        folders = [Path(word) for word in options if word and os.path.isdir(word)]
+        suffixes = {Path(word).suffix.lower() for word in options}
+        needed |= {EXTRA_OF_SUFFIX[suffix] for suffix in suffixes & EXTRA_OF_SUFFIX.keys()}
+        if any(any(folder.rglob("*.[pP][dD][fF]")) for folder in folders):
+            needed.add("pdf")
     return needed | {EXTRA_OF[word] for word in options if word in EXTRA_OF}
 
 

@@ -1,7 +1,10 @@
 """Files, a loopback model and a real Dask cluster, for the tests and the benchmark of batches."""
 
+import csv
+import io
 import json
 import os
+import shutil
 import subprocess
 import sys
 import threading
@@ -10,6 +13,8 @@ from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
+from handrail import Reply, Usage
+from handrail.batch import run_batch
 from tests.support import HANDRAIL, ROOT, wait_until
 
 SPEC = {"n": "int"}
@@ -18,6 +23,99 @@ SPEC = {"n": "int"}
 def write_rows(path, rows):
     path.write_text("".join(json.dumps(row) + "\n" for row in rows), encoding="utf-8")
     return path
+
+
+def write_workbook(path, rows, **other_sheets):
+    import openpyxl
+
+    book = openpyxl.Workbook()
+    sheets = [(book.active, rows), *((book.create_sheet(n), r) for n, r in other_sheets.items())]
+    for sheet, content in sheets:
+        for row in content:
+            sheet.append(row)
+    book.save(path)
+    return path
+
+
+def write_folder(path, files):
+    for name, content in files.items():
+        (path / name).parent.mkdir(parents=True, exist_ok=True)
+        (path / name).write_bytes(content.encode() if isinstance(content, str) else content)
+    return path
+
+
+def write_input(folder, kind, texts):
+    """An input of that kind, with the fields `id` and `text` from the dict `texts`."""
+    path, rows = folder / f"in.{kind}", [("id", "text"), *texts.items()]
+    if kind == "folder":
+        shutil.rmtree(path, ignore_errors=True)
+        return write_folder(path, texts)
+    if kind == "xlsx":
+        return write_workbook(path, rows)
+    if kind == "jsonl":
+        return write_rows(path, ({"id": name, "text": text} for name, text in rows[1:]))
+    if kind == "csv":
+        with path.open("w", newline="", encoding="utf-8") as file:
+            csv.writer(file).writerows(rows)
+        return path
+    import pyarrow.parquet
+
+    pyarrow.parquet.write_table(pyarrow.table({"id": [*texts], "text": [*texts.values()]}), path)
+    return path
+
+
+def pdf(commands=b"BT /F1 12 Tf 20 20 Td (Total 12) Tj ET", **encryption):
+    from pypdf import PdfWriter
+    from pypdf.generic import DictionaryObject, NameObject, StreamObject
+
+    def names(entries):
+        if isinstance(entries, str):
+            return NameObject(entries)
+        return DictionaryObject({NameObject(key): names(each) for key, each in entries.items()})
+
+    writer, stream, file = PdfWriter(), StreamObject(), io.BytesIO()
+    page, font = writer.add_blank_page(200, 200), {"/Subtype": "/Type1", "/BaseFont": "/Helvetica"}
+    page.update(names({"/Resources": {"/Font": {"/F1": font}}}))
+    stream.set_data(commands)
+    page.replace_contents(stream.flate_encode())
+    if encryption:
+        writer.encrypt(**encryption)
+    writer.write(file)
+    return file.getvalue()
+
+
+class Echo:
+    """A model that answers with its prompt as a JSON string, for 15 tokens."""
+
+    name = "gpt-4o-mini"
+
+    def __init__(self):
+        self.messages = []
+
+    @property
+    def asked(self):
+        return [message.content for message in self.messages]
+
+    def complete(self, request):
+        self.messages.append(message := request.messages[-1])
+        return Reply(json.dumps(message.content), usage=Usage(10, 5, 1))
+
+
+def echo_batch(source, out, prompt="{text}", **options):
+    """Run a job on `Echo`, and return the model with the job's `summary`."""
+    model = Echo()
+    model.summary = run_batch(
+        source, out, str, model=model, prompt=prompt, concurrency=1, **options
+    )
+    return model
+
+
+def by_id(out):
+    """Each row's data, or the message of its failure."""
+    return {
+        line["id"]: line["error"]["message"] if line["error"] else line["data"]
+        for line in read_lines(out)
+    }
 
 
 def replies(count):

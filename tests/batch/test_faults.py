@@ -16,7 +16,8 @@ from pathlib import Path
 import pytest
 
 from handrail import DefinitionError, ModelError
-from handrail.batch import _input, _job, run_batch
+from handrail.batch import _job, run_batch
+from handrail.batch._inputs import text as text_files
 from handrail.batch._output import Output
 from tests.batch.helpers import SPEC, read_lines, replies, verdicts, write_rows, written
 from tests.support import handrail, wait_until
@@ -229,7 +230,7 @@ EDITS = {
 @pytest.mark.parametrize(("header", "row"), [("", '{"q":"old"}\n'), ("q\n", "old\n")])
 @pytest.mark.parametrize("block", [64, 2**18])
 def test_no_row_comes_from_an_edited_input(tmp_path, out, edit, header, row, block, monkeypatch):
-    monkeypatch.setattr(_input, "_BLOCK_BYTES", block)
+    monkeypatch.setattr(text_files, "_BUFFER_BYTES", block)
     source, text, edits = tmp_path / "in.txt", header + row * 64, [EDITS[edit]]
     source.write_text(text)
 

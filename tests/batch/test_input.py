@@ -7,7 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from handrail import Contract, DefinitionError, load_result, parse
-from handrail.batch import _input, run_batch
+from handrail.batch import run_batch
+from handrail.batch._inputs import text as text_files
 from tests.batch.helpers import SPEC, read_lines, replies, write_rows
 from tests.support import cases, shared, shared_path
 
@@ -128,7 +129,7 @@ def test_bad_rows_of_a_table_name_their_lines(tmp_path, out):
 
 
 def test_a_row_past_the_limit_is_skipped_whole(source, out, monkeypatch):
-    monkeypatch.setattr(_input, "LONGEST_ROW", 100)
+    monkeypatch.setattr(text_files, "LONGEST_ROW", 100)
     write_rows(source, [{"reply": " " * 350}, *replies(1)])
     run_batch(source, out, SPEC)
     long, short = read_lines(out)
@@ -180,7 +181,7 @@ def test_no_rows_is_a_finished_job(source, out):
     assert (summary.finished, summary.total, out.read_bytes()) == (True, 0, b"")
 
 
-def test_the_total_is_estimated_before_the_input_is_read(tmp_path, out):
+def test_the_total_is_known_from_the_start(tmp_path, out):
     (tmp_path / "in.csv").write_text("Title\n\nreply\n" + "1\n" * 500)
     seen = []
     run_batch(tmp_path / "in.csv", out, int, on_progress=seen.append)

@@ -27,7 +27,6 @@ def identity(source, out, spec, **options):
 
 def test_a_job_that_parses(source, out):
     assert identity(source, out, None) == {
-        "input": "916d1ea25c62ae099d9e025e9f343a7ac095bafcb75875a19dd3d1cb42bcd702",
         "encoding": "utf-8-sig",
         "schema": None,
         "repair": True,

@@ -57,7 +57,7 @@ def test_a_killed_process_resumes(source, out, schema):
         ({"prompt": "Now {reply}"}, "prompt"),
         ({"model": str.upper}, "model"),
         ({"repair": False}, "repair"),
-        ({"rows": 3}, "input"),
+        ({"rows": 1}, "input"),
     ],
 )
 def test_a_changed_job_is_refused(tmp_path, source, out, change, named):
@@ -189,10 +189,10 @@ def test_a_job_in_the_first_format_still_resumes(stored):
     assert (summary.resumed, summary.succeeded, summary.failed) == (2, 2, 1)
 
 
-@pytest.mark.parametrize("suffix", ["", ".job"])
-def test_a_newer_format_is_refused(stored, suffix):
+@pytest.mark.parametrize(("suffix", "version"), [("", 2), (".job", 3)])
+def test_a_newer_format_is_refused(stored, suffix, version):
     path = Path(f"{stored[1]}{suffix}")
-    write_rows(path, [{"v": 2, "format": "handrail-batch-job"}])
+    write_rows(path, [{"v": version, "format": "handrail-batch-job"}])
     with pytest.raises(DefinitionError, match="newer handrail"):
         run_batch(*stored, SPEC)
 

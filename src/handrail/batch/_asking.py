@@ -15,7 +15,7 @@ from handrail._contract.contract import Contract
 from handrail._core.errors import DefinitionError
 from handrail._core.messages import Model, ModelError
 from handrail._core.results import Result
-from handrail.batch._input import BadRow, Row, fields_of
+from handrail.batch._inputs.rows import BadRow, Row, fields_of
 from handrail.batch._output import Lines, Output
 from handrail.batch._pace import Halted, Pace
 from handrail.batch._parsing import row_contract
@@ -36,14 +36,14 @@ class Asker:
     repair: bool
 
     def __call__(self, row: Row) -> Lines:
-        number, line, content = row
+        number, location, content = row
         fields, finished = {}, Lines()
         result: Result[Any]
         try:
             fields = fields_of(content)
             prompt, contract = self.template.fill(fields), self.contract or row_contract(fields)
         except BadRow as bad:
-            result = bad.failure(line)
+            result = bad.failure(location)
         else:
             result = ask(self.models, prompt, contract, attempts=self.attempts, repair=self.repair)
         if isinstance(error := result.exception, ModelError) and error.reason == "no_credit":
@@ -86,8 +86,8 @@ def ask_all(
     budget: Budget,
     concurrency: int,
     tick: Callable[[], None],
-) -> bool:
-    """Ask for every row, calling `tick` while waiting. Return whether the budget lasted."""
+) -> None:
+    """Ask for every row that the budget has room for, calling `tick` while waiting."""
     ended: SimpleQueue[Future[Lines]] = SimpleQueue()
     running = 0
 
@@ -113,11 +113,10 @@ def ask_all(
                 while running and (running == concurrency or not budget.has_room(running)):
                     wait_for_a_row()
                 if not budget.has_room(running):
-                    return False
+                    return
                 pool.submit(copy_context().run, ask_and_write, row).add_done_callback(ended.put)
                 running += 1
             while running:
                 wait_for_a_row()
-            return True
         finally:
             pace.halted.set()

@@ -20,9 +20,10 @@ from handrail._core.errors import DefinitionError
 from handrail._core.prices import Bill
 from handrail._core.results import Usage, usage_from
 from handrail.batch._first_release import first_release_schema
+from handrail.batch._inputs.record import InputRecord
 
 _FORMAT = "handrail-batch-job"
-_VERSION = 1
+_VERSION = 2
 # The job file, its next version, the output without its failures, and the lock.
 SUFFIXES = JOB, _DRAFT, KEPT, _LOCK = ".job", ".job.new", ".job.kept", ".job.lock"
 
@@ -38,6 +39,9 @@ class Job:
         dropped: What the dropped failures had cost.
         schema_rules: 1 if the job was started by 0.1.0, whose schemas for some types differ.
         dropped_by_model: The part of `dropped` for each model.
+        contract: The contract's JSON Schema, which gives a table its columns. It is `None` where
+            each row has its own, and in format 1.
+        input: The input as the latest run read it. Format 1 has only a digest, in `identity`.
     """
 
     identity: dict[str, Any]
@@ -46,6 +50,8 @@ class Job:
     dropped: Usage = field(default_factory=Usage)
     schema_rules: int = 2
     dropped_by_model: dict[str, Usage] = field(default_factory=dict)
+    contract: dict[str, Any] | None = None
+    input: InputRecord | None = None
 
     @classmethod
     def load(cls, output: Path) -> Job | None:
@@ -63,6 +69,8 @@ class Job:
                 {"usage": saved["dropped"], "usage_by_model": saved.get("dropped_by_model")}
             )
             job.dropped_by_model = bill.usage_by_model
+            if saved["v"] > 1:
+                job.contract, job.input = saved["contract"], InputRecord(**saved["input"])
             return job
         except FileNotFoundError:
             return None
@@ -78,6 +86,20 @@ class Job:
                     changed.remove("schema")
         return changed
 
+    def read_first_format(self, path: Path) -> bool:
+        """Return whether this job of format 1 read `path`, before any rows were added to it."""
+        if not path.is_file():
+            return False
+        so_far, wanted = hashlib.sha256(), self.identity.get("input")
+        with path.open("rb") as file:
+            for line in file:
+                text = line.rstrip(b"\r\n")  # The old last line may have had no ending.
+                for part in (text, line[len(text) :]):
+                    so_far.update(part)
+                    if so_far.hexdigest() == wanted:
+                        return True
+        return so_far.hexdigest() == wanted
+
     def save(self, output: Path) -> None:
         """Replace the job file in one step, so that a failed write leaves the old one whole."""
         saved = asdict(self)
@@ -91,6 +113,14 @@ class Job:
 
 def beside(path: Path, suffix: str) -> Path:
     return path.with_name(path.name + suffix)
+
+
+def is_job_file(path: str | os.PathLike[str], output: str | os.PathLike[str]) -> bool:
+    """Return whether `path` is, or would be, the output or a file that a job keeps beside it."""
+    real, stem = os.path.realpath(path), os.path.realpath(output)
+    files = [stem + suffix for suffix in ("", *SUFFIXES)]
+    existing = filter(os.path.exists, files) if os.path.exists(real) else ()
+    return real in files or any(os.path.samefile(file, real) for file in existing)
 
 
 def digest(value: object) -> str:

@@ -20,15 +20,19 @@ from pydantic_core import to_json
 
 from handrail._contract.contract import Contract
 from handrail._core.errors import DefinitionError
+from handrail._core.faults import Fault
 from handrail._core.results import Result, Usage, as_json_line, repairs_and_usage
-from handrail.batch._input import Fields
+from handrail.batch._inputs.input import Input
+from handrail.batch._inputs.record import InputRecord
+from handrail.batch._inputs.rows import Fields
 from handrail.batch._job import JOB, KEPT, Job, beside, locked
 from handrail.batch._summary import Tally
 
-_VERSION = 1
-_OPENING = b'{"v":%d,"row":' % _VERSION
+LINE_VERSION = 1
+_OPENING = b'{"v":%d,"row":' % LINE_VERSION
 _LINE = _OPENING + b'%d,"id":%b,%b\n'
 _SYNC_SECONDS = 1.0
+_SUCCEEDED, _FAILED = 1, 2
 
 
 class Lines:
@@ -39,7 +43,8 @@ class Lines:
         self.tally = Tally()
 
     def add(self, row: int, fields: Fields, result: Result[Any]) -> None:
-        row_id = to_json(fields.get("id"), inf_nan_mode="null")
+        given = fields.get("id")
+        row_id = to_json(None if type(given) is Fault else given, inf_nan_mode="null")
         if row_id in (b"null", b'""'):  # An empty cell is "" in CSV, and NaN from pandas.
             row_id = b"%d" % row
         self.lines.append(_LINE % (row, row_id, as_json_line(result)[1:]))
@@ -52,25 +57,34 @@ class Lines:
 
 
 class Output:
-    """The output of one job. `max_rows` bounds the row numbers that a line may claim."""
+    """The output of one job. Opening it checks the job, and records the input as it now is."""
 
     def __init__(
         self,
         path: Path,
         identity: dict[str, Any],
         contract: Contract[Any] | None,
-        max_rows: int,
+        source: Input,
         retry: bool,
     ) -> None:
-        self._path, self._kept_path, self._max_rows = path, beside(path, KEPT), max_rows
+        self._path, self._kept_path = path, beside(path, KEPT)
         self._size = 0  # The bytes in the file's whole lines.
-        self._job = self._load_or_start_job(identity, contract)
+        self._job = job = self._load_or_start_job(identity, contract, source)
+        source.keep_numbers(job.input.files if job.input else ())
+        record = InputRecord.of(source, path)
+        self._max_rows = job.input.last_row if job.input else source.total
         if self._job.retrying and self._kept_path.exists():
             self._kept_path.replace(path)  # An earlier run was killed in `_drop_failures`.
         self._scan()
-        if retry and self.tally.failures and not self._job.retrying:
+        drops = bool(retry and self.tally.failures and not job.retrying)
+        if job.input != record:
+            self._check_done_rows(source, drops)
+        if not job.input:  # This migrates a job of format 1.
+            self._record(record, contract)
+        if drops:
             self._drop_failures()
             self._scan()
+        self._record(record, contract)
         for model, usage in self._job.dropped_by_model.items():
             self.tally.bill.add(model, usage)
         # With no buffer, the rest of a failed write cannot reach the file later.
@@ -84,7 +98,7 @@ class Output:
 
     def has(self, row: int) -> bool:
         """Return whether an earlier run wrote this row."""
-        return row < len(self._written) and self._written[row] == 1
+        return row < len(self._written) and self._written[row] != 0
 
     def write(self, finished: Lines) -> None:
         """Append the lines. After a failure here, other threads can still write theirs."""
@@ -117,11 +131,17 @@ class Output:
             if self.usage.requests:
                 os.fsync(self._file.fileno())
 
-    def _load_or_start_job(self, identity: dict[str, Any], contract: Contract[Any] | None) -> Job:
+    def _load_or_start_job(
+        self, identity: dict[str, Any], contract: Contract[Any] | None, source: Input
+    ) -> Job:
         job = Job.load(self._path)
         changed = job.differences(identity, contract) if job else list(identity)
+        if job and not job.input and not job.read_first_format(source.path):
+            changed.insert(0, "input")
         if not self._path.exists() or (changed and not self._path.stat().st_size):
-            job = Job(identity)
+            job = Job(
+                identity, contract=_schema(contract), input=InputRecord.of(source, self._path)
+            )
             job.save(self._path)
             self._path.touch()
         elif job is None:
@@ -132,6 +152,27 @@ class Output:
                 "choose another output, or delete this one to start again"
             )
         return job
+
+    def _check_done_rows(self, source: Input, drops_failures: bool) -> None:
+        """Refuse an input in which a row has changed whose result stays in the output."""
+
+        def stays(row: int) -> bool:
+            return self.has(row) and not (drops_failures and self._written[row] == _FAILED)
+
+        if self._job.input and (row := self._job.input.first_change(source, stays)):
+            raise DefinitionError(
+                f"{self._path} was written with another input; {row} is done, and has since been "
+                "changed or removed. Undo that, choose another output or, if the row failed, "
+                "give --retry-failed"
+            )
+
+    def _record(self, record: InputRecord, contract: Contract[Any] | None) -> None:
+        """Save what the input now holds. This comes before any result of a new or changed row."""
+        job = self._job
+        if job.input != record:
+            job.identity.pop("input", None)
+            job.contract, job.input = _schema(contract), record
+            job.save(self._path)
 
     def _scan(self) -> None:
         """Find out which rows are written, and cut off a torn last line."""
@@ -153,13 +194,13 @@ class Output:
         """Count one written line, and return its `meta.id`."""
         try:
             line = from_json(text)
-            if line["v"] > _VERSION:
+            if line["v"] > LINE_VERSION:
                 raise DefinitionError(f"{self._path} was written by a newer handrail")
             row = line["row"]
             if not 0 < row <= self._max_rows or self.has(row):
                 raise self._foreign(f"line {number} holds row {row}, which is repeated or unknown")
             self._written.extend(bytes(max(0, row + 1 - len(self._written))))
-            self._written[row] = 1
+            self._written[row] = _FAILED if line["error"] else _SUCCEEDED
             self.tally.count(line)
             return line["meta"]["id"]
         except (ValueError, LookupError, TypeError, AttributeError):
@@ -193,17 +234,21 @@ class Output:
         )
 
 
+def _schema(contract: Contract[Any] | None) -> dict[str, Any] | None:
+    return None if contract is None else contract.schema
+
+
 @contextmanager
 def open_output(
     path: Path,
     identity: dict[str, Any],
     contract: Contract[Any] | None,
-    max_rows: int,
+    source: Input,
     retry_failed: bool,
 ) -> Iterator[Output]:
     """Lock the output, check that it is this job's, and open it for appending."""
     if path.exists() and not path.is_file():
         raise DefinitionError(f"cannot write {path}: resuming needs a regular file")
     path = path.resolve() if path.is_symlink() else path
-    with locked(path), closing(Output(path, identity, contract, max_rows, retry_failed)) as output:
+    with locked(path), closing(Output(path, identity, contract, source, retry_failed)) as output:
         yield output

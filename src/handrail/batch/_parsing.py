@@ -12,7 +12,7 @@ from handrail._contract.contract import Contract, as_contract
 from handrail._core.errors import DefinitionError
 from handrail._core.faults import Fault, shorten
 from handrail._core.results import Result
-from handrail.batch._input import BadRow, Fields, Row, fields_of, required_field
+from handrail.batch._inputs.rows import BadRow, Fields, Row, fields_of, required_field
 from handrail.batch._output import Lines
 
 _FIRST_CHUNK = 16
@@ -29,7 +29,7 @@ class Parser:
     def __call__(self, rows: list[Row]) -> Lines:
         finished = Lines()
         result: Result[Any]
-        for number, line, content in rows:
+        for number, location, content in rows:
             fields = {}
             try:
                 fields = fields_of(content)
@@ -38,7 +38,7 @@ class Parser:
                     raise BadRow(Fault((self.column,), "type", "expected the reply as text"))
                 result = (self.contract or row_contract(fields)).parse(reply, repair=self.repair)
             except BadRow as bad:
-                result = bad.failure(line)
+                result = bad.failure(location)
             finished.add(number, fields, result)
         return finished
 
@@ -74,4 +74,5 @@ def chunks(rows: Iterable[Row], characters: int) -> Iterator[list[Row]]:
 
 
 def _size(content: object) -> int:
-    return sum(map(len, content.values())) if isinstance(content, dict) else 0
+    values = content.values() if isinstance(content, dict) else ()
+    return sum(len(value) for value in values if type(value) is str)

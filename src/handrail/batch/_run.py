@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from contextlib import nullcontext
+from functools import partial
+from itertools import islice
 from math import inf
 from os import PathLike
 from pathlib import Path
@@ -17,8 +19,9 @@ from handrail._core.errors import DefinitionError
 from handrail._runtime.deadline import check_timeout
 from handrail.batch._asking import Asker, Budget, ask_all
 from handrail.batch._cluster import connect
-from handrail.batch._input import Input
-from handrail.batch._job import SUFFIXES, contract_digest
+from handrail.batch._inputs.header import Needs
+from handrail.batch._inputs.input import Input, open_input
+from handrail.batch._job import contract_digest, is_job_file
 from handrail.batch._models import PacedModel, model_specs
 from handrail.batch._output import Output, open_output
 from handrail.batch._pace import Pace
@@ -53,6 +56,8 @@ def run_batch(
     workers: int | None = None,
     scheduler: str | None = None,
     on_progress: Callable[[Summary], object] | None = None,
+    limit: int | None = None,
+    sheet: str | None = None,
 ) -> Summary:
     """Write one result to `output` for each row of `input`. The same call resumes a stopped job.
 
@@ -68,7 +73,8 @@ def run_batch(
         ```
 
     Args:
-        input: A JSON Lines or CSV file.
+        input: A JSON Lines, CSV, `.xlsx` or Parquet file, or a folder. A folder has a row for each
+            file, with the fields `id`, `text` and `file`, which a prompt attaches.
         output: The JSON Lines file to write. The job is recorded beside it, in `OUTPUT.job`.
         spec: The type, schema or `Contract` to meet. By default, each row's own `schema` field.
         column: The field that holds the stored reply. It is not used with a model.
@@ -86,18 +92,24 @@ def run_batch(
         workers: Start a local Dask cluster of this many processes.
         scheduler: Join the Dask cluster at this address.
         on_progress: Called with a `Summary`, up to ten times a second and at the end.
+        limit: Stop after this many new rows. The same call without it does the rest.
+        sheet: The sheet to read, if several in the workbook have the columns.
 
     Returns:
         The counts for the whole job, including its earlier runs.
 
     Raises:
-        DefinitionError: An option is wrong, the input cannot be read or has changed, the output
-            belongs to another job or run, or the provider refuses the account.
+        DefinitionError: An option is wrong, the input cannot be read, a row that is done has
+            changed, the output belongs to another job or run, or the provider refuses the account.
         OSError: The disk or the cluster failed. The same call resumes once it works again.
     """
     started = monotonic()
     _check_counts(
-        attempts=attempts, concurrency=concurrency, token_budget=token_budget, workers=workers
+        attempts=attempts,
+        concurrency=concurrency,
+        token_budget=token_budget,
+        workers=workers,
+        limit=limit,
     )
     check_timeout(timeout)
     pace = Pace(_gap(rate))
@@ -113,14 +125,24 @@ def run_batch(
     template = None if prompt is None else Template(prompt)
 
     columns = [*(template.required if template else [column]), *([] if contract else ["schema"])]
-    source = Input(Path(input), encoding, columns, template.candidates if template else ())
-    if template:
-        template.bind(source.optional_found)
-    if is_job_file(source.path, output):
+    needs = Needs(columns, sorted(template.candidates) if template else ())
+    if is_job_file(input, output):
         raise DefinitionError("the output would overwrite the input")
+    read = open_input(
+        Path(input),
+        needs,
+        encoding=encoding,
+        sheet=sheet,
+        is_own=partial(is_job_file, output=output),
+    )
+    if sheet is not None and read.sheet is None:
+        raise DefinitionError(f"a sheet applies only to a workbook, and {input} is none")
+    if template:
+        template.bind(read.find(needs.optional))
+        if read.path.is_dir():
+            template.check_attaching("file")
     identity = {
-        "input": source.digest,
-        "encoding": source.encoding,
+        "encoding": read.encoding,
         "schema": contract and contract_digest(contract),
         "repair": repair,
         "column": None if template else column,
@@ -128,14 +150,14 @@ def run_batch(
         "model": ", ".join(each.name for each in models) or None,
     }
     with (
-        open_output(Path(output), identity, contract, source.size, retry_failed) as written,
+        open_output(Path(output), identity, contract, read, retry_failed) as written,
         connect(workers, scheduler) if on_cluster else nullcontext() as cluster,
     ):
-        progress = _Progress(source, written, started, on_progress)
-        rows = (row for row in source.rows() if not written.has(row[0]))
+        progress = _Progress(read, written, started, on_progress)
+        rows = islice(read.rows(written.has), limit)
         if template:
             paced = [PacedModel(each, pace, timeout, cluster) for each in models]
-            finished = ask_all(
+            ask_all(
                 rows,
                 Asker(paced, template, contract, attempts, repair),
                 written,
@@ -153,16 +175,9 @@ def run_batch(
             ):
                 written.write(lines)
                 progress.tick()
-            finished = True
-        if finished:
+        if finished := written.tally.rows == read.total:
             written.finish()
         return progress.report(finished)
-
-
-def is_job_file(path: str | PathLike[str], output: str | PathLike[str]) -> bool:
-    """Return whether `path` is the output, or one of the files that a job keeps beside it."""
-    files = (Path(f"{Path(output).resolve()}{suffix}") for suffix in ("", *SUFFIXES))
-    return any(file.exists() and file.samefile(path) for file in files)
 
 
 class _Progress:
@@ -178,20 +193,24 @@ class _Progress:
 
     def report(self, finished: bool) -> Summary:
         with self._output.lock:
-            tally = self._output.tally
+            tally, usage = self._output.tally, self._output.usage
+            whole = usage + tally.usage_for(self._source.total - tally.rows)
+            cost = tally.bill.total()
             summary = Summary(
                 finished=finished,
-                total=max(self._source.total, tally.rows),
+                total=self._source.total,
                 succeeded=tally.succeeded,
                 failed=tally.failures.total(),
                 repaired=tally.repaired,
                 resumed=self._resumed,
                 failures=dict(tally.failures.most_common()),
                 first_failure=tally.first_failure,
-                usage=self._output.usage,
+                usage=usage,
                 usage_by_model=dict(tally.bill.usage_by_model),
                 cost_by_model=tally.bill.costs(),
-                cost=tally.bill.total(),
+                cost=cost,
+                estimated_usage=whole,
+                estimated_cost=cost and cost * total_tokens(whole) / max(1, total_tokens(usage)),
                 seconds=round(monotonic() - self._started, 3),
             )
         if self._listener:
@@ -202,7 +221,7 @@ class _Progress:
 
 def _check_counts(**counts: int | None) -> None:
     for name, count in counts.items():
-        optional = name in ("token_budget", "workers") and count is None
+        optional = name in ("token_budget", "workers", "limit") and count is None
         if not optional and not (type(count) is int and count > 0):
             raise DefinitionError(f"{name} must be a positive integer")
 

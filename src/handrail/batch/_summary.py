@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import astuple, dataclass, field
 from typing import Any
 
 from handrail._core.prices import Bill
@@ -16,9 +16,9 @@ class Summary:
     """The state of a batch job. Its counts include the rows of earlier runs.
 
     Attributes:
-        finished: Every row is in the output. A job that returns without being finished has spent
-            its token budget.
-        total: The rows in the input. It is an estimate until the input has been read to its end.
+        finished: Every row is in the output. A job that returns without being finished has
+            reached its `limit` or spent its token budget.
+        total: The rows in the input.
         succeeded: The rows that were accepted.
         failed: The rows that failed.
         repaired: The accepted rows whose reply needed a repair.
@@ -31,6 +31,8 @@ class Summary:
         cost_by_model: What each model has cost, in US dollars at today's list prices. It is `None`
             for a model with no known price, and without the extra `prices`.
         cost: The sum of those, or `None` if any that used tokens has none.
+        estimated_usage: What the whole job will use, if the rest is like the rows so far.
+        estimated_cost: What the whole job will then cost, or `None` if `cost` is.
     """
 
     finished: bool
@@ -46,6 +48,8 @@ class Summary:
     usage_by_model: Mapping[str, Usage] = field(default_factory=dict)
     cost_by_model: Mapping[str, float | None] = field(default_factory=dict)
     cost: float | None = None
+    estimated_usage: Usage = field(default_factory=Usage)
+    estimated_cost: float | None = None
 
 
 @dataclass(slots=True)
@@ -62,6 +66,10 @@ class Tally:
     @property
     def rows(self) -> int:
         return self.succeeded + self.failures.total()
+
+    def usage_for(self, rows: int) -> Usage:
+        """Return the usage of that many rows, at the average of those that are counted."""
+        return Usage(*(round(count * rows / (self.rows or 1)) for count in astuple(self.usage)))
 
     def count(self, line: dict[str, Any]) -> None:
         if error := line["error"]:

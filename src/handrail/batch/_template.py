@@ -10,8 +10,8 @@ from pydantic_core import to_json
 
 from handrail._ask.prompts import Prompt, as_messages
 from handrail._core.errors import DefinitionError
-from handrail._core.messages import Message
-from handrail.batch._input import Fields, required_field
+from handrail._core.messages import Attachment, Message
+from handrail.batch._inputs.rows import Fields, required_field
 from handrail.batch._job import digest
 
 # A plain name in braces is always a slot. Anything else in braces may be part of an example, so it
@@ -46,6 +46,13 @@ class Template:
                 "write a field's name in single braces, as in {text}"
             )
 
+    def check_attaching(self, name: str) -> None:
+        """Raise `DefinitionError` unless a file in the slot `name` could be attached."""
+        for message in self._messages:
+            names = (match["name"] for match in _BRACES.finditer(message.content))
+            if message.role != "user" and name in names:
+                raise DefinitionError(f"{{{name}}} can be attached only to a user's message")
+
     def digest(self) -> str:
         parts = [
             [m.role, m.content, *(a.url or a.base64 for a in m.attachments)] for m in self._messages
@@ -54,13 +61,24 @@ class Template:
         return digest([*parts, *sorted(self._other_fields)])
 
     def fill(self, fields: Fields) -> tuple[Message, ...]:
+        """Return the messages for a row. A field that is a file is attached, not written out."""
+        return tuple(self._fill(message, fields) for message in self._messages)
+
+    def _fill(self, message: Message, fields: Fields) -> Message:
+        attached: dict[str, Attachment] = {}
+
         def text_for(match: re.Match[str]) -> str:
             if not self._is_field(match[0].strip("{}")):
                 return match[0]
             value = match["escaped"] or required_field(fields, match["name"])
+            if isinstance(value, Attachment):
+                attached[match["name"]] = value
+                return ""
             return value if isinstance(value, str) else to_json(value).decode()
 
-        return tuple(replace(m, content=_BRACES.sub(text_for, m.content)) for m in self._messages)
+        content = _BRACES.sub(text_for, message.content)
+        attachments = (*message.attachments, *attached.values())
+        return replace(message, content=content, attachments=attachments)
 
     def _is_field(self, name: str) -> bool:
         return name in self._other_fields or bool(_PLAIN_NAME.fullmatch(name))

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import json
 import re
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stdout
 from dataclasses import asdict
 from datetime import timedelta
+from itertools import islice
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -17,15 +19,17 @@ from handrail._cli.commands.ask import model_and_options
 from handrail._cli.inputs import SCHEMA_HELP, Misuse, load_contract, read_text
 from handrail._cli.logs import LogFile, log_option
 from handrail._cli.output import console, on_terminal, print_json, printable
+from handrail._core.faults import shorten
 from handrail._core.logging import logger
-from handrail._core.prices import describe_cost
+from handrail._core.prices import describe_cost, show_dollars
 from handrail.batch import Summary, run_batch
-from handrail.batch._run import is_job_file
+from handrail.batch._job import is_job_file
 
 _COUNT = click.IntRange(min=1)
 _RATE = re.compile(r"(\d+(?:\.\d+)?)(?:\s*/\s*(s|sec|second|m|min|minute|h|hour))?", re.IGNORECASE)
 _SECONDS = {"s": 1, "m": 60, "h": 3600}
 _INTERRUPTED = 130
+_SHOWN_RESULTS = 5
 
 
 def _parse_rate(
@@ -44,6 +48,8 @@ def _parse_rate(
 @click.option("--schema", metavar="S", help=f"{SCHEMA_HELP} Default: each row's `schema`.")
 @click.option("--column", default="reply", show_default=True, help="The field to parse.")
 @click.option("--encoding", help="The input's, if not UTF-8 or UTF-16; such as cp1252.")
+@click.option("--sheet", metavar="NAME", help="The sheet to read, of a workbook.")
+@click.option("--limit", type=_COUNT, help="Try this many new rows, and estimate the whole job.")
 @click.option("--no-repair", is_flag=True, help="Accept only one plain JSON document.")
 @click.option(
     "--model",
@@ -75,8 +81,9 @@ def command(
     prompt_file: BinaryIO | None,
     **options: Any,
 ) -> None:
-    """Check, or ask a model for, every row of a JSON Lines or CSV file.
+    """Check, or ask a model for, every row of a file, or every file in a folder.
 
+    INPUT is JSON Lines, CSV, .xlsx, Parquet, or a folder, whose rows have {id}, {text} and {file}.
     If it is stopped or killed, the same command resumes.
     """
     _check_files(options["input"], options["output"])
@@ -106,9 +113,12 @@ def command(
         _print_summary(summary, options["output"])
     else:
         print_json(asdict(summary))
-    if not summary.finished:
+    if options["limit"]:
+        _print_trial(summary, options["output"])
+    new_rows = summary.succeeded + summary.failed - summary.resumed
+    if spent := not summary.finished and new_rows != options["limit"]:
         click.echo("The token budget is spent. Raise --token-budget to go on.", err=True)
-    sys.exit(0 if summary.finished and not summary.failed else 1)
+    sys.exit(1 if spent or summary.failed else 0)
 
 
 def _check_files(input: str, output: str) -> None:
@@ -118,6 +128,8 @@ def _check_files(input: str, output: str) -> None:
     for log in (each.path for each in logger.handlers if isinstance(each, LogFile)):
         if is_job_file(log, output) or (Path(input).exists() and Path(input).samefile(log)):
             raise Misuse(f"--log would write into {log}; give the log a file of its own")
+        if Path(log).resolve().is_relative_to(Path(input).resolve()):
+            raise Misuse(f"--log would become a row of {input}; keep it outside that folder")
 
 
 @contextmanager
@@ -149,6 +161,28 @@ def _status(now: Summary) -> str:
 
 def _rows_per_second(now: Summary) -> float:
     return (now.succeeded + now.failed - now.resumed) / max(now.seconds, 0.001)
+
+
+def _print_trial(summary: Summary, output: str) -> None:
+    """Show the first results of this run, and what the whole job will take."""
+    with open(output, "rb") as file:
+        shown = list(map(json.loads, islice(islice(file, summary.resumed, None), _SHOWN_RESULTS)))
+    lines = []
+    for line in sorted(shown, key=lambda each: each["row"]):
+        error, data = line["error"], json.dumps(line["data"], ensure_ascii=False)
+        result = " ".join(error["message"].split()) if error else data
+        lines.append(shorten(f"{'✗' if error else '✓'} {line['id']}: {result}", 300))
+    if left := summary.total - summary.succeeded - summary.failed:
+        whole, cost = summary.estimated_usage, summary.estimated_cost
+        if whole.input_tokens or whole.output_tokens:
+            lines.append(
+                f"All {summary.total:,} rows will take about {whole.input_tokens:,} tokens in and "
+                f"{whole.output_tokens:,} out"
+                + (f", and cost about {show_dollars(cost)}." if cost else ".")
+            )
+        lines.append(f"The same command without --limit does the other {left:,}.")
+    for text in lines:
+        click.echo(printable(text), err=not on_terminal())
 
 
 def _print_summary(summary: Summary, output: str) -> None:

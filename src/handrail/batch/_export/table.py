@@ -1,0 +1,141 @@
+"""Collects a table's rows in a temporary file, and learns what each column holds.
+
+A file's header and types come before its first row, but may depend on its last.
+"""
+
+from __future__ import annotations
+
+import json
+import pickle
+import re
+from collections.abc import Hashable, Iterable, Iterator
+from dataclasses import dataclass, field
+from datetime import date, datetime, time
+from decimal import Decimal
+from math import isfinite
+from typing import IO, Any
+
+_KEPT_AS_THEY_ARE = {bool, int, float, Decimal, date, datetime, time}
+_SURROGATE = re.compile("[\ud800-\udfff]")
+_PLAIN_ITEM = re.compile(r"[^;\s\[{](?:[^;\n]*[^;\s])?")
+_WIDTH_FROM_ROWS = 1000
+
+
+@dataclass(eq=False)
+class Column:
+    """One column, and what its cells have in common.
+
+    Attributes:
+        name: Its heading.
+        rank: Columns stand in the order of their ranks, and then of their first use.
+        index: Its number in the temporary file.
+        declared: The types that the contract allows.
+        types: The types of its cells, apart from the empty ones.
+        has_zone: For each time in it, whether that has a time zone.
+        largest: The largest size of an integer in it.
+        digits: The most digits before the point in any `Decimal` or float.
+        places: The most digits after it.
+        width: The longest text among its first cells.
+    """
+
+    name: str
+    rank: tuple[int, ...]
+    index: int
+    declared: frozenset[type]
+    types: set[type] = field(default_factory=set)
+    has_zone: set[bool] = field(default_factory=set)
+    largest: int = 0
+    digits: int = 0
+    places: int = 0
+    width: int = 0
+
+    def note(self, value: Any) -> None:
+        self.types.add(kind := type(value))
+        if kind is int:
+            self.largest = max(self.largest, abs(value))
+        elif kind is Decimal or kind is float:
+            _, digits, exponent = Decimal(str(value)).as_tuple()
+            self.digits = max(self.digits, len(digits) + int(exponent))
+            self.places = max(self.places, -int(exponent))
+        elif kind is datetime or kind is time:
+            self.has_zone.add(value.tzinfo is not None)
+
+
+class Table:
+    """Rows that are added once, and can then be read in order."""
+
+    def __init__(self, spool: IO[bytes]) -> None:
+        self._spool = spool
+        self.by_key: dict[Hashable, Column] = {}
+        self.length = 0
+
+    def add_column(
+        self, key: Hashable, name: str, rank: tuple[int, ...], types: frozenset[type] = frozenset()
+    ) -> Column:
+        self.by_key[key] = column = Column(_as_cell(name), rank, len(self.by_key), types)
+        return column
+
+    def add_row(self, values: Iterable[tuple[Column, Any]]) -> None:
+        cells = {}
+        for column, value in values:
+            if value is not None and (cell := _as_cell(value)) is not None:
+                column.note(cell)
+                cells[column.index] = cell
+                if self.length < _WIDTH_FROM_ROWS:
+                    column.width = max(column.width, len(as_text(cell)))
+        pickle.dump(cells, self._spool)
+        self.length += 1
+
+    def columns(self) -> list[Column]:
+        """Return the columns in order."""
+        return sorted(self.by_key.values(), key=lambda column: column.rank)
+
+    def rows(self, columns: list[Column]) -> Iterator[list[Any]]:
+        self._spool.seek(0)
+        for _ in range(self.length):
+            cells = pickle.load(self._spool)
+            yield [cells.get(column.index) for column in columns]
+
+
+def as_text(cell: Any) -> str:
+    """Return a cell as a format without types writes it."""
+    if isinstance(cell, date | time):
+        return cell.isoformat()
+    if isinstance(cell, Decimal) and abs(cell.adjusted()) < 100:
+        return f"{cell:f}"
+    return str(cell).lower() if isinstance(cell, bool) else str(cell)
+
+
+def _as_cell(value: Any) -> Any:
+    """Return a value as text, a number, a boolean or a time. NaN is an empty cell."""
+    if isinstance(value, str):
+        return value if value.isascii() else _SURROGATE.sub("\ufffd", value)
+    if isinstance(value, float) and not isfinite(value):
+        return None if value != value else str(value)
+    if type(value) in _KEPT_AS_THEY_ARE:
+        return value
+    if isinstance(value, datetime):  # With pandas installed, pyarrow gives its subclass.
+        return value.isoformat()
+    if isinstance(value, bytes):
+        return value.decode("utf-8", "backslashreplace")
+    if isinstance(value, list) and all(map(_is_plain_item, value)):
+        return "; ".join(map(as_text, value))
+    return _as_json(value) if isinstance(value, list | dict) else str(value)
+
+
+def _is_plain_item(item: Any) -> bool:
+    return (
+        bool(_PLAIN_ITEM.fullmatch(item)) if type(item) is str else type(item) in _KEPT_AS_THEY_ARE
+    )
+
+
+def _as_json(value: Any) -> str:
+    """Return JSON in which a `Decimal` is a number with all its digits, as `json` cannot write."""
+    if isinstance(value, dict):
+        pairs = (f"{_as_json(str(key))}: {_as_json(inner)}" for key, inner in value.items())
+        return "{" + ", ".join(pairs) + "}"
+    if isinstance(value, list | tuple):
+        return "[" + ", ".join(map(_as_json, value)) + "]"
+    if isinstance(value, Decimal):
+        return as_text(value)
+    return json.dumps(value, ensure_ascii=False, default=as_text)

@@ -1,0 +1,192 @@
+"""Gets the text out of a document: plain text, HTML, a mail or a PDF."""
+
+from __future__ import annotations
+
+import codecs
+import email
+import email.policy
+import io
+import re
+from collections.abc import Iterator
+from email.message import EmailMessage
+from html.parser import HTMLParser
+from pathlib import PurePosixPath
+from typing import Any
+
+from handrail._core.errors import DefinitionError, import_extra
+from handrail._core.faults import Fault, shorten
+from handrail._core.messages import PDF, Attachment, media_type_of
+from handrail.batch._inputs.rows import UNDECODABLE, BadRow
+from handrail.batch._inputs.text import codec
+
+MAX_BYTES = 32 * 2**20
+TOO_LARGE = Fault(
+    (), "limit", f"larger than the limit of {MAX_BYTES >> 20} MiB, packed or unpacked"
+)
+
+_USE_FILE = "write {file} in the prompt, for a model that can see it"
+_OTHER_FORMAT = "not text, Markdown, HTML, a mail (.eml) or a PDF; save it as one of those"
+_PACKED = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"\x1f\x8b")  # Office files and archives.
+_MAIL_HEADERS = ("From", "To", "Cc", "Date", "Subject")
+_CHARSET = re.compile(rb"<meta[^>]+charset\s*=\s*[\"']?([\w-]+)", re.IGNORECASE)
+_UNSEEN = {"script", "style", "template"}
+_BLOCK = re.compile(
+    "p|div|br|hr|h[1-6]|li|[oud]l|d[td]|tr|table|caption|title|pre|blockquote|address|section"
+    "|article|header|footer|aside|nav|main|figure|figcaption|form|fieldset|option|center|summary"
+)
+
+
+def text_of(name: str, data: bytes, encoding: str | None) -> str | Fault:
+    """Return the text of a file, or the reason that it has none."""
+    suffix = PurePosixPath(name).suffix.lower()
+    try:
+        if is_pdf(name):
+            text = _pdf_text(data)
+        elif _is_image(name):
+            return Fault((), "type", f"an image has no text to read; {_USE_FILE}")
+        elif data.startswith(_PACKED):
+            return Fault((), "type", _OTHER_FORMAT)
+        elif suffix == ".eml":
+            mail = email.message_from_bytes(
+                data.removeprefix(codecs.BOM_UTF8).lstrip(), policy=email.policy.default
+            )
+            text = "\n\n".join(filter(None, _mail_text(mail, encoding)))
+        elif suffix in (".html", ".htm", ".xhtml"):
+            declared = _CHARSET.search(data[:4096])
+            text = _html_text(_decode(data, declared[1].decode() if declared else None, encoding))
+        else:
+            text = _decode(data, None, encoding)
+        text.encode()
+    except BadRow as bad:
+        return bad.fault
+    except UnicodeError:
+        return UNDECODABLE
+    except DefinitionError:
+        raise
+    except Exception as error:  # A damaged file makes these parsers raise almost anything.
+        return Fault((), "syntax", shorten(f"cannot be read as {suffix or 'text'}: {error}", 300))
+    if "\0" in text:
+        return Fault((), "type", _OTHER_FORMAT)
+    return text if text.strip() else Fault((), "missing", "the file has no text")
+
+
+def attachment_of(name: str, data: bytes) -> Attachment | None:
+    """Return an image or a PDF as an attachment, and `None` for any other file."""
+    if not (data and (is_pdf(name) or _is_image(name))):
+        return None
+    return Attachment.from_bytes(data, media_type_of(name) or PDF, PurePosixPath(name).name)
+
+
+def is_pdf(name: str) -> bool:
+    return name.lower().endswith(".pdf")
+
+
+def _is_image(name: str) -> bool:
+    return (media_type_of(name) or "").startswith("image/")
+
+
+def _decode(data: bytes, declared: str | None, fallback: str | None) -> str:
+    """Return text with plain line endings. A BOM beats `declared`, which beats `fallback`."""
+    if data.startswith((codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        name = codec(None, data)
+    elif declared and declared.lower() not in ("us-ascii", "ascii"):
+        # Browsers and mail programs read these labels as the larger sets that senders mean.
+        larger = {"iso-8859-1": "cp1252", "gb2312": "gb18030", "ks_c_5601-1987": "cp949"}
+        name = larger.get(declared.lower(), declared)
+    else:
+        name = codec(fallback, data)
+    return io.TextIOWrapper(io.BytesIO(data), name).read()
+
+
+class _HtmlText(HTMLParser):
+    """Collects what a page shows, with a line for each block and a tab between cells."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.pieces: list[str] = []
+        self._unseen: str | None = None
+        self._preformatted = False
+
+    def handle_starttag(self, tag: str, attrs: object) -> None:
+        if tag in _UNSEEN and not self._unseen:
+            self._unseen = tag
+        self._preformatted |= tag == "pre"
+        self.pieces.append("\n" if _BLOCK.fullmatch(tag) else "\t" * (tag in ("td", "th")))
+
+    def handle_endtag(self, tag: str) -> None:
+        if tag == self._unseen:
+            self._unseen = None
+        self._preformatted &= tag != "pre"
+        self.pieces.append("\n" if _BLOCK.fullmatch(tag) else "")
+
+    def handle_data(self, data: str) -> None:
+        if not self._unseen:
+            self.pieces.append(data if self._preformatted else re.sub(r"\s+", " ", data))
+
+
+def _html_text(html: str) -> str:
+    parser = _HtmlText()
+    parser.feed(html)
+    parser.close()
+    lines = "".join(parser.pieces).split("\n")
+    cells = (map(str.strip, line.split("\t")) for line in lines if line.strip())
+    return "\n".join("\t".join(each).removeprefix("\t") for each in cells)
+
+
+def _mail_text(part: Any, encoding: str | None) -> Iterator[str]:
+    """Yield the main headers and the body of a mail, and of each mail that it forwards."""
+    yield "\n".join(f"{name}: {part[name]}" for name in _MAIL_HEADERS if part[name])
+    if part.get_content_type() == "multipart/alternative":
+        plain_first = sorted(part.iter_parts(), key=lambda p: p.get_content_type() != "text/plain")
+        versions = ("\n\n".join(filter(None, _mail_text(p, encoding))) for p in plain_first)
+        yield next(filter(None, versions), "")
+    elif part.is_multipart():
+        for inner in part.get_payload():
+            yield from _mail_text(inner, encoding)
+    elif part.is_attachment() or part.get_content_type() not in ("text/plain", "text/html"):
+        yield f"[Attachment: {part.get_filename()}]" if part.get_filename() else ""
+    else:
+        yield _body_text(part, encoding)
+
+
+def _body_text(part: EmailMessage, encoding: str | None) -> str:
+    data: Any = part.get_payload(decode=True)
+    text = _decode(data, part.get_content_charset(), encoding)
+    return _html_text(text) if part.get_content_subtype() == "html" else text.strip()
+
+
+def _pdf_text(data: bytes) -> str:
+    pypdf = import_extra("pypdf", "pdf")
+    try:
+        pages = pypdf.PdfReader(io.BytesIO(data)).pages
+        unpacked, seen = 0, set[int]()
+        for page in pages:  # Unpacking is quick, and reading the drawing commands is slow.
+            for size in _stream_sizes(page, seen):
+                if (unpacked := unpacked + size) > MAX_BYTES:
+                    raise BadRow(TOO_LARGE)
+        text = "\n\n".join(page.extract_text() for page in pages).replace("\0", "")
+    except pypdf.errors.LimitReachedError:
+        raise BadRow(TOO_LARGE) from None
+    except pypdf.errors.FileNotDecryptedError:
+        raise BadRow(Fault((), "syntax", "the PDF needs a password")) from None
+    if not text.strip():
+        raise BadRow(Fault((), "missing", f"the PDF has no text, as with a scan; {_USE_FILE}"))
+    return text
+
+
+def _stream_sizes(holder: Any, seen: set[int]) -> Iterator[int]:
+    """Yield the unpacked size of a page's drawing commands, and of each form that it draws."""
+    contents = holder["/Contents"] if "/Contents" in holder else holder  # noqa: SIM401
+    for stream in contents if isinstance(contents, list) else [contents]:
+        if hasattr(stream := stream.get_object(), "get_data"):
+            yield len(stream.get_data())
+    for form in _entry(_entry(holder, "/Resources"), "/XObject").values():
+        form = form.get_object()
+        if isinstance(form, dict) and form.get("/Subtype") == "/Form" and id(form) not in seen:
+            seen.add(id(form))
+            yield from _stream_sizes(form, seen)
+
+
+def _entry(holder: Any, key: str) -> Any:
+    """Return a dictionary inside another. Only indexing follows a reference; `get` does not."""
+    return holder[key] if key in holder and isinstance(holder[key], dict) else {}

@@ -1,0 +1,104 @@
+"""What every kind of input gives: rows of named fields."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Collection, Iterator
+from decimal import Decimal
+from time import perf_counter
+from typing import Any, Protocol, TypeAlias
+from zlib import crc32
+
+from jiter import from_json
+
+from handrail._core.faults import Fault, show_key
+from handrail._core.results import Failure, failed
+
+LONGEST_ROW = 64 * 2**20  # Characters: room for the largest reply that a contract reads, escaped.
+UNDECODABLE = Fault(
+    (), "syntax", "not valid in the file's encoding; save it as UTF-8, or try --encoding cp1252"
+)
+
+# A field that cannot be read holds a `Fault`, so that its row keeps its id.
+Fields: TypeAlias = dict[str, Any]
+# A line of JSON stays text until it is needed, so that Dask's workers decode it, not the driver.
+Content: TypeAlias = str | Fields | Fault
+# The line on which a row starts, or the name of its file.
+Location: TypeAlias = int | str
+# A row's number, where it is, and what it holds.
+Row: TypeAlias = tuple[int, Location, Content]
+# All the columns of a row, by position and heading, since headings may repeat or be empty.
+Cells: TypeAlias = dict[tuple[int, str], Any]
+ID = (-1, "id")
+
+
+class FileReader(Protocol):
+    """Reads one kind of file, from its start each time."""
+
+    def find(self, names: Collection[str]) -> set[str]:
+        """Return those of `names` that the header, or any row, has as a field."""
+
+    def records(self) -> Iterator[tuple[int, Content]]:
+        """Yield the line of each row that is not empty, and the fields that the job needs."""
+
+    def cells(self) -> Iterator[Cells]:
+        """Yield all the columns of the same rows."""
+
+
+class BadRow(Exception):
+    """A row cannot be read, or lacks a field. That row fails, and the job goes on."""
+
+    def __init__(self, fault: Fault) -> None:
+        self.fault = fault
+
+    def failure(self, location: Location) -> Failure:
+        row = f"row on line {location}" if isinstance(location, int) else f"file {location}"
+        heading = f"The {row} was refused:"
+        return failed("input_validation", heading, perf_counter(), faults=[self.fault])
+
+
+def fields_of(content: Content, *, exact: bool = False) -> Fields:
+    """Return the fields of a row, or raise `BadRow`. With `exact`, a fraction is a `Decimal`."""
+    if isinstance(content, str):
+        try:
+            fields = from_json(
+                content.encode(),
+                catch_duplicate_keys=True,
+                float_mode="decimal" if exact else "float",
+            )
+        except UnicodeEncodeError:
+            raise BadRow(UNDECODABLE) from None
+        except ValueError as error:
+            reason = str(error).replace(" at line 1 ", " at ").partition(" at line ")[0]
+            raise BadRow(Fault((), "syntax", f"not JSON: {reason}")) from None
+        if type(fields) is not dict:
+            raise BadRow(Fault((), "type", "expected a JSON object"))
+        return fields
+    if isinstance(content, Fault):
+        raise BadRow(content)
+    return content
+
+
+def narrowed(value: Any) -> Any:
+    """Return a `Decimal` that came from JSON as a float, unless that would change a digit."""
+    if type(value) is Decimal and (not value.is_finite() or Decimal(repr(float(value))) == value):
+        return float(value)
+    return value
+
+
+def required_field(fields: Fields, name: str) -> Any:
+    """Return the value of a field, or raise `BadRow` if it is missing, null or unreadable."""
+    value = fields.get(name)
+    if value is None:
+        others = ", ".join(show_key(key) for key in fields if key != name) or "nothing else"
+        raise BadRow(Fault((name,), "missing", f"missing or null; the row has {others}"))
+    if type(value) is Fault:
+        raise BadRow(Fault((name,), value.kind, value.message))
+    return value
+
+
+def checksum(content: Content) -> int:
+    """Return the number by which a change to a row is noticed. Job files store it."""
+    if isinstance(content, str):
+        return crc32(content.rstrip().encode("utf-8", "surrogatepass"))
+    return crc32(json.dumps(content, default=lambda fault: None).encode())
