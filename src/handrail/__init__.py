@@ -9,6 +9,7 @@ from handrail._core.faults import Fault
 from handrail._core.logging import JsonFormatter, run_scope
 from handrail._core.results import Error, Failure, Meta, Result, Success, UnwrapError, Usage
 from handrail._json.values import Limits
+from handrail._schema.marks import Grounded
 
 # The rest is loaded on first use, so that a program which only parses does not wait for it.
 _LAZY = {
@@ -88,6 +89,7 @@ __all__ = [
     "Error",
     "Failure",
     "Fault",
+    "Grounded",
     "Invalid",
     "Item",
     "Journal",

@@ -7,7 +7,7 @@ from typing import Any, TypeVar, overload
 from handrail._ask.exchange import Exchange
 from handrail._ask.model_client import AnyModel
 from handrail._ask.prompts import Prompt
-from handrail._contract.contract import Contract
+from handrail._contract.contract import Contract, bind
 from handrail._core.results import Result
 from handrail._runtime.waiting import ASYNC, BLOCKING, run_blocking
 
@@ -23,6 +23,8 @@ def ask(
     attempts: int = ...,
     timeout: float | None = ...,
     repair: bool = ...,
+    source: str | None = ...,
+    context: Any = ...,
 ) -> Result[T]: ...
 @overload
 def ask(
@@ -33,6 +35,8 @@ def ask(
     attempts: int = ...,
     timeout: float | None = ...,
     repair: bool = ...,
+    source: str | None = ...,
+    context: Any = ...,
 ) -> Result[Any]: ...
 def ask(
     model: AnyModel,
@@ -42,6 +46,8 @@ def ask(
     attempts: int = 3,
     timeout: float | None = None,
     repair: bool = True,
+    source: str | None = None,
+    context: Any = None,
 ) -> Result[Any]:
     """Ask a model for a reply that meets `spec`. A bad reply is sent back with its faults.
 
@@ -55,6 +61,8 @@ def ask(
         attempts: The most replies to ask for. A retry after a network error does not count.
         timeout: Seconds allowed for all attempts together, or `None` for no limit.
         repair: Whether to read a reply that is not plain JSON, such as one in a code fence.
+        source: The text that the spec's `Grounded` values must be in. It is not sent to a model.
+        context: Any object, which Pydantic's validators receive as `info.context`.
 
     Returns:
         A `Success` with the first valid reply, or a `Failure` with the last attempt's faults or
@@ -67,7 +75,11 @@ def ask(
         result = handrail.ask("openai:NAME", "Mara is 34.", {"name": "str", "age": "int"})
         print(result.data if result else result.error.message)
     """
-    return run_blocking(Exchange(model, prompt, spec, attempts, timeout, repair).run(BLOCKING))
+    return run_blocking(
+        Exchange(model, prompt, bind(spec, source, context), attempts, timeout, repair).run(
+            BLOCKING
+        )
+    )
 
 
 @overload
@@ -79,6 +91,8 @@ async def ask_async(
     attempts: int = ...,
     timeout: float | None = ...,
     repair: bool = ...,
+    source: str | None = ...,
+    context: Any = ...,
 ) -> Result[T]: ...
 @overload
 async def ask_async(
@@ -89,6 +103,8 @@ async def ask_async(
     attempts: int = ...,
     timeout: float | None = ...,
     repair: bool = ...,
+    source: str | None = ...,
+    context: Any = ...,
 ) -> Result[Any]: ...
 async def ask_async(
     model: AnyModel,
@@ -98,6 +114,8 @@ async def ask_async(
     attempts: int = 3,
     timeout: float | None = None,
     repair: bool = True,
+    source: str | None = None,
+    context: Any = None,
 ) -> Result[Any]:
     """Do what `ask` does, in async code. A model with no async method runs on a thread.
 
@@ -111,6 +129,8 @@ async def ask_async(
         attempts: The most replies to ask for. A retry after a network error does not count.
         timeout: Seconds allowed for all attempts together, or `None` for no limit.
         repair: Whether to read a reply that is not plain JSON, such as one in a code fence.
+        source: The text that the spec's `Grounded` values must be in. It is not sent to a model.
+        context: Any object, which Pydantic's validators receive as `info.context`.
 
     Returns:
         The result, as `ask` gives it.
@@ -118,4 +138,6 @@ async def ask_async(
     Raises:
         DefinitionError: An argument is invalid.
     """
-    return await Exchange(model, prompt, spec, attempts, timeout, repair).run(ASYNC)
+    return await Exchange(
+        model, prompt, bind(spec, source, context), attempts, timeout, repair
+    ).run(ASYNC)

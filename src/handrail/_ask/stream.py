@@ -11,7 +11,7 @@ from handrail._ask.iterators import AsyncEvents, Events
 from handrail._ask.model_client import AnyModel
 from handrail._ask.prompts import Prompt
 from handrail._ask.reply_stream import ReplyStream, Steps
-from handrail._contract.contract import Contract
+from handrail._contract.contract import Contract, bind
 from handrail._core.messages import Reply
 from handrail._core.results import Result
 from handrail._runtime.waiting import ASYNC, BLOCKING, Waiter
@@ -85,6 +85,8 @@ def stream(
     *,
     attempts: int = ...,
     timeout: float | None = ...,
+    source: str | None = ...,
+    context: Any = ...,
 ) -> Stream[T]: ...
 @overload
 def stream(
@@ -94,6 +96,8 @@ def stream(
     *,
     attempts: int = ...,
     timeout: float | None = ...,
+    source: str | None = ...,
+    context: Any = ...,
 ) -> Stream[Any]: ...
 def stream(
     model: AnyModel,
@@ -102,6 +106,8 @@ def stream(
     *,
     attempts: int = 3,
     timeout: float | None = None,
+    source: str | None = None,
+    context: Any = None,
 ) -> Stream[Any]:
     """Do what `ask` does, and give events while the reply arrives.
 
@@ -117,6 +123,8 @@ def stream(
             `Contract`.
         attempts: The most replies to ask for. A retry after a network error does not count.
         timeout: Seconds allowed for all attempts together, or `None` for no limit.
+        source: The text that the spec's `Grounded` values must be in. It is not sent to a model.
+        context: Any object, which Pydantic's validators receive as `info.context`.
 
     Returns:
         A `Stream`. Leaving its `with` block closes the connection to the model.
@@ -130,7 +138,10 @@ def stream(
                 print(event)
         print(events.result.data)
     """
-    return Stream(Exchange(model, prompt, spec, attempts, timeout, repair=True), BLOCKING)
+    return Stream(
+        Exchange(model, prompt, bind(spec, source, context), attempts, timeout, repair=True),
+        BLOCKING,
+    )
 
 
 @overload
@@ -141,6 +152,8 @@ def stream_async(
     *,
     attempts: int = ...,
     timeout: float | None = ...,
+    source: str | None = ...,
+    context: Any = ...,
 ) -> AsyncStream[T]: ...
 @overload
 def stream_async(
@@ -150,6 +163,8 @@ def stream_async(
     *,
     attempts: int = ...,
     timeout: float | None = ...,
+    source: str | None = ...,
+    context: Any = ...,
 ) -> AsyncStream[Any]: ...
 def stream_async(
     model: AnyModel,
@@ -158,6 +173,8 @@ def stream_async(
     *,
     attempts: int = 3,
     timeout: float | None = None,
+    source: str | None = None,
+    context: Any = None,
 ) -> AsyncStream[Any]:
     """Do what `stream` does, in async code. A model with no async method is read on a thread.
 
@@ -170,6 +187,8 @@ def stream_async(
             `Contract`.
         attempts: The most replies to ask for. A retry after a network error does not count.
         timeout: Seconds allowed for all attempts together, or `None` for no limit.
+        source: The text that the spec's `Grounded` values must be in. It is not sent to a model.
+        context: Any object, which Pydantic's validators receive as `info.context`.
 
     Returns:
         An `AsyncStream`. Leaving its `async with` block closes the connection to the model.
@@ -177,4 +196,6 @@ def stream_async(
     Raises:
         DefinitionError: An argument is invalid.
     """
-    return AsyncStream(Exchange(model, prompt, spec, attempts, timeout, repair=True), ASYNC)
+    return AsyncStream(
+        Exchange(model, prompt, bind(spec, source, context), attempts, timeout, repair=True), ASYNC
+    )

@@ -14,7 +14,7 @@ from typing import Any, BinaryIO
 
 import click
 
-from handrail._contract.contract import Contract, as_contract
+from handrail._contract.contract import Contract, as_contract, is_grounded
 from handrail._contract.numbers import round_to_floats
 from handrail._core.errors import DefinitionError
 from handrail._json.fences import unfence
@@ -24,6 +24,9 @@ from handrail._tools import Toolbox
 
 SCHEMA_HELP = "A JSON file (schema or shorthand), or MODULE:TYPE."
 schema_option = click.option("--schema", required=True, metavar="S", help=SCHEMA_HELP)
+context_option = click.option(
+    "--context", metavar="FILE", help="A JSON file, whose value validators get as info.context."
+)
 
 
 class Misuse(click.ClickException):
@@ -46,17 +49,27 @@ def read_text(file: BinaryIO) -> str:
 
 def read_json(path: str) -> Any:
     """Return the value in a JSON file, which may have comments, trailing commas or a code fence."""
-    try:
-        with open(path, "rb") as file:
-            text = read_text(file)
-    except OSError as error:
-        raise Misuse(f"cannot read {path}: {error.strerror}") from None
-    if not (text := unfence(text)):
+    if not (text := unfence(_read_file(path))):
         raise Misuse(f"{path} is empty")
     document = read_whole(text, DEEPEST, lenient=False)
     if document.fault:
         raise Misuse(f"{path}: {document.fault}")
     return round_to_floats(document.value)
+
+
+def read_source(path: str | None, contract: Contract[Any]) -> str | None:
+    """Return the text of the `--source` file, which a contract with grounded fields needs."""
+    if path is None and is_grounded(contract):
+        raise Misuse("the schema has grounded fields, so give --source, the text that they are in")
+    return None if path is None else _read_file(path)
+
+
+def _read_file(path: str) -> str:
+    try:
+        with open(path, "rb") as file:
+            return read_text(file)
+    except OSError as error:
+        raise Misuse(f"cannot read {path}: {error.strerror}") from None
 
 
 def load_contract(source: str) -> Contract[Any]:

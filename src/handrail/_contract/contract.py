@@ -2,25 +2,30 @@
 
 from __future__ import annotations
 
-from functools import cached_property
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cached_property, partial
 from time import perf_counter
 from typing import TYPE_CHECKING, Any, Generic, TypeVar, overload
 
 from pydantic_core import PydanticSerializationError, to_json
 
 from handrail._contract import specs
-from handrail._contract.checker import Checker, Extra
+from handrail._contract.checker import Checked, Checker, Extra
+from handrail._contract.context import with_context
 from handrail._contract.outputs import Outputs
 from handrail._contract.read import read
 from handrail._contract.unwrap import unwrapper_of
 from handrail._core.errors import DefinitionError
 from handrail._core.faults import Refused
 from handrail._core.logging import logging_on, record
-from handrail._core.results import Failure, Result, failed, succeeded
+from handrail._core.results import Evidence, Failure, Result, failed, stamp, succeeded
 from handrail._json.values import Limits, NotJson
 from handrail._schema.graph import as_dict
+from handrail._schema.marks import has_marks, without_marks
 
 if TYPE_CHECKING:
+    from handrail._contract.grounding import Grounding
     from handrail._streaming.early_check import EarlyCheck
     from handrail._streaming.event_builder import ItemCheck
     from handrail._streaming.events import Event
@@ -85,6 +90,11 @@ class Contract(Generic[T]):
         else:
             shape = specs.from_python(spec)
         self._checker: Checker = Checker(shape, extra, formats, limits)
+        self._grounding: Grounding | None = None
+        if has_marks(shape.enforced):
+            from handrail._contract import grounding  # Other contracts never load the matcher.
+
+            self._grounding = grounding.Grounding(self._checker)
 
     @classmethod
     def from_schema(
@@ -114,59 +124,86 @@ class Contract(Generic[T]):
         """The JSON Schema that is enforced. Each access returns a new copy."""
         return as_dict(self._checker.schema)
 
-    def validate(self, value: object) -> Result[T]:
+    def validate(
+        self, value: object, *, source: str | None = None, context: Any = None
+    ) -> Result[T]:
         """Check a value that is already decoded. Bad data never raises.
 
         Args:
             value: JSON as dicts, lists and scalars, or an instance of the contract's Python type.
+            source: The text that the contract's `Grounded` values must be in.
+            context: Any object, which Pydantic's validators receive as `info.context`.
 
         Returns:
             A `Success` with the typed value, or a `Failure` with the faults.
+
+        Raises:
+            DefinitionError: If the contract has grounded fields, and there is no `source`.
         """
-        started = perf_counter()
-        result: Result[T]
-        try:
-            try:
-                data, snapshot, repairs = self._checker.check_value(value)
-            except NotJson:
-                data, snapshot, repairs = self._outputs.check(value)
-            result = succeeded(data, snapshot, repairs, started)
-        except Exception as error:
-            result = refusal(error, "The value was refused:", started)
+        result = self._bind(source, context)._validate(value)
         if logging_on():
             record(result, "validate", self._checker.shape.name, self._checker.declared)
         return result
 
-    def parse(self, text: str, *, repair: bool = True) -> Result[T]:
+    def parse(
+        self, text: str, *, repair: bool = True, source: str | None = None, context: Any = None
+    ) -> Result[T]:
         """Read a model's reply and check it. Bad data never raises.
 
         Args:
             text: The reply.
             repair: Whether to accept slips that have only one reading, such as a code fence or a
                 trailing comma. If false, the text must be one plain JSON document.
+            source: The text that the contract's `Grounded` values must be in.
+            context: Any object, which Pydantic's validators receive as `info.context`.
 
         Returns:
             A `Success` with the typed value, or a `Failure` with the faults.
 
         Raises:
-            DefinitionError: If `text` is not a str.
+            DefinitionError: If `text` is not a str, or grounded fields have no `source`.
         """
-        result = self._parse(text, repair)
+        if source is None and context is None and self._grounding is None:
+            result = self._parse(text, repair)
+        else:
+            result = self._bind(source, context)._parse(text, repair)
         if logging_on():
             record(result, "parse", self._checker.shape.name, self._checker.declared)
         return result
 
-    def reader(self) -> Reader[T]:
-        """Return a `Reader` for one reply that arrives in pieces."""
-        return Reader(self)
+    def reader(self, *, source: str | None = None, context: Any = None) -> Reader[T]:
+        """Return a `Reader` for one reply that arrives in pieces.
+
+        Args:
+            source: The text that the contract's `Grounded` values must be in.
+            context: Any object, which Pydantic's validators receive as `info.context`.
+
+        Raises:
+            DefinitionError: If the contract has grounded fields, and there is no `source`.
+        """
+        return Reader(self._bind(source, context))
+
+    def _bind(self, source: str | None, context: Any) -> Contract[T]:
+        if source is None and context is None and self._grounding is None:
+            return self
+        return _BoundContract(self, source, context)
+
+    def _validate(self, value: object) -> Result[T]:
+        started = perf_counter()
+        try:
+            try:
+                data, snapshot, repairs = self._checker.check_value(value)
+            except NotJson:
+                data, snapshot, repairs = self._outputs.check(value)
+        except Exception as error:
+            return refusal(error, "The value was refused:", started)
+        return succeeded(data, snapshot, repairs, started)
 
     def _parse(self, text: str, repair: bool) -> Result[T]:
         """Do all that `parse` does, except write the log record."""
         started = perf_counter()
         if not isinstance(text, str):
-            raise DefinitionError(
-                f"parse takes a str, not {type(text).__name__}; for a decoded value, use validate"
-            )
+            raise _not_text(text)
         try:
             data, snapshot, repairs = read(self._checker, text, repair)
         except Exception as error:
@@ -193,6 +230,70 @@ class Contract(Generic[T]):
         return f"Contract({self._checker.shape.name or '…'})"
 
 
+class _BoundContract(Contract[T]):
+    """A contract with the source and context of one call, which every check of it then uses."""
+
+    def __init__(self, contract: Contract[T], source: str | None, context: Any) -> None:
+        if source is None and contract._grounding:
+            raise DefinitionError("this contract has grounded fields, so it needs a source")
+        if not isinstance(source, str | None):
+            raise DefinitionError(f"source must be a str, not {type(source).__name__}")
+        self._unbound, self._context = contract, context
+        self._spec, self._checker, self._grounding = contract._spec, contract._checker, None
+        self._source = contract._grounding and contract._grounding.against(source or "")
+
+    @property
+    def schema(self) -> dict[str, Any]:
+        """The schema for a request to a model, which is not told of the marks."""
+        return as_dict(without_marks(self._checker.schema))
+
+    def _parse(self, text: str, repair: bool) -> Result[T]:
+        if not isinstance(text, str):
+            raise _not_text(text)
+        return self._check(lambda: (read(self._checker, text, repair), False), "reply", text)
+
+    def _validate(self, value: object) -> Result[T]:
+        def check() -> tuple[Checked, bool]:
+            try:
+                return self._checker.check_value(value), False
+            except NotJson:
+                return self._unbound._outputs.check(value), True
+
+        return self._check(check, "value", None)
+
+    def _check(
+        self, check: Callable[[], tuple[Checked, bool]], what: str, raw: str | None
+    ) -> Result[T]:
+        """Ground what `check` returns: a checked value, and whether that came from an instance."""
+        started = perf_counter()
+        evidence: Evidence = {}
+        result: Result[T]
+        try:
+            checked, is_dump = with_context(self._context, check)
+            if self._source:
+                again = self._unbound._outputs.check if is_dump else self._checker.check_value
+                checked = with_context(
+                    self._context, self._source.check, checked, again, is_dump, evidence
+                )
+            result = succeeded(*checked, started, raw)
+        except Exception as error:
+            result = refusal(error, f"The {what} was refused:", started, raw)
+        return stamp(result, replace(result.meta, evidence=evidence)) if evidence else result
+
+    @cached_property
+    def _stream_checks(self) -> tuple[EarlyCheck, ItemCheck | None]:
+        early, items = self._unbound._stream_checks
+        if items and self._source:
+            items = partial(self._source.check_item, items)
+        return early, items and partial(with_context, self._context, items)
+
+
+def _not_text(text: object) -> DefinitionError:
+    return DefinitionError(
+        f"parse takes a str, not {type(text).__name__}; for a decoded value, use validate"
+    )
+
+
 class Reader(Generic[T]):
     """Reads one reply as it arrives, and reports its progress as events.
 
@@ -209,7 +310,7 @@ class Reader(Generic[T]):
     def __init__(self, contract: Contract[T]) -> None:
         from handrail._streaming.reader import EventReader  # Not loaded until a reply is streamed.
 
-        self._contract = contract
+        self._contract = contract = contract._bind(None, None)
         limits, unwrapper = contract._checker.limits, unwrapper_of(contract._checker)
         self._events = EventReader(
             *contract._stream_checks, limits, unwrapper.wrapper_keys, unwrapper.asks_for_calls
@@ -256,9 +357,24 @@ def outputs_of(contract: Contract[Any]) -> Outputs:
     return contract._outputs
 
 
-def parse_unlogged(contract: Contract[T], text: str, repair: bool) -> Result[T]:
+def is_grounded(contract: Contract[Any]) -> bool:
+    """Return whether a contract has grounded fields, and so needs a source."""
+    return contract._grounding is not None
+
+
+def bind(spec: object, source: str | None, context: Any) -> Contract[Any]:
+    """Return the contract for a spec, with the source and context of one call if it has any.
+
+    Raises `DefinitionError` if grounded fields have no source.
+    """
+    return as_contract(spec)._bind(source, context)
+
+
+def parse_unlogged(
+    contract: Contract[T], text: str, repair: bool, source: str | None = None, context: Any = None
+) -> Result[T]:
     """Parse `text` without writing a log record, for operations that write their own."""
-    return contract._parse(text, repair)
+    return contract._bind(source, context)._parse(text, repair)
 
 
 def _rebuild(spec: object, extra: Extra, formats: bool, limits: Limits) -> Contract[Any]:
@@ -294,10 +410,21 @@ def _key_of(spec: object) -> object:
 
 
 @overload
-def parse(text: str, spec: type[T] | Contract[T], *, repair: bool = ...) -> Result[T]: ...
+def parse(
+    text: str,
+    spec: type[T] | Contract[T],
+    *,
+    repair: bool = ...,
+    source: str | None = ...,
+    context: Any = ...,
+) -> Result[T]: ...
 @overload
-def parse(text: str, spec: object, *, repair: bool = ...) -> Result[Any]: ...
-def parse(text: str, spec: object, *, repair: bool = True) -> Result[Any]:
+def parse(
+    text: str, spec: object, *, repair: bool = ..., source: str | None = ..., context: Any = ...
+) -> Result[Any]: ...
+def parse(
+    text: str, spec: object, *, repair: bool = True, source: str | None = None, context: Any = None
+) -> Result[Any]:
     """Read a model's reply and check it against a spec. Bad data never raises.
 
     Args:
@@ -306,16 +433,19 @@ def parse(text: str, spec: object, *, repair: bool = True) -> Result[Any]:
             `Contract`. It is compiled on first use.
         repair: Whether to accept slips that have only one reading, such as a code fence or a
             trailing comma. If false, the text must be one plain JSON document.
+        source: The text that the spec's `Grounded` values must be in.
+        context: Any object, which Pydantic's validators receive as `info.context`.
 
     Returns:
         A `Success` with the typed value, or a `Failure` with the faults.
 
     Raises:
-        DefinitionError: If the spec cannot be enforced, or `text` is not a str.
+        DefinitionError: If the spec cannot be enforced, `text` is not a str, or grounded fields
+            have no `source`.
 
     Example:
         >>> result = parse('Here you are: {"total": 12,}', {"total": "int"})
         >>> result.data, result.meta.repairs
         ({'total': 12}, ('prose', 'trailing_comma'))
     """
-    return as_contract(spec).parse(text, repair=repair)
+    return as_contract(spec).parse(text, repair=repair, source=source, context=context)

@@ -34,6 +34,7 @@ def _object(properties: dict[str, Any], *, required: bool = True) -> dict[str, A
 _TEXT, _FLAG, _NULL = {"type": "string"}, {"type": "boolean"}, {"type": "null"}
 _COUNT = {"type": "integer", "minimum": 0}
 _PATH = {"type": "array", "items": {"type": ["string", "integer"]}}
+_SPAN = {"type": ["array", "null"], "items": _COUNT, "minItems": 2, "maxItems": 2}
 _ERROR = {
     "category": _TEXT,
     "message": _TEXT,
@@ -52,6 +53,7 @@ _META = {
     "replayed": _FLAG,
     "approvals": {"type": "array", "items": _TEXT},
     "edited_args": {},
+    "evidence": {"type": "array", "items": _object({"path": _PATH, "span": _SPAN})},
 }
 _ENVELOPE = {
     "allOf": [
@@ -117,6 +119,9 @@ def _meta(plain: dict[str, Any]) -> Meta:
     if "usage_by_model" in fields:
         fields["usage_by_model"] = {m: usage_from(u) for m, u in plain["usage_by_model"].items()}
     fields |= {name: tuple(plain.get(name, ())) for name in ("repairs", "approvals")}
+    fields["evidence"] = {
+        tuple(e["path"]): e["span"] and tuple(e["span"]) for e in plain.get("evidence", ())
+    }
     return Meta(**fields)
 
 

@@ -9,13 +9,14 @@ from __future__ import annotations
 from collections import deque
 from contextlib import suppress
 from decimal import Decimal
-from functools import cached_property
+from functools import cached_property, partial
 from math import isfinite
 from typing import Any
 
 from pydantic_core import PydanticSerializationError, SchemaSerializer, ValidationError, to_json
 
 from handrail._contract.checker import Checked, Checker
+from handrail._contract.context import validate
 from handrail._contract.instances import Instances, plain_sizer
 from handrail._contract.pydantic.core_schema import Part
 from handrail._contract.pydantic.json_schema import Advertised
@@ -24,6 +25,7 @@ from handrail._core.faults import Fault, Path, Refused
 from handrail._json.fast import has_long_number
 from handrail._json.values import NOT_FINITE, NotJson, encode_value, same, too_deep
 from handrail._schema.close import closed
+from handrail._schema.marks import without_marks
 from handrail._schema.validator import SchemaValidator
 
 _JSON_TYPES = frozenset({dict, list, str, int, float, bool, type(None)})
@@ -42,17 +44,17 @@ class Outputs:
 
     def __init__(self, checker: Checker) -> None:
         self.checker = checker
-        self.schema = checker.schema
+        self.schema = without_marks(checker.schema)
         self.python = python = checker.python
         self._prepare = Instances(python.parts if python else [], checker.limits).prepare
         if python is None:
             return
-        self.schema = schema_of(python, Advertised(), "serialization")
+        self.schema = without_marks(schema_of(python, Advertised(), "serialization"))
         if checker.extra == "forbid":
             self.schema = closed(self.schema)
         # Formats are skipped on what Pydantic wrote: a naive datetime would fail them.
         self.validator = SchemaValidator(self.schema, formats=False)
-        self._validate = python.validator.validate_python
+        self._validate = partial(validate, python.validator.validate_python)
         self._dump = SchemaSerializer(
             python.core_schema, {"ser_json_inf_nan": "constants"}
         ).to_python

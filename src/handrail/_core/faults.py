@@ -19,8 +19,8 @@ class Fault:
 
     Attributes:
         path: The keys and indexes that lead to the place. It is empty for the whole value.
-        kind: One of missing, extra, type, constraint, syntax, truncated, ambiguous, no_json and
-            limit. Later releases may add kinds.
+        kind: One of missing, extra, type, constraint, syntax, truncated, ambiguous, no_json,
+            limit and ungrounded. Later releases may add kinds.
         message: What is wrong, in words for a model. It never quotes the value.
     """
 

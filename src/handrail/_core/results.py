@@ -11,11 +11,12 @@ from typing import Any, Final, Generic, Literal, NoReturn, TypeAlias, TypeVar, f
 from pydantic_core import from_json, to_json, to_jsonable_python
 
 from handrail._core.errors import Executed
-from handrail._core.faults import MAX_MESSAGE, Fault, shorten, summarize
+from handrail._core.faults import MAX_MESSAGE, Fault, Path, shorten, summarize
 
 T = TypeVar("T")
 T_co = TypeVar("T_co", covariant=True)
 
+Evidence = dict[Path, tuple[int, int] | None]
 Category = Literal[
     "unknown_tool",
     "permission_denied",
@@ -120,6 +121,8 @@ class Meta:
         edited_args: The arguments as JSON, if a reviewer put them in the place of the model's.
         usage_by_model: The part of `usage` for each model that was asked, by its name. At an https
             host other than its vendor's, the name is "NAME@HOST".
+        evidence: For the path of each grounded value, its `(start, end)` in the source, or `None`
+            if it is not there.
     """
 
     id: str = field(default_factory=new_id)
@@ -131,6 +134,7 @@ class Meta:
     approvals: tuple[str, ...] = ()
     edited_args: Any = field(default=None, hash=False)
     usage_by_model: Mapping[str, Usage] = field(default_factory=dict, hash=False)
+    evidence: Mapping[Path, tuple[int, int] | None] = field(default_factory=dict, hash=False)
 
 
 @dataclass(frozen=True, slots=True)
@@ -224,6 +228,11 @@ class _Result:
             plain["approvals"] = list(meta.approvals)
         if meta.edited_args is not None:
             plain["edited_args"] = meta.edited_args
+        if meta.evidence:
+            plain["evidence"] = [
+                {"path": list(path), "span": span and list(span)}
+                for path, span in meta.evidence.items()
+            ]
         return plain
 
     def __getstate__(self) -> object:

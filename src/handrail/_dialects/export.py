@@ -13,6 +13,7 @@ from handrail._dialects.providers import Dialect, Inexpressible, Size, measure
 from handrail._dialects.restore import Undo, map_nulls
 from handrail._dialects.strict import StrictWriter
 from handrail._schema.graph import Node, SchemaGraph
+from handrail._schema.marks import without_marks
 
 
 @dataclass(frozen=True)
@@ -43,7 +44,7 @@ def export(
 
 @lru_cache(maxsize=2048)
 def _export(text: bytes, dialect: Dialect, tool: bool, why_not_strict: str | None) -> Export:
-    schema = from_json(text)
+    schema = without_marks(from_json(text))
     declared = SchemaGraph(schema).declared
     wrapper = "value"
     while wrapper in declared:  # Otherwise a reply with no wrapper could look wrapped.

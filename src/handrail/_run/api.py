@@ -6,7 +6,7 @@ from typing import Any, TypedDict, TypeVar, Unpack, overload
 
 from handrail._ask.model_client import AnyModel
 from handrail._ask.prompts import Prompt
-from handrail._contract.contract import Contract
+from handrail._contract.contract import Contract, bind
 from handrail._core.results import Result
 from handrail._run.budget import Budget
 from handrail._run.calls import Checkpoint
@@ -28,6 +28,8 @@ class _Options(TypedDict, total=False):
     max_calls: int
     token_budget: int | None
     timeout: float | None
+    source: str | None
+    context: Any
 
 
 @overload
@@ -66,6 +68,8 @@ def run(
     max_calls: int = 50,
     token_budget: int | None = None,
     timeout: float | None = None,
+    source: str | None = None,
+    context: Any = None,
 ) -> Result[Any]:
     """Let a model call the tools of `box` until it answers, and check the answer.
 
@@ -86,6 +90,8 @@ def run(
         token_budget: The most input and output tokens together, or `None` for no limit. The calls
             of the reply that passes it are not made.
         timeout: Seconds allowed for all requests and calls together, or `None` for no limit.
+        source: The text that the answer's `Grounded` values must be in. It is not sent to a model.
+        context: Any object, which Pydantic's validators receive as `info.context`.
 
     Returns:
         A `Success` with the answer, or a `Failure` whose `executed` is the worst of the run's
@@ -99,6 +105,7 @@ def run(
         if result.error and result.error.category == "approval_required":
             save(result.transcript.to_json())
     """
+    output = output if output is str else bind(output, source, context)
     budget = Budget(max_steps, max_calls, token_budget, timeout)
     loop = Loop(
         model, prompt, box, output, caller, deps, conversation, checkpoint, budget, BLOCKING
@@ -142,6 +149,8 @@ async def run_async(
     max_calls: int = 50,
     token_budget: int | None = None,
     timeout: float | None = None,
+    source: str | None = None,
+    context: Any = None,
 ) -> Result[Any]:
     """Do what `run` does, in async code. Sync models and tools run on threads.
 
@@ -162,6 +171,8 @@ async def run_async(
         token_budget: The most input and output tokens together, or `None` for no limit. The calls
             of the reply that passes it are not made.
         timeout: Seconds allowed for all requests and calls together, or `None` for no limit.
+        source: The text that the answer's `Grounded` values must be in. It is not sent to a model.
+        context: Any object, which Pydantic's validators receive as `info.context`.
 
     Returns:
         The result, as `run` gives it.
@@ -169,6 +180,7 @@ async def run_async(
     Raises:
         DefinitionError: An argument is invalid, or the transcript belongs to another caller.
     """
+    output = output if output is str else bind(output, source, context)
     budget = Budget(max_steps, max_calls, token_budget, timeout)
     loop = Loop(model, prompt, box, output, caller, deps, conversation, checkpoint, budget, ASYNC)
     return await loop.run()

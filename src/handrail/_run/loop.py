@@ -256,7 +256,10 @@ class Loop:
         elapsed_ms = round((perf_counter() - self._started) * 1000, 4)
         meta = Meta(new_id(), budget.steps, elapsed_ms, result.meta.repairs, self._client.usage)
         meta = replace(
-            meta, approvals=tuple(self.state.approvals), usage_by_model=self._client.usage_by_model
+            meta,
+            evidence=result.meta.evidence,
+            approvals=tuple(self.state.approvals),
+            usage_by_model=self._client.usage_by_model,
         )
         self.result = stamp(result, meta, self.state.transcript)
         declared = checker_of(self._contract).declared if self._contract else ()

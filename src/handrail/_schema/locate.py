@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
-from handrail._schema.graph import UNIONS, Node
+from handrail._schema.graph import UNIONS, Node, children
 from handrail._schema.validator import SchemaValidator, declared_schemas
 
 Step = str | int
@@ -32,12 +32,72 @@ Matcher = Callable[[Node, Any, Step], Iterable[Match]]
 _Visit = tuple[Any, Any, Step]
 
 
-class Locator:
+class SchemaWalk:
+    """Says which subschemas of `validator` apply to a valid value, and to its members."""
+
+    def __init__(self, validator: SchemaValidator) -> None:
+        self._validator = validator
+        self._graph = validator.graph
+
+    def applying(self, schemas: list[Any], value: Any) -> list[Node]:
+        """Return `schemas` and all that apply with them, with each branch that accepts `value`."""
+        found: dict[int, Node] = {}
+        waiting = list(schemas)
+        for node in waiting:  # The list grows as it is read.
+            if isinstance(node, dict) and id(node) not in found:
+                found[id(node)] = node
+                if not _APPLICATORS.isdisjoint(node):
+                    waiting += (self._graph.target(node, keyword) for keyword in _REFERENCES)
+                    waiting += self._parts(node, value)
+                    waiting += (
+                        b for b in children(node, UNIONS) if self._validator.part(b).is_valid(value)
+                    )
+        return list(found.values())
+
+    def _parts(self, node: Node, value: Any) -> Iterator[Any]:
+        """Yield the subschemas, apart from references and unions, that apply to `value` itself."""
+        yield from node.get("allOf", ())
+        if "if" in node and self._graph.draft.has_conditionals:
+            yield node.get("then" if self._validator.part(node["if"]).is_valid(value) else "else")
+        if type(value) is dict:
+            for keyword in ("dependentSchemas", "dependencies"):
+                yield from (part for key, part in node.get(keyword, {}).items() if key in value)
+
+    def members(
+        self, node: Node, value: Any, skipped: tuple[type, ...] = ()
+    ) -> Iterator[tuple[Any, Step]]:
+        """Yield the schema and step of each member of `value`, except those of `skipped` types."""
+        if type(value) is list:
+            first, rest = self._graph.draft.item_schemas(node)
+            start = len(first)
+            if "unevaluatedItems" in node:
+                evaluated = [self._graph.draft.item_schemas(n) for n in self._in_place(node)]
+                if all(later is True for _, later in evaluated):
+                    rest, start = node["unevaluatedItems"], max(len(f) for f, _ in evaluated)
+            for index, item in enumerate(value):
+                if type(item) not in skipped and not len(first) <= index < start:
+                    yield first[index] if index < len(first) else rest, index
+            return
+        for key, item in value.items():
+            if type(item) not in skipped:
+                schemas = declared_schemas(node, key) or [node.get("additionalProperties")]
+                if "unevaluatedProperties" in node and not any(
+                    "additionalProperties" in member or declared_schemas(member, key)
+                    for member in self._in_place(node)
+                ):
+                    schemas = [node["unevaluatedProperties"]]
+                for schema in schemas:
+                    yield schema, key
+
+    def _in_place(self, node: Node) -> Iterable[Node]:
+        return self._graph.members([node], _IN_PLACE).values()
+
+
+class Locator(SchemaWalk):
     """Walks a value along with the schema of `validator`, which the value must meet."""
 
     def __init__(self, validator: SchemaValidator, matcher: Matcher) -> None:
-        self._validator = validator
-        self._graph = validator.graph
+        super().__init__(validator)
         self._matcher = matcher
 
     def find(self, holder: list[Any], cost: Callable[[set[Match]], Any] = len) -> set[Match]:
@@ -89,45 +149,9 @@ class Locator:
                         options.append((yield branch, container, step))
                 found |= min(options, key=cost, default=set())
         if type(value) in (dict, list):
-            for schema, member in self._members(node, value):
+            for schema, member in self.members(node, value, _NEVER_MATCHED):
                 found |= yield schema, value, member
         return found
-
-    def _parts(self, node: Node, value: Any) -> Iterator[Any]:
-        """Yield the subschemas, apart from references and unions, that apply to `value` itself."""
-        yield from node.get("allOf", ())
-        if "if" in node and self._graph.draft.has_conditionals:
-            yield node.get("then" if self._validator.part(node["if"]).is_valid(value) else "else")
-        if type(value) is dict:
-            for keyword in ("dependentSchemas", "dependencies"):
-                yield from (part for key, part in node.get(keyword, {}).items() if key in value)
-
-    def _members(self, node: Node, value: Any) -> Iterator[tuple[Any, Step]]:
-        """Yield the schema and step of each member of `value`, except those that never match."""
-        if type(value) is list:
-            first, rest = self._graph.draft.item_schemas(node)
-            start = len(first)
-            if "unevaluatedItems" in node:
-                evaluated = [self._graph.draft.item_schemas(n) for n in self._in_place(node)]
-                if all(later is True for _, later in evaluated):
-                    rest, start = node["unevaluatedItems"], max(len(f) for f, _ in evaluated)
-            for index, item in enumerate(value):
-                if type(item) not in _NEVER_MATCHED and not len(first) <= index < start:
-                    yield first[index] if index < len(first) else rest, index
-            return
-        for key, item in value.items():
-            if type(item) not in _NEVER_MATCHED:
-                schemas = declared_schemas(node, key) or [node.get("additionalProperties")]
-                if "unevaluatedProperties" in node and not any(
-                    "additionalProperties" in member or declared_schemas(member, key)
-                    for member in self._in_place(node)
-                ):
-                    schemas = [node["unevaluatedProperties"]]
-                for schema in schemas:
-                    yield schema, key
-
-    def _in_place(self, node: Node) -> Iterable[Node]:
-        return self._graph.members([node], _IN_PLACE).values()
 
 
 def edited(

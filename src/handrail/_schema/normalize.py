@@ -14,6 +14,7 @@ from typing import Any
 from handrail._core.errors import DefinitionError
 from handrail._schema.draft import Draft, draft_of
 from handrail._schema.graph import Node, SchemaGraph, children, copy_json, pointers
+from handrail._schema.marks import GROUNDED_KEYWORD
 
 _IN_PLACE = ("allOf", "anyOf", "oneOf", "if", "then", "else", "dependentSchemas", "dependencies")
 _BOUNDS = (("minimum", "exclusiveMinimum", max), ("maximum", "exclusiveMaximum", min))
@@ -149,6 +150,7 @@ def _respell(node: Node, draft: Draft) -> None:
     """Rewrite the keywords of one node as `draft` spells them."""
     for keyword in [key for key in node if node[key] is None and key not in _MAY_BE_NULL]:
         del node[keyword]
+    node.pop(GROUNDED_KEYWORD, None)  # A call has no source to check it against.
     if node.get("properties") == []:  # PHP writes an empty object so.
         node["properties"] = {}
     if not isinstance(node.get("examples", []), list):

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 from pydantic_core import to_json
 
 from handrail._contract.checker import Checked
-from handrail._contract.contract import Contract, as_contract, checker_of, outputs_of
+from handrail._contract.contract import Contract, as_contract, checker_of, is_grounded, outputs_of
 from handrail._contract.read import check_decoded, read
 from handrail._core.errors import DefinitionError, Executed
 from handrail._core.faults import Fault, Refused
@@ -69,6 +69,11 @@ class Tool:
         input_spec = signature.input_type() if input is None else input
         output_spec = signature.output_type() if output is None else output
         self._input_contract = Contract(input_spec, extra="forbid")
+        if is_grounded(self._input_contract):
+            raise DefinitionError(
+                "a tool's arguments cannot be grounded, because a call has no source; "
+                "check where they come from with a rule"
+            )
         self.inputs = checker_of(self._input_contract)
         self.outputs = outputs_of(as_contract(output_spec))
         self.declared = self.inputs.declared | self.outputs.checker.declared

@@ -24,6 +24,7 @@ from pydantic_core import (
     to_json,
 )
 
+from handrail._contract.context import validate
 from handrail._contract.numbers import WAS_A_NUMBER, fits_a_float
 from handrail._contract.pydantic.compile import compile_validator
 from handrail._contract.pydantic.core_schema import (
@@ -63,13 +64,15 @@ class Builder:
         json_check: Callable[[Part], Callable[[str], bytes]],
     ) -> None:
         self._python, self._formats, self._json_check = python, formats, json_check
-        self._is_plain = python.is_plain
+        # Of a plain type's code, only these two hooks can be given a context.
+        has_hooks = any(part.get("post_init") or part.get("custom_init") for part in python.parts)
+        self._is_plain = python.is_plain and not has_hooks
         self._has_dicts = any(part["type"] in _DICTS for part in python.parts)
         self._changes_strings = any(changes_strings(p.get("config", {})) for p in python.parts)
         self._being_initialized: Part | None = None
         # A plain type has nothing to rewrite, apart from these.
         needs_rewriting = not self._is_plain or any(
-            not _REWRITTEN_KEYS.isdisjoint(p) or p.get("custom_init") for p in python.parts
+            not _REWRITTEN_KEYS.isdisjoint(p) for p in python.parts
         )
         self._schema = (
             rewritten(python.core_schema, self._rewrite) if needs_rewriting else python.core_schema
@@ -97,14 +100,14 @@ class Builder:
             if self._has_dicts and len(text) > _LARGE_TEXT and has_costly_paths(value):
                 return self._build_failing_fast(text)
             # Reading the text makes a union pick the branch whose JSON form this is.
-            return self._validator.validate_json(text, strict=False)
+            return validate(self._validator.validate_json, text, strict=False)
         except ValidationError as error:
             faults = faults_of(error, value)
         raise Refused(*faults)
 
     def _build_failing_fast(self, text: bytes) -> Any:
         try:
-            return self._fail_fast_validator.validate_json(text, strict=False)
+            return validate(self._fail_fast_validator.validate_json, text, strict=False)
         except ValidationError:
             raise Refused(KEYS_TOO_LONG) from None
 
@@ -153,9 +156,9 @@ class Builder:
             value = _restore_decimals(value)
         if type(value) is not dict:
             return handler(value)
-        validate = partial(self._init_validator(cls).validate_python, context=info.context)
+        method = partial(self._init_validator(cls).validate_python, context=info.context)
         model = cls.__new__(cls)
-        vars(model)[_VALIDATOR] = SimpleNamespace(validate_python=partial(validate, strict=False))
+        vars(model)[_VALIDATOR] = SimpleNamespace(validate_python=partial(method, strict=False))
         model.__init__(**value)
         vars(model).pop(_VALIDATOR, None)
         return model
@@ -212,9 +215,9 @@ class Builder:
         """Refuse keys that the type would change, or merge as it would "1.0" and "1.00"."""
         if not isinstance(value, dict):
             return
-        validate = self._key_validator(index).validate_python
+        method = self._key_validator(index).validate_python
         try:
-            keys = {validate(text, strict=False): text for text in value}
+            keys = {validate(method, text, strict=False): text for text in value}
         except ValidationError:
             return  # It is reported, with its path, when the object is built.
         if len(keys) < len(value):

@@ -1,0 +1,27 @@
+"""Carries a call's `context` to Pydantic's validators, so that other calls pay nothing for it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from contextvars import ContextVar
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+_context: ContextVar[Any] = ContextVar("handrail_validation_context", default=None)
+
+
+def with_context(context: Any, check: Callable[..., T], *arguments: Any, **options: Any) -> T:
+    """Call `check`. Each `validate` within it gives `context` to Pydantic."""
+    token = _context.set(context)
+    try:
+        return check(*arguments, **options)
+    finally:
+        _context.reset(token)
+
+
+def validate(method: Callable[..., Any], value: Any, **options: Any) -> Any:
+    """Call a Pydantic validator with the context, which a `parse` inside it does not inherit."""
+    if (context := _context.get()) is None:
+        return method(value, **options)
+    return with_context(None, lambda: method(value, context=context, **options))

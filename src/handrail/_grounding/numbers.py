@@ -1,0 +1,177 @@
+"""Indexes the numbers of a text: in digits, in any country's notation, or in English words."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from decimal import Decimal
+
+from handrail._grounding.characters import CLASSES, CURRENCIES, LETTER, NO_BREAK_SPACE, Span
+
+_CARDINAL_WORDS = """
+    zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen
+    fifteen sixteen seventeen eighteen nineteen twenty thirty forty fifty sixty seventy eighty
+    ninety
+"""
+_ORDINAL_WORDS = """
+    zeroth first second third fourth fifth sixth seventh eighth ninth tenth eleventh twelfth
+    thirteenth fourteenth fifteenth sixteenth seventeenth eighteenth nineteenth twentieth
+    thirtieth
+"""
+_CARDINALS, _ORDINALS = _CARDINAL_WORDS.split(), _ORDINAL_WORDS.split()
+_VALUES = [*range(20), *range(20, 100, 10)]
+_WORD_VALUES = dict(zip(_CARDINALS + _ORDINALS, _VALUES + _VALUES, strict=False))
+_POWERS = {"thousand": 3, "lakh": 5, "million": 6, "crore": 7, "billion": 9, "trillion": 12}
+_SHORT_POWERS = {"k": 3, "m": 6, "mn": 6, "bn": 9, "万": 4, "億": 8, "亿": 8}
+_SHIFTS = _POWERS | _SHORT_POWERS | {"%": -2, "percent": -2}
+
+_GAP = r"[-\s]{1,4}"
+
+
+def _below_100(units: list[str], others: list[str]) -> str:
+    tens = "|".join(_CARDINALS[20:])
+    return rf"(?:(?:{tens})[-\s]{{0,4}}(?:{'|'.join(units)})|{'|'.join(others)})\b"
+
+
+CARDINAL = _below_100(_CARDINALS[1:10], _CARDINALS)
+ORDINAL = _below_100(_ORDINALS[1:10], _ORDINALS)
+_AND = rf",?{_GAP}(?:and{_GAP})?"
+_BELOW_1000 = (
+    rf"(?:(?:{CARDINAL}|a){_GAP}hundred\b(?:{_AND}{CARDINAL}(?!{_GAP}hundred))?|{CARDINAL})"
+)
+_SCALED = rf"(?:{_BELOW_1000}|a){_GAP}(?:{'|'.join(_POWERS)})\b"
+_IN_WORDS = re.compile(
+    rf"\b(?=[aefhmnostz])(?P<minus>(?:minus|negative){_GAP})?(?:"
+    rf"(?P<dozens>(?:half{_GAP}a|a|{CARDINAL}){_GAP}dozen\b)|{ORDINAL}"
+    rf"|(?:{_SCALED}(?:{_AND}{_SCALED}){{0,4}}(?:{_AND}{_BELOW_1000})?|{_BELOW_1000})"
+    rf"(?:{_GAP}point(?P<decimals>(?:{_GAP}(?:{'|'.join(_CARDINALS[:10])})\b){{1,9}})"
+    rf"|{_GAP}and{_GAP}a{_GAP}(?P<half>half)\b)?)"
+)
+_WORD = re.compile("|".join(sorted([*_WORD_VALUES, *_POWERS, "hundred"], key=len, reverse=True)))
+
+_GROUP = rf"{NO_BREAK_SPACE}\d{{3}}(?!\d)"
+_IN_DIGITS = re.compile(rf"(?:(?<![\w.,)])\.)?\d++(?:[.,']\d++|{_GROUP})*+")
+# A plain space, a line break or a scanner's stray space may be inside a number or between two.
+_WITH_SPACES = re.compile(
+    r"(?<![\d.,])(?=(\d{1,3}(?: \d{3}){1,6}(?:[.,]\d++)?"
+    r"|\d[\d.,]{0,30}(?:(?: ?\. | [.,]| , )\d\d|[.,] ?\n{1,2} {0,20}\d[\d.,]{0,30}(?<=\d)))"
+    r"(?![.,]?\d))"
+)
+_GROUPED = re.compile(
+    rf"([1-9]\d{{0,2}}([.,' {NO_BREAK_SPACE}])(?:(?:\d\d,)+|(?:\d{{3}}\2)*)\d{{3}})"
+    r"(?:(?!\2)[.,](\d+))?"
+)
+_UNGROUPED = re.compile(r"(\d*)(?:[.,](\d+))?")
+_LONGEST = 400  # Characters of one number.
+_LETTERS_BEFORE = re.compile(r"[^\W\d_]{1,4}\Z")
+_MORE_OF_A_CODE = re.compile(r"(?!x\d|e[-+]?\d{1,3}\b)[a-z]{1,20}\d")
+_EXPONENT = re.compile(r"e[-+]?\d{1,3}\b")
+_SHIFT = re.compile(rf"\s?({'|'.join(_SHIFTS)})(?![a-z])")
+_CURRENCY = rf"(?:[a-z]{{0,2}}[$£¥\u20a0-\u20bf]|{'|'.join(sorted(CURRENCIES))})"
+_MINUS = re.compile(rf"(?:(?<![\w)%-])-(?:{_CURRENCY}\s?)?|{_CURRENCY}-|\bminus )\Z")
+_PERHAPS_MINUS = re.compile(rf"(?:- ?|\()(?:{_CURRENCY}\s?)?\Z")
+_MINUS_AFTER = re.compile(r"-(?!\w)| ?cr\b")
+_CLOSES = re.compile(rf"\s?(?:{_CURRENCY}|%)?\)")
+_AMOUNT = {mark: re.compile(rf"(?<![\d.,])\d+\{mark}\d\d(?![.,]?\d)") for mark in ".,"}
+
+
+def index_numbers(plain: str) -> dict[str, Span]:
+    """Return the first span of each number in a `PLAIN` text, by its `number_key`."""
+    found: dict[str, Span] = {}
+    # 1,250 could be one and a quarter, unless the text writes all its cents after a point.
+    allows_comma = not _AMOUNT["."].search(plain) or bool(_AMOUNT[","].search(plain))
+    for start, end, written in _written_numbers(plain):
+        if len(written) <= _LONGEST and _stands_alone(plain, start, end):
+            for number in _readings(written, allows_comma):
+                for value, span in _in_context(number, plain, start, end):
+                    found.setdefault(number_key(value), span)
+    for match in _IN_WORDS.finditer(plain):
+        found.setdefault(number_key(_value_in_words(match)), match.span())
+    return found
+
+
+def number_key(number: Decimal) -> str:
+    """Return a text that equal numbers share. Unlike numbers, texts cannot be made to collide."""
+    digits, _, exponent = f"{number:e}".partition("e")
+    return f"{digits.rstrip('0') if '.' in digits else digits + '.'}e{exponent}" if number else "0"
+
+
+def _written_numbers(plain: str) -> Iterator[tuple[int, int, str]]:
+    for match in _IN_DIGITS.finditer(plain):
+        written, start = match[0], match.start()
+        if _UNGROUPED.fullmatch(written) or _GROUPED.fullmatch(written):
+            yield start, match.end(), written
+        else:  # A list such as 1,2,3. A date or a version such as 1.2.3 has no reading.
+            for item in re.finditer(f"[^,{NO_BREAK_SPACE}]+", written):
+                yield start + item.start(), start + item.end(), item[0]
+    for match in _WITH_SPACES.finditer(plain):
+        yield *match.span(1), re.sub(r"\s*([.,])\s*", r"\1", match[1])
+
+
+def _stands_alone(plain: str, start: int, end: int) -> bool:
+    """Return whether digits are a number, perhaps with a unit, and not part of a code like A12."""
+    if not plain[start:end].isdecimal():
+        return True
+    if start and CLASSES[ord(plain[start - 1])] == LETTER:
+        letters = _LETTERS_BEFORE.search(plain, max(0, start - 4), start)
+        prefix = re.sub("[^a-z]", "", letters[0]) if letters else ""
+        return prefix in CURRENCIES or prefix in ("x", "no", "nr", "qty")
+    return not _MORE_OF_A_CODE.match(plain, end)
+
+
+def _readings(written: str, allows_comma: bool) -> Iterator[Decimal]:
+    if grouped := _GROUPED.fullmatch(written):
+        yield Decimal(f"{re.sub('[^0-9]', '', grouped[1])}.{grouped[3] or ''}")
+    if (parts := _UNGROUPED.fullmatch(written)) and (allows_comma or not grouped or "." in written):
+        yield Decimal(f"{parts[1]}.{parts[2] or ''}")
+
+
+def _in_context(
+    number: Decimal, plain: str, start: int, end: int
+) -> Iterator[tuple[Decimal, Span]]:
+    """Yield what a number may stand for, given its sign and a word such as "million" after it."""
+    values = [(number, end)]
+    if exponent := _EXPONENT.match(plain, end):
+        values = [(Decimal(f"{number:f}{exponent[0]}"), exponent.end())]
+    elif shift := _SHIFT.match(plain, end):
+        values.append((Decimal(f"{number:f}e{_SHIFTS[shift[1]]}"), shift.end()))
+    before = max(0, start - 7)
+    has_sign = any(sign in plain[before:start] for sign in ("-", "(", "minus"))
+    minus = _MINUS.search(plain, before, start) if has_sign else None
+    for value, last in values:
+        if minus:
+            yield value.copy_negate(), (minus.start(), last)
+            if minus.start() and plain[minus.start() - 1] != "\n":  # Otherwise it may be a bullet.
+                continue
+        yield value, (start, last)
+        # A dash, brackets or "CR" may mark a credit, or mean nothing.
+        if after := _MINUS_AFTER.match(plain, last):
+            yield value.copy_negate(), (start, after.end())
+        elif has_sign and (sign := _PERHAPS_MINUS.search(plain, before, start)):
+            if sign[0][0] == "(" and (closed := _CLOSES.match(plain, last)):
+                yield value.copy_negate(), (sign.start(), closed.end())
+            elif sign[0][:2] == "- " and not plain[before : sign.start()].rstrip()[-1:].isdecimal():
+                yield value.copy_negate(), (sign.start(), last)
+
+
+def whole_number(written: str) -> int:
+    """Return the value of digits, or of words such as "two thousand and five" or "twenty-first"."""
+    if written.isdecimal():
+        return int(written)
+    total = group = 0
+    for word in _WORD.findall(written):
+        if word in _POWERS:
+            total, group = total + (group or 1) * 10 ** _POWERS[word], 0
+        else:
+            group = (group or 1) * 100 if word == "hundred" else group + _WORD_VALUES[word]
+    return total + group
+
+
+def _value_in_words(match: re.Match[str]) -> Decimal:
+    if dozens := match["dozens"]:
+        return Decimal(6 if dozens.startswith("half") else 12 * (whole_number(dozens) or 1))
+    words = _WORD.findall(match["decimals"] or "")
+    decimals = "5" if match["half"] else "".join(str(_WORD_VALUES[word]) for word in words)
+    return Decimal(
+        f"{'-' * bool(match['minus'])}{whole_number(match[0].partition('point')[0])}.{decimals}"
+    )

@@ -1,0 +1,74 @@
+"""Finds the times of day in a text, with every reading that each one has."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+
+from handrail._grounding.characters import Span
+from handrail._grounding.numbers import CARDINAL, whole_number
+
+Clock = tuple[int, int, int]  # The hour, minute and second.
+
+_PERIOD = "morning|afternoon|evening|night|tonight"
+_EAST_ASIAN_PERIOD = "午前|上午|오전|午後|下午|晚上|오후"
+_BEFORE_NOON = ("a", "morning", "午前", "上午", "오전")
+_S = r"\s{1,20}"
+_TIME = re.compile(
+    rf"(?:\b(?P<at>at|um){_S}|(?P<before>\b(?:{_PERIOD})(?={_S})|{_EAST_ASIAN_PERIOD})\s{{0,20}}(?:at{_S})?)?"
+    rf"(?:\b(?P<offset>half|quarter|\d\d?|{CARDINAL})(?:{_S}minutes)?[-\s]{{1,4}}"
+    rf"(?P<direction>past|after|to|before)[-\s]{{1,4}})?"
+    rf"(?:\b(?P<named>noon|midday|midnight)\b"
+    rf"|(?P<hour>(?<![\d+])(?<!\d[:.,])\d\d?(?!\d)|\b{CARDINAL})"
+    rf"(?:(?P<mark> ?: ?|[.h])(?P<minute>[0-5]\d)(?:[:.](?P<second>[0-5]\d)(?:[.,]\d+)?)?(?!\d)"
+    rf"(?:(?<=:\d\d:\d\d)-[01]\d:[03]0(?!:))?"
+    rf"|(?P<asian>\s?[時时点시])(?:\s?(?P<asian_minute>[0-5]?\d|半)[分분]?)?"
+    rf"|(?<=[a-z])[-\s]{{1,4}}(?:oh{_S})?(?P<spoken>{CARDINAL}))?"
+    rf"(?P<unit>\s?(?:o\W?\s?clock|uhr|hrs|h)\b)?"
+    rf"(?:\s{{0,20}}(?P<meridiem>[ap])\.?\s?m\b|{_S}(?:(?:in{_S}the|at|this){_S})?(?P<after>{_PERIOD})\b)?)"
+)
+
+
+def find_times(plain: str) -> list[tuple[Clock, Span]]:
+    """Return the readings of each time in a `PLAIN` text, in order."""
+    found = []
+    for match in _TIME.finditer(plain):
+        start = min(match.start(g) for g in ("before", "offset", "named", "hour") if match[g])
+        found += [(clock, (start, match.end())) for clock in _readings(match)]
+    return found
+
+
+def _readings(match: re.Match[str]) -> Iterator[Clock]:
+    period = match["meridiem"] or match["after"] or match["before"]
+    written = match["minute"] or match["asian_minute"] or match["spoken"] or "0"
+    minute, second = 30 if written == "半" else whole_number(written), int(match["second"] or 0)
+    offset = match["offset"] and {"half": 30, "quarter": 15}.get(match["offset"], 0)
+    is_clear = period or offset or match["named"] or match["unit"] or match["asian"] or match["at"]
+    if not (is_clear or (match["mark"] or ".") != "." or match["direction"] == "past"):
+        return
+    hours = [12 * (match["named"] != "midnight")] if match["named"] else _hours(match, period)
+    shifts = [0]
+    if match["offset"]:
+        amount = offset or whole_number(match["offset"])
+        shifts = [amount if match["direction"] in ("past", "after") else -amount]
+        if match["direction"] == "to" and not offset:  # "9 to 5 pm" may also be two times.
+            shifts = [0, *shifts * (amount % 5 == 0 and not match["minute"])]
+            yield from ((hour, 0, 0) for hour in (amount, amount + 12) if hour < 24)
+    for hour in hours:
+        for shift in shifts:
+            clock = divmod((hour * 60 + minute + shift) % 1440, 60)
+            if minute < 60:
+                yield from ((*clock, s) for s in {second, 0})  # The seconds may be left out.
+
+
+def _hours(match: re.Match[str], period: str | None) -> list[int]:
+    written = match["hour"]
+    if (hour := whole_number(written)) > 12 or hour == 0:
+        return [hour] if hour < 25 else []
+    if period in ("night", "tonight") and hour % 12 < 5:
+        return [hour % 12]
+    if period:
+        return [hour % 12 + 12 * (period not in _BEFORE_NOON)]
+    # "7:30" and "ten o'clock" may be before or after noon. "07:30" and "10:30" are as written.
+    is_24_hours = written.isdecimal() and len(written) == 2 and match["minute"]
+    return [hour] if is_24_hours else [hour, (hour + 12) % 24]

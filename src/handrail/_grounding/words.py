@@ -1,0 +1,110 @@
+"""Finds a string among the words of a text, ignoring case, spacing, accents and punctuation.
+
+The words are folded and joined into one string, the *skeleton*. A value is found where its own
+skeleton stands between the start of one word and the end of another.
+"""
+
+from __future__ import annotations
+
+import re
+from collections import defaultdict
+
+from handrail._grounding.characters import CLASSES, CURRENCIES, FOLDED, PLAIN, Span
+
+_RUN = re.compile("a[am]*|0[0m]*|um*")  # In the classes of characters.
+_HYPHENATION = re.compile(r"- ?\n{1,2} {0,20}")
+_LONGEST_KEY = 64
+_FEW_DIGITS = 6  # Longer numbers, such as telephone numbers, are grouped in many ways.
+_DECIMAL = re.compile(r"(?<![\d.,])(\d++(?:[.,]\d{3}(?!\d))*+)[.,]\d++(?![.,]\d)")
+_DIGITS_APART = re.compile(r"(?<=\d)\W+(?=\d)")
+# What makes a match only a part of a longer number or e-mail address, if it adjoins the match.
+_NUMBER_GOES_ON = re.compile(r"\d[-./:]\d|\d,\d(?:\d\d(?!\d)|\d?(?![\d,]))")
+_ADDRESS_GOES_ON = re.compile(r"\w[-._+]\w")
+
+
+class Words:
+    """The words of `text`, whose `PLAIN` form is `plain`."""
+
+    def __init__(self, text: str, plain: str) -> None:
+        self._plain = plain
+        # The offset in the text of each word's start and end, by its offset in the skeleton.
+        self._starts: dict[int, int] = {}
+        self._ends: dict[int, int] = {}
+        self._by_length: dict[int, dict[str, list[int]]] = {}
+        classes = text.translate(CLASSES)
+        pieces, length, last_end, last_class = [""], 0, 0, "u"
+        for run in _RUN.finditer(classes):
+            start, end = run.span()
+            piece, kind = text[start:end].translate(FOLDED), classes[start]
+            if "u" in (kind, last_class):
+                goes_on = False
+            elif start == last_end:  # Letters against digits are one word, except in "EUR12".
+                goes_on = (piece if kind == "a" else pieces[-1]) not in CURRENCIES
+            else:
+                is_split = plain[last_end] == "-" and _HYPHENATION.fullmatch(plain, last_end, start)
+                goes_on = bool(is_split) and last_class == "a" and text[start].islower()
+            if goes_on:
+                self._ends.pop(length, None)
+            else:
+                self._starts[length] = start
+            pieces.append(piece)
+            length, last_end, last_class = length + len(piece), end, kind
+            self._ends[length] = end
+        self._skeleton = "".join(pieces)
+
+    def find(self, value: str) -> Span | None:
+        """Return the first span of the text that holds `value`."""
+        plain, wanted = value.translate(PLAIN).strip(), value.translate(FOLDED)
+        if not wanted:  # It has only symbols, such as "€", or nothing at all.
+            at = self._plain.find(plain) if plain else -1
+            return None if at < 0 else (at, at + len(plain))
+        for at in self._candidates(len(wanted)).get(wanted[:_LONGEST_KEY], ()):
+            if self._skeleton.startswith(wanted, at):
+                start, end = self._starts[at], self._ends[at + len(wanted)]
+                if self._is_whole(plain, start, end) and _same_numbers(
+                    plain, self._plain[start:end]
+                ):
+                    return self._with_symbols(plain, start, end)
+        return None
+
+    def _candidates(self, length: int) -> dict[str, list[int]]:
+        """Return the offsets of each run of whole words of this length, by how the run begins."""
+        if length not in self._by_length:
+            found = self._by_length[length] = defaultdict(list)
+            skeleton, ends, key_length = self._skeleton, self._ends, min(length, _LONGEST_KEY)
+            for at in [at for at in self._starts if at + length in ends]:
+                found[skeleton[at : at + key_length]].append(at)
+        return self._by_length[length]
+
+    def _is_whole(self, value: str, start: int, end: int) -> bool:
+        goes_on = _ADDRESS_GOES_ON if "@" in value else _NUMBER_GOES_ON
+        return not any(at >= 0 and goes_on.match(self._plain, at) for at in (start - 2, end - 1))
+
+    def _with_symbols(self, value: str, start: int, end: int) -> Span:
+        """Widen a span over the symbols around the value's words, as in "$5" or "Inc."."""
+        classes = value.translate(CLASSES)
+        before, after = value[: len(value) - len(classes.lstrip())], value[len(classes.rstrip()) :]
+        start -= len(before) * self._plain.endswith(before, 0, start)
+        return start, end + len(after) * self._plain.startswith(after, end)
+
+
+def _same_numbers(value: str, found: str) -> bool:
+    """Return whether punctuation leaves the numbers alike: 12.50 is not 1250, nor is 1-23 12-3."""
+    if value == found:
+        return True
+    gaps, found_gaps = (_offsets(t, _DIGITS_APART, 0) for t in (value, found))
+    if not (gaps or found_gaps):
+        return True
+    if not (_offsets(value, _DECIMAL, 1) <= found_gaps and _offsets(found, _DECIMAL, 1) <= gaps):
+        return False
+    return gaps <= found_gaps or found_gaps <= gaps or sum(map(str.isdecimal, value)) > _FEW_DIGITS
+
+
+def _offsets(text: str, pattern: re.Pattern[str], group: int) -> set[int]:
+    """Return where each match of a group ends, counted in the digits of `text`."""
+    offsets, digits, counted = set(), 0, 0
+    for match in pattern.finditer(text):
+        digits += sum(map(str.isdecimal, text[counted : match.end(group)]))
+        counted = match.end(group)
+        offsets.add(digits)
+    return offsets

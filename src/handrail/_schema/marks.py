@@ -1,0 +1,85 @@
+"""`Grounded`, and the keyword that stands for it in a JSON Schema."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from pydantic_core import to_json
+
+from handrail._core.errors import DefinitionError
+from handrail._schema.graph import Node, SchemaGraph, children, copy_json
+
+GROUNDED_KEYWORD = "x-grounded"
+_AS_KEY = b'"x-grounded":'
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Grounded:
+    """Marks a value, in `Annotated`, as one that must be in the `source` text of a call.
+
+    On a list or an object it covers every string, number, date and time inside. Nulls, booleans
+    and enums are never checked. In a JSON Schema, write `"x-grounded": true` or these options.
+
+    Args:
+        otherwise: What happens to a value that is not found. "refuse" makes it a fault of kind
+            `ungrounded`. "null" sets it to null, which its type must take. "keep" only records
+            `None` as its evidence.
+        dates: How the source writes 03/04/2031: "dmy" or "mdy". With `None`, both readings count.
+
+    Raises:
+        DefinitionError: If an option is invalid.
+
+    Example:
+        >>> from typing import Annotated
+        >>> parse("[12]", Annotated[list[int], Grounded()], source="Twelve eggs").meta.evidence
+        {(0,): (0, 6)}
+    """
+
+    otherwise: Literal["refuse", "null", "keep"] = "refuse"
+    dates: Literal["dmy", "mdy"] | None = None
+
+    def __post_init__(self) -> None:
+        if self.otherwise not in ("refuse", "null", "keep"):
+            raise DefinitionError('otherwise must be "refuse", "null" or "keep"')
+        if self.dates not in (None, "dmy", "mdy"):
+            raise DefinitionError('dates must be "dmy", "mdy" or None')
+
+    def __get_pydantic_json_schema__(self, core_schema: Any, handler: Any) -> Node:
+        options: Node = {} if self.otherwise == "refuse" else {"otherwise": self.otherwise}
+        options |= {"dates": self.dates} if self.dates else {}
+        return {**handler(core_schema), GROUNDED_KEYWORD: options or True}
+
+
+def mark_of(setting: Any) -> Grounded | None:
+    """Return the mark for the keyword's setting. `false` exempts a part of a marked value."""
+    if isinstance(setting, bool):
+        return Grounded() if setting else None
+    if not (isinstance(setting, dict) and setting.keys() <= {"otherwise", "dates"}):
+        raise DefinitionError(
+            f'"{GROUNDED_KEYWORD}" is true, false, or an object with "otherwise" and "dates"'
+        )
+    return Grounded(**setting)
+
+
+def has_marks(schema: Node | bool) -> bool:
+    """Return whether a schema marks any value as grounded."""
+    if _AS_KEY not in to_json(schema):
+        return False
+    return any(node.get(GROUNDED_KEYWORD, False) is not False for node in _nodes(schema))
+
+
+def without_marks(schema: Any) -> Any:
+    """Return `schema`, or a copy without its marks, for a model or another program."""
+    if _AS_KEY in to_json(schema):
+        for node in _nodes(schema := copy_json(schema)):
+            node.pop(GROUNDED_KEYWORD, None)
+    return schema
+
+
+def _nodes(schema: Node | bool) -> list[Node]:
+    nodes = SchemaGraph(schema).nodes
+    for node in nodes:  # The list grows as it is read.
+        for content in children(node, ["contentSchema"]):
+            nodes += SchemaGraph(content).nodes
+    return nodes
