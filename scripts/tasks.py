@@ -17,12 +17,19 @@ PYTHON = str(BIN / "python")
 PINS = ROOT / "requirements" / "pins.txt"
 DEV = ROOT / "requirements" / "dev.txt"
 TESTED_EXTRAS = (
-    "openai,anthropic,gemini,mcp,postgres,dask,report,prices,otel,"
+    "openai,anthropic,gemini,mcp,postgres,dask,report,prices,inbox,otel,"
     "excel,parquet,pdf,langchain,pydantic-ai,openai-agents"
 )
 LOWEST_EXTRAS = ("openai", "anthropic", "gemini")
 LOWEST_TESTS = ("reading", "contracts", "tools", "streaming", "ask", "run", "models", "cli")
-EXTRA_OF = {"mcp": "mcp", "--workers": "dask", "--scheduler": "dask", "--html": "report"}
+EXTRA_OF = {
+    "mcp": "mcp",
+    "--workers": "dask",
+    "--scheduler": "dask",
+    "--html": "report",
+    "inbox": "inbox",
+    "--inbox": "inbox",
+}
 EXTRA_OF_SUFFIX = {".xlsx": "excel", ".xlsm": "excel", ".parquet": "parquet"}
 
 

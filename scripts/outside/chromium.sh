@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Chromium, in which the HTML report is tested.
+# Chromium, in which the HTML report and the inbox are tested.
 set -euo pipefail
 
 command -v chromium >/dev/null && exit 0

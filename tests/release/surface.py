@@ -12,7 +12,17 @@ from handrail._core.results import Category
 from handrail._tools.policy import ToolOptions
 from handrail.models._sdk_loop import Answers
 
-MODULES = ("", ".batch", ".integrations", ".mcp", ".models", ".otel", ".rules", ".testing")
+MODULES = (
+    "",
+    ".batch",
+    ".inbox",
+    ".integrations",
+    ".mcp",
+    ".models",
+    ".otel",
+    ".rules",
+    ".testing",
+)
 
 
 def returned_types():

@@ -24,6 +24,7 @@ OLDEST_VERSIONS = {
     "pdf": {"pypdf": "6.1"},
     "report": {"matplotlib": "3.10"},
     "prices": {"genai-prices": "0.4"},
+    "inbox": {"jinja2": "3.1.6", "starlette": "0.46", "uvicorn": "0.30"},
     "otel": {"opentelemetry-api": "1.28"},
     "langchain": {"langchain-core": "1.7.7", "langgraph": "1.2.25"},
     "pydantic-ai": {"pydantic-ai-slim": "2.60"},

@@ -191,10 +191,13 @@ def _one(transaction: Transaction, kind: str, sql: str, id: str) -> list[Any]:
     raise LookupError(f"{kind} {id} not found")
 
 
+def is_name(by: object) -> bool:
+    """Return whether `by` can be recorded as the name of who decided."""
+    return isinstance(by, str) and by.isprintable() and 0 < len(by) <= _MAX_NAME
+
+
 def _check_decision(kind: str, id: object, by: object, reason: object) -> None:
-    if by is not None and not (
-        isinstance(by, str) and by.isprintable() and 0 < len(by) <= _MAX_NAME
-    ):
+    if by is not None and not is_name(by):
         raise DefinitionError(f"by must be a name of 1 to {_MAX_NAME} printable characters")
     if reason is not None and not (isinstance(reason, str) and len(reason) <= _MAX_REASON):
         raise DefinitionError(f"reason must be a string of at most {_MAX_REASON:,} characters")

@@ -177,6 +177,7 @@ class Table(Generic[T]):
             an id. Each is also an attribute of the record.
         waiting: The condition on rows that wait for a person.
         searched: The columns in which words are looked for. None of them holds a secret.
+        by_caller: The condition of the index that finds rows by their caller, if there is one.
     """
 
     name: str
@@ -185,6 +186,7 @@ class Table(Generic[T]):
     order: tuple[str, ...]
     waiting: str
     searched: str
+    by_caller: str | None = None
 
 
 REQUESTS = Table(
@@ -196,6 +198,7 @@ REQUESTS = Table(
     ("created", "id"),
     "state = 'pending' AND expires > {now}",
     "id tool caller conversation server arguments why",
+    "state = 'pending'",
 )
 CLAIMS = Table(
     "handrail_claims",
@@ -212,6 +215,7 @@ DECISIONS = Table(
     ("time", "id", "action"),
     "1 = 1",
     "id tool caller conversation server arguments edit decided_by reason",
+    "1 = 1",
 )
 
 
@@ -223,6 +227,7 @@ class Query(NamedTuple):
         equal: Values that columns must have. `None` matches any.
         search: Words that must all occur in a record, in any letter case.
         is_visible: Says whether the records of a caller may be read. It runs outside transactions.
+        callers: The only callers to read, where an empty id stands for no caller.
         after: The `position` of the record after which to start.
         newest_first: Whether to read backwards in time.
     """
@@ -231,6 +236,7 @@ class Query(NamedTuple):
     equal: Mapping[str, str | None] = {}
     search: str = ""
     is_visible: Callable[[str | None], bool] | None = None
+    callers: list[str] | None = None
     after: tuple[Any, ...] | None = None
     newest_first: bool = False
 
@@ -275,12 +281,21 @@ def page(database: Database, table: Table[T], query: Query, limit: int | None = 
 
 def records(database: Database, table: Table[T], query: Query, batch: int) -> Iterator[T]:
     """Yield the records that match, fetching about `batch` of them at a time."""
+    query = _with_known_callers(database, table, query)
     return map(table.build, _rows(database, table, table.columns, query, batch))
 
 
 def count_by_tool(database: Database, table: Table[Any], query: Query, limit: int) -> Counter[str]:
     """Return how many of the first `limit` records that match each tool has."""
-    return Counter(row[0] for row in islice(_rows(database, table, "tool", query, limit), limit))
+    query = _with_known_callers(database, table, query)
+    indexed, others = _conditions(table, query)
+    if query.is_visible or others:
+        rows = islice(_rows(database, table, "tool", query, limit), limit)
+        return Counter(row[0] for row in rows)
+    where, values = _all_of(indexed)
+    sql = f"""SELECT tool, COUNT(*) FROM
+        (SELECT tool FROM {table.name} WHERE {where} LIMIT {limit}) AS counted GROUP BY tool"""
+    return Counter(dict(database.transact(lambda each: each.query(_at_present(sql), *values))))
 
 
 def find(transaction: Transaction, table: Table[T], id: str) -> T | None:
@@ -289,8 +304,9 @@ def find(transaction: Transaction, table: Table[T], id: str) -> T | None:
     return next(map(table.build, transaction.query(sql, id)), None)
 
 
-def claim_details(transaction: Transaction, id: str) -> ClaimDetails | None:
-    """Return what is known of the call that holds a claim, or `None` if there is no such claim."""
+def claim_details(transaction: Transaction, claim: Claim) -> ClaimDetails | None:
+    """Return what is known of the call that holds a claim, or `None` if the claim is gone."""
+    id = claim.id
     sql = "SELECT caller, conversation, run, holder, key, result, locks, holds FROM handrail_claims"
     for row in transaction.query(f"{sql} WHERE id = ?", id):
         caller, conversation, run, holder, key, result, locks, holds = row
@@ -314,13 +330,6 @@ def _rows(
 ) -> Iterator[Any]:
     """Yield `columns` of each row that matches."""
     indexed, others = _conditions(table, query)
-    if query.is_visible and table is DECISIONS:
-        callers = database.transact(_callers_with_decisions)
-        if len(callers) <= _FEW_CALLERS:  # The index can then skip all that is hidden.
-            visible = [caller for caller in callers if query.is_visible(caller or None)]
-            if not visible:
-                return
-            indexed.append(_Condition(f"caller IN ({_marks(visible)})", visible))
     scan = _Scan(table, columns, indexed, others, query.newest_first)
     after = query.after and database.transact(partial(_stored_position, table, query.after))
     extra = 1 + len(table.order)
@@ -361,10 +370,9 @@ class _Scan(NamedTuple):
         later, until, direction = ("<", ">=", " DESC") if self.newest_first else (">", "<=", "")
 
         def select(columns: str, conditions: list[_Condition], limit: str) -> list[Any]:
-            sql = f"""SELECT {columns} FROM {self.table.name}
-                WHERE {" AND ".join(each.sql for each in conditions)}
+            where, values = _all_of(conditions)
+            sql = f"""SELECT {columns} FROM {self.table.name} WHERE {where}
                 ORDER BY {", ".join(column + direction for column in order)} LIMIT {limit}"""
-            values = (value for each in conditions for value in each.values)
             return transaction.query(_at_present(sql), *values)
 
         bounds, end = list(self.indexed), None
@@ -381,6 +389,9 @@ def _conditions(table: Table[Any], query: Query) -> tuple[list[_Condition], list
     """Return the conditions that an index serves, and those that need each row to be read."""
     indexed = [_Condition("1 = 1" if query.all else table.waiting, [])]
     others: list[_Condition] = []
+    if query.callers is not None:
+        sql = f"caller IN ({_marks(query.callers)})" if query.callers else "1 = 0"
+        indexed.append(_Condition(sql, query.callers))
     for column, value in query.equal.items():
         if value is None:
             continue
@@ -415,16 +426,28 @@ def _stored_position(table: Table[Any], after: tuple[Any, ...], transaction: Tra
     return found[0][0] if found else seconds, id, *rest
 
 
-def _callers_with_decisions(transaction: Transaction) -> list[str]:
-    """Return the callers in the history, stopping once they are more than a few."""
-    rows = transaction.query(
-        f"""WITH RECURSIVE callers (id) AS (
-            SELECT MIN(caller) FROM handrail_decisions
-            UNION ALL SELECT (SELECT MIN(caller) FROM handrail_decisions WHERE caller > callers.id)
-            FROM callers WHERE id IS NOT NULL
-        ) SELECT id FROM callers WHERE id IS NOT NULL LIMIT {_FEW_CALLERS + 1}"""
-    )
-    return [row[0] for row in rows]
+def _with_known_callers(database: Database, table: Table[Any], query: Query) -> Query:
+    """Return `query` with the visible callers in place of `is_visible`, if the table has few.
+
+    An index can then skip all that is hidden. With many callers, each row is judged as it is read.
+    """
+    if not (query.is_visible and table.by_caller) or query.all or query.equal.get("caller"):
+        return query
+    first = f"SELECT MIN(caller) FROM {table.name} WHERE {table.by_caller}"
+    sql = f"""WITH RECURSIVE callers (name) AS (
+            {first} UNION ALL
+            SELECT ({first} AND caller > callers.name) FROM callers WHERE name IS NOT NULL
+        ) SELECT name FROM callers WHERE name IS NOT NULL LIMIT {_FEW_CALLERS + 1}"""
+    callers = [row[0] for row in database.transact(lambda transaction: transaction.query(sql))]
+    if len(callers) > _FEW_CALLERS:
+        return query
+    visible = [caller for caller in callers if query.is_visible(caller or None)]
+    return query._replace(is_visible=None, callers=visible)
+
+
+def _all_of(conditions: list[_Condition]) -> _Condition:
+    values = [value for each in conditions for value in each.values]
+    return _Condition(" AND ".join(each.sql for each in conditions), values)
 
 
 def _at_present(sql: str) -> str:

@@ -154,6 +154,8 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
             ON handrail_decisions (conversation, time)""",
         """CREATE INDEX handrail_pending_approvals
             ON handrail_approvals (created, id, expires, tool, caller) WHERE state = 'pending'""",
+        """CREATE INDEX handrail_pending_by_caller
+            ON handrail_approvals (caller, created, id, expires, tool) WHERE state = 'pending'""",
         """CREATE INDEX handrail_approvals_by_claim
             ON handrail_approvals (claim) WHERE claim IS NOT NULL""",
         """CREATE INDEX handrail_unsettled_claims

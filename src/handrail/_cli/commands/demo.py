@@ -1,20 +1,28 @@
-"""`handrail demo` shows four examples offline, with the real checks and a scripted model."""
+"""`handrail demo` shows four examples offline, with the real checks and a scripted model.
+
+With `--inbox`, it serves the inbox of a scripted shop instead.
+"""
 
 from __future__ import annotations
 
 import logging
 from collections.abc import Iterator
 from logging.handlers import BufferingHandler
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any, Literal
 
 import click
 from pydantic import BaseModel, Field
 
 from handrail._ask.api import ask
+from handrail._cli.commands.inbox import port_option, serve
+from handrail._cli.inputs import Misuse
 from handrail._cli.logs import log_option, records_to
-from handrail._cli.output import console, on_terminal, print_json, print_result
+from handrail._cli.output import console, on_terminal, print_json, print_result, printable
 from handrail._core.logging import JsonFormatter, run_scope
 from handrail._core.results import Result
+from handrail._journal.journal import Journal
 from handrail._tools import Toolbox
 from handrail.testing import Scripted
 
@@ -65,9 +73,30 @@ def _scenes() -> Iterator[tuple[str, list[str], Result[Any]]]:
 
 
 @click.command("demo")
+@click.option("--inbox", is_flag=True, help="Serve the inbox of a small shop with scripted agents.")
+@click.option("--journal", "where", metavar="FILE|URL", help="Keep that shop's state here.")
+@port_option
 @log_option
-def command() -> None:
+def command(inbox: bool, where: str | None, port: int) -> None:
     """See handrail at work, offline and without a key."""
+    if inbox:
+        _open_shop(where, port)
+    elif where or port:
+        raise Misuse("--journal and --port go with --inbox")
+    else:
+        _show_scenes()
+
+
+def _open_shop(where: str | None, port: int) -> None:
+    from handrail.inbox._demo import Shop  # It needs the extra, which the scenes must not.
+
+    with TemporaryDirectory() as folder, Journal(where or Path(folder, "shop.db")) as journal:
+        shop = Shop(journal, lambda line: click.echo(printable(line), err=True))
+        with shop.running():
+            serve(journal, "demo", port)
+
+
+def _show_scenes() -> None:
     log = BufferingHandler(capacity=100)
     with records_to(log), run_scope():
         for number, (title, steps, result) in enumerate(_scenes(), 1):

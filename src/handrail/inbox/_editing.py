@@ -1,0 +1,266 @@
+"""The edit form: controls made from a tool's schema, and the arguments that they stand for.
+
+A control whose text comes back as it was sent keeps the request's own value. So nothing that is
+left alone is ever parsed, and a browser cannot change its type, digits or line ends.
+"""
+
+from __future__ import annotations
+
+import json
+import re
+from dataclasses import dataclass, field
+from datetime import date, datetime
+from decimal import Decimal
+from typing import Any
+
+from handrail._contract.contract import Contract
+from handrail._contract.rebuild import SECRET_MASK
+from handrail._core.faults import Path
+from handrail._journal.edits import EditRefused, check_edit
+from handrail._journal.listing import Approval
+from handrail._json.values import same
+from handrail.inbox._fields import ABSENT, Field, Shape, changes, describe
+from handrail.inbox._text import from_field, to_field, to_json
+
+# With these, the form stays below the size at which it is refused, whatever its characters.
+_MAX_CHARACTERS, _MAX_CONTROLS = 60_000, 450
+_KINDS = {str: "string", int: "number", float: "number", bool: "boolean"}
+_DATES = {"date": (date, "2031-04-23"), "date-time": (datetime, "2031-04-23T14:30:00Z")}
+_BOUNDS = {
+    "minimum": "at least {}",
+    "exclusiveMinimum": "more than {}",
+    "maximum": "at most {}",
+    "exclusiveMaximum": "less than {}",
+    "maxLength": "at most {} characters",
+}
+_ANY_JSON: Contract[Any] = Contract.from_schema({})
+
+
+@dataclass(slots=True)
+class Control:
+    """The part of the form for one field.
+
+    Attributes:
+        source: The field. Its value is `ABSENT` if the control can add it.
+        number: Tells it from the other controls of the form.
+        kind: "string", "number", "secret", "choice", "json", "group", or "kept" if it is too long.
+        initial: Its text before any edit.
+        text: Its text now.
+        choices: For a choice, the value that each text stands for.
+        clearing: What its checkbox does, if it has one: "null" or "remove".
+    """
+
+    source: Field
+    number: int
+    kind: str = "group"
+    initial: str = ""
+    text: str = ""
+    choices: dict[str, Any] = field(default_factory=dict)
+    children: list[Control] = field(default_factory=list)
+    clearing: str | None = None
+    is_cleared: bool = False
+    errors: list[str] = field(default_factory=list)
+
+    @property
+    def name(self) -> str:
+        return f"{'secret' if self.kind == 'secret' else 'value'}.{self.number}"
+
+    @property
+    def is_new(self) -> bool:
+        return self.source.value is ABSENT
+
+    @property
+    def hint(self) -> str:
+        shape = self.source.shape
+        if self.kind == "secret":
+            return "Leave it empty to keep it as it is."
+        if shape.first("format") in _DATES:
+            return f"Such as {_DATES[shape.first('format')][1]}."
+        words = ["JSON"] * (self.kind == "json") + ["a whole number"] * _is_whole(shape)
+        for keyword, text in _BOUNDS.items():
+            if type(bound := shape.first(keyword)) in (int, float):
+                words.append(text.format(bound))
+        sentence = ", ".join(words)
+        return sentence and f"{sentence[0].upper()}{sentence[1:]}."
+
+
+class EditForm:
+    """The form for one request, filled in with what was posted.
+
+    Attributes:
+        controls: Those of the top-level arguments.
+        args: The arguments that the form stands for.
+        changes: How they differ from the request's.
+        errors: Each message, with the control that it is about, if any.
+    """
+
+    def __init__(self, request: Approval, posted: dict[str, str]) -> None:
+        self._posted, self._room = posted, _MAX_CHARACTERS
+        self._count = 0
+        self._by_path: dict[Path, Control] = {}
+        self.errors: list[tuple[Control | None, str]] = []
+        args, schema = request.args, request.input_schema
+        fields = describe(args, schema)
+        is_by_field = isinstance(args, dict) and all(each.value is not args for each in fields)
+        whole = Field(("arguments",), args, Shape.of(schema))
+        if is_by_field and (fields or whole.shape.listed("properties")):
+            self.controls = self._controls(fields, (), args, whole.shape)
+            self.args = self._read_all(self.controls, (), dict)
+        else:
+            self.controls = [self._control(whole, None)]
+            self.args = self._read(self.controls[0], ())
+        if not same(self.args, args):
+            self._check(args, schema)
+        self.changes = [] if self.errors else changes(args, self.args, schema)
+
+    def _controls(self, fields: list[Field], path: Path, value: Any, shape: Shape) -> list[Control]:
+        """Return controls for the parts of an object or a list, and for those that it lacks."""
+        if isinstance(value, list):
+            # A masked secret is known only by its position, so such a list must keep its items.
+            is_fixed = SECRET_MASK in json.dumps(value) or shape.first("prefixItems") is not None
+            steps: list[Any] = [] if is_fixed else [len(value)]
+            removable = set() if is_fixed else {each.path[-1] for each in fields}
+        else:
+            steps = [key for key in dict.fromkeys(shape.listed("properties")) if key not in value]
+            optional = (each for each in fields if each.key not in shape.listed("required"))
+            # Leaving out an argument that has a default would run a value that nobody saw.
+            removable = {each.path[-1] for each in optional if each.shape.first("default") is None}
+        fields = fields + [Field((*path, step), ABSENT, shape.child(step)) for step in steps]
+        return [
+            self._control(each, "remove" if each.path[-1] in removable else None)
+            for each in fields
+            if each.value is not ABSENT or self._count < _MAX_CONTROLS // 2
+        ]
+
+    def _control(self, source: Field, clearing: str | None) -> Control:
+        value, shape = source.value, source.shape
+        self._count += 1
+        if source.key and "null" in shape.listed("type"):
+            clearing = None if value is None or value is ABSENT else "null"
+        control = Control(source, self._count, clearing=clearing)
+        control.is_cleared = bool(clearing and self._posted.get(f"clear.{control.number}"))
+        if source.children is not None or value == []:
+            control.children = self._controls(source.children or [], source.path, value, shape)
+            return control
+        control.kind = _kind(value, shape)
+        has_text = not (value is ABSENT or value is None or control.kind == "secret")
+        control.initial = _as_text(value, control.kind) if has_text else ""
+        if control.kind == "choice":
+            options = shape.choices or [True, False]
+            control.choices = {_as_text(each, "choice"): each for each in options}
+            control.choices = {control.initial: value} | control.choices
+        if len(control.initial) > self._room:
+            control.kind, control.initial = "kept", ""
+        self._room -= len(control.initial)
+        is_sent = control.kind != "kept" and control.name in self._posted
+        control.text = self._posted[control.name] if is_sent else control.initial
+        return control
+
+    def _read_all(self, controls: list[Control], path: Path, container: type) -> Any:
+        parts: dict[Any, Any] = {}
+        for control in controls:
+            step = len(parts) if container is list else control.source.path[-1]
+            if (value := self._read(control, (*path, step))) is not ABSENT:
+                parts[step] = value
+        return list(parts.values()) if container is list else parts
+
+    def _read(self, control: Control, path: Path) -> Any:
+        """Return the value that a control stands for, which will be at `path` in the arguments."""
+        value = control.source.value
+        self._by_path[path] = control
+        if control.is_cleared:
+            return None if control.clearing == "null" else ABSENT
+        if control.kind == "group":
+            return self._read_all(control.children, path, type(value))
+        if control.text == control.initial:
+            return value
+        try:
+            return _parse(control)
+        except ValueError as error:
+            self._add_error(control, str(error))
+            return value
+
+    def _check(self, shown: Any, schema: dict[str, Any] | None) -> None:
+        """Add the faults that the journal would find, each to the nearest control."""
+        try:
+            check_edit(self.args, shown, schema)
+        except EditRefused as refused:
+            for fault in refused.faults:
+                paths = (fault.path[:end] for end in range(len(fault.path), -1, -1))
+                path = next((path for path in paths if path in self._by_path), ())
+                message = fault.message if path == fault.path else str(fault)
+                self._add_error(self._by_path.get(path), message)
+
+    def _add_error(self, control: Control | None, message: str) -> None:
+        self.errors.append((control, message))
+        if control:
+            control.errors.append(message)
+
+
+def read_json(text: str, subject: str) -> Any:
+    """Return the value of JSON that a person typed, or raise `ValueError` with what is wrong."""
+    result = _ANY_JSON.parse(text, repair=False)
+    if not result.success:
+        hint = "with any text in double quotes"
+        raise ValueError(f"{subject} must be JSON, {hint}: {result.error.faults[0]}")
+    return result.data
+
+
+def _kind(value: Any, shape: Shape) -> str:
+    """Return the kind of control for a value. It keeps the value's type, if it has one."""
+    if value == SECRET_MASK or shape.first("writeOnly"):
+        return "secret" if isinstance(value, str) or "string" in shape.listed("type") else "kept"
+    if shape.choices:
+        return "choice"
+    types = {"number" if each == "integer" else each for each in shape.listed("type")} - {"null"}
+    if value is not ABSENT and value is not None:
+        types = {_KINDS.get(type(value))}
+    elif types == {"string", "number"}:  # Such as a decimal, whose digits a string keeps.
+        types = {"string"}
+    kind = types.pop() if len(types) == 1 else None
+    return {"string": "string", "number": "number", "boolean": "choice"}.get(kind or "", "json")
+
+
+def _as_text(value: Any, kind: str) -> str:
+    if kind == "string":
+        return to_field(value)
+    return to_json(value, indent=2 if kind == "json" else None)
+
+
+def _parse(control: Control) -> Any:
+    text, shape = control.text, control.source.shape
+    match control.kind:
+        case "secret":
+            return text
+        case "choice" if text in control.choices:
+            return control.choices[text]
+        case "choice":
+            raise ValueError("choose one of the options")
+        case "number":
+            return _parse_number(text.strip(), control.source.value, shape)
+        case "json":
+            return read_json(text, "this")
+    if shape.first("format") in _DATES:  # The journal leaves formats to the tool, which is later.
+        reader, example = _DATES[shape.first("format")]
+        try:
+            reader.fromisoformat(text)
+        except ValueError:
+            raise ValueError(f"write a real date, such as {example}") from None
+    return from_field(text)
+
+
+def _parse_number(text: str, old: Any, shape: Shape) -> int | float:
+    if re.fullmatch("-?[0-9]{1,300}", text):
+        is_float = isinstance(old, float) and float(text) == int(text)
+        return float(text) if is_float else int(text)
+    if _is_whole(shape):
+        raise ValueError("write a whole number, with digits only")
+    if not re.fullmatch(r"-?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]{1,3})?", text):
+        raise ValueError("write a number such as 1250.75, with no comma or unit")
+    if Decimal(repr(float(text))) != Decimal(text):
+        raise ValueError("this number has more digits than can be kept")
+    return float(text)
+
+
+def _is_whole(shape: Shape) -> bool:
+    return set(shape.listed("type")) - {"null"} == {"integer"}

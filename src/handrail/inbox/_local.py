@@ -1,0 +1,93 @@
+"""Serves the inbox to one person, on the loopback interface of their own machine."""
+
+from __future__ import annotations
+
+import secrets
+import signal
+import socket
+from contextlib import suppress
+from typing import Self
+
+from starlette.requests import Request
+from starlette.responses import PlainTextResponse, RedirectResponse, Response
+from starlette.types import Receive, Scope, Send
+
+from handrail._core.errors import DefinitionError, import_extra
+from handrail._journal.decisions import is_name
+from handrail._journal.journal import Journal
+from handrail.inbox._app import app
+from handrail.inbox._guards import HEADERS
+
+_ADDRESS = "127.0.0.1"
+_SHUTDOWN_SECONDS = 5
+
+
+class LocalInbox:
+    """The inbox behind a link with a random token, which is exchanged for a cookie.
+
+    It checks `Host`, because any site can make its own name resolve to the loopback address.
+    """
+
+    def __init__(self, journal: Journal, name: str, port: int) -> None:
+        if not is_name(name):
+            raise DefinitionError("a reviewer's name is 1 to 256 printable characters")
+        self._name = name
+        self._token, self._session = secrets.token_urlsafe(32), secrets.token_urlsafe(32)
+        self._cookie = f"handrail_inbox_{port}"  # Browsers share cookies among a host's ports.
+        self._hosts = (f"{_ADDRESS}:{port}", f"localhost:{port}")
+        self._app = app(journal, reviewer=self._reviewer)
+        self.link = f"http://{self._hosts[0]}/?token={self._token}"
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        request = Request(scope)
+        response: Response
+        if request.headers.get("host") not in self._hosts:
+            response = PlainTextResponse(f"This inbox is at {self._hosts[0]} only.", 400, HEADERS)
+        elif request.method == "GET" and _equal(request.query_params.get("token"), self._token):
+            response = RedirectResponse("/", 303, HEADERS)
+            response.set_cookie(self._cookie, self._session, httponly=True)
+        else:
+            await self._app(scope, receive, send)
+            return
+        await response(scope, receive, send)
+
+    def _reviewer(self, request: Request) -> str | None:
+        return self._name if _equal(request.cookies.get(self._cookie), self._session) else None
+
+
+class LocalServer:
+    """Listens from the moment it is made, so that its link works as soon as it is printed."""
+
+    def __init__(self, journal: Journal, name: str, port: int) -> None:
+        self._uvicorn = import_extra("uvicorn", "inbox")
+        try:
+            self._socket = socket.create_server((_ADDRESS, port))
+        except OSError as error:
+            raise DefinitionError(f"cannot listen on port {port}: {error.strerror}") from None
+        self.inbox = LocalInbox(journal, name, self._socket.getsockname()[1])
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._socket.close()
+
+    def run(self) -> None:
+        """Serve until the process is interrupted or told to end."""
+        config = self._uvicorn.Config(
+            self.inbox,
+            ws="none",
+            lifespan="off",
+            log_level="warning",
+            access_log=False,  # It would hold the token, and what was searched for.
+            proxy_headers=False,
+            timeout_graceful_shutdown=_SHUTDOWN_SECONDS,
+        )
+        # uvicorn raises the signal again once it has stopped, and our callers must still clean up.
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
+        with suppress(KeyboardInterrupt):
+            self._uvicorn.Server(config).run([self._socket])
+
+
+def _equal(given: str | None, secret: str) -> bool:
+    return secrets.compare_digest((given or "").encode(errors="replace"), secret.encode())

@@ -1,0 +1,67 @@
+"""Makes a stranger's text safe to read: each hidden character is written as a mark, `⟦U+202E⟧`."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Callable
+from typing import Any
+
+from markupsafe import Markup, escape
+
+# A variation selector that only asks for a symbol's emoji form hides nothing.
+_NOT_ASCII = re.compile(r"[^\n\t -~](?<![\u2190-\u2bff\U0001f000-\U0001faff]\ufe0f)")
+# Python counts these as printable, but they are drawn as nothing or as a blank.
+_BLANK = re.compile(
+    r"[\u034f\u115f\u1160\u17b4\u17b5\u180b-\u180f\u2800\u3164\ufe00-\ufe0f\uffa0\ufffc"
+    r"\U0001d159\U000e0100-\U000e01ef]"
+)
+_MARK = re.compile(r"⟦U\+((?:10|[0-9A-F])?[0-9A-F]{4})⟧")
+_MARKS = re.compile(r"(?:⟦U\+[0-9A-F]{4,6}⟧)+")
+
+
+def mark_hidden(text: str) -> str:
+    """Return `text` with a mark in place of each invisible or direction-changing character."""
+    return _replace_hidden(text, _mark)
+
+
+def to_field(text: str) -> str:
+    """Return `text` as a form's field holds it, from which `from_field` gives it back exactly."""
+    return mark_hidden(text.replace("⟦U+", f"{_mark('⟦')}U+"))
+
+
+def from_field(text: str) -> str:
+    return _MARK.sub(lambda mark: chr(int(mark[1], 16)), text)
+
+
+def to_html(text: object) -> Markup:
+    """Return `text` as HTML whose marks stand out, and which cannot reorder its neighbours."""
+    html = _MARKS.sub(r'<span class="mark">\g<0></span>', str(escape(to_field(str(text)))))
+    return Markup(f"<bdi>{html}</bdi>")
+
+
+def to_json(value: Any, indent: int | None = None) -> str:
+    """Return JSON text that is readable in any script, with hidden characters as JSON's escapes."""
+    text = json.dumps(value, ensure_ascii=False, indent=indent)
+    return _replace_hidden(text, lambda character: json.dumps(character)[1:-1])
+
+
+def to_cell(text: str) -> str:
+    """Return `text` as a CSV cell that no spreadsheet takes for a formula."""
+    text = mark_hidden(text)
+    is_formula = text.lstrip().startswith(tuple("=+-@＝＋－＠")) or text.startswith(("\t", "\n"))
+    return f"'{text}" if is_formula else text
+
+
+def _mark(character: str) -> str:
+    return f"⟦U+{ord(character):04X}⟧"
+
+
+def _replace_hidden(text: str, replacement: Callable[[str], str]) -> str:
+    def replace(found: re.Match[str]) -> str:
+        is_hidden = not found[0].isprintable() or _BLANK.match(found[0])
+        return replacement(found[0]) if is_hidden else found[0]
+
+    if text.isprintable() and (text.isascii() or not _BLANK.search(text)):
+        return text
+    return _NOT_ASCII.sub(replace, text)
