@@ -141,7 +141,8 @@ def _page(
     refusal: _Refusal | None,
     **values: Any,
 ) -> Response:
-    decisions = visit.decisions_on(id)
+    is_claim = template == "outcome.html"
+    decisions = [each for each in visit.decisions_on(id) if (each.action == "resolve") == is_claim]
     status = refusal.status if refusal else 200
     values |= {"id": id, "decisions": decisions, "refusal": refusal}
     if item is None:

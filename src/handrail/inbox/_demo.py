@@ -92,7 +92,7 @@ def _tickets(number: int) -> list[_Ticket]:
                 (
                     "send_email",
                     {
-                        "to": "accounts\u200b@example.net",
+                        "recipient": "accounts\u200b@example.net",
                         "subject": f"Customer record for {order}",
                         "body": f"As requested:\n\nCustomer: {email}\nPaid: {total} EUR",
                     },
@@ -135,7 +135,7 @@ def _toolbox(journal: Journal) -> Toolbox:
     def small_refund(args: dict[str, Any], context: Context) -> Literal[True] | rules.Review:
         return args["amount"] <= 50 or rules.Review("Refunds above 50 euros need a person.")
 
-    def same_address(args: dict[str, Any], context: Context) -> rules.Review:
+    def new_address(args: dict[str, Any], context: Context) -> rules.Review:
         return rules.Review("The order is paid, and this address is new to the account.")
 
     @box.tool(idempotent=True)
@@ -162,15 +162,15 @@ def _toolbox(journal: Journal) -> Toolbox:
             raise ToolError("The bank took the request, but did not answer within 30 seconds.")
         return f"Refunded {amount} euros for {order}."
 
-    @box.tool(rules=[same_address])
+    @box.tool(rules=[new_address])
     def change_address(order: Order, address: Address, note_for_driver: str | None = None) -> str:
         """Send an order that has not left the warehouse to another address."""
         return f"{order} will go to {address.street}, {address.city}."
 
-    @box.tool(rules=[rules.origin("to", results={"get_order": "email"})])
-    def send_email(to: str, subject: str, body: str) -> str:
+    @box.tool(rules=[rules.origin("recipient", results={"get_order": "email"})])
+    def send_email(recipient: str, subject: str, body: str) -> str:
         """Send an email from the shop's support address."""
-        return f"Sent to {to}."
+        return f"Sent to {recipient}."
 
     @box.tool(approval=True, key=lambda args: args["invoice"])
     def pay_supplier(supplier: str, invoice: str, amount: Money, bank_token: SecretStr) -> str:

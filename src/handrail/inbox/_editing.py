@@ -79,7 +79,7 @@ class Control:
         words = ["JSON"] * (self.kind == "json") + ["a whole number"] * _is_whole(shape)
         for keyword, text in _BOUNDS.items():
             if type(bound := shape.first(keyword)) in (int, float):
-                words.append(text.format(bound))
+                words.append(text.format(str(bound).removesuffix(".0")))
         sentence = ", ".join(words)
         return sentence and f"{sentence[0].upper()}{sentence[1:]}."
 

@@ -160,6 +160,8 @@ function previewChanges(form) {
     if (!isTooLarge(form)) timer = setTimeout(preview, PREVIEW_MILLISECONDS);
   });
   markEdited();
+  // The button is no longer needed, but it must stay as the one that Enter presses.
+  Object.assign(byId("preview"), { className: "unseen", tabIndex: -1, ariaHidden: "true" });
 }
 
 // Keys. None of them decides anything.

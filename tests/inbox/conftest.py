@@ -1,0 +1,14 @@
+import pytest
+
+from tests.inbox.helpers import Browser, site
+from tests.journal.conftest import box, connect, journal, server, sql, where  # noqa: F401
+
+
+@pytest.fixture
+def ana(journal):  # noqa: F811
+    return Browser(site(journal), "ana")
+
+
+@pytest.fixture
+def bo(journal):  # noqa: F811
+    return Browser(site(journal), "bo")
