@@ -1,4 +1,4 @@
-"""The inbox's pages on a large journal against a small one: `python benchmarks/inbox.py [postgres]`.
+"""The inbox on a large journal against a small one: `python benchmarks/inbox.py [postgres]`.
 
 The large one has 10,000 open requests and a million decisions, and the small one 100 of each.
 Pages are asked for through ASGI, with no network, and timed by the wall clock.
@@ -50,9 +50,9 @@ def fill(journal, requests, decisions, callers):
         )
         transaction.send("DELETE FROM handrail_approvals WHERE caller = ''")
         transaction.send(
-            f"""{NUMBERS} INSERT INTO handrail_decisions
-                (time, action, decided_by, reason, tool, caller, conversation, server, id, arguments)
-            SELECT 1700000000 + n, 'approve', 'ana', '"As agreed."', 'refund', {caller},
+            f"""{NUMBERS} INSERT INTO handrail_decisions (
+                time, action, decided_by, reason, tool, caller, conversation, server, id, arguments
+            ) SELECT 1700000000 + n, 'approve', 'ana', '"As agreed."', 'refund', {caller},
                 'chat-' || n, '', 'd' || n, {ARGUMENTS} FROM numbers""",
             decisions,
         )
@@ -87,11 +87,15 @@ def measure(journals, loop):
         "history": "/history",
         "history, halfway": "/history?after={middle}_d_approve",
     }
-    for view, may_see in VIEWS.items():
+
+    def compare(label, may_see):
         for name, url in pages.items():
             contenders = {size: fetcher(size, may_see, url) for size in SIZES}
             times = best_times(contenders, rounds=15, clock=time.perf_counter)
-            report(f"{name}; {view}", times["large"], times["small"], 3)
+            report(f"{name}; {label}", times["large"], times["small"], 3)
+
+    for view, may_see in VIEWS.items():
+        compare(view, may_see)
     for url in ("/?q=broken", "/?q=nowhere", "/history?q=broken", "/history?q=nowhere"):
         contenders = {size: fetcher(size, None, url) for size in SIZES}
         times = best_times(contenders, rounds=2, clock=time.perf_counter)
@@ -106,6 +110,11 @@ def measure(journals, loop):
         f"CSV of {size / 1e6:.1f} MB: a peak of {tracemalloc.get_traced_memory()[1] / 1e6:.1f} MB"
     )
     tracemalloc.stop()
+
+    for journal in journals.values():
+        sql = "UPDATE handrail_approvals SET caller = 'c' || substr(id, 2)"
+        store_of(journal).database.transact(lambda each, sql=sql: each.send(sql))
+    compare("a caller for each request, half seen", VIEWS["half the callers"])
 
 
 def main():

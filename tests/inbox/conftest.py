@@ -1,7 +1,7 @@
 import pytest
 
 from tests.inbox.helpers import Browser, site
-from tests.journal.conftest import box, connect, journal, server, sql, where  # noqa: F401
+from tests.journal.conftest import box, journal  # noqa: F401
 
 
 @pytest.fixture

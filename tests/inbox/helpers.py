@@ -85,6 +85,7 @@ class Page(HTMLParser):
             self.text += data
 
     def handle_endtag(self, tag):
+        self.text += " " * (tag in ("dt", "p"))
         if not (self._open and self._open[-1][0] == tag):
             return
         _, attributes, parts = self._open.pop()

@@ -177,6 +177,7 @@ def test_no_response_can_be_framed_or_cached(ana, journal, path):
 def test_a_strangers_text_stays_text_and_hides_nothing(ana, box, journal):
     text = '"></textarea><img src=x>{{7*7}}\u202e\u200b\u3164\U000e0041\x1b\xa0'
     schema = {"properties": {text: {"title": text, "description": text}, "b": {"enum": [text]}}}
+    schema["properties"]["c"] = {"type": "array"}
     box.tool(
         lambda args: args,
         name="echo",
@@ -187,7 +188,8 @@ def test_a_strangers_text_stays_text_and_hides_nothing(ana, box, journal):
     chat = box.conversation('"><img src=x>', caller=Caller("'><img src=x>"))
     chat.add_user_text(text)
     args = {text: text, "b": text, "c": [{text: [[[[text]]]]}]}
-    path = f"/requests/{box.call('echo', args, conversation=chat).meta.approvals[0]}"
+    assert box.call("echo", args, conversation=chat).error.category == "approval_required"
+    path = f"/requests/{journal.approvals()[0].id}"
     pages = [ana.open(), ana.open(q=text), ana.open(path), ana.open(f"{path}/edit")]
     pages.append(ana.open(f"{path}/edit").fill({"value.1": text + "!", "reason": text}))
     done = pages[-1].press("Approve with changes")

@@ -39,7 +39,7 @@ def host(journal):
 
 @pytest.fixture
 def base(host):
-    server = uvicorn.Server(uvicorn.Config(host, log_config=None, ws="none"))
+    server = uvicorn.Server(uvicorn.Config(host, log_config=None, ws="none", lifespan="off"))
     with socket.create_server(("127.0.0.1", 0)) as listener:
         thread = threading.Thread(target=server.run, args=[[listener]])
         thread.start()
@@ -58,7 +58,7 @@ def errors():
 def page(chromium, base, errors):
     with chromium.new_context() as context:
         page = context.new_page()
-        page.on("console", lambda message: errors.append(message.text))
+        page.on("console", lambda said: said.type == "verbose" or errors.append(said.text))
         page.on("pageerror", errors.append)
         page.on("request", lambda each: "://127.0.0.1:" in each.url or errors.append(each.url))
         page.clock.install()

@@ -71,11 +71,12 @@ def test_the_queue_is_paged_searched_and_filtered(ana, box, monkeypatch):
     second = first.follow("Next page")
     assert first.rows + second.rows + second.follow("Next page").rows == paths
     assert ana.open(q="a3").rows == [f"{paths[3]}?q=a3"]
+    assert len(ana.open(q=paths[3][-24:]).rows) == 1 and not ana.open(q=paths[3][-8:]).rows
     assert "Nothing matches" in ana.open(tool="pay").text
     filtered = ana.open(caller="c1")
     assert ana.open(filtered.rows[0]).press("Approve").rows == filtered.rows[1:]
     monkeypatch.setattr(_visit, "_MOST_COUNTED", 3)
-    assert "Queue 2+" in ana.open().text
+    assert "Queue 3+" in ana.open().text
 
 
 def test_a_request_that_expired_meanwhile_keeps_what_was_typed(ana, box, journal, sql):

@@ -197,7 +197,7 @@ REQUESTS = Table(
     _approval,
     ("created", "id"),
     "state = 'pending' AND expires > {now}",
-    "id tool caller conversation server arguments why",
+    "tool caller conversation server arguments why",
     "state = 'pending'",
 )
 CLAIMS = Table(
@@ -206,7 +206,7 @@ CLAIMS = Table(
     _claim,
     ("created", "id"),
     "state != 'done'",
-    "id tool caller conversation server key",
+    "tool caller conversation server key",
 )
 DECISIONS = Table(
     "handrail_decisions",
@@ -214,7 +214,7 @@ DECISIONS = Table(
     decision_from,
     ("time", "id", "action"),
     "1 = 1",
-    "id tool caller conversation server arguments edit decided_by reason",
+    "tool caller conversation server arguments edit decided_by reason",
     "1 = 1",
 )
 
@@ -403,6 +403,8 @@ def _conditions(table: Table[Any], query: Query) -> tuple[list[_Condition], list
     for word in query.search.split():
         patterns = _patterns(word)
         tests = [f"LOWER({text}) LIKE LOWER(?) ESCAPE '!'"] * len(patterns)
+        if word.isprintable():  # An id is random, so a part of it would match by chance.
+            tests, patterns = [*tests, "id = ?"], [*patterns, word]
         others.append(_Condition(f"({' OR '.join(tests)})", patterns))
     return indexed, others
 
