@@ -191,7 +191,7 @@ def test_a_strangers_text_stays_text_and_hides_nothing(ana, box, journal):
     assert box.call("echo", args, conversation=chat).error.category == "approval_required"
     path = f"/requests/{journal.approvals()[0].id}"
     pages = [ana.open(), ana.open(q=text), ana.open(path), ana.open(f"{path}/edit")]
-    pages.append(ana.open(f"{path}/edit").fill({"value.1": text + "!", "reason": text}))
+    pages.append(ana.open(f"{path}/edit").fill({"value.1": text + "!", "reason": text + "!"}))
     done = pages[-1].press("Approve with changes")
     pages += [ana.open(path), ana.open("/history"), ana.open("/history.csv")]
     assert "Approved with changes" in done.text
