@@ -24,7 +24,7 @@ from tests import asking
 from tests.conversations.helpers import done, saved
 from tests.run.bank import assert_every_id_is_answered, calling
 
-LIMIT, THRESHOLD, EDITED = 300, 50, 5
+LIMIT, THRESHOLD, EDITED = 150, 50, 5
 picks = st.integers(0, 63)
 amounts = st.lists(st.sampled_from([10, 40, 60, 90]), min_size=1, max_size=3)
 
