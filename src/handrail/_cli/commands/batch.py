@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import json
+import logging
 import re
 import sys
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stdout
 from dataclasses import asdict
@@ -87,6 +89,9 @@ def command(
     If it is stopped or killed, the same command resumes.
     """
     _check_files(options["input"], options["output"])
+    # These libraries remark on parts of a file that are not read. A failed row gives its own cause.
+    warnings.filterwarnings("ignore", module="openpyxl")
+    logging.getLogger("pypdf").setLevel(logging.CRITICAL)
     if prompt_file:
         if prompt is not None:
             raise Misuse("give either --prompt or --prompt-file, not both")

@@ -69,8 +69,7 @@ class FolderInput:
         """Yield each file's number, id and text, in the order of their names."""
         for number, name in sorted(enumerate(self.files, 1), key=lambda each: each[1]):
             if name in self._paths:
-                # A job that only attached its files may have no library to read them.
-                text = self._fields(name, {"text"} & {*self.needs.required}).get("text")
+                text = self._fields(name, ["text"])["text"]
                 yield number, {ID: name, (0, "text"): text if isinstance(text, str) else None}
 
     def _fields(self, name: str, wanted: Collection[str]) -> Fields:
