@@ -27,7 +27,9 @@ from tests.batch.helpers import (
     replies,
     verdicts,
     wait_for_workers,
+    write_folder,
     write_rows,
+    write_workbook,
     written,
 )
 from tests.support import handrail, shared_path, wait_until
@@ -140,6 +142,21 @@ def test_two_threads_carry_many_requests_with_the_workers_key(ask):
     with ChatServer(lambda n: together.wait() and None) as server:
         assert ask(server, [7] * 24, "--concurrency", 12).returncode == 0
     assert server.asked == [7] * 24 and server.keys == {"Bearer the-workers-key"}
+
+
+@pytest.mark.outside
+def test_documents_are_tried_and_finished_on_a_cluster(address, tmp_path, out):
+    folder = write_folder(tmp_path / "in", {"a.html": "<p>&lt;row 1></p>", "b.png": "x"})
+    with ChatServer() as server:
+        job = {"model": "openai-chat:m", "model_options": {"base_url": server.url}}
+        job |= {"prompt": "{text}", "scheduler": address}
+        assert not run_batch(folder, out, SPEC, limit=1, **job).finished
+        write_folder(folder, {"0.txt": "<row 2>"})
+        assert run_batch(folder, out, SPEC, **job).failed == 1
+    assert server.asked == [1, 2]
+    book = write_workbook(tmp_path / "in.xlsx", [["id", "reply"], ["a", "[1]"], ["b", "#N/A"]])
+    summary = run_batch(book, tmp_path / "parsed", list[int], scheduler=address)
+    assert (summary.succeeded, summary.failed) == (1, 1)
 
 
 @pytest.mark.outside

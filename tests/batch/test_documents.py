@@ -48,6 +48,8 @@ TEXTS = {
         "<table><tr><td>3</td> <td></td><td>4<tr><td>5</table>",
         "café 1\n2\n3\t\t4\n5",
     ),
+    "unclosed.html": ("R&D <b>AT&T" + "<a " * 30_000, "R&D AT&T"),
+    "bare.html": ("AT&T", "AT&T"),
     "old.htm": ('<meta charset="ISO-8859-1">5 €'.encode("cp1252"), "5 €"),
     "both.eml": (mail("plain é", "<p>rich</p>").as_bytes(), "Subject: Café\n\nplain é"),
     "rich.eml": (mail(html="<p>rich &amp; é</p>").as_bytes(), "Subject: Café\n\nrich & é"),
@@ -83,6 +85,8 @@ def test_a_file_that_cannot_be_read_fails_alone_with_its_cause(folder, out):
         "program": (b"ab\0cd", "not text"),
         "latin.txt": (b"caf\xe9", "--encoding cp1252"),
         "odd.eml": (b"Content-Type: text/plain; charset=x-odd\n\nhello", "x-odd"),
+        "crowd.eml": (b"To: " + b"a@example.com, " * 2001, "its To has more than 30000"),
+        "torn.eml": (b"Subject: x\nContent-Type: multipart/mixed; boundary=x\n\nhi", "damaged"),
         "empty.txt": (b" \n", "no text"),
     }
     write_folder(folder, {"good.txt": "fine"} | {name: each[0] for name, each in causes.items()})

@@ -28,6 +28,7 @@ _USE_FILE = "write {file} in the prompt, for a model that can see it"
 _OTHER_FORMAT = "not text, Markdown, HTML, a mail (.eml) or a PDF; save it as one of those"
 _PACKED = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"\x1f\x8b")  # Office files and archives.
 _MAIL_HEADERS = ("From", "To", "Cc", "Date", "Subject")
+_MAX_HEADER = 30_000
 _CHARSET = re.compile(rb"<meta[^>]+charset\s*=\s*[\"']?([\w-]+)", re.IGNORECASE)
 _UNSEEN = {"script", "style", "template"}
 _BLOCK = re.compile(
@@ -47,9 +48,8 @@ def text_of(name: str, data: bytes, encoding: str | None) -> str | Fault:
         elif data.startswith(_PACKED):
             return Fault((), "type", _OTHER_FORMAT)
         elif suffix == ".eml":
-            mail = email.message_from_bytes(
-                data.removeprefix(codecs.BOM_UTF8).lstrip(), policy=email.policy.default
-            )
+            raw = data.removeprefix(codecs.BOM_UTF8).lstrip()
+            mail = email.message_from_bytes(raw, policy=_MailPolicy())
             text = "\n\n".join(filter(None, _mail_text(mail, encoding)))
         elif suffix in (".html", ".htm", ".xhtml"):
             declared = _CHARSET.search(data[:4096])
@@ -126,16 +126,27 @@ class _HtmlText(HTMLParser):
 
 def _html_text(html: str) -> str:
     parser = _HtmlText()
-    parser.feed(html)
-    parser.close()
+    # The last tag flushes the text. `close` is quadratic in unclosed tags on older Pythons.
+    parser.feed(html + "<br>")
     lines = "".join(parser.pieces).split("\n")
     cells = (map(str.strip, line.split("\t")) for line in lines if line.strip())
     return "\n".join("\t".join(each).removeprefix("\t") for each in cells)
 
 
+class _MailPolicy(email.policy.EmailPolicy):
+    """Refuses a huge header, which `email` would take quadratic time to parse."""
+
+    def header_fetch_parse(self, name: str, value: str) -> Any:
+        if len(value) > _MAX_HEADER:
+            raise BadRow(Fault((), "limit", f"its {name} has more than {_MAX_HEADER} characters"))
+        return super().header_fetch_parse(name, value)
+
+
 def _mail_text(part: Any, encoding: str | None) -> Iterator[str]:
     """Yield the main headers and the body of a mail, and of each mail that it forwards."""
     yield "\n".join(f"{name}: {part[name]}" for name in _MAIL_HEADERS if part[name])
+    if part.get_content_maintype() == "multipart" and not part.is_multipart():
+        raise BadRow(Fault((), "syntax", "the mail is damaged: its parts have no boundary"))
     if part.get_content_type() == "multipart/alternative":
         plain_first = sorted(part.iter_parts(), key=lambda p: p.get_content_type() != "text/plain")
         versions = ("\n\n".join(filter(None, _mail_text(p, encoding))) for p in plain_first)
