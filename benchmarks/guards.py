@@ -1,6 +1,8 @@
 """What a guard with no journal adds to a one-call run of its framework, on a scripted model."""
 
 import asyncio
+from statistics import median
+from time import process_time
 
 import agents
 import pydantic_ai
@@ -11,7 +13,7 @@ from langchain_core.messages import AIMessage
 from langchain_core.outputs import ChatGeneration, ChatResult
 from pydantic_ai.messages import ModelResponse, TextPart, ToolCallPart
 from pydantic_ai.models.function import FunctionModel
-from timing import best_times, report
+from timing import report
 
 from handrail.integrations import guard_langchain, guard_openai_agents, guard_pydantic_ai
 
@@ -65,6 +67,12 @@ def with_openai_agents(is_guarded):
     return run
 
 
+def cpu_time(run):
+    start = process_time()
+    run()
+    return process_time() - start
+
+
 def main():
     frameworks = {
         "Pydantic AI": with_pydantic_ai,
@@ -74,8 +82,11 @@ def main():
     for name, build in frameworks.items():
         runs = {"guarded": build(True), "bare": build(False)}
         assert [run() for run in runs.values()] == ["refunded"] * 2
-        times = best_times(runs, rounds=100, round_seconds=0.02)
-        report(f"{name}: a guarded run, against a bare one", times["guarded"], times["bare"], 1.1)
+        # The difference is smaller than the drift of a shared machine, so runs are taken in pairs.
+        pairs = [[cpu_time(run) for run in runs.values()] for _ in range(500)]
+        bare = median(bare for _, bare in pairs)
+        ratio = median(guarded / bare for guarded, bare in pairs)
+        report(f"{name}: a guarded run, against a bare one", bare * ratio, bare, 1.1)
 
 
 if __name__ == "__main__":

@@ -88,11 +88,13 @@ class Bridge:
         return self._identity.of(run_deps if self._deps is None else self._deps)[0]
 
 
-def request_for(identity: Identity, name: str, args: object, origin: Origin) -> CallRequest:
+def request_for(
+    identity: Identity, name: str, args: object, origin: Origin, has_journal: bool = True
+) -> CallRequest:
     """Return the request for a framework's call, with a key derived from its origin."""
     caller, conversation = identity.of(origin.deps)
     key = None
-    if origin.turn and origin.call_id:
+    if origin.turn and origin.call_id and (has_journal or conversation):
         parts = json.dumps([*origin.turn, origin.call_id], default=str)
         key = sha256(parts.encode()).hexdigest()[:32]
     return CallRequest(

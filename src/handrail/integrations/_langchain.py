@@ -105,7 +105,7 @@ def _stop_of(reply: AIMessage) -> Stop | None:
         reasons.append(normalized)
     why_incomplete = (metadata.get("incomplete_details") or {}).get("reason")
     reasons.append(why_incomplete if stop_of([why_incomplete]) else metadata.get("status"))
-    blocks = [*reply.content_blocks, *(reply.content if isinstance(reply.content, list) else ())]
+    blocks = [*reply.content_blocks, *reply.content] if isinstance(reply.content, list) else []
     if reply.additional_kwargs.get("refusal") or any(
         isinstance(block, dict) and block.get("type") == "refusal" for block in blocks
     ):

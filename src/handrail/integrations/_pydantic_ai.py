@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from typing import Any
 
 from pydantic_ai import ModelRetry, RunContext, ToolDefinition
 from pydantic_ai.exceptions import ToolFailed
 from pydantic_ai.messages import ModelResponse
 from pydantic_ai.toolsets import AbstractToolset, ToolsetTool
+from pydantic_core import from_json
 
 from handrail._contract.contract import Contract, parse_unlogged
 from handrail._core.results import as_text
@@ -67,6 +69,13 @@ class Toolset(AbstractToolset[Any]):
         raise ToolFailed(as_text(result))
 
 
+def _decodes_to(text: str, args: dict[str, Any]) -> bool:
+    with suppress(ValueError, TypeError):  # Plain JSON is the usual case, and is quicker to read.
+        if from_json(text) == args:
+            return True
+    return _DECODER.validate_json(text) == args
+
+
 def read_call(args: dict[str, Any], ctx: RunContext[Any]) -> tuple[Any, Origin]:
     """Return the arguments to check, and the origin of the call."""
     replies = [message for message in ctx.messages if isinstance(message, ModelResponse)]
@@ -83,7 +92,7 @@ def read_call(args: dict[str, Any], ctx: RunContext[Any]) -> tuple[Any, Origin]:
     stop = stop_of([*reasons, None if reply.finish_reason else details.get("finish_reason")])
     origin = Origin(ctx.tool_call_id, ctx.deps, ctx.run_id, reply_id, stop)
     # Check the model's own text, unless a hook or an approver has changed the arguments.
-    is_unchanged = isinstance(call.args, str) and _DECODER.validate_json(call.args) == args
+    is_unchanged = isinstance(call.args, str) and _decodes_to(call.args, args)
     sent = call.args if is_unchanged else args
     is_cut_off = stop == "length" and call is reply.parts[-1]
     return (as_truncated(sent) if is_cut_off else sent), origin

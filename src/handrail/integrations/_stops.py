@@ -37,7 +37,7 @@ def stop_of(reasons: Iterable[object]) -> Stop | None:
     """Return the most serious stop among a reply's finish reasons, or `None` if it ended well."""
     # Google's reasons may be members of an enum, or their text, as in "FinishReason.SAFETY".
     words = [str(reason).lower().removeprefix("finishreason.") for reason in reasons if reason]
-    for stop, prefixes in _PREFIXES.items():
+    for stop, prefixes in _PREFIXES.items() if words else ():
         if any(word.startswith(prefixes) for word in words):
             return stop
     return None

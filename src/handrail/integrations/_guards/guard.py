@@ -7,7 +7,7 @@ what the framework expects: a value, a message for the model, or a pause.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from contextvars import ContextVar
 from functools import partial
@@ -106,7 +106,7 @@ class Guard:
         self._versions: dict[str, tuple[_Version, ...]] = {}
         self._throttles: dict[str, Throttle | None] = {}
         self._seen: dict[str, Offer] = {}
-        self._checked: object = None
+        self._checked: frozenset[str] = frozenset()
         self._lock = Lock()
         for name, table in self.options.tables.items():  # A wrong option is refused at once.
             stand_in: Any = table | {"name": name, "input": {"type": "object"}}
@@ -115,18 +115,18 @@ class Guard:
                 rule = tool.ready_made_rules[0].name
                 raise DefinitionError(f"tool {name!r}: its rule {rule} needs conversation=")
 
+    def needs_check(self, names: Collection[str]) -> bool:
+        """Return whether `check_tools` could find anything wrong, with tools of these names."""
+        return bool(self.options.tables) and not (names and self._checked.issuperset(names))
+
     def check_tools(self, offered: Sequence[Offer], hidden: Iterable[Offer] = ()) -> None:
         """Raise `DefinitionError` if the options or their rules name a tool that does not exist.
 
         A tool that was offered once counts from then on, since a list may vary between steps and
         users. A `hidden` one counts only now, as it may be offered under another name.
         """
-        known = {offer.name: offer for offer in hidden}
-        names = [offer.name for offer in offered], list(known)
-        if names == self._checked:
-            return
-        self._seen = self._seen | {offer.name: offer for offer in offered}
-        known |= self._seen
+        seen = self._seen = self._seen | {offer.name: offer for offer in offered}
+        known = {offer.name: offer for offer in hidden} | seen
         self.options.check_names([name for name, offer in known.items() if offer.is_guarded])
         subjects: dict[str, Any] = {
             name: _RuleSubject(name, partial(self._compile_offer, offer))
@@ -136,7 +136,8 @@ class Guard:
             if offer.is_guarded and self.options.of(name):
                 for rule in subjects[name].compile().tool.ready_made_rules:
                     rule.check_tools(list(subjects.values()))
-        self._checked = names
+        if len(known) == len(seen):
+            self._checked = frozenset(seen)
 
     async def record_user_texts(
         self, deps: Any, texts: Sequence[str], source: str, waiter: Waiter
@@ -150,7 +151,7 @@ class Guard:
     ) -> GuardedCall:
         """Return a call of the tool, which has not been judged or run yet."""
         version = self._compile(definition, not waiter.may_block)
-        request = request_for(self.identity, definition.name, args, origin)
+        request = request_for(self.identity, definition.name, args, origin, bool(self.store))
         return GuardedCall(version.dispatcher, self.store, request, origin, waiter)
 
     def _compile_offer(self, offer: Offer) -> _Version:

@@ -7,10 +7,11 @@ import json
 from base64 import b64decode, b64encode
 from collections.abc import Callable, Mapping
 from copy import copy
-from functools import partial, wraps
+from functools import lru_cache, partial, wraps
+from inspect import Signature, ismethod, signature
 from itertools import takewhile
 from threading import Lock
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, get_type_hints
 
 from langchain_core.messages import HumanMessage, ToolMessage
 from langchain_core.tools import BaseTool, Tool, ToolException
@@ -91,8 +92,8 @@ class GuardMiddleware(AgentMiddleware):
                 self._under_way.pop(info.task_id, None)
 
     def _is_guarded(self, request: ToolCallRequest) -> bool:
-        if self._guard.options.tables:
-            tools = [*request.runtime.tools, *filter(None, [request.tool])]
+        tools = [*request.runtime.tools, request.tool] if request.tool else request.runtime.tools
+        if self._guard.needs_check([tool.name for tool in tools]):
             self._guard.check_tools(list({tool.name: _offer(tool) for tool in tools}.values()))
         return not isinstance(request.tool, ToolboxTool | None)
 
@@ -241,7 +242,6 @@ class _ObservedTool:
         tool: Any = self._request.tool
         self._outcome = self.error_message = None
 
-        @wraps(tool._run)
         def run(*args: Any, **kwargs: Any) -> Any:
             if self._begin():
                 try:
@@ -250,7 +250,6 @@ class _ObservedTool:
                     self._outcome = None, error
             return self._repeat()
 
-        @wraps(tool._arun)
         async def run_async(*args: Any, **kwargs: Any) -> Any:
             if self._begin():
                 try:
@@ -259,8 +258,9 @@ class _ObservedTool:
                     self._outcome = None, error
             return self._repeat()
 
+        getattr(tool, "_injected_args_keys", None)  # The tool caches this, and so has it to copy.
         observed = copy(tool)
-        vars(observed).update(_run=run, _arun=run_async)
+        vars(observed).update(_run=_like(tool._run, run), _arun=_like(tool._arun, run_async))
         call: Any = {**self._request.tool_call, "args": json.loads(text)}
         return self._request.override(tool=observed, tool_call=call)
 
@@ -343,6 +343,27 @@ def _definition(tool: BaseTool) -> Definition:
     function = getattr(tool, "func", None) or getattr(tool, "coroutine", None) or tool._run
     returns_pair = tool.response_format == "content_and_artifact"
     return Definition(tool.name, tool.description, schema, function, returns_pair)
+
+
+def _like(method: Any, stand_in: Any) -> Any:
+    """Give `stand_in` the signature of a tool's method, which says what LangChain passes to it."""
+    if not ismethod(method):
+        return wraps(method)(stand_in)
+    stand_in.__signature__, stand_in.__annotations__ = _signature_of(method.__func__)
+    return stand_in
+
+
+@lru_cache(1024)
+def _signature_of(function: Callable[..., Any]) -> tuple[Signature, dict[str, Any]]:
+    """Return a method's signature without `self`, and its annotations."""
+    try:
+        hints = get_type_hints(function, include_extras=True)
+    except (NameError, TypeError):  # LangChain too goes on without them.
+        hints = {}
+    parameters = list(signature(function).parameters.values())[1:]
+    return Signature(
+        [p.replace(annotation=hints.get(p.name, p.annotation)) for p in parameters]
+    ), hints
 
 
 def _is_alone(request: ToolCallRequest) -> bool:

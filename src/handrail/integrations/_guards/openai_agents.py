@@ -117,11 +117,12 @@ class _GuardedAgent:
             del _asked[_run_of(run_context)]
         tools = await super().get_all_tools(run_context)  # type: ignore[misc]
         guard = self._team.guard
-        if guard.options.tables:
+        names = {id(tool): tool.qualified_name for tool in tools if isinstance(tool, FunctionTool)}
+        if guard.needs_check(names.values()):
             await self._team.check_tools(self, tools, run_context)
         return [
-            _GuardedTool(guard, self, tool).wrap()
-            if isinstance(tool, FunctionTool) and not is_from_toolbox(tool)
+            _GuardedTool(guard, self, tool).wrap(guard.options.of(names[id(tool)]))
+            if id(tool) in names and not is_from_toolbox(tool)
             else tool
             for tool in tools
         ]
@@ -145,11 +146,10 @@ class _GuardedTool:
     def __init__(self, guard: Guard, agent: Agent[Any], tool: FunctionTool) -> None:
         self._guard, self._agent, self._tool = guard, agent, tool
 
-    def wrap(self) -> FunctionTool:
+    def wrap(self, options: dict[str, Any]) -> FunctionTool:
         """Return a copy of the tool that asks and calls through the guard."""
         guarded = _shallow_copy(self._tool)
         guarded.on_invoke_tool = self.invoke
-        options = self._guard.options.of(self._tool.qualified_name)
         if self._tool.needs_approval or options.get("approval") or options.get("rules"):
             guarded.needs_approval = self.needs_approval
         return guarded
@@ -281,7 +281,7 @@ async def resume(paused: Any, store: Store) -> RunState[Any, Any]:
         if _canonical(text) is None:  # The SDK pauses such a call without asking the guard.
             state.reject(item, rejection_message=_NOT_JSON.format(name))
             continue
-        origin = _origin(item.agent, text, Origin(item.call_id, deps))
+        origin = _origin(guard, item.agent, text, Origin(item.call_id, deps))
         wait = await guard.call(Definition(name, "", {}), text, origin, ASYNC).find_wait()
         if wait and wait.request:
             request = await read_request(store, wait.request)
@@ -293,7 +293,7 @@ async def resume(paused: Any, store: Store) -> RunState[Any, Any]:
 
 
 def _run_of(context: RunContextWrapper[Any]) -> int:
-    """Return the id of what a run's context shares with its tools' contexts, but not with a copy."""
+    """Return the id of what a run's context shares with its tools' contexts, and no copy has."""
     return id(context._approvals)
 
 
@@ -305,12 +305,12 @@ def _type_of(item: Any) -> object:
 def _call(
     guard: Guard, agent: Agent[Any], tool: FunctionTool, text: str, origin: Origin
 ) -> GuardedCall:
-    return guard.call(_definition(tool), text, _origin(agent, text, origin), ASYNC)
+    return guard.call(_definition(tool), text, _origin(guard, agent, text, origin), ASYNC)
 
 
-def _origin(agent: Any, text: str, origin: Origin) -> Origin:
+def _origin(guard: Guard, agent: Any, text: str, origin: Origin) -> Origin:
     """Identify a call by what a saved state keeps of it. The SDK gives its run no lasting id."""
-    turn = agent.name, _canonical(text)
+    turn = (agent.name, _canonical(text)) if guard.store else None
     return Origin(origin.call_id, origin.deps, origin.run_id, turn, origin.stop, is_unique=False)
 
 
@@ -332,24 +332,20 @@ def _offers(tools: list[Any]) -> list[Offer]:
 
 
 def _definition(tool: FunctionTool) -> Definition:
-    schema = tool.params_json_schema
-    if tool.strict_json_schema and any(map(_optional_keys, _objects_in(schema))):
-        # Strict mode lists every key as required, but the tool still takes a call without them.
-        schema = copy_json(schema)
-        for node in SchemaGraph(schema).nodes:
-            for key in _optional_keys(node):
-                node["required"].remove(key)
-                node["properties"][key].setdefault("default", None)
     function = getattr(tool, "__wrapped__", None)
-    return Definition(tool.qualified_name, tool.description, schema, function)
+    adapt = _with_optional_keys if tool.strict_json_schema else None
+    schema = tool.params_json_schema
+    return Definition(tool.qualified_name, tool.description, schema, function, adapt=adapt)
 
 
-def _objects_in(schema: Any) -> Iterator[dict[str, Any]]:
-    if isinstance(schema, dict):
-        yield schema
-    for child in schema.values() if isinstance(schema, dict) else schema:
-        if isinstance(child, dict | list):
-            yield from _objects_in(child)
+def _with_optional_keys(schema: dict[str, Any]) -> dict[str, Any]:
+    """Strict mode lists every key as required, but the tool still takes a call without some."""
+    schema = copy_json(schema)
+    for node in SchemaGraph(schema).nodes:
+        for key in _optional_keys(node):
+            node["required"].remove(key)
+            node["properties"][key].setdefault("default", None)
+    return schema
 
 
 def _optional_keys(node: dict[str, Any]) -> list[str]:

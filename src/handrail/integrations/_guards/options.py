@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping
 from difflib import get_close_matches
 from fnmatch import fnmatchcase
+from functools import lru_cache
 from typing import Any
 
 from handrail._core.errors import DefinitionError
@@ -18,7 +19,11 @@ _UNUSABLE = {
 
 
 class Options:
-    """The options of `Toolbox.tool`, by the name of a tool or by a glob."""
+    """The options of `Toolbox.tool`, by the name of a tool or by a glob.
+
+    Attributes:
+        of: Returns the options for a tool's name.
+    """
 
     def __init__(self, options: Mapping[str, Mapping[str, Any]] | None) -> None:
         options = {} if options is None else options
@@ -26,13 +31,14 @@ class Options:
             isinstance(name, str) and isinstance(table, Mapping) for name, table in options.items()
         ):
             raise DefinitionError('options must be a dict, such as {"refund": {"approval": True}}')
+        self.of = lru_cache(1024)(self._merge)
         self.tables = {name: dict(table) for name, table in options.items()}
         for name, table in self.tables.items():
             for option, reason in _UNUSABLE.items():
                 if table.get(option) is not None:
                     raise DefinitionError(f"tool {name!r}: a guard takes no {option}, as {reason}")
 
-    def of(self, tool: str) -> dict[str, Any]:
+    def _merge(self, tool: str) -> dict[str, Any]:
         """Return a tool's options. Rules add up, and for any other an exact name beats a glob."""
         exact = self.tables.get(tool, {})
         merged: dict[str, Any] = {}
@@ -46,13 +52,11 @@ class Options:
                     raise DefinitionError(f"two globs in options disagree on {option} for {tool!r}")
         return merged | exact | ({"rules": rules} if rules else {})
 
-    def unmatched(self, tools: Collection[str]) -> list[str]:
-        """Return the names and globs that stand for none of the tools."""
-        return [name for name in self.tables if not any(_matches(name, tool) for tool in tools)]
-
     def check_names(self, tools: Collection[str]) -> None:
         """Raise `DefinitionError` for a name or a glob that stands for none of the tools."""
-        for name in self.unmatched(tools):
+        for name in self.tables:
+            if any(_matches(name, tool) for tool in tools):
+                continue
             near = get_close_matches(name, tools, n=1)
             hint = f"Did you mean {near[0]!r}? " if near else ""
             raise DefinitionError(

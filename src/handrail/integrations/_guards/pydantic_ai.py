@@ -7,6 +7,7 @@ failure from it, or retry a tool behind it.
 from __future__ import annotations
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache, partial
 from inspect import isawaitable
@@ -34,6 +35,7 @@ from pydantic_ai.exceptions import (
 )
 from pydantic_ai.messages import ModelRequest, SystemPromptPart, UserPromptPart
 from pydantic_ai.toolsets import AbstractToolset, FunctionToolset, ToolsetTool, WrapperToolset
+from pydantic_core import from_json
 
 from handrail._core.errors import DefinitionError, OutcomeUnknown, ToolError, ToolPaused
 from handrail._core.results import Result, as_text, new_id, note_of_edit
@@ -86,6 +88,12 @@ class _Unvalidated(Decoder):
     def __init__(self, tool: ToolsetTool[Any]) -> None:
         self.tool = tool
 
+    def validate_json(self, input: str | bytes | bytearray, **_: Any) -> dict[str, Any]:
+        with suppress(ValueError, TypeError):  # Only hooks see this. The guard checks the text.
+            if isinstance(args := from_json(input), dict):
+                return args
+        return super().validate_json(input)
+
 
 @dataclass
 class _GuardedToolset(WrapperToolset[Any]):
@@ -93,7 +101,7 @@ class _GuardedToolset(WrapperToolset[Any]):
 
     async def get_tools(self, ctx: RunContext[Any]) -> dict[str, ToolsetTool[Any]]:
         tools = await self.wrapped.get_tools(ctx)
-        if self.guard.options.tables:
+        if self.guard.needs_check(tools):
             offered = [
                 Offer(name, partial(_definition, name, tool), _is_guardable(tool))
                 for name, tool in tools.items()

@@ -20,6 +20,7 @@ from handrail._json.values import DEEPEST, Limits
 from handrail._schema.graph import SchemaGraph, copy_json
 from handrail._schema.normalize import NormalSchema
 from handrail._tools import Tool
+from handrail._tools.arguments import duplicate
 from handrail._tools.outcomes import CallStopped
 from handrail._tools.signature import read_signature
 
@@ -35,6 +36,7 @@ class Definition(NamedTuple):
     Attributes:
         function: The user's function, whose return annotation is the type of the result.
         returns_pair: The function returns its result together with an artifact.
+        adapt: Returns the schema to enforce, if that is not quite the advertised one.
     """
 
     name: str
@@ -42,6 +44,7 @@ class Definition(NamedTuple):
     schema: dict[str, Any]
     function: Callable[..., Any] | None = None
     returns_pair: bool = False
+    adapt: Callable[[dict[str, Any]], dict[str, Any]] | None = None
 
 
 class Returned(NamedTuple):
@@ -65,6 +68,11 @@ class _Arguments(dict[str, Any]):
 
     text: bytes
 
+    def __deepcopy__(self, memo: object) -> _Arguments:
+        copied = _Arguments(duplicate(dict(self)))
+        copied.text = self.text
+        return copied
+
 
 class GuardedTool(Tool):
     """A tool whose `input` is a `Definition`, and whose function gives a `Returned`."""
@@ -76,7 +84,10 @@ class GuardedTool(Tool):
             options["output"] = _annotated_result(definition)
         self._is_typed = options["output"] is not None
         options["output"] = options["output"] if self._is_typed else Any
-        self._normal = NormalSchema(definition.schema)
+        advertised = definition.schema
+        self._normal = NormalSchema(
+            definition.adapt(advertised) if definition.adapt else advertised
+        )
         self._graph = SchemaGraph(self._normal.schema)
         self._needs_completing = any(
             "default" in node or node.get("format") == "password" for node in self._graph.nodes
