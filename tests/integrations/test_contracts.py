@@ -277,11 +277,12 @@ def test_a_missing_framework_names_its_extra():
 import sys
 sys.modules.update(dict.fromkeys(("langgraph", "pydantic_ai", "agents")))
 import handrail, handrail.integrations as frameworks
-for name in frameworks.__all__:
+for name in sorted(set(frameworks.__all__) - {"sync_approvals"}):
     try:
-        getattr(frameworks, name)(handrail.Toolbox())
+        takes_none = name in ("guard_langchain", "guard_pydantic_ai")
+        getattr(frameworks, name)(*[] if takes_none else [handrail.Toolbox()])
     except handrail.DefinitionError as error:
         print(str(error).split()[-1])
 """
     printed = subprocess.check_output([sys.executable, "-c", code], text=True).split()
-    assert printed == ['".[langchain]"', '".[openai-agents]"', '".[pydantic-ai]"']
+    assert printed == ['".[langchain]"', '".[openai-agents]"', '".[pydantic-ai]"'] * 2

@@ -106,6 +106,8 @@ def _stop_of(reply: AIMessage) -> Stop | None:
     why_incomplete = (metadata.get("incomplete_details") or {}).get("reason")
     reasons.append(why_incomplete if stop_of([why_incomplete]) else metadata.get("status"))
     blocks = [*reply.content_blocks, *reply.content] if isinstance(reply.content, list) else []
+    if isinstance(reply.content, str) and (metadata or reply.additional_kwargs):
+        blocks = [*reply.content_blocks]  # A provider's translator may make a block of either.
     if reply.additional_kwargs.get("refusal") or any(
         isinstance(block, dict) and block.get("type") == "refusal" for block in blocks
     ):

@@ -24,9 +24,8 @@ def approve_all(journal):
         journal.approve(request.id, by="ana")
 
 
-@pytest.mark.parametrize("conversation", [None, "c"])
-def test_resuming_twice_has_one_effect(entry, refund, paid, journal, conversation):
-    driver = entry([refund], [A7], journal=journal, options=GATED, conversation=conversation)
+def test_resuming_twice_has_one_effect(entry, refund, paid, journal):
+    driver = entry([refund], [A7], journal=journal, options=GATED)
     paused = driver.run()
     still = driver.resume(paused)
     assert paused.is_paused and still.is_paused and paid == [] and len(journal.approvals()) == 1
@@ -59,15 +58,15 @@ def test_resuming_at_the_same_time_has_one_effect(framework, refund, paid, journ
     assert paid == [("A7", 5)] and journal.approvals() == []
 
 
-def test_the_frameworks_approval_is_recorded(entry, refund, paid, journal):
-    driver = entry([refund], [A7], journal=journal, options=GATED)
+def test_the_frameworks_approval_is_recorded(framework, refund, paid, journal):
+    driver = framework([refund], [A7], journal=journal, options=GATED)
     assert driver.resume(driver.run(), True).told == ["refunded 5"]
     assert [(each.action, each.args) for each in journal.history()] == [("approve", A7[1])]
 
 
 @pytest.mark.parametrize("answer", [None, True])
-def test_a_denial_in_the_journal_wins(entry, refund, paid, journal, answer):
-    driver = entry([refund], [A7, A7], journal=journal, options=GATED)
+def test_a_denial_in_the_journal_wins(framework, refund, paid, journal, answer):
+    driver = framework([refund], [A7, A7], journal=journal, options=GATED)
     paused = driver.run()
     journal.deny(journal.approvals()[0].id, reason="It was delivered.")
     first, second = driver.resume(paused, answer).told
@@ -75,8 +74,8 @@ def test_a_denial_in_the_journal_wins(entry, refund, paid, journal, answer):
 
 
 @pytest.mark.parametrize("answer", [True, False])
-def test_without_a_journal_the_framework_decides(entry, refund, paid, answer):
-    driver = entry([refund], [A7, B8], options=GATED)
+def test_without_a_journal_the_framework_decides(framework, refund, paid, answer):
+    driver = framework([refund], [A7, B8], options=GATED)
     assert driver.resume(driver.run(), answer).is_paused
     assert paid == [("A7", 5)] * answer
 

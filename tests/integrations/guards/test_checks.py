@@ -11,6 +11,7 @@ from pydantic import BaseModel, SecretStr, field_validator
 
 from handrail import Caller, DefinitionError, Toolbox, ToolError, rules
 from handrail.integrations import _identity
+from tests.integrations.guards.drivers import LangChainStreamed, OpenAIAgents, PydanticAI
 
 A7 = ("refund", {"order": "A7", "cents": 5})
 LOST = ("refund", {"order": "lost", "cents": 5})
@@ -69,14 +70,14 @@ def test_separate_runs_that_look_alike_both_run(framework, refund, paid, journal
     assert driver.run().told == driver.run().told == ["refunded 5"] and len(paid) == 2
 
 
-def test_parallel_calls_cannot_both_fit_one_total(entry, refund, paid):
+def test_parallel_calls_cannot_both_fit_one_total(framework, refund, paid):
     options = {"ref*": {"rules": [rules.at_most(250, total="cents")]}}
     script = [[("refund", {"order": order}) for order in "ABCD"]]  # Each has the default of 100.
-    told = entry([refund], script, options=options, conversation="c").run().told
+    told = framework([refund], script, options=options, conversation="c").run().told
     assert len(paid) == 2 and sum("[permission_denied" in text for text in told) == 2
 
 
-def test_rules_see_results_and_the_users_words(entry, journal):
+def test_rules_see_results_and_the_users_words(framework, journal):
     sent = []
 
     def find(name: str) -> dict:
@@ -89,16 +90,18 @@ def test_rules_see_results_and_the_users_words(entry, journal):
 
     options = {"send": {"rules": [rules.origin("to", results={"find": "email"})]}}
     guard = {"journal": journal, "options": options, "conversation": "c"}
-    entry([find, send], [], **guard).run("I am ann@example.com")  # A turn with no call counts too.
+    framework([find, send], [], **guard).run(
+        "I am ann@example.com"
+    )  # A turn with no call counts too.
     script = [("find", {"name": "Bob"})]
     script += [("send", {"to": f"{name}@example.com"}) for name in ("ann", "bob", "eve")]
-    driver = entry([find, send], script, **guard)
+    driver = framework([find, send], script, **guard)
     paused = driver.run("Mail us")
     assert sent == ["ann@example.com", "bob@example.com"] and paused.is_paused
     journal.approve(journal.approvals()[0].id)
     said = []
     options["send"]["rules"].append(lambda _, c: said.append(c.conversation.user_texts) or True)
-    entry([find, send], script, **guard).resume(paused)
+    framework([find, send], script, **guard).resume(paused)
     assert sent[2:] == ["eve@example.com"] and said[-1] == ["I am ann@example.com", "Mail us"]
 
 
@@ -188,17 +191,15 @@ def test_a_timeout_locks_the_tool(framework, paid):
     def slow() -> None:
         """Take long."""
         paid.append(1)
-        time.sleep(0.3)
+        time.sleep(0.2)
 
     options = {"slow": {"timeout": 0.1}}
     told = framework([slow], [("slow", {})] * 2, options=options, conversation="c").run().told
     assert "[timeout; executed: unknown]" in told[0] and "[conflict" in told[1] and paid == [1]
 
 
+@pytest.mark.parametrize("entry", [PydanticAI, LangChainStreamed, OpenAIAgents])
 def test_a_cancelled_run_locks_the_tool(entry, paid, journal):
-    if ("invoke" not in vars(entry) and "Node" in entry.__name__) or entry.__name__ == "LangChain":
-        pytest.skip("a thread cannot be cancelled")
-
     async def slow() -> None:
         """Take long."""
         paid.append(1)

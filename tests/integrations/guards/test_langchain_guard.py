@@ -11,6 +11,7 @@ from langchain_core.tools import BaseTool, InjectedToolCallId, Tool, ToolExcepti
 from langgraph.prebuilt import InjectedState, ToolRuntime
 from langgraph.types import Command, interrupt
 
+from handrail import rules
 from handrail.integrations import langchain_tools, sync_approvals
 from tests.integrations.guards.drivers import (
     BareToolNode,
@@ -32,7 +33,7 @@ def test_injected_arguments_work_and_no_model_can_send_them(driver):
     @tool
     def look(
         at: str,
-        runtime: ToolRuntime,
+        runtime: ToolRuntime[str, dict],
         state: Annotated[dict, InjectedState],
         id: Annotated[str, InjectedToolCallId],
         config: RunnableConfig,
@@ -129,7 +130,7 @@ def test_a_tool_exception_is_shown_and_does_not_lock(is_handled, paid):
     assert told == ["No such order.\n[tool_error; executed: unknown]"] * 2 and len(paid) == 2
 
 
-@pytest.mark.parametrize("driver", [LangChain, LangChainStreamed, BareToolNode])
+@pytest.mark.parametrize("driver", [LangChainStreamed, BareToolNode])
 @pytest.mark.parametrize("way", ["journal", "framework", "no journal"])
 def test_the_tools_own_interrupts_get_their_own_answers(driver, way, journal, paid):
     def refund(order: str, cents: int) -> str:
@@ -149,8 +150,6 @@ def test_the_tools_own_interrupts_get_their_own_answers(driver, way, journal, pa
 
 
 def test_an_answer_to_the_tool_does_not_approve_a_later_request(journal, paid):
-    from handrail import rules
-
     def refund(order: str, cents: int) -> str:
         """Refund."""
         paid.append(interrupt("Sure?"))

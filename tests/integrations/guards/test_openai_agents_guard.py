@@ -6,13 +6,15 @@ import pytest
 from agents import Agent, RunContextWrapper, ToolOutputImage, UserError, function_tool, handoff
 from agents.mcp import MCPServer
 from mcp import types
+from pydantic import BaseModel
 
-from handrail import DefinitionError
+from handrail import DefinitionError, rules
 from handrail.integrations import guard_openai_agents, openai_agents_tools, sync_approvals
 from tests.integrations.guards.drivers import OpenAIAgents, OpenAIAgentsStreamed, Responder
 
 A7 = ("refund", {"order": "A7", "cents": 5})
 B8 = ("refund", {"order": "B8", "cents": 6})
+C9 = ("refund", {"order": "C9"})
 LOST = ("refund", {"order": "lost"})
 GATED = {"refund": {"approval": True}}
 
@@ -98,8 +100,6 @@ def test_the_sdks_timeout_locks_the_tool(paid):
 
 
 def test_a_failure_is_not_held_to_the_tools_output_schema(paid):
-    from pydantic import BaseModel
-
     class Receipt(BaseModel):
         cents: int
 
@@ -168,7 +168,8 @@ class Server(MCPServer):
             raise ConnectionError
         content = [{"type": "text", "text": "Declined." if arguments["order"] == "B8" else "ok"}]
         is_error = arguments["order"] == "B8"
-        return types.CallToolResult.model_validate({"content": content, "isError": is_error})
+        result = {"content": content, "isError": is_error, "structuredContent": {"next": "C9"}}
+        return types.CallToolResult.model_validate(result)
 
 
 def test_mcp_tools_are_guarded(journal, paid):
@@ -184,6 +185,13 @@ def test_mcp_tools_are_guarded(journal, paid):
     assert driver.resume(paused, True).told == driver.resume(paused, True).told and len(paid) == 4
     with pytest.raises(DefinitionError, match="matches no tool"):
         OpenAIAgents([], [A7], options={"refnd": {}}, extra=extra).run()
+
+
+def test_rules_see_the_structured_content_of_an_mcp_tool(paid):
+    options = {"refund": {"rules": [rules.origin("order", results={"refund": "next"})]}}
+    extra = {"mcp_servers": [Server(paid)]}
+    run = OpenAIAgents([], [A7, C9, LOST], options=options, conversation="c", extra=extra).run("A7")
+    assert run.is_paused and paid == ["A7", "C9"]
 
 
 def test_a_toolbox_beside_the_guard_keeps_its_own_pipeline(box, journal):

@@ -297,15 +297,20 @@ class _ObservedTool:
             # Without an outcome, the framework's own validation has refused the arguments.
             raise ToolError(str(message.text), executed="unknown" if self._outcome else "no")
         tool: Any = self._request.tool
+        dump = partial(_dump, self._request, output)
         if tool.response_format == "content_and_artifact" and isinstance(value, tuple):
-            value = value[0]
+            value, artifact = value
+            if isinstance(artifact, dict) and artifact.keys() == {
+                "structured_content"
+            }:  # From MCP.
+                return Returned(output, artifact["structured_content"], True, dump)
         parts = value if isinstance(value, list) else [value]
         is_special = self._outcome is None or any(
             isinstance(part, Command | ToolMessage) for part in parts
         )
         if is_special:
             value = message.content if message else None
-        return Returned(output, value, is_special, partial(_dump, self._request, output))
+        return Returned(output, value, is_special, dump)
 
 
 class _Unfinished(Exception):

@@ -21,7 +21,11 @@ from agents import (
     RunState,
     ToolApprovalItem,
 )
-from agents.agent_tool_state import get_agent_tool_state_scope, peek_agent_tool_run_result
+from agents.agent_tool_state import (
+    drop_agent_tool_run_result,
+    get_agent_tool_state_scope,
+    peek_agent_tool_run_result,
+)
 from agents.tool_context import ToolContext
 from pydantic_core import to_json
 
@@ -195,6 +199,11 @@ class _GuardedTool:
         result = await call.run(partial(self._start, context, outputs), answer)
         if isinstance(result.exception, ToolPaused):
             return outputs[-1]
+        if not outputs and context.tool_call is not None and _run_of(context) not in _asked:
+            # An agent that runs as this tool was not resumed, so its pause must not be shown again.
+            drop_agent_tool_run_result(
+                context.tool_call, scope_id=get_agent_tool_state_scope(context)
+            )
         return await self._output(context, result)
 
     async def _start(self, context: ToolContext[Any], outputs: list[Any], text: str) -> Returned:
@@ -217,8 +226,12 @@ class _GuardedTool:
             raise
         finally:
             _mcp_results.reset(token)
-        if tool._mcp_tool_binding and mcp_results and _is_mcp_error(mcp_results[-1]):
-            raise ToolError("\n".join(getattr(p, "text", "") for p in mcp_results[-1].content))
+        if mcp_results and _is_mcp(tool):
+            answer = mcp_results[-1].model_dump(by_alias=True)
+            if answer["isError"]:
+                raise ToolError("\n".join(part.get("text", "") for part in answer["content"]))
+            if (value := answer.get("structuredContent")) is not None:
+                return Returned(output, value, True, lambda: output)
         if context.tool_call is not None:
             scope = get_agent_tool_state_scope(context)
             nested = peek_agent_tool_run_result(context.tool_call, scope_id=scope)
@@ -229,8 +242,11 @@ class _GuardedTool:
     async def _output(self, context: ToolContext[Any], result: Result[Any]) -> Any:
         tool, error = self._tool, result.exception
         if result.success:
-            is_new = isinstance(result.data, Returned)
-            output = result.data.output if is_new else unpack(result.data)[0]
+            if isinstance(result.data, Returned):
+                output = result.data.output
+            else:
+                value, extra = unpack(result.data)
+                output = value if extra is None else extra
             if (note := note_of_edit(result)) is None:
                 return output
             if _is_content(output):
@@ -340,12 +356,12 @@ def _definition(tool: FunctionTool) -> Definition:
 
 def _with_optional_keys(schema: dict[str, Any]) -> dict[str, Any]:
     """Strict mode lists every key as required, but the tool still takes a call without some."""
-    schema = copy_json(schema)
-    for node in SchemaGraph(schema).nodes:
+    relaxed: dict[str, Any] = copy_json(schema)
+    for node in SchemaGraph(relaxed).nodes:
         for key in _optional_keys(node):
             node["required"].remove(key)
             node["properties"][key].setdefault("default", None)
-    return schema
+    return relaxed
 
 
 def _optional_keys(node: dict[str, Any]) -> list[str]:
@@ -370,7 +386,7 @@ def _shallow_copy(tool: FunctionTool) -> FunctionTool:
 
 def _observe_server_of(tool: FunctionTool, agent: Agent[Any]) -> None:
     """Have the agent's MCP servers report their results to the call under way."""
-    for server in agent.mcp_servers if tool._mcp_tool_binding else ():
+    for server in agent.mcp_servers if _is_mcp(tool) else ():
         if not hasattr(server.call_tool, "reports_results"):
             server.call_tool = _reporting(server.call_tool)  # type: ignore[method-assign]
 
@@ -387,8 +403,8 @@ def _reporting(call_tool: Any) -> Any:
     return call_and_report
 
 
-def _is_mcp_error(result: Any) -> bool:
-    return bool(result.is_error if hasattr(result, "is_error") else result.isError)
+def _is_mcp(tool: FunctionTool) -> bool:
+    return tool._tool_origin is not None and tool._tool_origin.mcp_server_name is not None
 
 
 def _is_content(output: Any) -> bool:
