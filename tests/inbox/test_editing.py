@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pydantic import BaseModel, Field, SecretStr
 
-from handrail import Caller
+from handrail import Caller, rules
 from handrail._json.values import same
 from handrail.inbox._editing import EditForm
 from handrail.inbox._text import from_field, to_field
@@ -126,6 +126,17 @@ def test_an_edit_of_a_request_that_was_decided_meanwhile_is_given_back(form, jou
     late = form.fill({"User": "someone else", "Password": "swordfish"}).press(APPROVE)
     assert late.status == 409 and "by bo" in late.text and "someone else" in late.text
     assert "swordfish" not in late.response.text and len(journal.history()) == 1
+
+
+def test_a_second_edit_keeps_the_secret_of_the_first(ana, box):
+    @box.tool(rules=[lambda args, context: args["tries"] > 2 or rules.Review(str(args["tries"]))])
+    def log_in(tries: int, password: SecretStr) -> str:
+        return f"{tries} {password.get_secret_value()}"
+
+    sent = {"tries": 1, "password": "hunter2"}
+    for typed in ({"Tries": "2", "Password": "swordfish"}, {"Tries": "3"}):
+        ana.open(request_for(box, log_in, sent) + "/edit").fill(typed).press(APPROVE)
+    assert box.call("log_in", sent, caller=Caller("shop")).data == "3 swordfish"
 
 
 def test_a_value_too_long_to_edit_is_kept_while_others_change(ana, box):

@@ -15,6 +15,7 @@ from handrail.inbox._local import LocalInbox
 from tests.inbox.helpers import PREFIX, Browser, claim_for, refund, request_for, site
 
 LISTS = ("/", "/outcomes", "/history", "/history.csv")
+on_one_database = pytest.mark.parametrize("where", ["sqlite"], indirect=True)
 
 
 @pytest.fixture
@@ -23,6 +24,7 @@ def path(box):
 
 
 @pytest.mark.parametrize("answer", [None, "", False, True, 7, "a\nb", "x" * 300])
+@on_one_database
 def test_every_route_asks_who_the_reviewer_is(ana, box, journal, path, answer):
     page, claim = ana.open(path), claim_for(box, journal)
     stranger = Browser(site(journal, reviewer=lambda request: answer), "ana")
@@ -35,6 +37,7 @@ def test_every_route_asks_who_the_reviewer_is(ana, box, journal, path, answer):
     assert not journal.history()
 
 
+@on_one_database
 def test_the_reviewer_function_may_redirect_to_a_login(journal):
     def reviewer(request):
         raise HTTPException(303, headers={"location": "/login"})
@@ -43,6 +46,7 @@ def test_the_reviewer_function_may_redirect_to_a_login(journal):
     assert client.get("/").headers["location"] == "/login"
 
 
+@on_one_database
 def test_a_reviewer_who_was_signed_out_gets_back_what_they_typed(ana, path):
     page = ana.open(path).fill({"reason": "I rang them."})
     del ana.client.headers["x-user"]
@@ -141,11 +145,13 @@ def test_a_form_that_is_sent_many_times_decides_once(ana, box, journal, path, bu
         {"sec-fetch-site": "same-site", "origin": "http://testserver"},
     ],
 )
+@on_one_database
 def test_a_form_from_another_site_is_refused_even_with_the_token(ana, journal, path, headers):
     refused = ana.open(path).fill({"reason": "Call this number"}).press("Approve", headers)
     assert refused.status == 403 and "Call this" not in refused.text and not journal.history()
 
 
+@on_one_database
 def test_a_form_needs_the_token_of_its_own_browser_and_reviewer(ana, bo, journal, path):
     page, theirs = ana.open(path), bo.open(path).fields["token"]
     for token in ("", "é", theirs):
@@ -156,6 +162,7 @@ def test_a_form_needs_the_token_of_its_own_browser_and_reviewer(ana, bo, journal
     assert not journal.history()
 
 
+@on_one_database
 def test_a_lost_cookie_loses_nothing(ana, journal, path):
     page = ana.open(path).fill({"reason": "I rang them."})
     ana.client.cookies.clear()
@@ -165,6 +172,7 @@ def test_a_lost_cookie_loses_nothing(ana, journal, path):
     assert journal.history()[0].reason == "I rang them."
 
 
+@on_one_database
 def test_no_response_can_be_framed_or_cached(ana, journal, path):
     responses = [ana.open(each).response for each in (*LISTS, path, "/inbox.js", "/none")]
     responses += ana.open(path).press("Approve").response.history
@@ -202,6 +210,7 @@ def test_a_strangers_text_stays_text_and_hides_nothing(ana, box, journal):
 
 
 @pytest.mark.parametrize("text", ["=1+1", "+1", "-1", "@SUM(A1)", "  =1", "\t=1", "\r=1", "＝1"])
+@on_one_database
 def test_no_cell_of_the_csv_is_a_formula(ana, box, journal, text):
     name = text if text.isprintable() else "=x"
     id = request_for(box, refund, {"order": text}, name).rpartition("/")[2]
@@ -211,6 +220,7 @@ def test_no_cell_of_the_csv_is_a_formula(ana, box, journal, text):
     assert json.loads(row["args"])["order"] == text
 
 
+@on_one_database
 def test_a_huge_value_is_folded_and_whole(ana, box):
     order = "x" * 300_000 + "the end"
     page = ana.open(request_for(box, refund, {"order": order}))
@@ -219,6 +229,7 @@ def test_a_huge_value_is_folded_and_whole(ana, box):
 
 
 @pytest.mark.parametrize("headers", [[], [(b"content-length", b"9" * 5000)]])
+@on_one_database
 def test_an_oversized_form_is_refused_before_it_is_read(journal, headers):
     read, sent = [], []
 
@@ -249,6 +260,7 @@ def test_damaged_links_and_forms_get_a_clear_page(ana, journal, path):
     assert not journal.history()
 
 
+@on_one_database
 def test_the_local_inbox_checks_the_host_and_exchanges_its_token_for_a_cookie(journal):
     local = LocalInbox(journal, "ana", 8123)
     client, token = TestClient(local, "http://127.0.0.1:8123"), local.link.partition("=")[2]

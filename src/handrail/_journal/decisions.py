@@ -13,7 +13,7 @@ from handrail._core.logging import record_decision as log_decision
 from handrail._core.results import Error, Failure, Success, new_id
 from handrail._journal.conversations import lock_conversation, settle_entry
 from handrail._journal.database import Database, Transaction, from_json_column, to_json_column
-from handrail._journal.edits import check_edit, masked
+from handrail._journal.edits import check_edit, masked, with_earlier_secrets
 from handrail._journal.listing import (
     CLAIMS,
     DECISION_COLUMNS,
@@ -57,7 +57,8 @@ def answer(
             raise LookupError(f"request {id} has changed since it was read")
         new_edit = earlier_edit
         if edit is not None and not same(edit, masked(earlier_edit, shown, schema) or shown):
-            new_edit = None if same(edit, shown) else check_edit(edit, shown, schema)
+            wanted = with_earlier_secrets(edit, earlier_edit)
+            new_edit = None if same(wanted, shown) else check_edit(wanted, shown, schema)
         if was == state:
             if not same(new_edit, earlier_edit):
                 raise LookupError(f"request {id} is approved already, so it cannot be edited")

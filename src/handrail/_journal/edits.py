@@ -75,6 +75,18 @@ def masked(edit: Any, shown: Any, schema: dict[str, Any] | None) -> Any:
     return mask(edit, ())
 
 
+def with_earlier_secrets(edit: Any, earlier: Any) -> Any:
+    """Return `edit` with each mask that was left alone replaced by what an earlier edit put there.
+
+    Otherwise a second edit would bring back the secret that the model sent.
+    """
+    if isinstance(edit, dict) and isinstance(earlier, dict):
+        return {key: with_earlier_secrets(item, earlier.get(key)) for key, item in edit.items()}
+    if isinstance(edit, list) and isinstance(earlier, list) and len(edit) == len(earlier):
+        return list(map(with_earlier_secrets, edit, earlier))
+    return earlier if edit == SECRET_MASK and earlier is not None else edit
+
+
 def _misplaced_masks(edit: Any, shown: Any, path: Path) -> list[Fault]:
     """Return a fault for each mask that does not stand where it was shown.
 
