@@ -26,14 +26,14 @@ def connect(model: Any, request: Request, waiter: Waiter) -> Connection:
 
 
 class Connection:
-    """This base class serves a model that cannot stream, whose only piece is its whole reply."""
+    """The base class of connections. For a model that cannot stream, it reads one whole reply."""
 
     def __init__(self, model: Any, request: Request, waiter: Waiter) -> None:
         self._model, self._request, self._waiter = model, request, waiter
         self._deadline = deadline_after(request.timeout)
 
     async def read(self) -> object:
-        """Return a piece of text, the reply, an exception that was raised, or at last `None`."""
+        """Return the next piece of text, the reply or a raised exception, or `None` at the end."""
         try:
             return TimeoutError() if has_passed(self._deadline) else await self._next_piece()
         except Exception as error:
@@ -79,7 +79,8 @@ class _SyncConnection(Connection):
                 self._pieces.close()
             return
         closed = self._thread.submit(self._pieces.close, last=True)
-        if not self._is_reading:  # A stalled read is not waited for. The stream closes after it.
+        # Do not wait for a stalled read. Its thread closes the stream once the read returns.
+        if not self._is_reading:
             await self._waiter.wait(closed, deadline_after(_CLOSING_SECONDS))
 
     async def _next_piece(self) -> object:

@@ -68,7 +68,7 @@ class Exchange:
         return self.result
 
     def next_request(self) -> Request:
-        """Return the request of the next attempt."""
+        """Return the model request for the next attempt."""
         self._attempts += not self._is_paused
         timeout, repeats = time_left(self._deadline), self._corrections.repeats
         return Request(self._messages, self.contract.schema, (), timeout, repeats)
@@ -76,7 +76,7 @@ class Exchange:
     async def handle_reply(
         self, reply: Reply | NoReply, waiter: Waiter, verdict: Result[Any] | None = None
     ) -> tuple[Fault, ...]:
-        """Finish with `reply`, or prepare the next request and return the faults that it reports.
+        """Finish with `reply`, or prepare a re-ask and return the faults that the re-ask reports.
 
         A stream that was closed early passes the `verdict` that it already has.
         """

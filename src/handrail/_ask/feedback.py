@@ -15,7 +15,8 @@ from handrail._runtime.waiting import Waiter
 _CUT_OFF = Fault((), "truncated", "cut off before its end; send a shorter answer")
 
 _MAX_FAULTS = 10
-# The length of the feedback in characters: for two faults, and for each further one.
+# The feedback may take this many characters for up to two faults, plus this many for each further
+# fault.
 _ROOM_FOR_TWO = 300
 _ROOM_FOR_EACH_MORE = 150
 _HEADING = "Send the JSON again, corrected:"
@@ -69,7 +70,7 @@ class Corrections:
 def _list_faults(heading: str, faults: Sequence[Fault]) -> str:
     lines = [f"\n- {fault}" for fault in faults[:_MAX_FAULTS]]
     room = _ROOM_FOR_TWO + _ROOM_FOR_EACH_MORE * max(0, len(lines) - 2) - len(heading)
-    # The shortest lines go first, so that a long line gets the room that they leave.
+    # Allot room to the shortest lines first, so that long lines get what the short ones leave.
     for done, at in enumerate(sorted(range(len(lines)), key=lambda at: len(lines[at]))):
         lines[at] = shorten(lines[at], room // (len(lines) - done))
         room -= len(lines[at])

@@ -12,15 +12,16 @@ from handrail._runtime.waiting import ASYNC, run_blocking
 T = TypeVar("T")
 E = TypeVar("E")
 
-_EVENTS_PER_TURN = 1024  # Other tasks get a turn this often among the events of one large piece.
+# When one large piece causes many events, other tasks get a turn after this many.
+_EVENTS_PER_TURN = 1024
 
 
 class EventSource(Protocol[E]):
-    """An operation that goes on only while it is read. It waits only through its `Waiter`."""
+    """An operation that advances only while it is read, and waits only through its `Waiter`."""
 
     @property
     def result(self) -> Result[Any] | None:
-        """The final result. There is one once `read` has returned nothing, or after `close`."""
+        """The final result, which is set once `read` has returned no events, or after `close`."""
 
     async def read(self) -> list[E]:
         """Go on until there are events, and return them. At the end, there are none."""
@@ -103,5 +104,5 @@ class AsyncEvents(_Events[E, T]):
 
     @property
     def result(self) -> Result[T]:
-        """The final result. Reading it before the events or the block have ended is misuse."""
+        """The final result. Reading it before the stream or block ends raises `DefinitionError`."""
         return self._result()

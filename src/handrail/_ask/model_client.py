@@ -53,12 +53,13 @@ class NoReply:
 
 
 class ModelClient:
-    """Sends the requests of one operation. After a fallback, it stays with the new model."""
+    """Sends the model requests of one operation. After a fallback, it keeps the new model."""
 
     def __init__(self, model: object) -> None:
         self.models = resolve(model)
         self.has_fallen_back = False
-        self.usage_by_model: dict[str, Usage] = {}  # Every try that has ended is counted.
+        # This counts every try that has ended, including the failed ones.
+        self.usage_by_model: dict[str, Usage] = {}
 
     @property
     def usage(self) -> Usage:
@@ -125,12 +126,14 @@ class Tries:
             self.outcome, self.finished = outcome, True
             return
         self._usage += usage
-        if has_passed(self._deadline):  # Each SDK reports a timeout with an exception of its own.
+        # Check the clock, because each SDK reports a timeout with a different exception.
+        if has_passed(self._deadline):
             self._give_up(TimeoutError("the time ran out"))
         elif (pause := self._pause_after(outcome)) is not None:
             self._pause, self._retries = pause, self._retries + 1
             if isinstance(outcome, ModelError) and outcome.reason == "bad_generation":
-                # A model that decodes greedily would write the same again.
+                # A model that decodes greedily would repeat the bad output, so `repeats` makes it
+                # sample.
                 self.request = replace(self.request, repeats=self.request.repeats + 1)
         elif len(self._client.models) > 1:
             self._client.models, self._retries = self._client.models[1:], 0
@@ -184,7 +187,7 @@ async def try_once(model: Any, request: Request, waiter: Waiter) -> Reply | Exce
 
 
 def normalize_reply(outcome: object) -> Reply | Exception:
-    """Return what a model gave as a reply or an exception. Misuse is raised, and not retried."""
+    """Convert a model's outcome to a reply or an exception. A `DefinitionError` is re-raised."""
     if isinstance(outcome, DefinitionError):
         raise outcome
     if isinstance(outcome, ModelError) and outcome.reason == "filtered":

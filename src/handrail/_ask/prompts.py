@@ -99,7 +99,7 @@ def _from_mapping(role: Any, **fields: Any) -> Message:
     given = to_jsonable_python(
         fields_to_send_back({k: fields[k] for k in fields if k not in _OWN_FIELDS})
     )
-    # In any other message, an unknown field is probably a misspelling.
+    # Only a server's message may have unknown fields. Elsewhere, one is probably a misspelling.
     is_from_server = role == "assistant" and (has_content or calls or fields.keys() & _REPLY_FIELDS)
     if is_from_server:
         content = _without_reasoning(content) or given.pop("refusal", "")
@@ -122,7 +122,10 @@ def _without_reasoning(content: Any) -> Any:
 
 
 def without_given_fields(request: Request) -> Request:
-    """Return `request` for a fallback. The prompt's server fields are for the first model."""
+    """Return `request` for a fallback model, without the prompt's server-specific fields.
+
+    Those fields, such as reasoning, were meant for the first model.
+    """
     messages = (
         replace(message, turn=None)
         if isinstance(message.turn, dict) and "given" in message.turn

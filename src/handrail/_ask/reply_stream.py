@@ -32,8 +32,8 @@ class ReplyStream:
     """Streams requests one after another, and reads each reply against a contract or as prose.
 
     Attributes:
-        outcome: What the latest request ended in, once its steps are exhausted.
-        faults: Why its reply was not read to the end. Empty if it was.
+        outcome: The outcome of the latest model request, set once its steps are exhausted.
+        faults: The faults that stopped that reply from being read to its end, if any.
         has_events: Whether there have been events since the last `restart`.
     """
 
@@ -69,7 +69,8 @@ class ReplyStream:
                         if events:
                             self.has_events = True
                             yield events
-                except BaseException:  # The reader left, but the request was sent.
+                except BaseException:
+                    # The consumer stopped reading, but the model request was sent and still counts.
                     client.count(ONE_REQUEST)
                     raise
                 finally:
@@ -115,7 +116,8 @@ class ReplyStream:
             self.faults = (_ENDLESS_WHITESPACE,)
         elif stop_if_invalid:
             for at in reversed(range(len(events))):
-                if isinstance(event := events[at], Restart):  # It voids the events before it.
+                # A `Restart` voids the events before it.
+                if isinstance(event := events[at], Restart):
                     break
                 if isinstance(event, Invalid) and event.leading:
                     self.faults = event.faults

@@ -34,7 +34,7 @@ class _Source:
         async for events in self._steps:
             if events:
                 return events
-        self._exchange.cancel()  # It has no result yet if an earlier read was cancelled.
+        self._exchange.cancel()  # If an earlier read was cancelled, the exchange has no result yet.
         return []
 
     async def close(self) -> None:

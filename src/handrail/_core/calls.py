@@ -41,9 +41,9 @@ def _canonical(arguments: object) -> str:
 def match_results(messages: Sequence[Message]) -> dict[tuple[int, int], int]:
     """Return where the result of each call is in `messages`, if it has one.
 
-    A key is the position of a message and the position of a call in it. Some servers use an id
-    again in each turn, so a result belongs to the latest turn that has its id. A result with no id
-    belongs to the first unanswered call of the latest turn.
+    Each key is the pair (index of the message, index of the call in it), and each value is the
+    index of the result. Some servers reuse ids in each turn, so a result belongs to the latest turn
+    that has its id. A result with no id belongs to the first unanswered call of the latest turn.
     """
     results: dict[tuple[int, int], int] = {}
     waiting: dict[str | None, deque[tuple[int, int]]] = {}

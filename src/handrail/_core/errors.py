@@ -10,7 +10,8 @@ from typing import Literal, get_args
 
 Executed = Literal["no", "yes", "unknown"]
 
-# Each extra's lower bounds, as in pyproject.toml. pip enforces them only if the extra is named.
+# The minimum versions of each extra's packages, as in pyproject.toml. They are checked on import,
+# because pip enforces them only when the user installs the extra by name.
 OLDEST_VERSIONS = {
     "openai": {"openai": "1.99.1"},
     "anthropic": {"anthropic": "0.77"},
@@ -65,7 +66,7 @@ class OutcomeUnknown(ToolError):
 
 
 class ToolPaused(ToolError):
-    """The tool has paused its framework's run, and is started again when that is resumed."""
+    """The tool has paused its framework's run, and is started again when the run resumes."""
 
     def __init__(self) -> None:
         super().__init__("The tool has paused the run.", executed="no")
@@ -85,7 +86,7 @@ def import_extra(module: str, extra: str) -> ModuleType:
 
 @cache
 def _check_versions(extra: str) -> None:
-    from importlib import metadata  # It is slow to import, and the core does not need it.
+    from importlib import metadata  # This module is slow to import, and only extras need it.
 
     for name, oldest in OLDEST_VERSIONS[extra].items():
         try:

@@ -1,4 +1,4 @@
-"""What is wrong with a value, and how that is told to a model."""
+"""Describes what is wrong with a value, and formats that description for a model."""
 
 from __future__ import annotations
 

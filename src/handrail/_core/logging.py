@@ -63,9 +63,9 @@ def record(
 ) -> None:
     """Write the log record of a result.
 
-    In a fault's path, a key that the contract has not `declared` is the user's data, and is logged
-    as `*`. `executed` is used for a success, since only a failure holds that itself.
-    `further` has the fields that only some records have.
+    A key in a fault's path that is not in `declared`, the contract's own keys, is the user's data
+    and is logged as `*`. `executed` is used only for a success, because a failure's error has its
+    own. `further` holds the extra fields that only some records have.
     """
     if not logging_on():
         return
@@ -99,7 +99,7 @@ def record(
 
 
 def record_decision(tool: str, caller: str | None, fields: dict[str, Any]) -> None:
-    """Write the log record of a person's decision. No tool runs in one."""
+    """Write the log record of a reviewer's decision, which always has `executed="no"`."""
     record(Success(None), "decision", tool, (), caller, "no", fields)
 
 
@@ -148,5 +148,6 @@ class JsonFormatter(logging.Formatter):
         }
         try:
             return to_json(fields, ensure_ascii=True).decode()
-        except PydanticSerializationError:  # A lone surrogate, as in an undecodable file name.
+        except PydanticSerializationError:
+            # A string holds a lone surrogate, as an undecodable file name does.
             return json.dumps(fields, separators=(",", ":"), default=str)

@@ -22,7 +22,7 @@ Finish = Literal["stop", "length", "refusal", "pause"]
 
 PDF = "application/pdf"
 ONE_REQUEST = Usage(requests=1)
-MAX_RETRIES = 2  # For a model that has no `max_retries` of its own.
+MAX_RETRIES = 2  # This applies to a model that does not set `max_retries`.
 
 
 @dataclass(frozen=True, slots=True)
@@ -98,7 +98,7 @@ class Attachment:
 
 
 def media_type_of(name: str) -> str | None:
-    if name.lower().endswith(".webp"):  # Python knows this one only from 3.13.
+    if name.lower().endswith(".webp"):  # `mimetypes` knows WebP only from Python 3.13.
         return "image/webp"
     return mimetypes.guess_type(name)[0]
 
@@ -123,8 +123,8 @@ class Tracking(TypedDict):
 
     Attributes:
         run: The id of the run that made the call.
-        alias: Names the call, also where a follow-up makes it again.
-        request: The id of the request for approval that it waits for.
+        alias: An id for the call that stays the same when a follow-up repeats the call.
+        request: The id of the approval request that the call waits for.
         waits: Whether the call was left waiting when the run paused.
     """
 
@@ -196,8 +196,8 @@ class Request:
         schema: The JSON Schema that the answer must meet, or `None` for plain text.
         tools: The tools that the model may call.
         timeout: The seconds that are left, or `None` for no limit.
-        repeats: How many refused replies came back word for word. While it is above zero, a model
-            that decodes greedily should sample instead.
+        repeats: How many times the model has repeated a refused reply word for word. While the
+            count is above zero, a model that decodes greedily should sample instead.
     """
 
     messages: tuple[Message, ...]
@@ -277,7 +277,7 @@ class ModelError(Exception):
 class Model(Protocol):
     """Anything that answers a request. It makes one try, and handrail does the retrying.
 
-    It may also have:
+    A model may also have:
 
     - `name` and `provider`, for log records and spans, and `max_retries`, which is 2 if absent;
     - `async def complete_async(request) -> Reply`;

@@ -18,9 +18,11 @@ _PREFIX = re.compile("^(openai|openai-chat|anthropic|gemini):(models/)?|^models/
 _VENDORS = ("openai", "anthropic", "google")
 _OPEN_WEIGHTS = re.compile("gpt-oss|gemma|^local:", re.IGNORECASE)
 _MAX_MODELS, _MAX_GROUPS = 1000, 10_000
-# Rates change only on the half hour, and with a request's size only beyond this many tokens.
+# A rate can change only on the half hour, and depends on the size of a model request only above
+# `_SMALL_REQUEST` input tokens. Usage is therefore grouped by half hour and by size.
 _HALF_HOUR, _SMALL_REQUEST = 1800, 32_000
-_Group = tuple[str, int | None, int]  # The model, the half hour and the thousands of input tokens.
+# A group is keyed by the model, the half hour, and the input tokens per request in thousands.
+_Group = tuple[str, int | None, int]
 
 
 class Bill:
@@ -31,7 +33,7 @@ class Bill:
 
     def __init__(self) -> None:
         self.usage_by_model: dict[str, Usage] = {}
-        self._groups: dict[_Group, Usage] = {}  # Those not yet priced.
+        self._groups: dict[_Group, Usage] = {}  # This usage has not been priced yet.
         self._costs: dict[str, Decimal | None] = {}
 
     def add(self, model: str, usage: Usage, time: datetime | None = None) -> None:
@@ -46,14 +48,17 @@ class Bill:
     def add_stored(
         self, meta: Mapping[str, Any], model: str | None = None, time: datetime | None = None
     ) -> None:
-        """Add a stored `meta` or log record. 0.1.0 stored only a sum, which goes to `model`."""
+        """Add the usage in a stored `meta` or log record.
+
+        Release 0.1.0 stored only a total with no model name, which is attributed to `model`.
+        """
         by_model = meta.get("usage_by_model") or {model or UNKNOWN_MODEL: meta.get("usage") or {}}
         for name, counts in by_model.items():
             if any(counts.values()):
                 self.add(name, usage_from(counts), time)
 
     def merge(self, other: Bill) -> None:
-        """Add all that is on `other`."""
+        """Add the usage and costs of another bill to this one."""
         for model, usage in other.usage_by_model.items():
             self.usage_by_model[model] = self.usage_by_model.get(model, Usage()) + usage
         for group, usage in other._groups.items():
@@ -68,7 +73,7 @@ class Bill:
         return {model: float(cost) if cost else None for model, cost in costs.items()}
 
     def total(self) -> float | None:
-        """Return the US dollars for all models, or `None` if tokens of any have no known price."""
+        """Return the total in US dollars, or `None` if any model that used tokens has no price."""
         self._price_groups()
         costs = [cost for cost in self._costs.values() if cost is not None]
         return float(sum(costs)) if costs and len(costs) == len(self._costs) else None
@@ -93,10 +98,10 @@ class Bill:
 def price_of(model: str, usage: Usage, time: datetime | None = None) -> Decimal | None:
     """Return the US dollars that `usage` costs, or `None` if that is not known. It is never zero.
 
-    `model` is a key of `meta.usage_by_model`. At a host that has a price list, that list applies.
-    Anywhere else, only a model that nobody but its vendor serves has a price: one with open weights
-    may be running on the user's own machine. Rates that rise with the size of a request are those
-    of the average request.
+    `model` is a key of `meta.usage_by_model`. If it names a host that has a price list, that list
+    applies. Otherwise only a model that its vendor alone serves has a price, because a model with
+    open weights may be running on the user's own machine. Where the rate depends on the size of a
+    request, the average size is used.
     """
     if model == UNKNOWN_MODEL or (library := _library()) is None:
         return None
@@ -114,7 +119,8 @@ def price_of(model: str, usage: Usage, time: datetime | None = None) -> Decimal 
         price = library.calc_price(
             average, name, provider_api_url=url, genai_request_timestamp=time
         )
-    except (LookupError, ValueError):  # The second is for counts that contradict each other.
+    except (LookupError, ValueError):
+        # `ValueError` means that the token counts contradict each other.
         return None
     if url is None and (price.provider.id not in _VENDORS or _OPEN_WEIGHTS.search(name)):
         return None
@@ -134,7 +140,7 @@ def describe_cost(by_model: Iterable[tuple[str, Usage, float | None]]) -> str:
 
 
 def show_dollars(amount: float) -> str:
-    """Return an amount with its cents or, if it is small, with two digits that are not zero."""
+    """Format an amount to the cent or, if it is small, to two significant digits."""
     places = max(2, 1 - Decimal(repr(amount)).adjusted())
     return f"${amount:,.{places}f}"
 

@@ -49,9 +49,10 @@ def worst(*states: Executed) -> Executed:
 
 @dataclass(frozen=True, slots=True, repr=False)
 class Usage:
-    """What a model was asked for, summed over every attempt. Two of them can be added.
+    """The tokens and model requests used, summed over every attempt. `+` adds two usages.
 
-    The last three counts are parts of the first two, and are left out of comparisons.
+    `cached_tokens`, `reasoning_tokens` and `cache_write_tokens` are already included in the input
+    and output totals, and are left out of comparisons.
 
     Attributes:
         input_tokens: The tokens of the requests.
@@ -88,13 +89,13 @@ USAGE_PARTS = ("cached_tokens", "reasoning_tokens", "cache_write_tokens")
 
 
 def usage_dict(usage: Usage) -> dict[str, int]:
-    """Return the stored form of `usage`. A part that is zero is left out."""
+    """Return the stored form of `usage`, without the `USAGE_PARTS` counts that are zero."""
     totals = {name: getattr(usage, name) for name in USAGE_TOTALS}
     return totals | {name: count for name in USAGE_PARTS if (count := getattr(usage, name))}
 
 
 def usage_from(stored: Mapping[str, Any]) -> Usage:
-    """Return the usage in its stored form. Counts that a later release adds are passed over."""
+    """Return the `Usage` for a stored dict, ignoring any counts that a later release adds."""
     return Usage(*(stored.get(name, 0) for name in USAGE_TOTALS + USAGE_PARTS))
 
 
@@ -117,8 +118,9 @@ class Meta:
         repairs: The name of each repair that the text needed, such as "trailing_comma".
         usage: The tokens and requests, if a model was asked.
         replayed: Whether the journal gave the result of an earlier call.
-        approvals: The ids of the stored requests that the call or run waits for, or has spent.
-        edited_args: The arguments as JSON, if a reviewer put them in the place of the model's.
+        approvals: The ids of the stored approval requests that the call or run waits for, or has
+            used.
+        edited_args: The new arguments as JSON, if a reviewer replaced the model's arguments.
         usage_by_model: The part of `usage` for each model that was asked, by its name. At an https
             host other than its vendor's, the name is "NAME@HOST".
         evidence: For the path of each grounded value, its `(start, end)` in the source, or `None`
@@ -252,7 +254,8 @@ class Success(_Result, Generic[T_co]):
     __slots__ = ("_data", "_snapshot")
     __match_args__ = ("data",)
     success: Final[Literal[True]] = True
-    _snapshot: Any  # JSON text as bytes, or a JSON value that nothing else refers to.
+    # The checked data, as JSON text in bytes or as a JSON value that nothing else refers to.
+    _snapshot: Any
 
     def __init__(self, data: T_co, *, meta: Meta | None = None) -> None:
         self._data = data
@@ -309,7 +312,7 @@ class Failure(_Result):
         meta: How the result came about. By default it has a new id.
 
     Raises:
-        ValueError: If `error` is no `Error`.
+        ValueError: If `error` is not an `Error`.
     """
 
     __slots__ = ("_error", "_exception")
@@ -439,10 +442,11 @@ def note_of_edit(result: Result[Any]) -> str | None:
 
 
 def as_json_line(result: Result[Any]) -> bytes:
-    """Return `result.to_json()` as one line, but with any checked JSON text copied as it stands.
+    """Return `result.to_json()` as one line, copying any checked JSON text verbatim.
 
-    That keeps every digit of a number. Encoding the text again, or even building a `Meta`, would
-    cost a batch a large part of what checking does. The result must not be used afterwards.
+    Copying keeps every digit of a number. It is also faster: in a batch, encoding the data again,
+    or even building a `Meta`, would cost a large fraction of the validation time. The caller must
+    not use the result afterwards, because a `Meta` built later would have another id.
     """
     if not (result.success and type(text := result._snapshot) is bytes):
         return to_json(result.to_dict())
@@ -456,7 +460,7 @@ def as_json_line(result: Result[Any]) -> bytes:
 
 
 def repairs_and_usage(result: Result[Any]) -> tuple[tuple[str, ...], Usage | None]:
-    """Return those two fields of `result.meta`, without building it."""
+    """Return `meta.repairs` and `meta.usage` of a result, without building its lazy `Meta`."""
     meta = result._meta
     return (meta[1], None) if isinstance(meta, tuple) else (meta.repairs, meta.usage)
 

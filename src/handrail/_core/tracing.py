@@ -43,7 +43,7 @@ class Span:
 def span(name: str, attributes: Mapping[str, Any], *, client: bool = False) -> Iterator[Span]:
     """Open a span that is current inside the block. Attributes that are `None` are left out.
 
-    An exception marks the span with its type alone, as its text may hold anything.
+    An exception is recorded by its type alone, because its message may hold private data.
     """
     source = tracer
     if source is None:

@@ -20,8 +20,8 @@ from handrail._schema.marks import without_marks
 class Export:
     """A schema as it is sent. It is shared between requests, so it must not be changed.
 
-    If it is strict, `unenforced` has the path and keyword of each constraint that only handrail
-    enforces. Otherwise `why_not_strict` has the reason, and the provider enforces nothing.
+    If the export is strict, `unenforced` has the path and keyword of each constraint that only
+    handrail enforces. Otherwise `why_not_strict` has the reason, and the provider enforces nothing.
     """
 
     schema: Node
@@ -38,7 +38,7 @@ class Export:
 def export(
     schema: Node, dialect: Dialect, *, tool: bool = False, why_not_strict: str | None = None
 ) -> Export:
-    """Export the schema of an answer, or of a `tool`. Given `why_not_strict`, it is not strict."""
+    """Export the schema of an answer or a `tool`. Passing `why_not_strict` disables strict mode."""
     return _export(to_json(schema), dialect, tool, why_not_strict)
 
 
@@ -81,7 +81,10 @@ def _export_strict(schema: Node, dialect: Dialect, tool: bool, wrapper: str) -> 
 
 
 def _has_allowed_keys(root: Node, dialect: Dialect, tool: bool) -> bool:
-    """Return whether a tool's parameter names can be sent. If not, a wrapper makes them nested."""
+    """Return whether the provider accepts a tool's parameter names as top-level keys.
+
+    If it does not, the caller wraps the parameters, since nested keys have no such rule.
+    """
     if not (tool and dialect.parameter_name):
         return True
     return all(map(dialect.parameter_name.fullmatch, root.get("properties", ())))

@@ -59,7 +59,7 @@ class Flattener(Expander):
         return [() if _CONSTRAINING.isdisjoint(node) else (node,)]
 
     def splits(self, node: Node, union: str) -> bool:
-        """A union that only picks among the keys that its object lists can be left out."""
+        """Return whether to expand a union. One that names only its object's keys is left out."""
         listed = node.get("properties")
         return not (listed and self.stays_within(children(node, (union,)), listed))
 

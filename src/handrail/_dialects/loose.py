@@ -57,7 +57,8 @@ def _modernize(node: Node, old_draft: bool) -> None:
         kept = {keyword: node[keyword] for keyword in _BESIDE_A_REFERENCE if keyword in node}
     if isinstance(kept.get("items"), list):
         kept["prefixItems"], kept["items"] = kept["items"], kept.pop("additionalItems", True)
-    if not isinstance(kept.get("deprecated", False), bool):  # Older drafts do not know the word.
+    # Older drafts do not define `deprecated`, so it may hold any value there.
+    if not isinstance(kept.get("deprecated", False), bool):
         del kept["deprecated"]
     node.clear()
     node.update({key: value for key, value in kept.items() if key not in ("$schema", "$id", "id")})

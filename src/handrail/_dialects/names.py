@@ -22,7 +22,8 @@ class NameRule:
         return (name if self.first_character.match(name) else f"_{name}")[: self.max_length]
 
 
-# What OpenAI, Anthropic and Gemini all take. Use it where the provider is not known.
+# OpenAI, Anthropic and Gemini all accept names that meet this rule. Use it where the provider is
+# not known.
 ANY_PROVIDER = NameRule(first_character=re.compile(r"[A-Za-z_]"))
 
 

@@ -35,8 +35,8 @@ def instruction(schema: Node) -> str:
 def with_outline(messages: tuple[Message, ...], schema: Node | None) -> tuple[Message, ...]:
     """Return `messages` with the outline of `schema` at the end of the system message.
 
-    There it stays in one position as the conversation grows. A small model that reads the outline
-    last keeps to it more often, but also makes up more values.
+    In the system message, the outline keeps its position as the conversation grows. Putting it last
+    makes a small model follow it more often, but also invent more values.
     """
     if schema is None:
         return messages
@@ -52,7 +52,7 @@ def _outline_of(schema: bytes) -> str:
 
 
 class _Writer:
-    """Writes one outline. A part with many uses is named and written once, to keep it linear."""
+    """Writes one outline. A shared subschema is written once, to keep the size linear."""
 
     def __init__(self, graph: SchemaGraph) -> None:
         self.graph = graph

@@ -1,4 +1,4 @@
-"""What each provider's strict mode takes, and how its limits are counted, from its docs."""
+"""What each provider's strict mode accepts and how it counts its limits, as its docs say."""
 
 from __future__ import annotations
 
@@ -13,6 +13,7 @@ from handrail._schema.graph import Node, children
 
 # A pattern must be anchored, since a grammar matches whole strings where JSON Schema searches.
 _PORTABLE_PATTERN = re.compile(r"\^(?!.*(?:\(\?[^:]|\\[bBkpP1-9])).*(?<!\\)\$", re.DOTALL)
+# Splits a pattern into escapes, character classes, parentheses and `|`.
 _GROUP_OR_ESCAPE = re.compile(r"\\.|\[(?:\\.|[^\]\\])*\]|[()|]")
 _FORMATS = frozenset(
     ("date-time", "time", "date", "duration", "email", "hostname", "ipv4", "ipv6", "uuid")
@@ -90,19 +91,22 @@ def _own_size(node: Node) -> Size:
 class Dialect:
     """The subset of JSON Schema that one provider takes in strict mode."""
 
-    keywords: frozenset[str]  # The constraints that it enforces, beside types and keys.
+    keywords: frozenset[str]  # The provider enforces these keywords, besides types and keys.
     formats: frozenset[str]
-    limits: Size = field(default_factory=Size.unbounded)  # In one schema.
+    limits: Size = field(default_factory=Size.unbounded)  # These limits apply to each schema.
     request_limits: Size = field(default_factory=Size.unbounded)
     requires_all: bool = False  # Every property must be required.
-    open_objects: bool = False  # It takes maps, and values of any type.
-    recursion: str = "any"  # Or "none", or "optional": only in a property that is not required.
+    open_objects: bool = False  # The provider accepts maps, and values of any type.
+    # This is "any", "none", or "optional", which allows recursion only in an optional property.
+    recursion: str = "any"
     any_root: bool = False  # An answer need not be an object. A tool's arguments always are.
     enum_kinds: frozenset[str] = frozenset(("string", "integer", "number", "boolean"))
     max_min_items: float = float("inf")
-    loose_answers: bool = False  # It takes any schema for an answer, as a hint.
-    refused_in_literals: re.Pattern[str] | None = None  # In a key, or in a string of an enum.
-    parameter_name: re.Pattern[str] | None = None  # What a tool's top-level keys must match.
+    loose_answers: bool = False  # The provider accepts any answer schema, as a hint.
+    # A key or an enum's string must not match this pattern.
+    refused_in_literals: re.Pattern[str] | None = None
+    # A tool's top-level keys must match this pattern.
+    parameter_name: re.Pattern[str] | None = None
     names: NameRule = field(default_factory=NameRule)
 
     def enforces(self, keyword: str, value: Any) -> bool:

@@ -30,7 +30,10 @@ _MOST_HELD = 1024
 
 @dataclass(eq=False)
 class NullMap:
-    """The keys of one object whose null means that they are `absent`, and the maps below it."""
+    """Says which nulls in a value stand for omitted keys.
+
+    `absent` holds those keys for one object. `members` and `items` hold the maps of nested values.
+    """
 
     absent: set[str] = field(default_factory=set)
     members: dict[str, NullMap] = field(default_factory=dict, repr=False)
@@ -93,7 +96,7 @@ class Undo:
         return self._restore_within(text)
 
     def editor(self) -> Editor:
-        """Return an editor for previewing a stream. Only the text from `restore` may be judged."""
+        """Return an editor for previewing a stream. Validate only the text from `restore`."""
         return Editor(self.wrapper, self.nulls)
 
     def _edited(self, text: str) -> str:
@@ -125,9 +128,10 @@ class Undo:
         return "".join([*pieces, text[at:]])
 
     def _can_unwrap(self, documents: list[Document], text: str, answer_start: int) -> bool:
-        """Return whether the reader would judge the reply alike without its wrappers.
+        """Return whether the reader would reach the same verdict with the wrappers removed.
 
-        It would not if two answers then shared no key, or a scalar were left inside prose.
+        The verdict could differ if two answers no longer shared a key, or if a bare scalar were
+        left inside prose.
         """
         if not documents or not self._applies_to(value := documents[0].value):
             return False
@@ -173,17 +177,19 @@ class _Level:
 class Editor:
     """Edits text as it arrives, holding back each member until its value shows whether it stays.
 
-    It has a tokenizer of its own because the parser gives values, not the text as written, and
-    stops at a fault, whereas a stream's preview must go on. It knows only the common mistakes.
+    The editor has its own tokenizer, because the parser gives values rather than the text as
+    written, and stops at a fault, whereas a stream's preview must go on. The tokenizer handles only
+    the common mistakes.
     """
 
     def __init__(self, wrapper: str | None, nulls: NullMap | None) -> None:
         self._wrapper, self._nulls = wrapper, nulls
         self._levels: list[_Level] = []
         self._out: list[str] = []
-        self._held: list[str] | None = None  # The comma before the member, and the member so far.
+        # This holds back the comma before the current member, and the member's text so far.
+        self._held: list[str] | None = None
         self._quote = ""
-        self._tail = ""  # A word or an escape that the next chunk may go on with.
+        self._tail = ""  # The next chunk may continue this word or escape.
 
     def feed(self, chunk: str) -> str:
         """Return the edited text that this chunk completes."""
@@ -194,7 +200,8 @@ class Editor:
             step = self._in_string if self._quote else self._token if self._levels else self._prose
             at = step(text, at)
         if self._held and sum(map(len, self._held)) > _MOST_HELD:
-            self._release()  # The stream must see endless whitespace, so that it can stop.
+            # Release the text, so that the stream can detect endless whitespace and stop.
+            self._release()
         out, self._out = self._out, []
         return "".join(out)
 
@@ -289,4 +296,5 @@ class Editor:
             self._out += self._held
             self._held = None
             level = self._levels[-1]
-            level.is_wrapper &= level.nulls is not None  # A brace that was given out stays.
+            # Once the opening brace has been emitted, the closing brace must be emitted too.
+            level.is_wrapper &= level.nulls is not None

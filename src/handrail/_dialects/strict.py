@@ -18,12 +18,17 @@ from handrail._schema.describe import WORDED, in_words
 from handrail._schema.graph import Node
 
 _DEEPEST = 40
-_LARGEST_REPEATED = 1000  # Bytes. Smaller parts are written in place, as some servers lose `$ref`.
+# A repeated subschema of up to this many bytes is inlined, because some servers drop `$ref`.
+_LARGEST_REPEATED = 1000
 _LONGEST_NOTE = 300
 
 
 class StrictWriter:
-    """`unenforced` gathers the path and keyword of each constraint that was left to handrail."""
+    """Writes one schema in a dialect's strict subset.
+
+    `unenforced` is an ordered set of the path and keyword of each constraint that only handrail
+    enforces.
+    """
 
     def __init__(self, dialect: Dialect, root: Place) -> None:
         self.dialect = dialect
@@ -35,7 +40,10 @@ class StrictWriter:
         self._open: list[Form] = []
 
     def place(self, place: Place, optional: bool = False, or_null: bool = False) -> Node:
-        """`optional` says whether the nearest property that holds this place may be absent."""
+        """Return the strict schema of a place.
+
+        `optional` says whether the nearest property that holds this place may be absent.
+        """
         if place.admits_anything:
             if not self.dialect.open_objects:
                 raise inexpressible(place.path, "may be of any type")
@@ -124,7 +132,8 @@ class StrictWriter:
             if optional and not place.forms:
                 continue
             forced = optional and requires_all
-            # With a default to write instead, nothing is lost when a key cannot be left out.
+            # Forcing a nullable key loses the difference between null and absent. That is harmless
+            # only if the model can write the key's default instead.
             if forced and place.admits_null and (constrained or not place.defaults):
                 reason = "may be of any type" if place.admits_anything else "may be null or absent"
                 raise inexpressible(place.path, reason)
@@ -147,7 +156,7 @@ class StrictWriter:
         return {"items": self.place(form.any_item, optional)}
 
     def _check_overlap(self, place: Place) -> None:
-        """Closing each open branch would forbid a value that mixes the keys of two."""
+        """Raise `Inexpressible` if closing a union's objects would forbid a mix of their keys."""
         objects = [form for form in place.forms if form.kind == "object"]
         for a, b in combinations(objects, 2):
             for mixed, other in ((a, b), (b, a)):
@@ -175,7 +184,7 @@ def _places_in(form: Form) -> Iterator[Place]:
 
 
 def _exclude(a: Form, b: Form) -> bool:
-    """Whether it is plain that no value has both forms."""
+    """Return whether it is certain that no value has both forms."""
     if a.kind != b.kind:
         return {a.kind, b.kind} != {"integer", "number"}
     if a.values and b.values:

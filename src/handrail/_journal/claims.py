@@ -1,7 +1,8 @@
 """Claims: who holds a key or an `exclusive` value, and which unknown outcomes lock a tool.
 
-Every change to a claim names the call that holds it. So a refused duplicate cannot disturb the
-claim that refused it, and a transaction whose answer was lost can be repeated.
+Every change to a claim must match its `holder`, the random id of the call that took it. So a
+refused duplicate cannot disturb the claim that refused it, and a transaction can be repeated safely
+if the reply to its commit was lost.
 """
 
 from __future__ import annotations
@@ -16,8 +17,8 @@ from handrail._journal.conversations import History
 from handrail._journal.database import Transaction, marks_for
 from handrail._journal.identity import CallIdentity
 
-# The holders of the calls that this process is making. Any other running claim may be that of a
-# process that has died.
+# The `holder` ids of the calls that this process is running. Any other claim in the state "running"
+# may belong to a process that has died.
 under_way: set[str] = set()
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=under_way.clear)
@@ -51,7 +52,7 @@ class ValueHeld:
 
 
 class NewClaim(NamedTuple):
-    """What a call claims. `holds` and `edited` are digests, as in the columns of those names."""
+    """What a call claims. `holds` and `edited` are digests, described in `schema.py`."""
 
     key: str
     locks: bool
@@ -62,7 +63,10 @@ class NewClaim(NamedTuple):
 def find_claim(
     transaction: Transaction, call: CallIdentity, key: str | None, spent_as: str | None
 ) -> ExistingClaim | None:
-    """Return the claim that has the call's key or alias, or else the id `spent_as`."""
+    """Return the claim that has the call's key or alias, or whose id is `spent_as`.
+
+    `spent_as` is the claim of the call that spent this call's approval request, if any.
+    """
     key_id, own_id = (call.key_id(key), call.claim_id(key)) if key else (None, None)
     rows = transaction.query(
         """SELECT id, holder, fingerprint, validated, edited, server, named_key, state, result
@@ -84,9 +88,10 @@ def find_claim(
 def find_lock(
     transaction: Transaction, call: CallIdentity, history: History | None
 ) -> ToolLocked | None:
-    """Return the unknown outcome that locks the tool, in its conversation or its line of runs.
+    """Return the lock, if any, that an unknown outcome has put on the call's tool.
 
-    Each claim that locks has an unsettled entry, so a `history` without one saves a query.
+    The outcome may be from this conversation, this run, or a run that this one follows up. Each
+    claim that locks has an unsettled entry, so a `history` with no such entry saves a query.
     """
     select = "SELECT id, holder, state FROM handrail_claims WHERE locks = 1 AND tool = ?"
     rows = []
@@ -116,10 +121,11 @@ def write_claim(
     state: str = "running",
     result: str | None = None,
 ) -> None:
-    """Add the call's claim, or settle it unless the key has since become another call's.
+    """Insert or settle the call's claim, unless another call now holds the key.
 
-    Settling adds the claim if it is gone: a person may have taken the call for crashed and freed
-    its key while the tool ran, and an optional key is never claimed beforehand.
+    Settling inserts the claim if it is missing. That happens when a person assumed that the call
+    had crashed and freed its key while the tool ran, and for an optional key, which is never
+    claimed beforehand.
     """
     id, key_id, now = call.claim_id(claim.key), call.key_id(claim.key), time.time()
     transaction.send(

@@ -1,8 +1,8 @@
 """Conversations: what the user said and what was called, and the reading of that history.
 
-Each change to a conversation raises its revision, and stamps the changed entry with it. A process
-keeps the histories that it has read, and later fetches only the entries of newer revisions. So
-the thousandth call of a conversation costs about as much as the tenth.
+Each change to a conversation increments its revision, and the changed entry is stamped with the new
+revision. A process caches the histories that it has read, and later fetches only the entries of
+newer revisions. So the thousandth call of a conversation costs about as much as the tenth.
 """
 
 from __future__ import annotations
@@ -25,11 +25,13 @@ MAX_ENTRIES = 10_000
 MAX_CHARACTERS = 32_000_000
 _CACHED_CHARACTERS = 64_000_000
 _KEPT_MEASURES = 256
-_OVERHEAD = 500  # What keeping one entry or one history costs, counted as characters.
+# This is the memory overhead of one cached entry or history, counted in characters.
+_OVERHEAD = 500
 
-# The `executed` of each state that a call's entry can have, except `not_run`. A call is `unsettled`
-# while it runs or its claim awaits a person. It is `lost` if it ended with an unknown outcome that
-# locks and holds nothing. `succeeded` and `failed` are final.
+# Maps the state of a call's entry to its `executed` value. `not_run` is absent, because such
+# entries are never listed. An entry is `unsettled` while the call runs, or while its claim waits
+# for a person to resolve it. It is `lost` if the outcome is unknown, but the call locks no tool and
+# holds no exclusive value. `succeeded` and `failed` are final.
 _EXECUTED: dict[str, Executed] = {
     "succeeded": "yes",
     "failed": "yes",
@@ -43,7 +45,7 @@ class PastCall:
     """A call of a conversation that ran, or may have run.
 
     Attributes:
-        id: What the conversation's `resolve` takes while the outcome is unknown.
+        id: The id to pass to `Conversation.resolve` while the outcome is unknown.
         tool: The name of the tool.
         args: The arguments as JSON, with defaults filled in and secrets masked.
         success: Whether it ended in a `Success`.
@@ -77,27 +79,36 @@ class Entry(NamedTuple):
         return PastCall(self.id, self.tool or "", args, success, executed, data)
 
 
-# Gives the groups that a call counts in, each with the amount that it adds there.
+# A measure maps a past call to (group, amount) pairs, which `History.total` sums by group.
 Measure = Callable[[PastCall], Iterable[tuple[Hashable, int | Fraction]]]
 
 
 @dataclass(slots=True)
 class _Loaded:
-    """What a process has read of one conversation. The two lists only ever grow."""
+    """The cached entries of one conversation.
 
-    version: tuple[float | None, object]  # When it was pruned, and the rollbacks until then.
+    `texts` and `settled` only ever grow, so a `History` can share them and remember their lengths.
+    """
+
+    # This is the pair (time of pruning, `Transaction.rollbacks`). If either changes, the cache is
+    # stale.
+    version: tuple[float | None, object]
     revision: int = 0
     characters: int = 0
     texts: list[Entry] = field(default_factory=list)
     settled: list[Entry] = field(default_factory=list)
     unsettled: dict[str, Entry] = field(default_factory=dict)
-    lost: set[str] = field(default_factory=set)  # The holders of the settled calls in that state.
-    # For each measure, how many settled calls it has seen, and their sums by group.
+    # These are the `holder` ids of the calls in `settled` whose state is "lost".
+    lost: set[str] = field(default_factory=set)
+    # Maps each measure to the number of settled calls that it has seen, and their sums by group.
     sums: dict[Measure, tuple[int, dict[Hashable, Any]]] = field(default_factory=dict)
     lock: Any = field(default_factory=Lock)
 
     def can_add(self, entries: list[Entry], version: object, revision: int) -> bool:
-        """Return whether the changes only add to this. Pruning or resolving a lost call do not."""
+        """Return whether the cache can be updated by appending `entries`.
+
+        It must be reloaded instead after a pruning or a rollback, or when a lost call is resolved.
+        """
         is_current = self.version == version and self.revision <= revision
         return is_current and not any(entry.holder in self.lost for entry in entries)
 
@@ -151,7 +162,8 @@ class History:
                 for each, amount in measure(entry.as_call()):
                     sums[each] = sums.get(each, 0) + amount
             loaded.sums[measure] = self._settled, sums
-            if len(loaded.sums) > _KEPT_MEASURES:  # A user's rule may make a new rule each time.
+            # The cache is bounded, because a user's rule may create a new measure on every call.
+            if len(loaded.sums) > _KEPT_MEASURES:
                 del loaded.sums[next(iter(loaded.sums))]
             total: int | Fraction = sums.get(group, 0)
         for entry in self.unsettled:
@@ -170,7 +182,7 @@ def _history_of(entries: list[Entry], is_pruned: bool) -> History:
 
 
 class Histories:
-    """Reads conversations, and keeps those that were read last."""
+    """Reads conversations, and caches the most recently used ones."""
 
     def __init__(self) -> None:
         self.after_fork()
@@ -188,7 +200,8 @@ class Histories:
         revision, pruned, entries = _changes_since(
             transaction, *name, loaded.revision if loaded else 0
         )
-        # What was read in a transaction that was later rolled back may never have been stored.
+        # Entries that were read in a transaction that later rolled back may never have been stored,
+        # so a rollback invalidates the cache.
         version = pruned, transaction.rollbacks
         if loaded and not loaded.can_add(entries, version, revision):
             loaded, entries = None, _changes_since(transaction, *name, 0)[2]
@@ -282,7 +295,8 @@ def settle_entry(
 def prune_conversations(transaction: Transaction, before: float, now: float) -> int:
     """Empty the conversations that have been idle since `before`, and return how many.
 
-    The row of each stays, marked as pruned, so that its rules cannot start afresh unnoticed.
+    Each conversation's row stays, marked as pruned, so that its rules can tell that history is
+    missing and do not silently count from zero.
     """
     is_idle = f"""
         updated <= ? AND (pruned IS NULL OR updated > pruned)
@@ -292,7 +306,8 @@ def prune_conversations(transaction: Transaction, before: float, now: float) -> 
             UNION SELECT caller, conversation FROM handrail_approvals
             WHERE {OPEN} AND expires > ? AND conversation IS NOT NULL
         )"""
-    # A call that changes a conversation meanwhile moves `updated`, and so is not pruned.
+    # A call that changes a conversation concurrently advances `updated`, so that conversation is
+    # not pruned.
     count = transaction.change(
         f"UPDATE handrail_conversations SET pruned = ?, revision = revision + 1 WHERE {is_idle}",
         *(now, before, now),

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
-# Why a journal cannot be used. Each completes "the journal ...".
+# The reasons why a journal cannot be used. Each completes the sentence "the journal ...".
 LOCKED = "is locked"
 FULL = "has no room left on its disk"
 CORRUPT = "is corrupt, or is not a journal"
@@ -33,7 +33,7 @@ _RETRY_SECONDS = 0.05
 
 
 class JournalError(DefinitionError):
-    """The journal cannot be used. `reason` names no path or host, and so may reach a model."""
+    """The journal cannot be used. `reason` names no path or host, so a model may see it."""
 
     def __init__(self, reason: str, detail: str = "") -> None:
         super().__init__(f"the journal {reason}" + (detail and f" ({detail})"))
@@ -41,9 +41,9 @@ class JournalError(DefinitionError):
 
 
 class Transaction(Protocol):
-    """Runs SQL that both databases take, with `?` for each value."""
+    """Runs SQL that both SQLite and PostgreSQL accept, with `?` for each value."""
 
-    # Changes whenever a rollback may have undone something that an earlier `Work` has read.
+    # A token that is replaced on rollback, so caches can tell that rows they read may be gone.
     rollbacks: object
 
     def query(self, sql: str, *values: object) -> list[Any]:
@@ -61,7 +61,8 @@ class Transaction(Protocol):
     def has_table(self, name: str) -> bool: ...
 
 
-# The work of one transaction. It must be safe to repeat, as it is after a lost connection.
+# A function that does the work of one transaction. It must be safe to repeat, because it is run
+# again after a lost connection.
 Work = Callable[[Transaction], T]
 
 
@@ -79,9 +80,9 @@ class Database(ABC):
     Every transaction first checks that no newer handrail has migrated the tables past `version`.
     """
 
-    location: str  # Equal for two objects that were opened on the same database.
+    location: str  # Two objects that were opened on the same database have the same location.
     max_connections: int
-    max_batch: int  # How many queued transactions may share one commit.
+    max_batch: int  # This many queued transactions may share one commit.
 
     def __init__(self, timeout: float, version: int) -> None:
         self.timeout = timeout
@@ -93,7 +94,7 @@ class Database(ABC):
     def after_fork(self) -> None:
         self._connections = Semaphore(self.max_connections)
         self._queue: deque[_Job] = deque()
-        self._writers = 0  # How many threads are working through the queue.
+        self._writers = 0  # This counts the threads that are working through the queue.
         self._queue_changed = Condition()
 
     @abstractmethod
@@ -103,7 +104,7 @@ class Database(ABC):
     def transact(self, work: Work[T], *, outlast_restart: bool = False) -> T:
         """Run `work` and commit it, or raise `JournalError` once the timeout has passed.
 
-        With `outlast_restart`, an unreachable database is tried again until then. That is for
+        With `outlast_restart`, an unreachable database is retried until the timeout. Use it for
         writes that nobody could make later, such as a tool's result.
         """
         return self._transact_by(work, self._deadline(), outlast_restart)
@@ -111,7 +112,7 @@ class Database(ABC):
     def submit(
         self, work: Work[T], *, outlast_restart: bool = False, after: Future[Any] | None = None
     ) -> Future[T]:
-        """Queue `work` for `transact`, once `after` is done. The time in the queue counts too."""
+        """Queue `work` once the future `after` is done. Queueing counts toward the timeout."""
         from concurrent.futures import Future
 
         future: Future[T] = Future()
@@ -184,7 +185,7 @@ class Database(ABC):
 
     def _run_batch(self, batch: Sequence[_Job]) -> None:
         """Run the jobs in one transaction, and publish their outcomes once it is committed."""
-        first = batch[0]  # The queue is in the order of the deadlines.
+        first = batch[0]  # The queue is ordered by deadline, so the first job has the earliest.
         try:
             answers = self._transact_by(
                 lambda transaction: [job.work(transaction) for job in batch],
@@ -199,7 +200,8 @@ class Database(ABC):
 
     def _fail_batch(self, batch: Sequence[_Job], error: BaseException) -> None:
         if isinstance(error, JournalError) and error.reason in (LOCKED, UNREACHABLE):
-            # No job is tried after its deadline then, or each would add its own wait to the next.
+            # Requeue the rest of the batch, but fail every job whose deadline has passed. Trying
+            # those jobs would add each one's wait to the next one's.
             with self._queue_changed:
                 self._queue.extendleft(reversed(batch[1:]))
                 failed = [batch[0]]

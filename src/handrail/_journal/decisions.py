@@ -1,4 +1,4 @@
-"""What people decide: answers to requests, and the settling of claims. Each adds to the history."""
+"""Records people's decisions on approval requests and claims, and adds each to the history."""
 
 from __future__ import annotations
 
@@ -42,7 +42,7 @@ def answer(
     edit: Any = None,
     expected: Approval | None = None,
 ) -> None:
-    """Mark a request as `approved` or `denied`. Giving the same answer again changes nothing."""
+    """Mark an approval request `approved` or `denied`. Repeating an answer changes nothing."""
     _check_decision("request", id, by, reason)
 
     def work(transaction: Transaction) -> Decision | None:
@@ -87,7 +87,10 @@ def resolve(
     only_in: tuple[str, str] | None = None,
     expected: Claim | None = None,
 ) -> None:
-    """Settle a claim, and its entry in its conversation. `only_in` is a caller and conversation."""
+    """Settle a claim, and its entry in its conversation.
+
+    If `only_in` gives a caller and a conversation, the claim must belong to that conversation.
+    """
     if executed not in ("yes", "no"):
         raise DefinitionError('executed must be "yes" or "no"')
     if executed == "no" and result is not NO_RESULT:
@@ -134,7 +137,7 @@ def resolve(
 def _find_unclaimed(transaction: Transaction, caller: str, conversation: str, id: str) -> Any:
     """Return the holder, tool and arguments of a call whose unknown outcome has no open claim.
 
-    It locks nothing, but counts in totals until a person resolves it.
+    Such a call locks nothing, but counts in the totals of rules until a person resolves it.
     """
     lock_conversation(transaction, caller, conversation)
     rows = transaction.query(
@@ -148,14 +151,14 @@ def _find_unclaimed(transaction: Transaction, caller: str, conversation: str, id
 
 
 def lock_request(transaction: Transaction, id: str) -> None:
-    """Keep others from changing a request until this transaction has ended."""
+    """Lock an approval request's row until this transaction has ended."""
     transaction.send("UPDATE handrail_approvals SET state = state WHERE id = ?", id)
 
 
 def record_decision(
     transaction: Transaction, action: str, id: str, by: str | None, reason: str | None, edit: Any
 ) -> Decision:
-    """Add the answer to a request to the history."""
+    """Add the answer to an approval request to the history of decisions."""
     [call] = transaction.query(
         """SELECT tool, caller, COALESCE(conversation, ''), COALESCE(server, ''), id, arguments
         FROM handrail_approvals WHERE id = ?""",

@@ -1,4 +1,4 @@
-"""Checks the arguments that a person puts in the place of those that a request shows."""
+"""Checks the arguments with which a reviewer replaces those of an approval request."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ _ABSENT = object()
 
 
 class EditRefused(DefinitionError, ValueError):
-    """The edit does not fit the request. `faults` says where."""
+    """The edited arguments do not fit the approval request. `faults` says where."""
 
     def __init__(self, faults: Sequence[Fault]) -> None:
         super().__init__(summarize("the edit was refused:", faults))
@@ -88,7 +88,7 @@ def with_earlier_secrets(edit: Any, earlier: Any) -> Any:
 
 
 def _misplaced_masks(edit: Any, shown: Any, path: Path) -> list[Fault]:
-    """Return a fault for each mask that does not stand where it was shown.
+    """Return a fault for each secret's mask that is not at the position where it was shown.
 
     Items of a list are known only by position, so a list with a mask must keep its length and
     its order.

@@ -1,4 +1,4 @@
-"""How the journal knows one tool call."""
+"""The values that identify one tool call in the journal."""
 
 from __future__ import annotations
 
@@ -8,14 +8,19 @@ from typing import NamedTuple
 
 
 class Fingerprints(NamedTuple):
-    """Digests of a call's arguments. Two calls are the same if `sent` or the other digest matches.
+    """Digests of a call's arguments.
+
+    Two calls have the same arguments if their `sent` digests match, or if their `validated` digests
+    (for claims) or `requested` digests (for approval requests) do.
 
     Attributes:
-        sent: Of the JSON, whatever its spacing, order of keys and spelling of numbers. It matches
-            also where a default is random, and it is all that rows of format 1 have.
-        validated: For claims, of the validated values. It matches `"10.50"` to `10.5`, and a
-            default to the same value written out. It is `None` if they cannot be compared.
-        requested: For approvals, of the validated values and of which arguments were given.
+        sent: The digest of the JSON as sent, ignoring spacing, key order and the spelling of
+            numbers. It still matches when a default is random, and it is the only digest in rows of
+            format 1.
+        validated: The digest of the validated values. It matches `"10.50"` to `10.5`, and a default
+            to the same value written out. It is `None` if the values cannot be compared.
+        requested: The digest of the validated values together with the names of the arguments that
+            were given.
     """
 
     sent: str
@@ -39,13 +44,16 @@ class RunLink(NamedTuple):
 
     Attributes:
         run: The id of the run in which the model first made this call.
-        earlier_runs: The runs that this one follows up. Their unknown outcomes lock it too.
-        alias: Names one call of one reply. A follow-up that makes a waiting call again gives it
-            the same alias, so that the two share a claim.
-        is_resumed: Whether the call was waiting before, and so may have a request already.
-        request: The id of that request, if it is known.
-        earlier_requests: Those of earlier calls that failed. Another run or a direct call may
-            have spent one, and then its unknown outcome locks this run too.
+        earlier_runs: The runs that this one follows up. Their unknown outcomes lock the tool in
+            this run too.
+        alias: An id for one call of one reply. A follow-up that repeats a waiting call gives it the
+            same alias, so that the two calls share a claim.
+        is_resumed: Whether the call was waiting before, and so may already have an approval
+            request.
+        request: The id of that approval request, if it is known.
+        earlier_requests: The approval requests of earlier calls that failed. Another run or a
+            direct call may have spent one, and an unknown outcome of that call then locks the tool
+            in this run too.
     """
 
     run: str | None = None
@@ -60,8 +68,9 @@ class CallIdentity(NamedTuple):
     """Who called which tool with which arguments, and where.
 
     Attributes:
-        holder: A random id that marks the rows that this one call takes.
-        is_explicit: Whether the program named the conversation. Only then are requests bound to it.
+        holder: A random id that marks the journal rows that this one call owns.
+        is_explicit: Whether the program named the conversation. Only then are approval requests
+            bound to the conversation.
     """
 
     caller: str | None

@@ -1,4 +1,4 @@
-"""`Journal`, the public way to answer requests, settle unknown outcomes and prune."""
+"""`Journal`, the public way to answer approval requests, settle unknown outcomes and prune."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ from handrail._runtime.deadline import is_seconds
 T = TypeVar("T")
 
 _TIMEOUT = 10
-_LONGEST_TTL = 10**9  # About 30 years, so that the time of expiry is always a valid date.
+_LONGEST_TTL = 10**9  # This is about 30 years, so that the time of expiry is always a valid date.
 _MAX_ID = 256
 
 
@@ -71,14 +71,14 @@ class Journal:
         limit: int | None = None,
         after: Approval | None = None,
     ) -> list[Approval]:
-        """List the requests that await an answer.
+        """List the approval requests that await an answer.
 
         Args:
             all: Whether to list the answered and closed requests too.
             caller: The id of the only caller to list.
             conversation: The id of the only conversation to list.
             limit: The most to list, or `None` for all.
-            after: The last one of the page before. The list starts after it.
+            after: The last record of the previous page. The list starts after it.
 
         Returns:
             The requests, oldest first.
@@ -143,12 +143,12 @@ class Journal:
     def claims(
         self, *, all: bool = False, limit: int | None = None, after: Claim | None = None
     ) -> list[Claim]:
-        """List the claims that are not settled: their calls are running, or nobody knows their end.
+        """List the unsettled claims, whose calls are running or have an unknown outcome.
 
         Args:
             all: Whether to list the settled claims too.
             limit: The most to list, or `None` for all.
-            after: The last one of the page before. The list starts after it.
+            after: The last record of the previous page. The list starts after it.
 
         Returns:
             The claims, oldest first.
@@ -173,11 +173,11 @@ class Journal:
             id: The claim's id.
             executed: "no" frees the key, so that the call can run. "yes" keeps it from running.
             result: With "yes", the JSON that a repeat of the call is given. Without it, a repeat
-                fails with the news that the tool ran.
+                gets a failure which says that the tool ran.
             by: Who decides, for the history.
             reason: Why, for the history.
-            expected: The claim as the person saw it. If it has changed, nothing is decided.
-                A freed claim's id comes back when its key is claimed again.
+            expected: The claim as the person saw it. If it has changed, nothing is decided. This
+                matters because a freed claim's id is used again when its key is claimed again.
 
         Raises:
             LookupError: If there is no such claim, it is settled already, or it is not `expected`.
@@ -200,7 +200,7 @@ class Journal:
             caller: The id of the only caller to list.
             conversation: The id of the only conversation to list.
             limit: The most to list, or `None` for all.
-            after: The last one of the page before. The list starts after it.
+            after: The last record of the previous page. The list starts after it.
             newest_first: Whether to list them backwards in time.
 
         Returns:
@@ -212,9 +212,9 @@ class Journal:
     def prune(self, *, older_than: float, history: bool = False) -> int:
         """Delete old settled claims, closed requests and idle conversations.
 
-        A pruned key can run again. In a pruned conversation, every call that has rules needs a
-        review. Unsettled claims and open requests are never deleted, nor is any part of a
-        conversation that has one or that is still in use.
+        A call whose key was pruned can run again. In a pruned conversation, every call that has
+        rules needs a review. Unsettled claims and open approval requests are never deleted. Nor is
+        any part of a conversation that has either of them, or that is still in use.
 
         Args:
             older_than: Only what is older than this many seconds is deleted.

@@ -1,7 +1,8 @@
-"""Reads requests, claims and decisions for people: one at a time, in pages, or as counts.
+"""Reads approval requests, claims and decisions for display: singly, in pages, or as counts.
 
-A page starts after a record, not at an offset, so it costs the same wherever it is. A search reads
-a few thousand rows in each transaction, so that it never keeps a tool call waiting for long.
+Paging is by keyset: a page starts after a given record, not at an offset, so every page costs the
+same. A search reads only a few thousand rows in each transaction, so that it never keeps a tool
+call waiting for long.
 """
 
 from __future__ import annotations
@@ -29,8 +30,9 @@ DECISION_COLUMNS = """
     time, action, decided_by, reason, tool, caller, conversation, server, id, arguments, edit,
     executed
 """
-_WINDOW = 5_000  # The most rows that one transaction of a search reads.
-_PAUSE = 0.002  # Seconds between two such transactions, in which others can take SQLite's lock.
+_WINDOW = 5_000  # One transaction of a search reads at most this many rows.
+# A search sleeps this many seconds between transactions, so that others can take SQLite's lock.
+_PAUSE = 0.002
 _FEW_CALLERS = 200
 
 
@@ -39,7 +41,7 @@ class Approval:
     """A stored request for approval.
 
     Attributes:
-        id: What `Journal.approve` and `deny` take.
+        id: The id to pass to `Journal.approve` or `deny`.
         tool: The name of the tool.
         args: The arguments as JSON, with defaults filled in and secrets masked. After an edit,
             they are the edited ones.
@@ -47,12 +49,12 @@ class Approval:
         state: A request is open while it is pending, approved or denied. It is spent once its
             call has started.
         created: When the request was made.
-        expires: When the request, and with it its answer, stops counting.
+        expires: When the request expires. Its answer is void from then on too.
         conversation: The id of the conversation that the request is bound to, if any.
         server: The MCP server that the request is bound to, if any.
         why: The reasons of the rules that asked for a review.
         by: Who answered, if that was given.
-        reason: Why they answered so, if that was given.
+        reason: The reason for the answer, if one was given.
         description: The tool's description at the time. A request of format 1 has none.
         input_schema: The tool's input schema at the time. A request of format 1 has none.
     """
@@ -78,11 +80,12 @@ class Claim:
     """The record that a call has started, which keeps it from running twice.
 
     Attributes:
-        id: What `Journal.resolve` takes.
+        id: The id to pass to `Journal.resolve`.
         tool: The name of the tool.
         key: The call's idempotency key. A call that has none is given a random one.
         caller: The id of the caller, if there is one.
-        state: Only a claim that is done is settled. One whose process crashed still reads running.
+        state: "running", "unknown" or "done". Only "done" is settled. A claim whose process crashed
+            stays "running".
         created: When the key was claimed.
         updated: When the state last changed.
         conversation: The id of the call's conversation, if it has one.
@@ -102,7 +105,7 @@ class Claim:
 
 @dataclass(frozen=True, slots=True)
 class Decision:
-    """One answer to a request, or the settling of one claim.
+    """One answer to an approval request, or the settling of one claim.
 
     Attributes:
         time: When it was decided.
@@ -171,8 +174,8 @@ class Table(Generic[T]):
 
     Attributes:
         name: The table's name.
-        columns: What `build` is given.
-        build: Makes a record of a row.
+        columns: The SQL for the columns that are passed to `build`.
+        build: A function that makes a record from a row.
         order: The columns that order the rows and tell them apart. The first two are a time and
             an id. Each is also an attribute of the record.
         waiting: The condition on rows that wait for a person.
@@ -223,7 +226,7 @@ class Query(NamedTuple):
     """Which records to read.
 
     Attributes:
-        all: Whether to read those that no longer wait, too.
+        all: Whether to include the records that no longer wait for a person.
         equal: Values that columns must have. `None` matches any.
         search: Words that must all occur in a record, in any letter case.
         is_visible: Says whether the records of a caller may be read. It runs outside transactions.
@@ -247,11 +250,12 @@ class ClaimDetails(NamedTuple):
     Attributes:
         args: The arguments as they are shown, if a conversation or a request has kept them.
         error: The message of the failure that the call ended in, if that was stored.
-        locks: Whether it locks its tool, in its conversation or its run.
-        holds: Whether it holds an `exclusive` value.
-        has_key: Whether it has a key that a repeat of the call would have too.
-        is_hold: Whether it only holds such a value while rules are judged, before any tool runs.
-        request: The request that the call spent, if any.
+        locks: Whether the claim locks its tool, in its conversation or its run.
+        holds: Whether the claim holds an `exclusive` value.
+        has_key: Whether the claim has a key that a repeat of the call would have too.
+        is_hold: Whether the claim only holds an `exclusive` value while rules are judged, before
+            any tool runs.
+        request: The approval request that the call spent, if any.
     """
 
     args: Any
@@ -264,7 +268,7 @@ class ClaimDetails(NamedTuple):
 
 
 def position(table: Table[T], record: T) -> tuple[Any, ...]:
-    """Return where a record stands in its table's order."""
+    """Return a record's sort key in its table, for use as `Query.after`."""
     try:
         moment, *rest = (getattr(record, column) for column in table.order)
     except AttributeError:
@@ -286,7 +290,7 @@ def records(database: Database, table: Table[T], query: Query, batch: int) -> It
 
 
 def count_by_tool(database: Database, table: Table[Any], query: Query, limit: int) -> Counter[str]:
-    """Return how many of the first `limit` records that match each tool has."""
+    """Count the first `limit` matching records by tool."""
     query = _with_known_callers(database, table, query)
     indexed, others = _conditions(table, query)
     if query.is_visible or others:
@@ -299,7 +303,7 @@ def count_by_tool(database: Database, table: Table[Any], query: Query, limit: in
 
 
 def find(transaction: Transaction, table: Table[T], id: str) -> T | None:
-    """Return the request or the claim with this id, in whatever state it is."""
+    """Return the approval request or claim with this id, in whatever state it is."""
     sql = _at_present(f"SELECT {table.columns} FROM {table.name} WHERE id = ?")
     return next(map(table.build, transaction.query(sql, id)), None)
 
@@ -342,7 +346,7 @@ def _rows(
             return
         if len(rows) < batch or batch == _WINDOW:
             time.sleep(_PAUSE)
-        if query.is_visible:  # Rows were hidden, so more than a page of them may be needed.
+        if query.is_visible:  # Hidden rows were dropped, so fetch more at a time to fill the page.
             batch = min(2 * batch, _WINDOW)
 
 
@@ -352,7 +356,10 @@ class _Condition(NamedTuple):
 
 
 class _Scan(NamedTuple):
-    """A reading of a table in order. An index finds the rows that meet `indexed`."""
+    """An ordered scan of a table.
+
+    An index serves the conditions in `indexed`. Those in `others` are tested row by row.
+    """
 
     table: Table[Any]
     columns: str
@@ -420,7 +427,7 @@ def _patterns(word: str) -> list[str]:
 
 
 def _stored_position(table: Table[Any], after: tuple[Any, ...], transaction: Transaction) -> Any:
-    """Return a position with its time as it is stored, since a `datetime` rounds that."""
+    """Return a position with its exact stored time, which `datetime` rounds to microseconds."""
     seconds, id, *rest = after
     column = table.order[0]
     sql = f"SELECT {column} FROM {table.name} WHERE id = ? AND {column} BETWEEN ? AND ?"
@@ -431,7 +438,7 @@ def _stored_position(table: Table[Any], after: tuple[Any, ...], transaction: Tra
 def _with_known_callers(database: Database, table: Table[Any], query: Query) -> Query:
     """Return `query` with the visible callers in place of `is_visible`, if the table has few.
 
-    An index can then skip all that is hidden. With many callers, each row is judged as it is read.
+    An index can then skip the rows of hidden callers. With many callers, each row is tested.
     """
     if not (query.is_visible and table.by_caller) or query.all or query.equal.get("caller"):
         return query

@@ -25,7 +25,7 @@ from handrail._journal.schema import MIGRATION_LOCK
 
 T = TypeVar("T")
 
-_REASONS = {  # By SQLSTATE.
+_REASONS = {  # The keys are SQLSTATE codes.
     "55P03": LOCKED,
     "57014": LOCKED,
     "53100": FULL,
@@ -34,7 +34,8 @@ _REASONS = {  # By SQLSTATE.
     "22012": NEWER,
     **dict.fromkeys(("42P01", "42703", "XX001", "XX002"), CORRUPT),
 }
-# Set in each transaction, so that they hold behind a pooler and whatever the server's defaults.
+# These settings are made in each transaction, so that they hold behind a connection pooler and
+# whatever the server's defaults are.
 _BEGIN = """
     BEGIN ISOLATION LEVEL READ COMMITTED;
     SET LOCAL statement_timeout = {milliseconds};
@@ -42,8 +43,8 @@ _BEGIN = """
     SELECT set_config('synchronous_commit', 'on', true)
     WHERE current_setting('synchronous_commit') = 'off'
 """
-# The server itself must stop the transaction, by dividing by zero, because the statements that
-# follow are sent in the same message.
+# If the journal has a newer format, this query divides by zero. The server itself must abort the
+# transaction, because the statements that follow are sent in the same message.
 _CHECK_VERSION = "SELECT 1 / (version - version) FROM handrail_migrations WHERE version > ?"
 _MAX_MILLISECONDS = 2**31 - 1
 
@@ -51,7 +52,9 @@ _MAX_MILLISECONDS = 2**31 - 1
 class _Transaction:
     """Collects statements, and sends them in one message when an answer is needed."""
 
-    rollbacks: object = None  # No two works share a transaction, so each reads committed rows.
+    # This token never changes. Jobs never share a transaction here, so each reads only committed
+    # rows.
+    rollbacks: object = None
 
     def __init__(self, cursor: Any) -> None:
         self._cursor = cursor
@@ -83,13 +86,13 @@ class _Transaction:
 
 class Postgres(Database):
     max_connections = 8
-    max_batch = 1  # The server shares disk writes among concurrent commits by itself.
+    max_batch = 1  # PostgreSQL groups the disk writes of concurrent commits by itself.
 
     def __init__(self, url: str, timeout: float, version: int) -> None:
         self._psycopg = import_extra("psycopg", "postgres")
         try:
             given = self._psycopg.conninfo.conninfo_to_dict(url)
-        except self._psycopg.Error:  # Its message quotes the URL, with the password.
+        except self._psycopg.Error:  # The error's message quotes the URL, with the password.
             raise DefinitionError("the journal's PostgreSQL URL is malformed") from None
         self.location = url
         self._milliseconds = _milliseconds(timeout)
@@ -155,5 +158,6 @@ def _milliseconds(seconds: float) -> int:
 
 
 def _close_all(connections: list[Any], owner: int) -> None:
-    while connections and os.getpid() == owner:  # A forked child must not close its parent's.
+    # A forked child must not close its parent's connections.
+    while connections and os.getpid() == owner:
         connections.pop().close()

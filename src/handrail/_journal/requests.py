@@ -1,4 +1,4 @@
-"""Requests for approval, as a tool call finds, adds, spends and withdraws them."""
+"""The SQL with which a tool call finds, adds, spends and withdraws approval requests."""
 
 from __future__ import annotations
 
@@ -12,7 +12,8 @@ from handrail._journal.decisions import record_decision
 from handrail._journal.identity import CallIdentity
 from handrail._journal.schema import OPEN
 
-APPROVER = "approver"  # Who decided, in the history, when a toolbox's approver did.
+# The history names this as the decider when a toolbox's approver function decided.
+APPROVER = "approver"
 
 _SELECT = """
     SELECT id, state, answer, reason, arguments, edit, why, description, input_schema, expires,
@@ -27,7 +28,7 @@ _FOR_CALL = f"""
 
 @dataclass(frozen=True, slots=True)
 class StoredRequest:
-    """A request, with the columns that a call needs. `shown` is the arguments that were shown."""
+    """An approval request as a call needs it. `shown` holds the arguments as displayed."""
 
     id: str
     state: str
@@ -41,12 +42,13 @@ class StoredRequest:
     expires: float
     is_awaited: bool
     claim: str | None
-    has_equal_arguments: bool  # Equal to the call's once validated, defaults included.
+    # True if the request's validated arguments, defaults included, equal the call's.
+    has_equal_arguments: bool
     is_new: bool = False
 
 
 class NewRequest(NamedTuple):
-    """What a person is to be shown. `edit` is an earlier edit that needs a further review."""
+    """The content of a new approval request. `edit` is an earlier edit to review again."""
 
     shown: Any
     edit: Any
@@ -56,7 +58,7 @@ class NewRequest(NamedTuple):
 
 
 def find_linked(transaction: Transaction, call: CallIdentity) -> StoredRequest | None:
-    """Return the request that a resumed call waited for, in whatever state it is now."""
+    """Return the approval request that a resumed call waited for, in whatever state it is."""
     if call.link.request is None:
         return None
     sql = f"{_SELECT} WHERE id = ? AND caller = ? AND tool = ?"
@@ -75,7 +77,10 @@ def find_open(transaction: Transaction, call: CallIdentity) -> StoredRequest | N
 def add_request(
     transaction: Transaction, call: CallIdentity, new: NewRequest, ttl: float
 ) -> StoredRequest:
-    """Store a pending request. The caller has found no open one, and holds the lock for that."""
+    """Store a pending approval request.
+
+    The transaction must hold the "requests" lock, and must have found no open request for the call.
+    """
     id, now, is_awaited = new_id(), time.time(), call.link.run is not None
     sql = f"UPDATE handrail_approvals SET state = 'expired' WHERE {_FOR_CALL} AND expires <= ?"
     transaction.send(sql, *_values_for(call), now)
@@ -98,10 +103,11 @@ def spend(
     claim: str | None,
     ran_with: Any,
 ) -> bool:
-    """Spend a request, and return whether it was still as the call had found it.
+    """Mark an approval request as spent. Return false if it changed since the call read it.
 
-    `ran_with` replaces its edit. That has secrets masked, so a new one is stored no longer than
-    it must be. A request that is still pending has been approved by the toolbox's approver.
+    `ran_with`, the edited arguments with secrets masked, overwrites the stored edit. A secret that
+    a reviewer typed is therefore stored no longer than necessary. If the request is still pending,
+    the toolbox's approver has approved the call, and that decision is recorded here.
     """
     sql = "SELECT state, holder, edit, awaited, expires FROM handrail_approvals WHERE id = ?"
     for state, holder, edit, is_awaited, expires in transaction.query(sql, request.id):
@@ -125,7 +131,7 @@ def spend(
 
 
 def reopen(transaction: Transaction, call: CallIdentity, request: StoredRequest) -> None:
-    """Undo the call's spending of a request, so that the call can spend it on resuming."""
+    """Make a spent approval request approved again, so the call can spend it on resuming."""
     transaction.send(
         """UPDATE handrail_approvals SET state = 'approved', holder = NULL, claim = NULL, edit = ?
         WHERE id = ? AND holder = ? AND state = 'spent'""",
@@ -134,7 +140,10 @@ def reopen(transaction: Transaction, call: CallIdentity, request: StoredRequest)
 
 
 def withdraw(transaction: Transaction, id: str, by_approver: bool = False) -> None:
-    """Close a request that is no longer needed, or that the approver refused. A denial stays."""
+    """Close an approval request that is not needed, or that the approver refused.
+
+    A request that a reviewer has denied stays denied.
+    """
     sql = """UPDATE handrail_approvals SET state = 'withdrawn'
         WHERE id = ? AND state IN ('pending', 'approved')"""
     if transaction.change(sql, id) and by_approver:
@@ -150,7 +159,8 @@ def _values_for(call: CallIdentity) -> tuple[object, ...]:
 def _first(rows: list[Any], call: CallIdentity) -> StoredRequest | None:
     for id, state, answer, *texts, expires, is_awaited, claim, validated in rows:
         reason, shown, edit, why, description, schema = map(from_json_column, texts)
-        # A process of format 1 whose denial waited for the migration has set only `state`.
+        # A process on format 1 sets only `state`, and its denial may commit just after the
+        # migration.
         answer = state if state == "denied" else answer
         is_equal = validated is not None and validated == call.fingerprints.requested
         return StoredRequest(

@@ -8,8 +8,8 @@
 - `handrail_decisions`: what people have decided.
 
 Times are seconds since the epoch. Text that may hold any character is stored as JSON. An empty
-`caller`, `server` or request's `conversation` means that there is none. In rows of format 1 the
-last two are NULL, which matches any.
+string in `caller`, in `server`, or in an approval request's `conversation` means that there is
+none. Rows of format 1 have NULL in `server` and `conversation`, which matches any value.
 """
 
 from __future__ import annotations
@@ -53,14 +53,16 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
             f"ALTER TABLE handrail_claims ADD COLUMN {column}"
             for column in (
                 "validated TEXT",  # A digest of the validated arguments.
-                "edited TEXT",  # A digest of the arguments that a person put in their place.
-                "alias TEXT",  # Names the call of a model's reply that the claim is for.
+                "edited TEXT",  # A digest of the arguments after a reviewer's edit.
+                "alias TEXT",  # The id of the call in a model's reply that the claim is for.
                 "server TEXT",
-                "named_key TEXT",  # For a named server, the id that the key has without it.
+                # For a named MCP server, the id that the key would have with no server.
+                "named_key TEXT",
                 "conversation TEXT",
                 "run TEXT",
-                "locks INTEGER NOT NULL DEFAULT 0",  # Whether it locks its tool there.
-                "holds TEXT",  # A digest of the `exclusive` value that it holds.
+                # Whether the claim locks its tool in its conversation or run.
+                "locks INTEGER NOT NULL DEFAULT 0",
+                "holds TEXT",  # A digest of the `exclusive` value that the claim holds.
             )
         ),
         *(
@@ -73,8 +75,9 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
             f"WHERE locks = 1 AND {column} IS NOT NULL"
             for column in ("conversation", "run")
         ),
-        # The key of a call in a run starts with the run's id, which has 24 characters. The stored
-        # message tells an unexpected exception, which locks, from a ToolError, which does not.
+        # Derive `run` and `locks` for claims of format 1. The key of a call in a run starts with
+        # the run's id, which has 24 characters. The stored message distinguishes an unexpected
+        # exception, which locks the tool, from a ToolError, which does not.
         f"""UPDATE handrail_claims SET locks = 1, run = substr(key, 2, 24)
             WHERE state != 'done' AND key LIKE '"{"_" * 24}/%'
             AND (result IS NULL OR result LIKE '%may or may not have had an effect%')""",
@@ -87,12 +90,13 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
                 "description TEXT",
                 "input_schema TEXT",
                 "why TEXT",
-                "edit TEXT",  # The arguments that a person put in the place of those shown.
+                "edit TEXT",  # The arguments with which a reviewer replaced those shown.
                 "answer TEXT",  # `approved` or `denied`. Unlike `state`, it outlasts the expiry.
                 "decided_by TEXT",
                 "reason TEXT",
-                "awaited INTEGER NOT NULL DEFAULT 1",  # Whether a paused run may wait for it.
-                "claim TEXT",  # The claim of the call that spent it.
+                # Whether a paused run may be waiting for this request.
+                "awaited INTEGER NOT NULL DEFAULT 1",
+                "claim TEXT",  # The claim of the call that spent this request.
             )
         ),
         "UPDATE handrail_approvals SET answer = state WHERE state IN ('approved', 'denied')",

@@ -25,8 +25,8 @@ from handrail._journal.schema import read_version
 T = TypeVar("T")
 
 _OWNER_ONLY = 0o600
-# How long SQLite itself waits for a lock before we try again. Its own waits grow ever longer,
-# which lets newcomers starve whoever has waited most.
+# SQLite itself waits this long for a lock before handrail tries again. SQLite's own backoff grows
+# ever longer, which lets new connections starve the one that has waited longest.
 _BUSY_SECONDS = 0.02
 _REASONS = {
     sqlite3.SQLITE_BUSY: LOCKED,
@@ -47,10 +47,10 @@ class _Connection(sqlite3.Connection):
         self.rollbacks = object()
 
     def __del__(self) -> None:
-        """Close quietly, since a journal need not be closed and Python 3.13 would warn of that."""
+        """Close the connection, or Python 3.13 would warn about a journal left open."""
         try:  # noqa: SIM105 (at exit, `suppress` may be gone already)
             self.close()
-        except Exception:  # It was never opened.
+        except Exception:  # The connection was never opened.
             pass
 
     def transact(self, work: Work[T]) -> T:
@@ -149,9 +149,9 @@ class SQLite(Database):
     def _connected(self, is_journal: bool) -> _Connection:
         """Return the connection, which is opened again whenever the file has changed.
 
-        A connection would not notice that its file was deleted, replaced or overwritten, and would
-        go on writing claims that nobody will read. Commits go to the log, so the file itself
-        changes only at a checkpoint.
+        An open connection would not notice that its file was deleted, replaced or overwritten, and
+        would go on writing claims that nobody will read. Reopening is rare, because commits go to
+        the write-ahead log and the file itself changes only at a checkpoint.
         """
         try:
             status = os.stat(self._path)
@@ -162,7 +162,9 @@ class SQLite(Database):
             connection = self._connect(is_journal)
             if self._connection is not None:
                 connection.rollbacks = self._connection.rollbacks
-            self.disconnect()  # Only now: the last connection to close deletes the log.
+            # Close the old connection only now, because the last connection to close deletes the
+            # log.
+            self.disconnect()
             self._connection, self._file_state = connection, file_state
         return self._connection
 
@@ -176,9 +178,12 @@ class SQLite(Database):
             uri=True,
         )
         try:
-            # Every commit is synced to the disk, also where the file system allows no such log.
+            # Sync every commit to disk, even on a file system that does not support a write-ahead
+            # log.
             connection.executescript("PRAGMA synchronous = EXTRA; PRAGMA fullfsync = ON")
-            if is_journal:  # A file that may be somebody else's database is left as it is.
+            # Switch to WAL only once the file is known to be a journal, so that another program's
+            # database is never altered.
+            if is_journal:
                 connection.execute("PRAGMA journal_mode = WAL")
         except BaseException:
             connection.close()
@@ -189,7 +194,7 @@ class SQLite(Database):
 class Memory(Database):
     """The tables of conversations whose toolbox has no journal.
 
-    With `may_spill`, SQLite moves what exceeds its cache to a private file, which it deletes.
+    With `may_spill`, SQLite moves data that exceeds its cache to a private temporary file.
     """
 
     location = ":memory:"

@@ -1,7 +1,7 @@
 """The transactions of a tool call: look up, request approval, claim, and settle.
 
-Each starts by taking locks in one fixed order. It then reads and writes as if it were alone, under
-read-committed isolation too, and no two can deadlock.
+Each transaction starts by taking its locks in one fixed order. It can then read and write as if it
+ran alone, even under read-committed isolation, and no two transactions can deadlock.
 """
 
 from __future__ import annotations
@@ -22,7 +22,7 @@ from handrail._journal.requests import NewRequest, StoredRequest
 class Store(NamedTuple):
     """Where a toolbox keeps its calls: a journal, or the memory of one conversation.
 
-    Memory keeps no requests for approval, since nobody could answer them there.
+    A store in memory keeps no approval requests, since nobody could answer them there.
     """
 
     database: Database
@@ -56,11 +56,12 @@ class Start(NamedTuple):
     Attributes:
         claim: What to claim. It is `None` for a call that is safe to repeat.
         claim_id: The id that the call's result will be stored under, if any.
-        approval: The request to spend.
+        approval: The approval request to spend.
         edited_args: The arguments that run, as they are shown, if a person edited them.
         arguments: The arguments as JSON text, for the conversation.
         has_hold: Whether the call has taken its `exclusive` value beforehand, with `hold`.
-        has_looked_up: Whether the call has looked for a request. If not, one is an obstacle.
+        has_looked_up: Whether the call has already looked for an approval request. If it has not,
+            an open request is an obstacle.
         histories: Where to read the conversation, if the call's rules or tool can read it.
         rules_still_hold: Says whether the rules' verdicts hold for the history as it is now.
     """
@@ -79,7 +80,7 @@ class Start(NamedTuple):
 class Ending(NamedTuple):
     """How a call ended: the state and result of its claim, and of its conversation's entry.
 
-    `reopens` is the request that the call has spent, if its tool has only paused.
+    If the tool has only paused, `reopens` is the approval request that the call spent.
     """
 
     claim: NewClaim | None
@@ -104,7 +105,8 @@ def look_up(
     request = linked if linked and linked.answer == "denied" else None
     if request is None and wants_request:
         request = requests.find_open(transaction, call)
-    # A denied call of a run leaves its key to the next call. Resumed again, it is still denied.
+    # A denied call in a run claims no key, so a later call may have taken that key. If the denied
+    # call is resumed again, it must report the denial and not a conflict.
     is_taken = isinstance(obstacle, ExistingClaim) and not obstacle.has_equal_arguments
     if is_taken and request and request.answer == "denied" and call.link.is_resumed:
         obstacle = None
@@ -119,7 +121,7 @@ def request_approval(
     outdated: str | None,
     ttl: float,
 ) -> Findings:
-    """Withdraw the `outdated` request and add a new one, unless another call has just done so."""
+    """Replace the `outdated` approval request, unless another call has just added a new one."""
     _lock(transaction, call, key, True)
     if obstacle := _find_obstacle(transaction, call, key)[0]:
         return Findings(obstacle)
@@ -209,13 +211,14 @@ def _lock(
 def _find_obstacle(
     transaction: Transaction, call: CallIdentity, key: str | None, history: History | None = None
 ) -> tuple[ExistingClaim | ToolLocked | None, StoredRequest | None]:
-    """Return the claim that answers or locks the call, and the request that it once waited for."""
+    """Return the claim that replays or blocks the call, and its linked approval request."""
     linked = requests.find_linked(transaction, call)
     spent_as = linked.claim if linked else None
     existing = None
     if key or spent_as or call.link.alias:
         existing = claims.find_claim(transaction, call, key, spent_as)
-    # A replay comes before the lock. Outside a conversation, so does an unsettled claim on the key.
+    # A result that can be replayed takes precedence over a lock on the tool. Outside a
+    # conversation, so does any existing claim on the key.
     if existing and (
         (existing.is_done and existing.has_equal_arguments)
         or existing.holder == call.holder
@@ -231,7 +234,7 @@ def _check_value(
     transaction.lock("value", value)
     holders = claims.find_holders(transaction, value)
     if has_hold and not any(holder == call.holder for _, holder, _ in holders):
-        return Changed.HOLD  # A person took the call for crashed, and freed the value.
+        return Changed.HOLD  # A person assumed that the call had crashed, and freed the value.
     others = (ValueHeld(id, state == "running") for id, by, state in holders if by != call.holder)
     return next(others, None)
 

@@ -1,6 +1,6 @@
 """What each paused call of a framework's run waits for.
 
-`run` keeps this in its transcript. A framework's saved state has no room for it.
+`run` keeps this information in its transcript, but a framework's saved state has no room for it.
 """
 
 from __future__ import annotations
@@ -15,9 +15,11 @@ class Wait(NamedTuple):
     """A paused call.
 
     Attributes:
-        request: The id of the request that it waits for. It is `None` if only the framework asks.
+        request: The id of the approval request that the call waits for. It is `None` if only the
+            framework asks for approval.
         key: The key that the call has whenever it is resumed.
-        pauses: How many answers of the framework belong to the guard, where they count by order.
+        pauses: How many of the framework's resume values belong to the guard, in a framework that
+            matches them to pauses by order.
     """
 
     request: str | None
@@ -41,7 +43,7 @@ def write_wait(transaction: Transaction, call: str, wait: Wait) -> None:
 
 
 def prune_waits(transaction: Transaction, before: float) -> None:
-    """Delete the old waits whose requests are gone."""
+    """Delete the old waits whose approval requests no longer exist."""
     transaction.send(
         """DELETE FROM handrail_waits WHERE updated <= ? AND NOT EXISTS (
             SELECT 1 FROM handrail_approvals WHERE handrail_approvals.id = handrail_waits.request

@@ -1,7 +1,7 @@
 """The fast path: well-formed JSON, read by compiled code.
 
-It takes a text only if the lenient parser would give the same value. For the rest it returns
-`None`, and leaves it to that parser to repair the text or to name the fault.
+The fast path accepts a text only if the lenient parser would give the same value. For any other
+text it returns `None`, and the lenient parser then repairs the text or names the fault.
 """
 
 from __future__ import annotations
@@ -16,12 +16,17 @@ from jiter import from_json
 from handrail._core.faults import Fault, Refused
 from handrail._json.values import NOT_UNICODE, deeper_than, read_float, too_large
 
-# One translation reduces the text to the shapes that matter, for compiled searches to find.
+# This table maps every digit and "." to "0", "E" and the signs to "e", and "{" to "[". After one
+# `translate`, simple searches can find long numbers and exponents, and count opening brackets.
 _SHAPES = bytes.maketrans(b"123456789.E+-{", b"0000000000eee[")
 _LONG_NUMBER = b"0" * 16
+# In translated text, this matches the exponent at the end of a number.
 _EXPONENT = re.compile(rb"0ee?0++(?:[\s,\]}]|\Z)")
+# Matches a `\b` or `\f` escape before a letter, which may be LaTeX such as `\frac`.
 _LATEX_LOOKALIKE = re.compile(rb"\\(?<!\\\\)(?:\\\\)*+[bf][a-z]")
 _BACKSLASH = ord("\\")
+# Matches text that needs no change, and then one of: a single-quoted string, a trailing comma or
+# Python literal, a character that `respell` cannot handle, or the end.
 _UP_TO_A_MISTAKE = re.compile(
     r"""
     ( (?: [^"'\[{,TFN]++ | "(?:[^"\\]++|\\.)*+" | [\[{](?:\s*+,)? | ,(?!\s*+[]}]) )*+ )
@@ -53,7 +58,7 @@ def load(raw: bytes, max_depth: int, keep_digits: bool) -> tuple[Any, bool] | No
     shapes = raw.translate(_SHAPES)
     may_be_deep = len(raw) > max_depth and shapes.count(b"[") > max_depth
     is_inexact = keep_digits or shapes.find(_LONG_NUMBER) >= 0 or _EXPONENT.search(shapes)
-    del shapes  # Before the value is built, which is when memory peaks.
+    del shapes  # Free this copy before the value is built, which is when memory peaks.
     try:
         value = from_json(raw, allow_inf_nan=False, catch_duplicate_keys=True)
         if _BACKSLASH in raw and _LATEX_LOOKALIKE.search(raw):
@@ -97,13 +102,15 @@ def member_text(text: str, name: str) -> str:
 def respell(raw: bytes) -> tuple[bytes, tuple[str, ...]] | None:
     """Return the text with its commonest mistakes respelt as JSON, and the repairs, if any.
 
-    This decides nothing. Respelt text that is not well-formed is thrown away, and from the rest the
-    lenient parser would give the same value. It is kept for speed: respelling and loading measured
-    2.5 times as fast as that parser on 40 bytes, and about 6 times on 9 KB of small objects.
+    Respelling never changes the outcome. If the respelt text is not well-formed, it is discarded,
+    and otherwise the lenient parser would give the same value. It exists for speed: respelling and
+    loading measured 2.5 times as fast as that parser on 40 bytes, and about 6 times on 9 KB of
+    small objects.
     """
     if not raw.startswith((b"{", b"[")):
         return None
     respelt = StringIO()
+    # This dict is an ordered set: its keys are the names of the repairs.
     repairs: dict[str, None] = {}
     for match in _UP_TO_A_MISTAKE.finditer(raw.decode()):
         kept, quoted, word, other = match.groups()

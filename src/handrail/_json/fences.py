@@ -10,10 +10,12 @@ from handrail._json.parser import INVISIBLE
 BLANK = " \t\r\n" + INVISIBLE
 _FENCE = re.compile(r"(?:`{3,}+|~{3,}+)[\w-]{0,20}+")
 _FENCED = re.compile(r"(?:`{3,}+|~{3,}+)(?:[A-Za-z][\w-]{0,20}+(?=\s))?")
+# Matches a JSON fence that opens at the very end of the text.
 _OPENED_FENCE = re.compile(r"(?:```|~~~)json[c5]?\Z", re.IGNORECASE)
 _ENDS_IN_FENCE = re.compile(rf"{_FENCE.pattern}\Z")
 _OPENS_A_STRING = re.compile(f'[{BLANK}]*+(?:{_FENCE.pattern})?[{BLANK}]*+"')
 _OPENER = re.compile(r"[{\[]")
+# Matches anything that could be part of a document or of a marker.
 _NOT_PLAIN_PROSE = re.compile("|".join([*map(re.escape, "[]{}｛｝［］<"), unbracketed_pattern()]))
 _INVISIBLE = re.compile(f"[{INVISIBLE}]")
 _MOST_MARKERS = 8
@@ -21,7 +23,7 @@ _USUAL = {("```json\n", "\n```"), ("```json\n", "\n```\n"), ("```\n", "\n```")}
 
 
 def unfence(text: str) -> str:
-    """Return the text without the blanks, framing markers and fence that are around all of it."""
+    """Return the text without its surrounding whitespace, framing markers and code fence."""
     text = _unframe(text)
     if (opening := _FENCED.match(text)) and text.endswith(text[:3], opening.end()):
         return text[opening.end() :].rstrip(text[0]).strip(BLANK)
@@ -46,14 +48,18 @@ def ends_in_opened_fence(text: str) -> bool:
 
 
 def opens_answer(before: str, *, from_start: bool) -> bool:
-    """Return whether what follows `before` comes first in the reply, a fence or the answer."""
+    """Return whether the text after `before` starts the reply, a code fence or the answer.
+
+    The answer starts where reasoning ends. `from_start` says that `before` reaches back to the
+    start of the reply.
+    """
     *reasoning, before = closer_pattern().split(before)
     before = _unframe(before)
     return bool(_ENDS_IN_FENCE.search(before)) if before else from_start or bool(reasoning)
 
 
 def only_candidate(text: str) -> tuple[int, int] | None:
-    """Return the span of the only document, if the text around it has nothing to be scanned."""
+    """Return the span of the only document, or `None` if the text around it must be scanned."""
     opener = _OPENER.search(text)
     if opener is None:
         return None
@@ -73,7 +79,7 @@ def only_candidate(text: str) -> tuple[int, int] | None:
 
 
 def wrapping_repairs(before: str, after: str) -> tuple[str, ...]:
-    """Return the names of the repairs that dropping the text around a document amounts to."""
+    """Return the names of the repairs to report for dropping the text around a document."""
     if (before, after) in _USUAL:
         return ("fence",)
     *reasoning, before = closer_pattern().split(before)

@@ -1,7 +1,8 @@
 """The markup that open models write around reasoning and tool calls.
 
-A server normally takes it out of the text. It is left in when the server lacks the parser for a
-model, or when the model gets it slightly wrong. To support another family, add a row to `FAMILIES`.
+A server normally strips this markup from the text. The markup remains when the server lacks the
+parser for a model, or when the model writes it slightly wrong. To support another family of models,
+add a row to `FAMILIES`.
 """
 
 from __future__ import annotations
@@ -18,7 +19,7 @@ from handrail._json.source import Reading, Source, finish
 
 
 class Family(NamedTuple):
-    """The markers of one family of models. None may be the start of another.
+    """The markers of one family of models. No marker may be a prefix of another.
 
     Attributes:
         reasoning: Each marker that opens a reasoning block, with the markers that close it.
@@ -90,24 +91,32 @@ _CALLS = {marker for row in FAMILIES.values() for marker in row.calls}
 _FRAMING = {marker for row in FAMILIES.values() for marker in row.framing}
 _CLOSERS = {end for ends in _BLOCKS.values() for end in ends} - _FRAMING
 _MARKERS = {*_BLOCKS, *_CLOSERS, *_CALLS} - {"analysis"}
-# An everyday word, so it opens a block only at the very start, and run together with a sentence.
+# Matches gpt-oss's channel name joined to the first word of a sentence, as in "analysisWe need".
+# "analysis" is an ordinary word, so it opens a block only in this form, at the start of the reply.
 _BARE_ANALYSIS = r"analysis(?=(?:We|The|They|This|User|I|Need|Let|Okay)\b)"
 _FENCE = "```++|~~~++"
-# A string in the place of a key or a value. Only after a quoted key or a bracket may it have single
-# quotes or span lines, since prose would otherwise often look like one.
+# Matches a string in the position of a JSON key or value, so that a marker inside it is left alone.
+# The string may have single quotes or span lines only after a quoted key or an opening bracket,
+# because ordinary prose would otherwise often match.
 _JSON_STRING = (
     r"""(?:(?:\A|(?<=[,:]))\s{0,64}+"(?:[^"\\\n]++|\\.)*+"|(?:(?<=[{\[])|(?<=["']:))\s{0,64}+"""
     r"""(?:"(?:[^"\\]++|\\.)*+"|'(?:[^'\\]++|\\.)*+'))(?=\s*+(?:[,:\]}]|\Z))"""
 )
+# Matches if only indentation precedes the position on its line, as it must for a fence to open.
 _LINE_START = re.compile(r"(?:\A|\n)[ \t]*\Z")
+# Matches the backticks that open inline code just before a marker, which may then be only quoted.
 _INLINE_CODE = re.compile(r"(?:(?:\A|[\s(])`| ```)\Z")
+# Matches up to the closing backtick. The length is bounded so that a stream does not wait for long.
 _REST_OF_INLINE_CODE = re.compile(r"[^`\n]{0,200}+")
-# Tags that a program may also ask for as part of an answer in XML.
+# These tags usually mark reasoning, but a program may also ask for them in an XML answer.
 _EVERYDAY_TAGS = _tags("thinking", "thought", "reasoning")
-# The text on either side of a marker that stands in a sentence, as a word does.
+# These match the text before and after a marker that is mentioned in a sentence. The first matches
+# an unfinished sentence or an opening quote or bracket. The second matches a lower-case word or
+# closing punctuation.
 _SENTENCE_SO_FAR = re.compile(r"""(?:[^\s.!?>。][ \t]+|(?<!\S)[(*"'“‘]+|[「（])\Z""")
 _SENTENCE_GOES_ON = re.compile(r""" +[a-z(]|[.,;:!?)*"'”’]+(?:[\s<]|\Z)|[…」）。，]""")
-# How much a search of an unfinished text leaves unread, since a marker may be starting there.
+# A search of an unfinished text keeps this many final characters for the next search, because they
+# may be the start of a marker.
 HELD_BACK = max(map(len, _MARKERS))
 
 _CUT_OFF = Fault((), "truncated", "cut off while reasoning, before any answer")
@@ -122,7 +131,7 @@ MARKER_IN_PROSE = Fault(
 def _any_of(markers: Iterable[str]) -> str:
     """Return a pattern for these markers. A plain tag, such as `<think>`, may be in any case.
 
-    Each branch starts with a character of its own, which lets `re` pass over prose quickly.
+    Each branch of the pattern starts with a distinct literal, which lets `re` skip prose quickly.
     """
     rests: dict[str, list[str]] = {}
     for marker in sorted(markers):
@@ -171,7 +180,10 @@ def framing_pattern() -> re.Pattern[str]:
 
 @dataclass(slots=True)
 class ReasoningEnd:
-    """A reasoning block ended. If `lone`, it had no opening tag, so all before it was a draft."""
+    """The end of a reasoning block.
+
+    If `lone` is true, the block had no opening tag, so all the text before `end` was a draft.
+    """
 
     end: int
     lone: bool
@@ -187,7 +199,8 @@ class Markup:
 
     Attributes:
         fence: The code fence that is open, or "".
-        pending: In a stream, what the last marker in the open fence means if that never closes.
+        pending: In a stream, the meaning of the last marker inside the open fence. It takes effect
+            only if the fence never closes.
     """
 
     def __init__(self, source: Source) -> None:
@@ -220,9 +233,12 @@ class Markup:
             return unquoted
         if _INLINE_CODE.search(before[-4:]) and (yield from self._skip_inline_code()):
             return None
-        if marker == "[ARGS]" and before[-1:].isspace():  # As in a command's usage line.
+        # After a space, this is part of a command's usage line.
+        if marker == "[ARGS]" and before[-1:].isspace():
             return None
-        if marker in _BLOCKS:  # Even in a fence, a draft is no candidate for the answer.
+        # Reasoning is skipped even inside a fence, because a draft must never be taken as the
+        # answer.
+        if marker in _BLOCKS:
             return (yield from self._skip_block(marker))
         meaning = TextCall() if marker in _CALLS else ReasoningEnd(source.offset, lone=True)
         if not self.fence:
@@ -249,9 +265,10 @@ class Markup:
             pending, self.pending, self.fence = self.pending, None, ""
             if source.closed or not source.text[source.pos : source.pos + 1].isalnum():
                 return None
-            unquoted = pending  # A fence that names a language opens another block.
+            # A fence that names a language opens a new block, so the earlier fence never closed.
+            unquoted = pending
         if _LINE_START.search(before):
-            # A fence that never closes quotes nothing. It may be part of a draft.
+            # A fence that never closes may be part of a draft, so markers after it still count.
             following = re.compile(rf"{fence}{fence[0]}*+(\w?)").search(source.text, source.pos)
             if not source.closed or (following and not following[1]):
                 self.fence = fence
@@ -274,7 +291,7 @@ def _block_end(start: str, fence: str) -> re.Pattern[str]:
 
 
 def strip_markup(text: str, *, is_prose: bool) -> tuple[str, bool]:
-    """Return a reply without reasoning and framing, and whether it has a call as text.
+    """Return the reply without reasoning and framing, and whether it has a tool call as text.
 
     A reply with no markup is returned as it is. If the answer `is_prose`, a marker that a sentence
     only mentions is kept. Raises `ParseError` if the reply ends in reasoning, or if it is unclear
@@ -283,8 +300,8 @@ def strip_markup(text: str, *, is_prose: bool) -> tuple[str, bool]:
     source = Source(text, closed=True)
     markup = Markup(source)
     kept: list[str] = []
-    own_closers: set[str] = set()  # The closing tags of the elements that are part of the answer.
-    has_begun = False  # Whether any text has been kept.
+    own_closers: set[str] = set()  # These tags close XML elements that belong to the answer.
+    has_begun = False  # This becomes true once any text other than whitespace has been kept.
     has_call = has_mention = has_reasoned = False
     start = source.pos if finish(markup.read_start()) else 0
     while found := _prose_pattern().search(text, source.pos):
@@ -306,7 +323,8 @@ def strip_markup(text: str, *, is_prose: bool) -> tuple[str, bool]:
                 continue
             kept.append(text[start : found.start()])
             if meaning.lone:
-                if is_prose and has_begun and has_reasoned:  # This would drop the answer.
+                # Treating the tag as a second end of reasoning would drop the start of the answer.
+                if is_prose and has_begun and has_reasoned:
                     raise ParseError(MARKER_IN_PROSE)
                 kept, has_call, has_begun = [], False, False
             has_reasoned = True
@@ -321,10 +339,11 @@ def strip_markup(text: str, *, is_prose: bool) -> tuple[str, bool]:
 
 
 def _is_mentioned(found: re.Match[str], follows_mention: bool) -> bool:
-    """Return whether a reasoning or framing marker is a word of a sentence, and not markup.
+    """Return whether a reasoning or framing marker is only mentioned in a sentence.
 
-    A model writes markup between sentences. If a sentence runs up to a reasoning marker or goes on
-    after it, but not both, either reading could be wrong, and this raises `ParseError`.
+    A model writes real markup between sentences. A marker with a sentence on both sides is a
+    mention. If a reasoning marker has a sentence on one side only, either reading could be wrong,
+    and this raises `ParseError`.
     """
     marker = found[0] if found[0] in _MARKERS else found[0].lower()
     if not (found["framing"] or marker in _BLOCKS or marker in _CLOSERS):
@@ -333,13 +352,14 @@ def _is_mentioned(found: re.Match[str], follows_mention: bool) -> bool:
     if (quote := text[start - 1 : start]) in ("`", '"', "'"):
         if text.startswith(quote, end) or (marker in _BLOCKS and quote != "`"):
             return True
-        if quote == "`":  # `Markup.read` knows inline code.
+        if quote == "`":  # `Markup.read` handles inline code.
             return False
     is_led = follows_mention or bool(_SENTENCE_SO_FAR.search(text, max(0, start - 8), start))
     goes_on = bool(_SENTENCE_GOES_ON.match(text, end, end + 64))
     if is_led == goes_on or found["framing"]:
         return is_led and goes_on
-    if marker in _BLOCKS and not is_led:  # Reasoning may start with any word.
+    # Lower-case text after an opening tag proves nothing, as reasoning may start with any word.
+    if marker in _BLOCKS and not is_led:
         return False
     raise ParseError(MARKER_IN_PROSE)
 

@@ -30,8 +30,10 @@ DOUBLED_IN_STRING = Fault(
     "doubled braces in a string can be read in two ways; write the JSON with single braces",
 )
 
-_LONGEST_WORD = 4200  # Just under the digits that Python will turn into an int.
+_LONGEST_WORD = 4200  # This is just under Python's limit on the digits that `int()` accepts.
 _SHORT_CHUNK = 32
+# Matches whitespace and then one token. The groups are numbered by the constants below: whitespace,
+# punctuation, a string with no escapes, a word or number, and any other character.
 _TOKEN = re.compile(
     rf'([ \t\r\n]*+)(?:([][{{}}:,])|"([^"\\\x00-\x1f]*+)"|([\w$+.-]{{1,{_LONGEST_WORD}}}+)|(.)|\Z)',
     re.DOTALL,
@@ -49,7 +51,7 @@ _STRING_BODIES = {
     quote: re.compile(rf"(?:[^\\{quote}]++|\\.)*+", re.DOTALL) for quote in _CLOSING_QUOTES.values()
 }
 
-# What may come next. Each is worded to complete "expected …".
+# The parser's states name the token that may come next. Each completes the message "expected …".
 _VALUE = "a JSON value"
 _KEY = "a key in double quotes"
 _COLON = "a colon"
@@ -106,15 +108,22 @@ class Parser:
         self.source = source
         self.max_depth = max_depth
         self.lenient = lenient
-        self.is_doubled = None if allow_doubled else False  # The first brace decides.
+        # With `allow_doubled`, this is `None` until the first brace shows whether braces are
+        # doubled.
+        self.is_doubled = None if allow_doubled else False
         self.listener = listener
         self.stack: list[Any] = []
         self.keys: list[str | None] = []  # For each open object, the key that awaits its value.
+        # This dict is an ordered set: `repairs[name] = None` records a repair once.
         self.repairs: dict[str, None] = {}
         self.fault: Fault | None = None  # The first fault that did not stop the reading.
-        self.suspect: Path | None = None  # A well-formed string that may be unescaped.
-        self.has_inexact_numbers = False  # A float or an int might change one of its numbers.
-        self.is_json = False  # A string, a colon or a closing bracket shows this is not prose.
+        # The path of the first well-formed string whose backslashes may have been meant literally.
+        self.suspect: Path | None = None
+        # This becomes true if converting a number to a float or an int might change its value.
+        self.has_inexact_numbers = False
+        # This becomes true at a string, a colon or a closing bracket, which show that the text is
+        # not prose.
+        self.is_json = False
 
     @property
     def path(self) -> Path:
@@ -168,7 +177,9 @@ class Parser:
                     continue
                 if text == ":" and expected is _COLON:
                     expected, self.is_json = _VALUE, True
-                    if listener and bare_key:  # Until the colon, it could have been prose.
+                    # A bare key is reported only at its colon, because until then it could be
+                    # prose.
+                    if listener and bare_key:
                         listener.keyed(keys[-1] or "")
                     source.pos = end
                     continue
@@ -230,12 +241,13 @@ class Parser:
             if not stack:
                 return value
             expected, after_comma, new_line = _SEPARATOR, False, False
-            if source.text[source.pos : source.pos + 1] == ",":  # Saves a turn of the loop.
+            # Taking the comma here saves one iteration of the loop.
+            if source.text[source.pos : source.pos + 1] == ",":
                 expected, after_comma = (_VALUE if type(stack[-1]) is list else _KEY), True
                 source.pos += 1
 
     def _second_brace(self, brace: str, expected: str) -> Reading[None]:
-        """Move from a brace to its double. If the first brace is doubled, all must be."""
+        """Advance to the second brace of a doubled pair. If one brace is doubled, all must be."""
         source = self.source
         yield from source.wait_for(2)
         is_doubled = source.text.startswith(brace * 2, source.pos)
@@ -302,7 +314,7 @@ class Parser:
                 piece, source.pos = found[0], found.end()
                 if text.startswith(quote, source.pos):
                     break
-            else:  # A short chunk from the middle of the string, as most are.
+            else:  # This is the usual case in a stream: a short chunk with no quote or backslash.
                 source.pos = len(text)
             if source.closed:
                 source.pos = len(text)
@@ -331,12 +343,12 @@ class Parser:
         if is_unescaped:
             self.repairs["backslashes"] = None
         elif is_latex_lookalike and self.lenient:
-            # No listener is told: with repair off, this is valid.
+            # The listener is not told of this fault, because the string is valid with repair off.
             self.fault = self.fault or Fault(self.path, "ambiguous", LATEX_LOOKALIKE)
         elif self.suspect is None and may_be_unescaped(body):
             self.suspect = self.path
         if self.suspect is not None and "backslashes" in self.repairs:
-            # A writer who did not escape one string may not have escaped the other.
+            # A model that left one string unescaped may have left the suspect one unescaped too.
             self.fault = self.fault or Fault(self.suspect, "ambiguous", TWO_READINGS)
         return text
 
@@ -347,7 +359,8 @@ class Parser:
             self.repairs["invisible_characters"] = None
             source.pos += 1
             return False
-        if character == "`" and self.is_json:  # The fence closes and the document has not.
+        # The code fence is closing before the document has closed.
+        if character == "`" and self.is_json:
             raise ParseError(CUT_OFF)
         if character in "/#":
             yield from source.wait_for(2)

@@ -1,4 +1,4 @@
-"""Finds the objects and arrays in a reply, and passes over prose and what `markup` marks.
+"""Finds the objects and arrays in a reply, skipping prose and the markup of open models.
 
 Each opening bracket is handed to the parser, with one of three outcomes:
 
@@ -35,17 +35,25 @@ from handrail._json.values import too_deep
 
 OPENERS = "{[｛［"
 LATEST_START = len("```jsonc\r\n")  # A bracket after this offset does not open the whole reply.
+# Matches a comma and a quoted key, which suggest that the object before them closed too early.
 MORE_MEMBERS = r"""\s*+,\s*+["'][^"'\n]{0,200}+["']\s*+:"""
-# With a branch for each, and no class, `re` passes over prose as quickly beside the markers.
+# This is an alternation, because a character class would slow `re` down when it is combined with
+# the pattern for markers.
 _BRACKET = "|".join(map(re.escape, "[]{}｛｝［］"))
+# Matches a bracket that prose only quotes, such as "{".
 _QUOTED_BRACKET = re.compile(r"""(["'`])[{\[]\1[\s,.;:)]""")
+# Matches the start of a document that was encoded as a JSON string.
 _ENCODED = re.compile(r'"[{\[]{1,8} {0,4}\\["n]')
+# Matches unfinished text that could still grow into either of the two patterns above.
 _MAY_BECOME_EITHER = re.compile(r"""(["'`])[{\[]\1?|"[{\[]{1,8} {0,4}\\?""")
 
-_MANY_LANDMARKS = 100  # After this many brackets and markers, a whole text is scanned by pieces.
-_MANY_MISSES = 50  # After this many new pieces in a row, a stretch is scanned without pieces.
-_STRETCH = 4000  # Also the longest loop that is noticed, and the distance between looks for one.
-_MARGIN = 400  # The characters that are scanned at the end of a loop.
+# After this many brackets and markers, a complete text is scanned with `_scan_pieces`.
+_MANY_LANDMARKS = 100
+# After this many unknown pieces in a row, `_STRETCH` characters are scanned normally.
+_MANY_MISSES = 50
+# This length is also the longest repetition that is detected, and the gap between checks for one.
+_STRETCH = 4000
+_MARGIN = 400  # This many characters at the end of a repetition are scanned, not skipped.
 _MOST_PIECES = 20_000
 
 
@@ -59,13 +67,13 @@ class Document:
     repairs: tuple[str, ...] = ()
     has_inexact_numbers: bool = False
     fault: Fault | None = None
-    is_json: bool = True  # False for a stray bracket.
+    is_json: bool = True  # This is false for a stray bracket in prose.
     in_stray: bool = False
 
 
 @dataclass(slots=True)
 class Stray:
-    """Prose between brackets. `start` is `None` if none opened, and `end` if none closed."""
+    """Prose between brackets. `start` or `end` is `None` if that bracket is missing."""
 
     start: int | None
     end: int | None
@@ -85,8 +93,9 @@ Scanning = Generator[Finding | None, None, None]
 class Scanner:
     """Scans one reply.
 
-    `listen` may return a listener for the bracket at an offset. It is also told whether the bracket
-    follows a tool call in a code fence that has not closed yet. `allow_doubled` is the parser's.
+    `listen` is called with the offset of each opening bracket, and may return a listener for it.
+    Its second argument says whether the bracket follows a tool call in a code fence that has not
+    closed yet. `allow_doubled` is passed to the parser.
     """
 
     def __init__(
@@ -100,8 +109,10 @@ class Scanner:
         self.max_depth = max_depth
         self._listen, self._allow_doubled = listen, allow_doubled
         self._markup = Markup(source)
-        self._strays: list[int] = []  # Where each stray bracket that is still open stands.
-        # By the open strays and fence: the scanned pieces that left those as they were.
+        # These are the offsets of the stray brackets that are still open.
+        self._strays: list[int] = []
+        # Maps a scanner state (the number of open strays, and the open fence) to the pieces that
+        # were scanned in that state and left it unchanged.
         self._known: defaultdict[tuple[int, str], set[object]] = defaultdict(set)
 
     def scan(self) -> Scanning:
@@ -155,9 +166,9 @@ class Scanner:
     def _scan_pieces(self) -> Scanning:
         """Scan the rest of a whole text that has many brackets, as a looping model writes.
 
-        A piece is some prose and the bracketed text after it. Once a piece has been scanned, it can
-        tell nothing new but where it last stands. So in a run of known pieces, only the last of
-        each is scanned.
+        A piece is some prose and the bracketed text after it. Scanning an identical piece again
+        gives the same finding at a later offset, and only the last offset matters. So in a run of
+        known pieces, only the last occurrence of each is scanned.
         """
         source, strays, text, markup = self.source, self._strays, self.source.text, self._markup
         match = re.compile(_piece_pattern()).match
@@ -166,7 +177,8 @@ class Scanner:
             if source.pos >= next_loop_check:
                 yield from self._skip_loop()
                 next_loop_check = source.pos + _STRETCH
-            if misses > _MANY_MISSES:  # Matching pieces that never come back only adds to the cost.
+            # The pieces are not repeating, so matching them only adds to the cost.
+            if misses > _MANY_MISSES:
                 misses = 0
                 yield from self._scan_to(source.pos + _STRETCH)
             if not (piece := match(text, source.pos)):
@@ -189,10 +201,10 @@ class Scanner:
         yield from self._scan_to(inf)
 
     def _skip_loop(self) -> Scanning:
-        """If the text repeats from here on, scan until the scanner repeats too, and skip the rest.
+        """If the text repeats from here, scan until the scanner's state repeats, then skip ahead.
 
-        The last few turns are left, which is more than any look at the text around a document
-        covers.
+        The last few repetitions are not skipped. They are longer than the context that any check
+        reads around a document.
         """
         source, strays, text = self.source, self._strays, self.source.text
         start = source.pos
@@ -211,7 +223,8 @@ class Scanner:
         margin = turn * (3 + _MARGIN // len(turn))
         while text.startswith(margin, end):
             end += len(turn)
-        # A stray that opened in this turn opens again in each turn, so it moves along.
+        # A stray bracket that opened in this repetition opens again in each one, so shift its
+        # offset by the distance skipped.
         strays[:] = [at + end - source.pos if at >= turn_start else at for at in strays]
         source.pos = end
 
@@ -229,7 +242,7 @@ class Scanner:
         return found.re.match(source.text, source.pos) or found
 
     def _quote(self) -> Scanning:
-        """Handle a quote before a bracket: an encoded document, or a bracket that is only named."""
+        """Handle a quote before a bracket: a document encoded as a string, or a quoted bracket."""
         source = self.source
         if not source.closed:
             yield from source.wait_while(_MAY_BECOME_EITHER)
@@ -316,11 +329,11 @@ def _brackets_and_closers() -> re.Pattern[str]:
 
 
 def _piece_pattern() -> str:
-    """Return the pattern of a piece. Its groups hold all that can bear on how the piece is judged.
+    """Return the pattern of a piece, whose groups capture all that affects how it is judged.
 
-    Those are its text, a quote before it, what comes just before a closing bracket that nothing
-    opened, and a member or a quote that follows. Where a piece ends is only a guess, which scanning
-    then confirms.
+    The groups are a quote before the piece, its text, the characters just before an unmatched
+    closing bracket, and a member or a quote that follows. The pattern only guesses where a piece
+    ends, and scanning then confirms the guess.
     """
     opener, closer, plain = "[{[｛［]", "[]}｝］]", "[^][{}｛｝［］]"
     word = r"""[^][{}｛｝［］"']++|"(?:[^"\\]|\\.){0,8}+"|'[^']{0,8}+'|["']"""

@@ -13,7 +13,7 @@ from typing import TypeAlias, TypeVar
 
 T = TypeVar("T")
 Reading: TypeAlias = Generator[None, None, T]
-LOOK_BACK = 64  # The characters that are kept before the position.
+LOOK_BACK = 64  # This many characters before the position stay available to `before()`.
 
 
 class Source:

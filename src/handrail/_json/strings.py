@@ -13,7 +13,8 @@ import re
 from handrail._json.values import NOT_UNICODE
 
 _MEANINGS = {'"': '"', "\\": "\\", "/": "/", "b": "\b", "f": "\f", "n": "\n", "r": "\r", "t": "\t"}
-# A lower-case letter after `\b`, `\f`, `\r` or `\t` is taken along: they may spell `\beta`.
+# Matches an escape. It includes a lower-case letter after `\b`, `\f`, `\r` or `\t`, because the two
+# may start a LaTeX command such as `\beta`.
 _ESCAPE = re.compile(r"\\(u[0-9a-fA-F]{4}|[bfrt][a-z]|.)", re.DOTALL)
 _LATEX_STARTS = {start + chr(letter) for start in "bf" for letter in range(ord("a"), ord("z") + 1)}
 
@@ -26,20 +27,21 @@ _PATH = r"(?<![\w\\])(?:[A-Za-z]:|\.\.?|%\w+%|HK[A-Z_]+)\\(?!n\W)[\w$]|\w\\x(?:6
 _CHARACTER_CLASS = r"\\[dsw](?![a-z]{2})|\\[pP]\{"
 _PATTERN = rf"{_CHARACTER_CLASS}|\\[DSWb](?![a-z])|\\[.+?]|\[[\\^]|\(\?|[].][*+]|\w-\w\]|\A\^"
 _LATEX = r"(?s:\A(?:(?=.*?\\\().*?\\\)|(?=.*?\\\[).*?\\\]))|\\[a-z]{3,20}+(?:[{^]|_\{)|\\\n"
-_MARKDOWN = r"\\\*| \\[%&#]| \\\$(?![A-Z_{(])"  # `\$HOME` is a shell's.
+_MARKDOWN = r"\\\*| \\[%&#]| \\\$(?![A-Z_{(])"  # `\$HOME` is shell syntax, so it is excluded.
 _LATEX_OR_MARKDOWN = (
     rf"{_LATEX}|{_MARKDOWN}|[ $({{=]\\[A-Za-z]{{2,20}}+(?![\w\\.])|\\(?:cdot|times) "
 )
-# A JSON escape where a `sed` script or a relative path would have it.
+# Matches a JSON escape in a position that suggests a `sed` script or a relative path.
 _ESCAPE_IN_CODE = r"/\\[nrt]|\\[nrt]/|\w\\\w++\\[rt]\w"
 _THREE_WORDS = r"[^\W\d] [^\W\d]{2,20}+ [^\W\d]"
 _LINE_BREAK = r"(?:(?<=\w\w[.:!?]) ?|(?=\\n\\n|\\n[-*] ))(?:\\[nrt]){1,9}+(?![\\a-z])"
-# What JSON would read as a control character, and a person as a path or as LaTeX.
+# Matches text that JSON reads as a control character, but a person as a path or as LaTeX.
 _MAY_BE_UNESCAPED = re.compile(
     r"\A[A-Za-z]:\\[nrt]\w|(?<!\\)\\(?:times\b|text[a-z]{0,2}\{|theta\b|right[^\w\s]|neq\b)"
 )
 
-# The start of a string whose meaning no later character changes, if it has a space.
+# Matches the prefix of a string whose meaning no later character can change, provided that the
+# string contains a space.
 _SETTLED = re.compile(
     r"(?:[^\\]++|\\[^ubfrt]|\\[rt](?=[^a-z])|\\u(?![dD][89a-fA-F])[0-9a-fA-F]{4}"
     r"|\\u[dD][89abAB][0-9a-fA-F]{2}\\u[dD][c-fC-F][0-9a-fA-F]{2})*+"
@@ -91,7 +93,10 @@ def may_be_unescaped(body: str) -> bool:
 
 
 def _may_be_python(body: str, quote: str, impossible: set[str]) -> bool:
-    """Return whether the string may be a `repr`, which takes double quotes around an apostrophe."""
+    """Return whether the string may be a Python `repr`, with Python's own escapes.
+
+    `repr` uses single quotes, unless the string contains an apostrophe.
+    """
     if not re.search(_PYTHON_ESCAPE, body):
         return False
     if quote == "'" or not impossible <= {"x", "U"}:
@@ -100,7 +105,7 @@ def _may_be_python(body: str, quote: str, impossible: set[str]) -> bool:
 
 
 def _is_prose(body: str) -> bool:
-    """Return whether the JSON escapes in an unescaped string are meant as such."""
+    """Return whether the JSON escapes in an otherwise unescaped string should be decoded."""
     has_words = re.search(_THREE_WORDS, body)
     # Without words, a tab or an escaped slash is likelier to be in a pattern than in a formula.
     patterns = _CHARACTER_CLASS if has_words else rf"{_PATTERN}|(?<!\\[nt])\\t(?![a-z])|\\/"
@@ -114,10 +119,11 @@ def _is_prose(body: str) -> bool:
 
 
 def _is_path_or_pattern(body: str, unclear: set[str]) -> bool:
-    r"""Return whether the JSON escapes in an unescaped string are meant as written.
+    r"""Return whether the JSON escapes in an unescaped string are literal backslashes.
 
-    In a path, `\n` and `\u00e9` may be either. So may an escape before the first impossible one,
-    which a stream has already given out as JSON reads it.
+    In a path, `\n` and `\u00e9` are ambiguous, so the answer is false. It is also false if such an
+    escape precedes the first escape that JSON lacks, because a stream has already emitted it
+    decoded.
     """
     first = re.search(f"({_IMPOSSIBLE})|{_WHITESPACE_OR_UNICODE}", body)
     if " " in body or not (first and first[1]):
@@ -146,15 +152,16 @@ def _decode(body: str, quote: str, only: set[str] | None = None) -> str:
 
 
 class GrowingString:
-    """Gives out as much of an unfinished string as no later text can change."""
+    """Decodes as much of an unfinished string as no later text can change."""
 
     def __init__(self, quote: str) -> None:
         self._quote = quote
         self._has_space = False
-        self._held: str | None = ""  # None once the rest must wait for the closing quote.
+        # This becomes `None` once the rest of the string must wait for the closing quote.
+        self._held: str | None = ""
 
     def extend(self, piece: str) -> str:
-        """Take more of the string as written, and return the characters that it settles."""
+        """Add a raw piece of the string, and return the decoded characters that are now certain."""
         if self._held is None:
             return ""
         if not self._has_space:

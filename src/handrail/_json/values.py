@@ -12,7 +12,7 @@ from pydantic_core import PydanticSerializationError, to_json
 from handrail._core.errors import DefinitionError
 from handrail._core.faults import Fault, Path, Refused
 
-DEEPEST = 200  # The compiled parsers and validators stop here.
+DEEPEST = 200  # The compiled parsers and validators accept no deeper nesting.
 _LONGEST_EXPONENT = 3
 _SMALL_OBJECT = 256
 NOT_FINITE = "must be a finite number"
@@ -104,7 +104,7 @@ def deeper_than(value: Any, max_depth: int) -> bool:
 
 
 def thinned(value: Any, share: float) -> Any:
-    """Return a copy with about that share of the items, at random. Small objects stay whole."""
+    """Return a copy that keeps a random `share` of the items. Small objects stay whole."""
     from random import Random
 
     pick = Random(0).sample
@@ -132,7 +132,9 @@ def encode_value(value: Any, limits: Limits) -> bytes:
         try:
             _Inspection(limits).visit(value, ())
         except Refused as refused:
-            to_json(refused.faults[0].path)  # A fault under a key that is not text cannot be sent.
+            # This raises if a key in the fault's path has a lone surrogate, which could not be
+            # sent.
+            to_json(refused.faults[0].path)
             raise
         raw = to_json(value)
     except (PydanticSerializationError, UnicodeEncodeError):
@@ -145,8 +147,8 @@ def encode_value(value: Any, limits: Limits) -> bytes:
 class _Inspection:
     """Checks that a value is plain JSON.
 
-    It adds up the least size of each part as text, and stops at the limit. A value that holds one
-    list many times over therefore cannot multiply the work.
+    The check adds up the minimum size of each part as text, and stops at the size limit. A value
+    that refers to one list many times therefore cannot multiply the work.
     """
 
     __slots__ = ("limits", "room")

@@ -33,7 +33,8 @@ _COLOURS = {
     "crashed": "#cf2e3b",
 }
 _STYLE = {
-    "svg.fonttype": "none",  # The browser draws the text, so every script has a font.
+    # Text stays text in the SVG, so the browser finds a font for every writing system.
+    "svg.fonttype": "none",
     "svg.hashsalt": "handrail",
     "text.parse_math": False,
     "font.size": 9,
@@ -144,13 +145,15 @@ def _labelled_axes(labels: list[str]) -> Axes:
 def _columns(axes: Axes, starts: Sequence[float], width: float, buckets: list[Row]) -> None:
     tops = [0] * len(buckets)
     handles: dict[str, Any] = {}
-    for verdict, name in reversed(wording.VERDICT_NAMES.items()):  # Failures share the baseline.
+    # Failures are stacked first, so that they start at the axis and are easy to compare.
+    for verdict, name in reversed(wording.VERDICT_NAMES.items()):
         sizes = [bucket.get(verdict, 0) for bucket in buckets]
         if any(sizes):
             colour = _COLOURS[name]
             handles[name] = axes.bar(starts, sizes, width * 0.86, tops, align="edge", color=colour)
             tops = [top + size for top, size in zip(tops, sizes, strict=True)]
-    # One unknown outcome among thousands is too thin to see, and matters most.
+    # Flag each unknown outcome with a marker. Among thousands its bar is too thin to see, yet it
+    # matters most.
     flags = [
         (start + width * 0.43, top + max(tops) * 0.07)
         for start, top, bucket in zip(starts, tops, buckets, strict=True)

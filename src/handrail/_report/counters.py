@@ -12,7 +12,7 @@ V = TypeVar("V")
 
 
 class Top(dict[K, V], Generic[K, V]):
-    """A `defaultdict` of at most `size` keys. When it is full, it drops its lighter half.
+    """A `defaultdict` of at most `size` keys. When full, it drops the lowest-weighted half.
 
     Its counts are exact until `pruned` is set.
     """

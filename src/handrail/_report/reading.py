@@ -106,7 +106,7 @@ class Outcome(NamedTuple):
     run_id: str | None = None
     caller: str | None = None
     rules: Sequence[_Verdict] = ()
-    action: str | None = None  # What a person decided, in the record of a decision.
+    action: str | None = None  # In the record of a decision, this is what the reviewer decided.
 
 
 @dataclass
@@ -128,7 +128,7 @@ def read_outcomes(stream: io.BufferedReader, file: str, skipped: Skipped) -> Ite
         if line.isspace():
             continue
         if number == 1 and file.endswith(".job") and '"handrail-batch-job"' in line:
-            return  # A batch's job file, which the pattern `out.jsonl*` also matches.
+            return  # Skip a batch's job file, which the pattern `out.jsonl*` also matches.
         try:
             found = _outcome(from_json(line), file, short_name, number)
         except ValueError as error:

@@ -119,7 +119,7 @@ class Summary:
         )
         self._categories: Top[str, int] = Top(_MAX_LABELS, int, int)
         self._repairs: Top[str, int] = Top(_MAX_LABELS, int, int)
-        # By tool, rule, and whether the rule is only watched.
+        # The key is the tool, the rule, and whether the rule is only watched.
         self._rules: Top[tuple[str, str, bool], _RuleVerdicts] = Top(
             MAX_NAMES, _RuleVerdicts, _RuleVerdicts.total
         )
@@ -133,7 +133,8 @@ class Summary:
         self._rows = self._repaired = self._replayed = 0
 
     def add(self, outcome: Outcome) -> None:
-        if outcome.operation == "decision":  # A person's decision is no outcome of a call.
+        # Decisions are counted apart, because they are not outcomes of calls.
+        if outcome.operation == "decision":
             self._decisions[_short(outcome.action or "")] += 1
             return
         meta, error, time = outcome.meta, outcome.error, outcome.time

@@ -21,7 +21,8 @@ RULE_VERDICT_NAMES = {
     "refuse": "refused",
     "error": "crashed",
 }
-# What a field is part of, if not of a reply or of a call's arguments.
+# Maps an operation and a category to what the failing field belongs to, where that is not a reply
+# or a call's arguments.
 _FIELD_SOURCES = {
     ("call", "output_validation"): "result",
     ("batch", "input_validation"): "input row",

@@ -29,7 +29,8 @@ _UNCLEAR_TAG = (
 )
 _EMPTY = Fault((), "no_json", "it has neither text nor a tool call")
 
-# Llama's `[stock(sku="A1")]`, and Mistral's `stock{"sku": "A1"}` once its special tokens are gone.
+# Matches a call written as text: Llama's `[stock(sku="A1")]`, or Mistral's `stock{"sku": "A1"}`
+# once its special tokens are gone.
 _NAME_THEN_ARGUMENTS = re.compile(
     r'(?s)\[?\s*+([\w.-]++)(?:\(\s*+(?:\w++\s*+=.*|\{.*)?\)\s*+\]?|\s?\{\s*+(?:".*)?\})'
 )
@@ -85,5 +86,5 @@ def _name_called(text: str) -> str | None:
 
 
 def _plain(name: str) -> str:
-    """Return a name without what a provider or a model may change in it."""
+    """Normalize a tool name, so that it matches after a provider or a model has altered it."""
     return re.sub(r"\W", "_", name.removeprefix("functions."), flags=re.ASCII)

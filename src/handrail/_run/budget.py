@@ -13,7 +13,10 @@ from handrail._runtime.deadline import check_timeout, deadline_after, has_passed
 
 @dataclass(slots=True)
 class Budget:
-    """Each `check_` method returns the failure that stops the run, or `None` to go on."""
+    """The limits of one run, and what the run has spent.
+
+    Each `check_` method returns the failure that stops the run, or `None` to go on.
+    """
 
     max_steps: int
     max_calls: int
@@ -47,7 +50,7 @@ class Budget:
         return self._exceeded("token_budget") if self._tokens_left() <= 0 else None
 
     def check_calls(self, count: int) -> Failure | None:
-        """The calls of one reply are refused together, as half of a plan may be worse than none."""
+        """Check a reply's calls as a group, because running half a plan may be worse than none."""
         if self.calls + count > self.max_calls:
             return self._exceeded("max_calls")
         return self._exceeded("token_budget") if self._tokens_left() < 0 else None

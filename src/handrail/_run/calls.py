@@ -34,7 +34,8 @@ from handrail._tools import (
 
 Checkpoint = Callable[[Transcript], object]
 
-_GRACE = 1.0  # Seconds that an abandoned run waits for the idempotent calls that are under way.
+# An abandoned run waits this many seconds for the idempotent calls that are still running.
+_GRACE = 1.0
 
 
 class CallMaker:
@@ -57,7 +58,7 @@ class CallMaker:
         self._links = Links(state.transcript)
 
     async def make_pending(self) -> Failure | None:
-        """Answer the calls of the last message, in order. Return what stops the run, if any."""
+        """Answer the last message's calls in order. Return any failure that stops the run."""
         calls = self._state.transcript.messages[-1].calls
         waiting = [at for at, answer in enumerate(self._state.transcript.answers) if answer is None]
         stop, had_effect = self._budget.check_calls(len(waiting)), False
@@ -119,7 +120,7 @@ class CallMaker:
         return stops[min(stops)] if stops else self._state.cancelled() if running else None
 
     def _record_interrupted(self, position: int, idempotent: bool, result: Result[Any]) -> None:
-        """Answer a call that may have had its effect, so that a resumption does not make it."""
+        """Record an interrupted call. If it may have had an effect, resuming will not repeat it."""
         if idempotent or executed_by(result) == "no":
             self._state.update(executed=worst(self._state.transcript.executed, executed_by(result)))
         elif self._record_result(position, result, idempotent) is not None:
@@ -130,7 +131,8 @@ class CallMaker:
     ) -> Failure | None:
         """Put a call's result in the transcript. Return it, if the run must pause or stop.
 
-        Its event is sent later, when the transcript and the checkpoint have all that follows.
+        The `CallFinished` event is only queued here. It is emitted once the transcript and the
+        checkpoint reflect the result.
         """
         call = self._state.transcript.messages[-1].calls[position]
         self._state.unsent.append(CallFinished(call, result))
@@ -139,7 +141,8 @@ class CallMaker:
         self._state.approvals |= dict.fromkeys(result.meta.approvals)
         if result.error and result.error.category == "approval_required":
             self._wait_for(position, next(iter(result.meta.approvals), None))
-            return copy(result)  # The run's result gets a `meta` of its own.
+            # Copy the result, because the run will give its own result a different `meta`.
+            return copy(result)
         self._budget.calls += 1
         answers = list(self._state.transcript.answers)
         tracking = self._state.transcript.tracking[position]
@@ -150,13 +153,16 @@ class CallMaker:
         return None if result.success or executed == "no" or idempotent else copy(result)
 
     async def _request_ahead(self, positions: Iterable[int]) -> None:
-        """Store the requests of the calls behind a paused one, so a person sees them together."""
+        """Store approval requests for the calls after a paused one, to be reviewed together."""
         for position in positions:
             request = await self._tools.request_ahead(self._request(position), self._waiter)
             self._wait_for(position, request)
 
     def _wait_for(self, position: int, request: str | None) -> None:
-        """Note the request that a call waits for. An identical call must ask in its own turn."""
+        """Record the approval request that a call waits for, unless another call already has it.
+
+        An identical call must ask for its own approval when its turn comes.
+        """
         tracking = list(self._state.transcript.tracking)
         if request is not None and all(each.get("request") != request for each in tracking):
             tracking[position] = {**tracking[position], "request": request}
@@ -186,7 +192,7 @@ class CallMaker:
         return None
 
     def _count_concurrent(self, calls: Iterable[Call]) -> int:
-        """Return how many of the first calls are idempotent and within their `max_concurrency`."""
+        """Return how many leading calls are idempotent and within `max_concurrency`."""
         running: Counter[str] = Counter()
         for call in calls:
             tool = self._tools.lookup(call.name)

@@ -1,4 +1,4 @@
-"""The events that a streamed run has beside those of its replies."""
+"""The events that a streamed run emits for tool calls."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Ties each call of a run to the journal, so that resuming and following up repeat no effect."""
+"""Ties each call of a run to the journal, so that a resumption or follow-up repeats no effect."""
 
 from __future__ import annotations
 
@@ -21,20 +21,26 @@ class Links:
     same, and refuses it if not. A failure does not advance the count, so the model cannot repeat a
     call that may have had its effect.
 
-    A follow-up is another run, with other keys. If it makes a waiting call of the earlier run
-    again, that call gets the run and the alias of the original. So the two share one claim, and
-    an unknown outcome of either locks the follow-ups of both.
+    A follow-up is another run, with other keys. If it repeats a call that still waits in the
+    earlier run, the repeat gets the original's run id and alias. The two calls therefore share one
+    claim in the journal, and an unknown outcome of either locks the tool in the follow-ups of both
+    runs.
     """
 
     def __init__(self, transcript: Transcript) -> None:
         self._id = transcript.id
         self._successes: Counter[str] = Counter()
-        self._runs = {transcript.id: None}  # Those whose unknown outcomes lock a tool, in order.
-        self._requests: dict[str, None] = {}  # Those of the calls that failed or still wait.
+        # This is an ordered set of the runs in which an unknown outcome locks a tool for this run
+        # too.
+        self._runs = {transcript.id: None}
+        # This is an ordered set of the approval requests of the calls that failed or still wait.
+        self._requests: dict[str, None] = {}
         for message in transcript.messages:
-            if message.role != "tool" and message.tracking:  # It begins a follow-up of that run.
+            # This message begins a follow-up of the run that its tracking names.
+            if message.role != "tool" and message.tracking:
                 self._runs[message.tracking["run"]] = None
-        self._waiting: dict[str, tuple[Call, Tracking]] = {}  # By alias.
+        # This maps an alias to the call that still waits under it.
+        self._waiting: dict[str, tuple[Call, Tracking]] = {}
         calls = (call for message in transcript.messages for call in message.calls)
         answers = [*(m for m in transcript.messages if m.role == "tool"), *transcript.answers]
         for call, answer in zip(calls, answers, strict=False):
@@ -64,7 +70,7 @@ class Links:
     def track(
         self, calls: Sequence[Call], turn: int, are_same: Callable[[str, object, object], bool]
     ) -> tuple[Tracking, ...]:
-        """Return the tracking of each call of a new reply, the message number `turn` of the run."""
+        """Return the tracking of each call in a new reply, which is message number `turn`."""
         waiting, found = dict(self._waiting), []
         for position, call in enumerate(calls):
             tracking = own_tracking(self._id, call, turn, position)
@@ -87,6 +93,9 @@ class Links:
         return f"{self._id}/{self._successes[call.name]}"
 
     def key_for_idempotent(self, call: Call, turn: int, position: int) -> str:
-        """Such a call may safely differ between resumptions, so its arguments are in its key."""
+        """Return the key of an idempotent call.
+
+        Such a call may safely differ between resumptions, so the key includes its arguments.
+        """
         digest = sha256(json.dumps(call.arguments, default=repr).encode()).hexdigest()[:16]
         return f"{self._id}/{turn}.{position}.{digest}"

@@ -1,6 +1,6 @@
 """The agent loop, written once for sync and async code.
 
-A step is one request and the calls of its reply. After a step, the run:
+A step is one model request and the calls in its reply. After a step, the run:
 
 - ends, if the reply was a valid answer, a refusal, or no reply at all;
 - pauses, if a call awaits approval. Only then does a call stay unanswered;
@@ -8,8 +8,9 @@ A step is one request and the calls of its reply. After a step, the run:
 - stops, if it has reached a limit;
 - and otherwise goes on, with every failure told to the model.
 
-A streamed run is the same loop. It pauses in `emit` until its reader wants more, so nothing new
-starts while the reader has an event. A reader who leaves sets `is_abandoned`, and lets it end.
+A streamed run uses the same loop. It pauses in `emit` until the consumer asks for more events, so
+nothing new starts while the consumer handles one. A consumer that leaves early sets `is_abandoned`
+and resumes the loop, which then ends.
 """
 
 from __future__ import annotations
@@ -84,7 +85,7 @@ class Loop:
         if not isinstance(prompt, Transcript):
             prompt = Transcript.start(prompt, caller=caller)
         if prompt.caller != (caller.id if caller else None):
-            # A journal's keys belong to a caller, so under another the calls would run again.
+            # Journal keys belong to a caller, so under another caller the calls would run again.
             raise DefinitionError(
                 f"this transcript must be resumed by its caller, {prompt.caller!r}"
             )
@@ -113,7 +114,7 @@ class Loop:
             self._finish(self.state.cancelled())
 
     async def run(self) -> Result[Any]:
-        """Return the result of the run. All that it does has one parent span and one run id."""
+        """Return the result of the run. All its work shares one parent span and one run id."""
         id = self.state.transcript.id
         attributes = {"gen_ai.operation.name": "invoke_agent", "gen_ai.conversation.id": id}
         with run_scope(current_run_id() or id), span("invoke_agent", attributes) as opened:
@@ -160,29 +161,32 @@ class Loop:
                 result.success
                 or result.error.category != "output_validation"
                 or budget.steps == budget.max_steps
-                or (is_cut_off and was_cut_off)  # Each such reply costs the most that a reply can.
+                # Stop at the second cut-off reply in a row, because each costs the maximum number
+                # of tokens.
+                or (is_cut_off and was_cut_off)
             ):
                 return result
             was_cut_off = is_cut_off
             await self._leave_reply(reply, result)
 
     async def _get_reply(self) -> Reply | NoReply | None:
-        """Return the model's next reply, or `None` if the run was abandoned while that came."""
+        """Return the model's next reply, or `None` if the run was abandoned while it streamed."""
         request, replies = self._next_request(), self._replies
         if replies is None:
             return await self._client.send(request, self._waiter)
-        # Text that is no valid answer is read to its end, since calls may follow it.
+        # An invalid answer is read to its end, because calls may follow the text.
         async with aclosing(replies.steps(request, stop_if_invalid=False)) as steps:
             async for events in steps:
                 await self.state.emit(*events)
                 if self.state.is_abandoned:
                     return None
-        if replies.faults and isinstance(replies.outcome, Reply):  # It would never have ended.
+        # The reply was too large or endless whitespace, so treat it as cut off.
+        if replies.faults and isinstance(replies.outcome, Reply):
             return replace(replies.outcome, finish="length")
         return replies.outcome
 
     async def _leave_reply(self, reply: Reply, verdict: Result[Any] | None) -> None:
-        """Void the events of a reply that is not the answer. Prose that leads to calls stands."""
+        """Void the events of a reply that is not the answer, unless it is prose before calls."""
         if (replies := self._replies) is None:
             return
         has_typed_events = self._contract is not None and replies.has_events
@@ -233,7 +237,10 @@ class Loop:
         return [tool.name for tool in self._box.describe(caller=self._caller)]
 
     async def _record_prompt(self) -> Failure | None:
-        """Record the user's words that end the prompt. A run that has begun ends in none."""
+        """Record the user's messages at the end of the prompt in the conversation.
+
+        A run that has already begun does not end in such messages, so resuming records nothing.
+        """
         said = takewhile(_is_from_user, reversed(self.state.transcript.messages))
         texts = [message.content for message in said][::-1]
         try:

@@ -22,7 +22,8 @@ class RunState:
     Attributes:
         transcript: The run so far. It is replaced after each change.
         started: The `perf_counter()` reading at the start.
-        approvals: The ids of the requests that the run waits for or has spent, in order.
+        approvals: An ordered set of the ids of the approval requests that the run waits for or has
+            used.
         unsent: Events that go out with the next `emit`.
         is_streamed: Whether a `Pausable` drives the run, for a reader of its events.
         is_abandoned: Whether that reader has left, so that the run must end.

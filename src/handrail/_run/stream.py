@@ -30,12 +30,13 @@ class _Source:
             raise DefinitionError("a stream has one reader at a time")
         if events := await steps.resume():
             return list(events)
-        self._loop.cancel()  # It has no result yet if an earlier read raised.
+        self._loop.cancel()  # If an earlier read raised, the loop has no result yet.
         return []
 
     async def close(self) -> None:
         self._loop.state.is_abandoned = True
-        if not (self._steps and self._steps.is_running):  # Otherwise its reader ends it.
+        # If a read is in progress, that read sees `is_abandoned` and ends the run.
+        if not (self._steps and self._steps.is_running):
             await self.read()
 
     def snapshot(self) -> Any:

@@ -44,8 +44,8 @@ class Transcript:
         messages: The prompt, the model's replies and the results of its calls.
         answers: While some calls of the last message are still to be made, one entry for each of
             its calls: the result's message, or `None`. Otherwise empty.
-        tracking: At the same times, what ties each of those calls to the journal, such as the id of
-            the request that it waits for.
+        tracking: While `answers` is not empty, what ties each of those calls to the journal, such
+            as the id of the approval request that it waits for.
     """
 
     __pydantic_config__: ClassVar[ConfigDict] = ConfigDict(extra="forbid")
@@ -98,8 +98,8 @@ class Transcript:
         """Return the transcript of the next turn, which is a new run. Save it, then run it.
 
         This run may have finished, failed or paused. The model is told of calls that still wait,
-        and their requests stay open. If it makes such a call again, that has one effect together
-        with resuming this run.
+        and their approval requests stay open. If the model repeats such a call, the tool runs at
+        most once, even if this run is also resumed.
 
         Args:
             prompt: What is said next, as `run` takes a prompt.
@@ -114,7 +114,8 @@ class Transcript:
         calls = zip(self.messages[-1].calls, self.answers, waiting_calls(self), strict=False)
         told = (answer or tool_message(call, _STILL_WAITS, True, t) for call, answer, t in calls)
         said = Transcript.start(prompt)
-        # A transcript that was saved before a crash shows no call, so the run is named here too.
+        # A transcript saved before a crash may lack calls that were made, so the first new message
+        # also names this run.
         first = replace(said.messages[0], tracking={"run": self.id})
         messages = (*self.messages, *told, first, *said.messages[1:])
         return replace(said, caller=self.caller, messages=messages)
@@ -189,7 +190,8 @@ class Transcript:
 def own_tracking(run: str, call: Call, turn: int, position: int) -> Tracking:
     """Return the tracking of a call that is made for the first time.
 
-    Its alias has its arguments too, as a run that is started twice may get two different replies.
+    The alias covers the call's arguments too, because a run that is started twice may get two
+    different replies.
     """
     parts = json.dumps([run, turn, position, call.name, call.arguments], default=repr)
     return {"run": run, "alias": sha256(parts.encode()).hexdigest()[:32]}

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-_MAX_DOUBLINGS = 32  # Keeps the power small, however many retries there are.
+_MAX_DOUBLINGS = 32  # This cap keeps `2.0 ** retries` from overflowing.
 
 
 @dataclass(frozen=True, slots=True)
@@ -21,7 +21,8 @@ class Backoff:
 
     def pause(self, retries: int) -> float:
         """Return the seconds to wait when `retries` retries have been made already."""
-        # The module's own functions would advance a generator that the program may have seeded.
+        # The functions of `random` would advance the global generator, which the program may have
+        # seeded.
         from random import SystemRandom
 
         full = min(self.longest, self.first * 2.0 ** min(retries, _MAX_DOUBLINGS))

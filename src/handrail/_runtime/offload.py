@@ -1,4 +1,4 @@
-"""Keeps the event loop free: from checking large values, and from functions that may block."""
+"""Moves work off the event loop: the validation of large values, and blocking functions."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from handrail._runtime.waiting import Waiter
 
 T = TypeVar("T")
 
-# Checking more than this may take some milliseconds, beside which a thread switch costs little.
+# Validating more characters than this may take milliseconds, so a thread switch is worth its cost.
 _LARGE_TEXT = 16_384
 _CHARACTERS_PER_ITEM = 16
 _NUMBERS = frozenset({int, float, bool, type(None)})
@@ -23,7 +23,7 @@ def is_large(value: Any) -> bool:
     """Return whether a text or Python object is large. Only a bounded part of it is looked at."""
     if type(value) is str:
         return len(value) > _LARGE_TEXT
-    # Most results are models of a few fields, so the first step into one is taken here.
+    # Most results are Pydantic models with a few fields, so start from the fields to save a step.
     room, waiting = _LARGE_TEXT, [*vars(value).values()] if _is_model(value.__class__) else [value]
     for item in waiting:  # The list grows while it is read.
         if type(item) in _NUMBERS:
@@ -64,7 +64,8 @@ async def offload(waiter: Waiter, value: Any, function: Callable[..., T], *argum
 
     try:
         future = submit(function, *arguments)
-    except RuntimeError:  # No thread can be started, and a late answer is better than none.
+    except RuntimeError:
+        # No thread can be started. Blocking the event loop is better than failing.
         return function(*arguments)
     await waiter.wait(future, None)
     return future.result()

@@ -1,7 +1,7 @@
-"""Lets a coroutine hand values to its reader from any depth, and wait until more are wanted.
+"""Lets a coroutine yield values to its consumer from any call depth, and pause until resumed.
 
-An async generator could do so only if every function on the way were a generator too. It would
-also share its context variables, such as the current span, with its reader's code.
+An async generator could do this only if every function in the call chain were a generator too. It
+would also share its context variables, such as the current span, with the consumer's code.
 """
 
 from __future__ import annotations
@@ -20,7 +20,10 @@ class _Pause:
 
 @coroutine
 def pause_with(value: object) -> Generator[Any, None, None]:
-    """Hand `value` to the `Pausable` that runs this coroutine. It must not be in another task."""
+    """Hand `value` to the `Pausable` that runs this coroutine, and pause until it is resumed.
+
+    Do not call this from a task that the coroutine has started.
+    """
     yield _Pause(value)
 
 

@@ -19,8 +19,8 @@ T = TypeVar("T")
 _Jobs = SimpleQueue[tuple[Future[Any], Callable[[], Any]]]
 
 _IDLE_SECONDS = 30.0
-# The job queues of the idle threads. Removing a queue from this dict is atomic, so it goes either
-# to one caller with a job or to its own thread, which then exits.
+# The job queues of the idle threads. Removing a queue from this dict is atomic, so only one party
+# can take it: either a caller that has a job, or the queue's own thread, which then exits.
 _idle: dict[_Jobs, bool] = {}
 
 if hasattr(os, "register_at_fork"):
@@ -75,7 +75,8 @@ def _serve(jobs: _Jobs) -> None:
 
 def _serve_one(jobs: _Jobs, future: Future[Any], job: Callable[[], Any]) -> None:
     publish = _run(future, job) if future.set_running_or_notify_cancel() else None
-    _idle[jobs] = True  # Set before the caller wakes, so that its next job reuses this thread.
+    # Mark the thread idle before waking the caller, so that the caller's next job reuses it.
+    _idle[jobs] = True
     if publish:
         publish()
 

@@ -37,11 +37,11 @@ class BlockingWaiter:
         time.sleep(seconds)
 
     async def resolve(self, awaitable: Awaitable[T], *, close_in_background: bool = False) -> T:
-        """Return the result of the user's `awaitable`. The option is that of `on_new_loop`."""
+        """Return the result of the user's `awaitable`. See `on_new_loop` for the option."""
         return on_new_loop(awaitable, close_in_background=close_in_background)
 
     def start(self, coroutine: Coroutine[Any, Any, Any]) -> Any:
-        """Start a coroutine that uses this waiter beside the current one, and return its future."""
+        """Start a coroutine that uses this waiter on another thread, and return its future."""
         from handrail._runtime.threads import submit
 
         return submit(run_blocking, coroutine)
@@ -53,7 +53,7 @@ class BlockingWaiter:
         return wait(futures, time_left(deadline), "FIRST_COMPLETED").done
 
     async def cancel(self, futures: Collection[Any]) -> None:
-        """Cancel started coroutines. A thread cannot be stopped, so here they are left to end."""
+        """Do nothing, because a thread cannot be stopped. `AsyncWaiter` cancels its tasks."""
 
 
 class AsyncWaiter:

@@ -1,8 +1,9 @@
 """Finds out, from a JSON Schema, that an unfinished value can no longer become valid.
 
 A value is certain to fail once it fits none of its alternatives (see `_schema/alternatives.py`).
-Whatever is not understood here, such as `not`, `if` or a very wide union, is left out of them. That
-only allows more, so a valid value always keeps at least one alternative.
+Keywords that this module does not handle, such as `not`, `if` or a very wide union, are left out of
+the alternatives. Leaving them out only allows more values, so a valid value always keeps at least
+one alternative.
 """
 
 from __future__ import annotations
@@ -27,7 +28,7 @@ _NOTHING: Node = {"not": {}}
 
 
 class EarlyCheck(Expander):
-    """The alternatives of one schema, made as replies reach them and kept for later replies."""
+    """The alternatives of one schema, built on first use and cached for later replies."""
 
     def __init__(self, schema: Node | bool, formats: bool) -> None:
         super().__init__(SchemaGraph(schema), _MOST_ALTERNATIVES)
@@ -51,7 +52,8 @@ class EarlyCheck(Expander):
         if key not in self._made:
             try:
                 expanded = self.expand(schemas) or [(_NOTHING,)]
-            except RecursionError:  # A chain of hundreds of references.
+            except RecursionError:
+                # The schema has a chain of hundreds of references, so allow any value.
                 expanded = [()]
             self._made[key] = [Alternative(self, nodes) for nodes in expanded]
         return self._made[key]

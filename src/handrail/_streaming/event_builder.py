@@ -14,7 +14,8 @@ from handrail._json.strings import GrowingString
 from handrail._streaming.early_check import Alternative
 from handrail._streaming.events import Delta, Event, Invalid, Item, Value
 
-ItemCheck = Callable[[Any], Any]  # Returns the typed item of a list, or raises `Refused`.
+# An item check returns a list's item in its Python type, or raises `Refused`.
+ItemCheck = Callable[[Any], Any]
 
 _LONGEST_CHOICE = 200  # How much of a growing string is compared with an enum's choices.
 
@@ -32,8 +33,8 @@ class _Open:
 class EventBuilder:
     """Listens to the parser as it reads one document.
 
-    It gives no event until the brackets hold something, since a lone `[` may be prose. Then it
-    calls `begin`, which returns the list that its events are added to.
+    The builder emits no event until the brackets hold something, since a lone `[` may be prose. It
+    then calls `begin`, which returns the list to append events to.
     """
 
     def __init__(
@@ -49,9 +50,12 @@ class EventBuilder:
         self._items = items
         self._leading = leading
         self._begin = begin
-        self.is_certain = is_certain  # False inside what may be a string answer, or a wrapper.
+        # This is false if the document may be the text of a string answer, or may be a wrapper. A
+        # fault then emits no `Invalid` event.
+        self.is_certain = is_certain
         self._wrapper_keys = wrapper_keys
-        self._empty_root: Any = None  # The root, while it is still empty.
+        # This holds the root container until its first member arrives.
+        self._empty_root: Any = None
         self._events: list[Event] = []
         self._stack: list[_Open] = []
         self._string: GrowingString | None = None
@@ -60,11 +64,13 @@ class EventBuilder:
         self._root: Any = None
         self._is_active = False
         self.faults: tuple[Fault, ...] = ()
-        self.closed = False  # The document has ended. Later steps are its wrapper's, and ignored.
+        # Once the document has closed, later parser steps belong to its wrapper and are ignored.
+        self.closed = False
 
     def snapshot(self) -> Any:
         """Return a copy of the document so far, with the start of an unfinished string."""
-        snapshot = marshal.loads(marshal.dumps(self._root))  # The quickest exact copy.
+        # `marshal` makes the quickest exact deep copy.
+        snapshot = marshal.loads(marshal.dumps(self._root))
         if self._string is None:
             return snapshot
         top = self._stack[-1]
@@ -138,7 +144,7 @@ class EventBuilder:
         self._fail(fault)
 
     def _enter_wrapper(self, key: str) -> bool:
-        """Return whether the document is taken to be the value of this key, which may wrap it."""
+        """Return whether to treat `key` as a wrapper, and its value as the document."""
         if self._is_active:
             return False
         self.is_certain, self._wrapper_keys = False, frozenset()

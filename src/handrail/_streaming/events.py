@@ -1,4 +1,4 @@
-"""What a reader reports while a reply arrives. Kinds of event may grow.
+"""The events that a reader emits while a reply arrives. Later releases may add kinds.
 
 Events are provisional: only the final result has met the whole contract.
 """
@@ -69,7 +69,7 @@ class Restart:
     """All earlier events are void, so discard what you built from them.
 
     Attributes:
-        faults: Why the earlier document failed. It is empty if that was only a draft.
+        faults: Why the earlier document failed. It is empty if that document was only a draft.
     """
 
     faults: tuple[Fault, ...] = ()

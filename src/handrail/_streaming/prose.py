@@ -13,7 +13,8 @@ _BLOCKS = {
     start.lower(): ends
     for family in FAMILIES.values()
     for start, ends in family.reasoning.items()
-    if not start.isalpha()  # An everyday word is judged only in the whole reply.
+    # A marker that is an ordinary word, such as "analysis", can be judged only in the whole reply.
+    if not start.isalpha()
 }
 _CLOSERS = {end.lower() for ends in _BLOCKS.values() for end in ends}
 _MARKERS = {*_BLOCKS, *_CLOSERS}
@@ -25,27 +26,31 @@ def _any_of(texts: Iterable[str], then: str = "") -> re.Pattern[str]:
 
 
 _MARKER = _any_of(_MARKERS)
-# Words are not held back, since nearly any word may be the start of one of their markers.
+# Matches the start of a marker at the end of the text, which is held back until more arrives.
+# Markers that start with a letter are excluded, or the end of almost any word would be held back.
 _UNFINISHED_MARKER = _any_of(
     {m[:end] for m in _MARKERS if not m[0].isalpha() for end in range(1, len(m))}, r"\Z"
 )
 
 
 def _encodable(text: str) -> str:
-    """Replace each half of a character with "?", as the run's answer does."""
+    """Replace each surrogate code point with "?", as `run` does in its final answer."""
     return text if text.isascii() else text.encode(errors="replace").decode()
 
 
 class ProseReader:
     """Turns the chunks of one reply into `Delta((), text)` events, in linear time.
 
-    Reasoning that opens the reply is skipped. After any other marker of an open model, the text
-    is held until `finish`, because only the whole reply shows what the marker means.
+    Reasoning at the start of the reply is skipped. After any other marker from `_json/markup.py`,
+    the rest of the text is held until `finish`, because only the whole reply shows what the marker
+    means.
     """
 
     def __init__(self) -> None:
         self._shown: list[str] = []
-        self._blanks: list[str] = []  # Leading whitespace, which reasoning may follow.
+        # Whitespace is held here until visible text follows, because it is dropped around
+        # reasoning.
+        self._blanks: list[str] = []
         self._unread = ""
         self._block_end: re.Pattern[str] | None = None
         self._has_reasoned = self._is_holding = False
@@ -88,7 +93,8 @@ class ProseReader:
 
     def _read_marker(self, marker: str, rest: str, events: list[Event]) -> list[Event]:
         opens_reply = marker in _BLOCKS and not self._shown
-        # Some templates open the block in the prompt, so the reply has only its closing tag.
+        # Some chat templates open the reasoning block in the prompt, so the reply has only the
+        # closing tag.
         ends_draft = marker in _CLOSERS and "".join(self._shown[-1:])[-1:] in "\n"
         if self._has_reasoned or not (opens_reply or ends_draft):
             self._is_holding = True
@@ -101,7 +107,7 @@ class ProseReader:
         return events + self.feed(rest)
 
     def _show(self, text: str) -> list[Event]:
-        """Return the delta for `text`. An answer that follows reasoning is stripped of blanks."""
+        """Return the delta for `text`. After reasoning, whitespace around the answer is dropped."""
         if self._has_reasoned and not self._shown:
             text = text.lstrip()
         visible = (

@@ -97,7 +97,8 @@ class EventReader:
                 self._findings = None
                 return
             yield from self._peek()
-            # More has come, so that was prose, and a document may have begun between its quotes.
+            # More text follows the string, so the string was prose. Scan again from the start,
+            # because a document may have begun between the quotes.
             self._begin(None)
             self._source = Source(self.text())
 
@@ -117,7 +118,8 @@ class EventReader:
         if self._in_call or (may_be_in_call and not self._asks_for_calls):
             return None
         if earlier and earlier.closed and not earlier.faults:
-            return None  # That is the answer, unless the whole reply turns out to be ambiguous.
+            # The earlier document is the answer, unless the whole reply turns out to be ambiguous.
+            return None
         source = self._source
         leading = opens_answer(source.before(), from_start=offset <= LOOK_BACK)
         if leading or self._may_open_with({} if source.text[source.pos] in "{｛" else []):
@@ -135,7 +137,7 @@ class EventReader:
         )
 
     def _is_certain(self) -> bool:
-        """Return false after a quote, if the answer may be a string: this may then be its text."""
+        """Return whether the position is certain to be outside the text of a string answer."""
         return self._source.offset <= self._first_quote
 
     def _begin(self, builder: EventBuilder | None) -> list[Event]:

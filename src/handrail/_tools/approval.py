@@ -1,4 +1,4 @@
-"""Gets a call approved: by the approver, or by the person who answers its stored request."""
+"""Gets a call approved, by the approver function or through a stored approval request."""
 
 from __future__ import annotations
 
@@ -28,9 +28,10 @@ def is_cleared(call: CallState) -> bool:
 
 
 async def adopt_request(call: CallState, request: StoredRequest | None) -> None:
-    """Make `request` the call's own, so that what runs is what a person saw or put in its place.
+    """Attach an approval request to the call, and adopt its shown or edited arguments.
 
-    Raises `CallStopped` if it is denied, or if the tool refuses its edit.
+    The tool then runs with exactly what the reviewer saw. Raises `CallStopped` if the request was
+    denied, or if the tool refuses the edited arguments.
     """
     if request and request.answer == "denied":
         raise _denied(request.reason)
@@ -47,13 +48,13 @@ async def adopt_request(call: CallState, request: StoredRequest | None) -> None:
 
 
 async def withdraw_edit(call: CallState) -> None:
-    """Close a request whose edit cannot run, so that a repeat of the call asks again."""
+    """Withdraw an approval request whose edit cannot run, so that a repeat asks again."""
     if call.approval and call.approval.edit is not None:
         await transact(call, requests.withdraw, call.approval.id)
 
 
 async def open_request(call: CallState) -> None:
-    """See that `call.approval` is a stored request that shows every reason for a review.
+    """Ensure that `call.approval` is a stored request that shows every reason for a review.
 
     The request is stored before the approver is asked, so that its id can be answered at once.
     """
@@ -63,7 +64,7 @@ async def open_request(call: CallState) -> None:
         is_answered = request is not None and request.state == "approved"
         outdated = request.id if request else call.outdated_request
         if not (call.needs_approval or call.reviews or is_edited or is_answered):
-            if outdated:  # The tool no longer asks for it.
+            if outdated:  # The tool no longer requires approval for this call.
                 await transact(call, requests.withdraw, outdated)
             call.approval = call.outdated_request = None
             return
@@ -73,11 +74,12 @@ async def open_request(call: CallState) -> None:
 
 
 async def get_answer(call: CallState) -> None:
-    """Return if a person has approved the call, or if the approver does so now."""
+    """Return if a reviewer or the approver approves the call, or raise `CallStopped`."""
     request = call.approval
     if request is None or request.state != "approved":
         answer = await _ask_approver(call, request.id if request else new_id())
-        call.rules_are_current = False  # The approver may have taken a long time.
+        # The approver may have taken a long time, so the rules must be judged again.
+        call.rules_are_current = False
         if answer is None:
             call.approvals = (request.id,) if request else ()
             ending = f" (request {request.id}). {_REPEAT}" if request else "."
@@ -96,7 +98,7 @@ def _denied(reason: str | None) -> CallStopped:
 
 
 async def _replace_request(call: CallState, outdated: str | None) -> None:
-    """Store a new request. An edit of the outdated one is carried over, for a further review."""
+    """Store a new approval request, keeping any edit of the outdated one for further review."""
     tool, earlier = call.tool, call.approval
     if earlier and earlier.edit is not None:
         shown, edit = earlier.shown, earlier.edit
@@ -110,7 +112,7 @@ async def _replace_request(call: CallState, outdated: str | None) -> None:
         await answer_from(call, found.obstacle)
     elif found.request and found.request.is_new:
         call.approval, call.outdated_request, call.approved_for = found.request, None, None
-    else:  # Another call has just stored one.
+    else:  # Another call has just stored a request for the same arguments.
         await adopt_request(call, found.request)
         await ask_rules(call)
 
@@ -123,7 +125,8 @@ def _adopt_arguments(call: CallState, request: StoredRequest | None) -> None:
     if request and not request.has_equal_arguments:
         arguments = with_shown_defaults(tool.inputs, arguments, sent, request.shown)
     if request and (arguments is None or not tool.is_as_shown(request)):
-        # The person must be asked again if they have answered, even if the tool no longer asks.
+        # The request no longer matches the tool. If a reviewer has already approved or edited it,
+        # they must be asked again, even if the tool no longer requires approval.
         call.needs_approval |= request.state == "approved" or request.edit is not None
         call.outdated_request, request, arguments = request.id, None, call.sent_arguments
     if arguments is not call.arguments:

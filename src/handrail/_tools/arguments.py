@@ -92,7 +92,10 @@ def _fields_of(value: Any) -> dict[str, Any]:
 
 
 def fingerprints(sent: bytes, arguments: Any) -> Fingerprints:
-    """Return the digests of the arguments. The journal stores them, so none may ever change."""
+    """Return the digests of the arguments.
+
+    The journal stores these digests, so the way they are computed must never change.
+    """
     plain = json.loads(sent, parse_float=_plain_number)
     as_sent = _digest(_sorted_json(plain))
     try:
@@ -152,10 +155,13 @@ def _parts_of(value: Any) -> list[Any]:
 
 
 def _canonical_number(number: Decimal) -> str:
-    """Drop trailing zeros. `Decimal.normalize` would also round to the context's precision."""
+    """Return a number as text without trailing zeros.
+
+    `Decimal.normalize` is not used, because it also rounds to the context's precision.
+    """
     sign, digits, exponent = number.as_tuple()
     significant = "".join(map(str, digits)).rstrip("0")
-    if not isinstance(exponent, int):  # An infinite or NaN default.
+    if not isinstance(exponent, int):  # The number is infinite or NaN, which only a default can be.
         return str(number)
     scale = exponent + len(digits) - len(significant)
     return f"{'-' * sign}{significant}e{scale}" if significant else "0"
@@ -173,7 +179,8 @@ def comparable(value: Any) -> str | None:
 
 def show(inputs: Checker, arguments: Any) -> Any:
     """Return the arguments as JSON for a person, with defaults filled in and secrets masked."""
-    if inputs.python is None:  # A guard's arguments are no plain dict, and may hold secrets.
+    # Arguments that are not a plain dict come from a framework guard, and may hold secrets to mask.
+    if inputs.python is None:
         return duplicate(arguments) if type(arguments) is dict else as_json(arguments)
     dump = inputs.python.adapter.dump_python
     return as_json(dump(arguments, by_alias=True, round_trip=True, warnings=False))

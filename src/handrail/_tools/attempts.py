@@ -1,8 +1,9 @@
 """The stages that run the tool: its attempts, one after another, within one deadline.
 
-`call.executed` becomes "unknown" just before the tool is started. It becomes "yes" when the tool
-returns, and goes back only on proof that the tool did nothing. A timeout or a cancellation leaves
-it as it is, which is how such a call comes to report "unknown".
+`call.executed` becomes "unknown" just before the tool is started, and "yes" when the tool returns.
+It goes back to its earlier value when the tool provably never started (no thread was available, or
+the queued job was cancelled in time), or when the tool raises `ToolError(executed="no")`. Otherwise
+a timeout or a cancellation leaves it unchanged, which is how such a call comes to report "unknown".
 """
 
 from __future__ import annotations
@@ -46,8 +47,8 @@ _AFTER_TIMEOUT = {
 def attempt(call: CallState) -> Awaitable[None] | None:
     """Run the tool once, and set `call.returned` or `call.raised`.
 
-    A sync tool runs right here if nothing need interrupt it. Otherwise the rest of the attempt is
-    returned, for the pipeline to await.
+    A sync tool runs inline if the caller is sync and there is no timeout. Otherwise this returns an
+    awaitable for the rest of the attempt, which the pipeline awaits.
     """
     tool, before = call.tool, call.executed
     if not call.attempts and (tool.policy.timeout or call.request.timeout):
@@ -153,7 +154,10 @@ async def _await_with_waiter(call: CallState, awaitable: Awaitable[Any]) -> Outc
 
 @lru_cache(1024)
 def _may_be_awaitable(kind: type) -> bool:
-    """This is cached because it is asked on every call, and `isawaitable` is slow."""
+    """Return whether values of this type may be awaitable.
+
+    The answer is cached, because every call needs it and `isawaitable` is slow.
+    """
     return issubclass(kind, Awaitable | GeneratorType)
 
 
@@ -200,13 +204,14 @@ def context_for(call: CallState) -> Context[Any]:
         deadline=call.deadline,
         conversation=snapshot,
         _call=(call.tool.name, call.shown_arguments()) if snapshot else None,
-        # A worker process is killed when its call is given up, and a lambda cannot be sent to it.
+        # An isolated tool needs no flag, because its process is killed when the call is given up. A
+        # lambda could not be pickled for that process either.
         _is_given_up=None if call.tool.pool else lambda: call.given_up,
     )
 
 
 async def _in_task(call: CallState, awaitable: Awaitable[Any]) -> Outcome:
-    """Await the tool in its own task, so that one which ignores cancellation can be left behind."""
+    """Await the tool in its own task, which can be abandoned if it ignores cancellation."""
     import asyncio
 
     task = asyncio.ensure_future(awaited_outcome_of(awaitable))
@@ -233,7 +238,7 @@ async def _on_thread(call: CallState, function: Callable[..., Outcome], *argumen
     except BaseException as error:
         if future is not None:
             _give_up_on(call, future, before)
-        elif isinstance(error, CallStopped):  # There was no thread to start it on.
+        elif isinstance(error, CallStopped):  # No thread was available, so the tool never started.
             call.executed = before
         raise
     _give_up_on(call, future, before)
@@ -273,7 +278,10 @@ async def _in_worker(call: CallState, worker: Worker) -> Outcome:
 
 
 async def _start_worker(call: CallState, worker: Worker) -> None:
-    """Start a worker outside the timeout, or a tool with a short one would never get to run."""
+    """Start a worker process, and extend the deadline by the time that this takes.
+
+    Otherwise a tool with a short timeout would never get to run.
+    """
     began = monotonic()
     starting = _start_thread(worker.start)
     if not await call.waiter.wait(starting, began + _WORKER_START_SECONDS):

@@ -37,8 +37,8 @@ _MAX_FURTHER_REVIEWS = 8
 def build_stages(tool: Tool, has_store: bool, waiter: Waiter) -> tuple[Stage, ...]:
     """Return the stages that the tool's options call for, so that an unused one costs nothing.
 
-    `has_store` says that there is a journal or a conversation. The claim comes as late as it can,
-    so that a crash while a person decides leaves no unknown outcome behind.
+    `has_store` says that there is a journal or a conversation. The `claim` stage comes as late as
+    possible, so that a crash while a reviewer decides leaves no unknown outcome behind.
     """
     policy, off_loop = tool.policy, partial(_off_loop_if_large, waiter)
     stages: list[tuple[Stage, object]] = [
@@ -88,11 +88,13 @@ async def run_pipeline(call: CallState, stages: tuple[Stage, ...]) -> Result[Any
 
 
 async def request_ahead(call: CallState, stages: tuple[Stage, ...]) -> str | None:
-    """Store the request that a call will need, and return its id. Nothing runs or is logged.
+    """Store the approval request that a call will need, and return its id.
 
-    A call that would fail is passed over, since it is judged again when its turn comes.
+    The tool does not run, and nothing is logged. A call that would fail is skipped, since it is
+    judged again when its turn comes.
     """
-    call.may_skip_lookup = False  # No claim follows.
+    # The lookup cannot be left to the `claim` stage, which does not run here.
+    call.may_skip_lookup = False
     with suppress(*CRASHES):
         for stage in stages[: stages.index(approve)]:
             if call.result is None and (waiting := stage(call)) is not None:
@@ -130,12 +132,12 @@ def apply_policy(call: CallState) -> None:
 
 
 async def recall(call: CallState) -> None:
-    """Answer a repeated or locked call from the journal, and find the request that it has.
+    """Answer a repeated or locked call from the journal, and find its approval request.
 
-    `claim` would find the earlier call too, so this lookup is made only where the stages in
-    between matter: a repeat needs no second approval, and no rule or limit may keep it out. An
-    optional key is never claimed, so it is looked up here. A denial stands for a call that is
-    resumed or made again in its conversation, even if the tool no longer asks for approval.
+    `claim` would find the earlier call too, so this lookup is made only where the stages in between
+    matter: a repeat needs no second approval, and no rule or limit may block its replay. An
+    optional key is never claimed, so it is looked up here. A denial still applies to a call that is
+    resumed or repeated in its conversation, even if the tool no longer requires approval.
     """
     tool, store = call.tool, journaling.store_of(call)
     call.skipped_lookup = call.may_skip_lookup and _is_likely_to_run(call)
@@ -154,7 +156,7 @@ async def recall(call: CallState) -> None:
 
 async def judge_rules(call: CallState) -> None:
     """Let the tool's rules refuse the call, or ask for a review."""
-    if call.skipped_lookup:  # They have just passed.
+    if call.skipped_lookup:  # `recall` skips the lookup only when the rules have just passed.
         return
     try:
         await ask_rules(call)
@@ -165,7 +167,7 @@ async def judge_rules(call: CallState) -> None:
 
 
 async def approve(call: CallState) -> None:
-    """Get the approval of the approver, or of the person who answers the stored request."""
+    """Get approval from the approver, or from a reviewer through the stored request."""
     store = call.settings.store
     if not approval.is_cleared(call) and store and store.is_journal:
         await approval.open_request(call)
@@ -182,8 +184,9 @@ def take_slot(call: CallState) -> None:
 async def claim(call: CallState) -> None:
     """Take the `exclusive` value, judge the rules again, claim the key and record the call.
 
-    The journal stores the call only if what it was judged and approved on still holds. If another
-    call or a person has changed that in the meantime, the call is judged once more.
+    The journal stores the call only if the history and the approval that it was judged on are
+    unchanged. If another call or a reviewer has changed either in the meantime, the call is judged
+    again.
     """
     store, tool = call.settings.store, call.tool
     deadline = deadline_after(store.database.timeout if store else None)
@@ -203,7 +206,9 @@ async def claim(call: CallState) -> None:
             if (reviews_left := reviews_left - 1) < 0:
                 reason = "did not run, because its rules kept giving new reasons for a review."
                 raise CallStopped("approval_required", reason)
-            await journaling.release_value(call)  # Nothing is held while a person decides.
+            # Release the exclusive value and the slot, so that neither is held while a reviewer
+            # decides.
+            await journaling.release_value(call)
             _release_slot(call)
             await approve(call)
             if call.result is None:
@@ -253,10 +258,10 @@ def finish(call: CallState, result: Result[Any]) -> Result[Any]:
 
 
 def _is_likely_to_run(call: CallState) -> bool:
-    """Return whether only ready-made rules stand before the claim, and they passed a moment ago.
+    """Return whether the call has only ready-made rules, and they pass on the cached history.
 
-    Such a call saves a transaction. It goes to the claim with the history that this process last
-    read, and is judged there on the present one.
+    Such a call skips the lookup, which saves a transaction. The claim's own transaction then judges
+    the rules again on the current history.
     """
     tool, conversation = call.tool, call.conversation
     if not (conversation and tool.rules and len(tool.rules) == len(tool.ready_made_rules)):

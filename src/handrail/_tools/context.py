@@ -107,7 +107,8 @@ class Context(Generic[D]):
     attempt: int = 1
     deadline: float | None = None
     conversation: ConversationSnapshot | None = field(default=None, compare=False)
-    # The tool's name and the arguments as JSON, for a ready-made rule that a user's rule calls.
+    # This holds the tool's name and the arguments as JSON, so that a user's rule can call a
+    # ready-made rule.
     _call: tuple[str, Any] | None = field(default=None, repr=False, compare=False)
     _is_given_up: Callable[[], bool] | None = field(default=None, repr=False, compare=False)
 
@@ -122,7 +123,7 @@ class ApprovalRequest:
     """What an approver is asked.
 
     Attributes:
-        id: The request's id. With a journal, `journal.approve` and `deny` take it too.
+        id: The id of the approval request. With a journal, `journal.approve` and `deny` accept it.
         tool: The name of the tool.
         args: A copy of the validated arguments that would run.
         caller: On whose behalf the call is made.

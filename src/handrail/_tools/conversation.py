@@ -23,8 +23,8 @@ class Conversation:
     """What one caller has said and what was called, over any number of turns.
 
     Get one from `Toolbox.conversation`, and pass it as `conversation=` to each call or run. Rules
-    can then look back at it, and a tool whose outcome is unknown is locked until a person has
-    resolved that. Its methods raise `DefinitionError` if the journal cannot be used.
+    can then read its history, and a tool with an unknown outcome is locked until a person resolves
+    that outcome. The methods raise `DefinitionError` if the journal cannot be used.
 
     Example:
         chat = box.conversation("ticket-17", caller=Caller("ana"))
@@ -39,12 +39,12 @@ class Conversation:
 
     @property
     def id(self) -> str:
-        """The id that the program gave it."""
+        """The id that the program gave this conversation."""
         return self._id
 
     @property
     def caller(self) -> Caller | None:
-        """The caller that it belongs to, as whom its calls are made."""
+        """The caller who owns this conversation, and on whose behalf its calls are made."""
         return self._caller
 
     def add_user_text(self, text: str) -> None:
@@ -110,7 +110,10 @@ class Conversation:
 
 
 def caller_in(conversation: Conversation | None, caller: Caller | None) -> Caller | None:
-    """Return the caller of a call in `conversation`. Raises `DefinitionError` for another's."""
+    """Return the caller of a call in `conversation`.
+
+    Raises `DefinitionError` if the conversation belongs to a caller other than `caller`.
+    """
     check_caller(caller)
     if conversation is None:
         return caller

@@ -94,9 +94,9 @@ class Dispatcher:
         is_explicit: bool,
         fallback: Callable[[], Store] = store_in_memory,
     ) -> Conversation:
-        """Return a conversation. One that handrail opens by itself, as for MCP, is not explicit.
+        """Return a conversation. `is_explicit` is false if handrail opens it, as for MCP.
 
-        `fallback` gives the store to keep it in if the toolbox has no journal.
+        `fallback` returns the store for the conversation if the toolbox has no journal.
         """
         return Conversation(id, caller, self._settings.store or fallback(), is_explicit)
 
@@ -123,7 +123,7 @@ class Dispatcher:
             self.check_rules(tool, conversation is not None)
 
     def _settings_in(self, conversation: Conversation) -> Settings:
-        """Return the settings for calls in `conversation`, unless it is kept somewhere else."""
+        """Return the settings for calls in `conversation`, which must use this journal."""
         own, store = self._settings.store, conversation._store
         if own is None and not store.is_journal:
             return self._settings._replace(store=store)
@@ -148,7 +148,7 @@ class Dispatcher:
         return None
 
     async def needs_person(self, request: CallRequest, waiter: Waiter) -> tuple[bool, str | None]:
-        """Return whether a call would now wait for a person, and the request that is stored for it.
+        """Return whether a call would now wait for a person, and its approval request's id.
 
         Unlike `request_ahead`, this works without a journal too.
         """
@@ -185,7 +185,8 @@ class Dispatcher:
         if tool.rules:
             self.check_rules(tool, conversation is not None)
         if tool.is_async and waiter.may_block and not tool.pool:
-            check_no_running_loop()  # This must fail before anything is claimed.
+            # Check now, so that this misuse raises before anything is claimed.
+            check_no_running_loop()
         return CallState(request, tool, settings, waiter), stages[waiter]
 
     def _check_key(self, key: object) -> None:
@@ -195,7 +196,7 @@ class Dispatcher:
             raise DefinitionError(_NO_JOURNAL.format("a key"))
 
     def _pipeline_for_unknown(self, name: object) -> Pipeline:
-        """Return a placeholder tool whose only stage refuses, so the call is logged like any."""
+        """Return a placeholder tool whose only stage refuses, so the call is logged as usual."""
         tool = copy(_placeholder())
         tool.name = shorten(name, 128) if isinstance(name, str) else ""
         tool.name = tool.name.encode(errors="replace").decode()
@@ -220,7 +221,7 @@ def _refuse_unknown(dispatcher: Dispatcher, call: CallState) -> None:
 
 
 async def _run_observed(call: CallState, stages: tuple[Stage, ...]) -> Result[Any]:
-    """Run the pipeline inside the request's run scope and the call's span."""
+    """Run the pipeline inside the run scope of the `CallRequest` and the call's span."""
     tool, request = call.tool, call.request
     with (
         run_scope(request.run_id) if request.run_id and not current_run_id() else nullcontext(),

@@ -63,7 +63,7 @@ async def transact(
 
 
 async def look_up(call: CallState, wants_request: bool) -> StoredRequest | None:
-    """Answer the call from an earlier one if there is one. Return its open request, if any."""
+    """Answer the call from an earlier one, if any, and return its open approval request."""
     identity = await _identify(call)
     histories = store_of(call).histories if call.tool.rules else None
     found = await transact(call, store.look_up, identity, call.key, wants_request, histories)
@@ -74,18 +74,20 @@ async def look_up(call: CallState, wants_request: bool) -> StoredRequest | None:
 
 
 def identity_to_look_up(call: CallState) -> tuple[CallIdentity, str | None]:
-    """Return the identity and key by which an earlier claim stands in this call's way."""
+    """Return the identity and key under which to look for a claim that blocks this call."""
     identity = call.identity
     assert identity is not None
-    if call.key_is_optional:  # `look_up` has found that there is no result to replay.
+    # `look_up` has already found no result to replay, so no earlier claim blocks the call.
+    if call.key_is_optional:
         return identity._replace(link=identity.link._replace(alias=None, request=None)), None
     return identity, call.key
 
 
 async def hold_value(call: CallState) -> None:
-    """Take the call's `exclusive` value ahead of its claim, so that rules are judged inside."""
+    """Take the call's `exclusive` value before its claim, so rules are judged while it is held."""
     identity = await _identify(call)
-    call.has_hold = True  # Set first: if the call is cancelled, cleanup must release the value.
+    # Set the flag first, so that cleanup releases the value if the call is cancelled.
+    call.has_hold = True
     await _wait_for_value(call, store.hold, identity, digest_of(call.exclusive))
 
 
@@ -96,16 +98,18 @@ async def release_value(call: CallState) -> None:
 
 
 async def start(call: CallState) -> Changed | None:
-    """Store all that must be stored before the tool runs. Return what has changed, if anything.
+    """Store everything that must be stored before the tool runs.
 
-    If an earlier claim is in the way, the call is answered from that.
+    Returns what has changed since the call was judged, or `None` if nothing has. If an earlier
+    claim blocks the call, the call is answered from that claim.
     """
     is_stored = call.conversation or call.approval or call.exclusive
     if not (is_stored or (call.key is not None and not call.key_is_optional)):
         return None
     identity = await _identify(call)
     what = await offload(call.waiter, call.arguments_json, _what_to_start, call, identity)
-    # Set first: if the call is cancelled just after the commit, cleanup must release the claim.
+    # Record the claim first. If the call is cancelled just after the commit, cleanup must still
+    # release it.
     call.claim, call.claimed = what.claim, True
     under_way.add(identity.holder)
     try:
@@ -117,7 +121,9 @@ async def start(call: CallState) -> Changed | None:
     if isinstance(found.obstacle, Changed):
         return found.obstacle
     if found.obstacle:
-        if call.skipped_lookup:  # The lookup would have answered before any rule was asked.
+        # Drop the rules' verdicts from the log, because a lookup would have answered before any
+        # rule was asked.
+        if call.skipped_lookup:
             call.answers = ()
         await answer_from(call, found.obstacle)
     else:
@@ -135,14 +141,15 @@ async def settle(call: CallState) -> None:
             ending = await offload(call.waiter, result.data, _ending, call, result)
             await transact(call, store.settle, identity, ending, outlast_restart=True)
         except CRASHES:
-            under_way.discard(identity.holder)  # The claim stays, and locks its tool.
+            # The claim stays unsettled in the journal, where it now locks its tool.
+            under_way.discard(identity.holder)
             raise
     under_way.discard(identity.holder)
     await release_value(call)
 
 
 async def settle_interrupted(call: CallState, cancelled: Result[Any], cause: BaseException) -> None:
-    """Settle a call that was interrupted. If this fails, its claim safely stays."""
+    """Settle an interrupted call. If settling fails, the claim stays, which is safe."""
     identity = call.identity
     if identity is None:
         return
@@ -156,15 +163,17 @@ async def settle_interrupted(call: CallState, cancelled: Result[Any], cause: Bas
     settling = store_of(call).database.submit(work, outlast_restart=True, after=call.pending_write)
     settling.add_done_callback(lambda _: under_way.discard(identity.holder))
     if cancelled.error and cancelled.error.executed != "no" and call.result is None:
-        under_way.discard(identity.holder)  # The tool is locked from now on.
+        # The tool may have had an effect, so its claim locks it from now on.
+        under_way.discard(identity.holder)
     if not isinstance(cause, GeneratorExit):  # A coroutine that is being closed cannot wait.
         await call.waiter.wait(settling, deadline_after(GRACE))
 
 
 async def answer_from(call: CallState, obstacle: object) -> None:
-    """End the call with the stored result of an earlier one, or raise the reason why not.
+    """End the call with an earlier call's stored result, or else raise `CallStopped`.
 
-    A call with an optional key goes on unless the result is a success that can be given again.
+    A call with an optional key continues instead, unless the stored result is a success that can be
+    replayed.
     """
     if isinstance(obstacle, ToolLocked):
         raise CallStopped(
@@ -246,8 +255,8 @@ def _what_to_start(call: CallState, identity: CallIdentity) -> Start:
     tool, approval = call.tool, call.approval
     has_effect = not tool.policy.idempotent
     key = None if call.key_is_optional else call.key
-    # Without a key, a claim is still needed to lock the tool, to hold a value, or to keep the
-    # result for a paused run whose request this call spends.
+    # A call with no key still needs a claim in order to lock the tool, to hold an exclusive value,
+    # or to keep the result for a paused run whose approval request this call spends.
     is_awaited = approval is not None and approval.is_awaited and not call.key_is_optional
     if key is None and ((call.conversation and has_effect) or call.exclusive or is_awaited):
         key = identity.holder
@@ -291,14 +300,19 @@ def _ending(call: CallState, result: Result[Any]) -> Ending:
     stored = serialize(call, result, envelope) if has_finished else None
     if not (has_finished and executed == "yes"):
         locks = claim.locks and _failure_locks(call, result)
-        # A person has nothing to resolve where no key, lock or value depends on the outcome.
+        # The claim is left for a person to resolve only if the tool may still be running, or if a
+        # key, a lock or an exclusive value depends on the outcome.
         if not has_finished or call.key or locks or claim.holds:
             return Ending(claim._replace(locks=locks), "unknown", stored, "unsettled", None)
     return Ending(claim._replace(locks=False, holds=None), "done", stored, entry_state, data)
 
 
 def _failure_locks(call: CallState, result: Result[Any]) -> bool:
-    """Return whether an unknown outcome locks its tool. An everyday "not found" must not."""
+    """Return whether a failure with an unknown outcome locks its tool.
+
+    An ordinary `ToolError`, such as "not found", locks only a tool that has a key, approval, rules
+    or an exclusive value, and only in a conversation that the program opened.
+    """
     error = result.exception
     if not isinstance(error, ToolError) or isinstance(error, OutcomeUnknown):
         return True

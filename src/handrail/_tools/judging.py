@@ -44,7 +44,7 @@ async def ask_rules(call: CallState) -> None:
 
 
 def pass_at_once(call: CallState) -> bool:
-    """Return whether the ready-made rules all pass on `call.history`, and note it if they do."""
+    """Return whether all ready-made rules pass on `call.history`, and store their answers if so."""
     tool, history = call.tool, call.history
     if history is None or _gap_in(history):
         return False
@@ -57,8 +57,8 @@ def pass_at_once(call: CallState) -> bool:
 def rules_still_hold(call: CallState, history: History) -> bool:
     """Return whether the rules' answers hold for the conversation as it is now.
 
-    This runs inside the transaction of the claim. Ready-made rules are simply asked again. A
-    user's rule may not run there, so if one has read the history, that must not have changed.
+    This runs inside the claim's transaction. Ready-made rules are simply asked again. A user's rule
+    cannot run inside a transaction, so if one has read the history, the history must be unchanged.
     """
     if not call.tool.rules or call.history is None or history.revision == call.history.revision:
         return True
@@ -72,7 +72,10 @@ def rules_still_hold(call: CallState, history: History) -> bool:
 
 
 def verdicts(call: CallState) -> list[dict[str, Any]]:
-    """Return each rule's name and verdict for the log record. A reason may hold a value."""
+    """Return each rule's name and verdict for the log record.
+
+    Reasons are left out, because they may quote an argument.
+    """
     words = {bool: "pass", Review: "review", CallStopped: "error"}
     return [
         {
@@ -85,7 +88,7 @@ def verdicts(call: CallState) -> list[dict[str, Any]]:
 
 
 async def _ask(call: CallState, rule: ToolRule) -> bool | str | Review | CallStopped:
-    """Return the rule's answer, or the `CallStopped` for one that crashed or was no answer."""
+    """Return the rule's answer, or a `CallStopped` if it crashed or its answer is unusable."""
     answer: object
     try:
         if isinstance(rule.function, ReadyMadeRule):
@@ -109,7 +112,7 @@ async def _ask(call: CallState, rule: ToolRule) -> bool | str | Review | CallSto
 
 
 def _gap_in(history: History | None) -> str | None:
-    """Return why the history is not to be relied on, as the reason for a review."""
+    """Return why the history is incomplete or too large, as the reason for a review."""
     if history is None:
         return None
     return _PRUNED if history.is_pruned else _TOO_LARGE if history.is_too_large else None

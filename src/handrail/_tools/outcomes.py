@@ -13,8 +13,9 @@ from handrail._core.results import Category
 # failed and must not end the program. Any other BaseException is an interruption, and propagates.
 CRASHES = (Exception, SystemExit)
 
-# What a tool returned, and what it raised. The exception is passed as a value so that a tool's own
-# TimeoutError or StopIteration is never mistaken for one from a future or a coroutine.
+# An outcome is the pair (returned value, raised exception). The exception is passed as a value so
+# that a tool's own TimeoutError or StopIteration is never mistaken for one from a future or a
+# coroutine.
 Outcome = tuple[Any, BaseException | None]
 
 

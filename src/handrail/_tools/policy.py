@@ -1,8 +1,8 @@
-"""A tool's options that say who may run it and how, and the asking of those that are functions.
+"""Holds the options that say who may run a tool and how, and calls those that are functions.
 
-Each function is given a copy of the arguments, so that it cannot change what runs. A function
-that crashes refuses the call. So does one that would permit the call with anything but a real
-boolean, as a forgotten `return` might.
+Each function is given a copy of the arguments, so that it cannot change what runs. A function that
+crashes refuses the call. Only a real boolean can permit a call, so that a forgotten `return` never
+does.
 """
 
 from __future__ import annotations

@@ -1,4 +1,4 @@
-"""What a rule is. `handrail.rules` has the ready-made ones, and `judging.py` asks them."""
+"""Defines rules. `handrail.rules` has the ready-made ones, and `judging.py` applies them."""
 
 from __future__ import annotations
 
@@ -17,8 +17,8 @@ class Review:
     """What a rule returns to have a person decide on the call.
 
     Args:
-        reason: Why a person is needed. They are shown it, and their approval covers only the
-            reasons that they saw.
+        reason: Why a person must decide. The reviewer is shown this reason, and an approval covers
+            only the reasons that were shown.
 
     Raises:
         DefinitionError: If `reason` is not a non-empty string.
@@ -36,7 +36,7 @@ Rule = Callable[[Any, Context[Any]], bool | str | Review | Awaitable[bool | str 
 
 
 class NamedTool(Protocol):
-    """A tool, as far as a rule must know it to check the names that it was given."""
+    """The part of a tool that a rule needs to check the names that it was given."""
 
     name: str
 
@@ -68,7 +68,7 @@ class ReadyMadeRule(ABC):
         """Raise `DefinitionError` if the rule names an argument that its own tool lacks."""
 
     def check_tools(self, tools: Sequence[NamedTool]) -> None:  # noqa: B027
-        """Raise `DefinitionError` if the rule names another tool, or its argument, in vain."""
+        """Raise `DefinitionError` if the rule names a tool or argument that does not exist."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -82,7 +82,7 @@ class Watched:
 
 
 class ToolRule(NamedTuple):
-    """One rule of a tool. `name` is how the log knows it."""
+    """One rule of a tool. `name` identifies the rule in log records."""
 
     function: Rule
     name: str

@@ -1,7 +1,8 @@
-"""Turns the arguments that a person saw, or edited, back into the tool's input.
+"""Turns the arguments that a reviewer saw, or edited, back into the tool's input.
 
-They were shown after validation, with defaults filled in and secrets masked, so they cannot simply
-be validated again.
+A reviewer sees the arguments after validation, with defaults filled in and secrets masked, so that
+form cannot simply be validated again. In this module, `sent` is the model's JSON, `shown` is what
+the reviewer saw, and `edit` is what the reviewer put in its place.
 """
 
 from __future__ import annotations
@@ -23,7 +24,11 @@ from handrail._tools.tool import Tool
 def check_edit(
     tool: Tool, arguments: Any, sent: bytes, request: StoredRequest
 ) -> tuple[Any, bytes]:
-    """Return the validated arguments of a request's edit and their JSON, or raise `CallStopped`."""
+    """Return an approval request's edit as validated arguments and their JSON.
+
+    Raises `CallStopped` if the tool's contract refuses the edit, or if applying it would also
+    change values that the reviewer left alone.
+    """
     refusal = CallStopped(
         "input_validation",
         "did not run, because a reviewer's edit would also change values that they left alone.",
@@ -46,7 +51,7 @@ def check_edit(
 def with_shown_defaults(inputs: Checker, arguments: Any, sent: bytes, shown: Any) -> Any:
     """Return the arguments with the defaults that they had when they were `shown` to a person.
 
-    Returns `None` if the tool has changed so that the shown arguments cannot be made again.
+    Returns `None` if the tool has changed so that the shown arguments cannot be reproduced.
     """
     now = show(inputs, arguments)
     if are_equal(now, shown):
@@ -61,10 +66,11 @@ def with_shown_defaults(inputs: Checker, arguments: Any, sent: bytes, shown: Any
 def _inputs_for_edit(
     inputs: Checker, arguments: Any, sent: bytes, request: StoredRequest
 ) -> list[Any]:
-    """Return the inputs that a request's edit may stand for, to be checked like any other.
+    """Return the candidate inputs for an approval request's edit, which are not yet validated.
 
-    The items of a list may have been shown in the order in which they were sent, or in another, as
-    those of a set are. There is an input for each case, unless it would take a mask for a secret.
+    A list may have been shown in the order in which it was sent, or reordered, as a set is. There
+    is one candidate for each case. A candidate is dropped if it would pass the mask text to the
+    tool as if it were the secret.
     """
     parts = request.edit, request.shown, show(inputs, arguments), json.loads(sent)
     in_order, as_typed = _merge(*parts), _merge(*parts, in_order=False)
@@ -73,7 +79,7 @@ def _inputs_for_edit(
 
 
 def _keeps_items(edit: Any, shown: Any, result: Any, in_list: bool = False) -> bool:
-    """Return whether what an edit left alone in its lists is in `result` as it was shown."""
+    """Return whether the list items that an edit left unchanged are also unchanged in `result`."""
     if in_list and are_equal(edit, shown):
         return are_equal(edit, result)
     if all(type(part) is dict for part in (edit, shown, result)):
@@ -107,12 +113,13 @@ def _count_masks(value: Any) -> int:
 
 
 def _merge(wanted: Any, shown: Any, now: Any, sent: Any, in_order: bool = True) -> Any:
-    """Return the input that gives `wanted`, where `sent` was once `shown` and would be shown `now`.
+    """Return the raw input that will be shown as `wanted` once it is validated.
 
-    Where a person has left a value as it was shown, what was sent is used. So a masked secret keeps
-    its value, and no validator changes a value twice. A default stays left out unless it differs
-    from the one that was shown, as a random one does. Unless `in_order`, a list that has been
-    changed is taken as it was typed.
+    `sent` is the model's input, `shown` is how the reviewer saw it, and `now` is how it would be
+    shown today. Where the reviewer left a value as shown, the value from `sent` is used, so a
+    masked secret keeps its real value and no validator transforms a value twice. A default stays
+    omitted unless it now differs from the one that was shown, as a random default does. If
+    `in_order` is false, a changed list is taken as typed, and not merged item by item.
     """
     parts = (wanted, shown, now, sent)
     if in_order and all(type(part) is list and len(part) == len(wanted) for part in parts):

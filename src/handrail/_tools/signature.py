@@ -33,7 +33,7 @@ class Signature:
     local_names: dict[str, Any]
 
     def hint(self, annotation: Any, where: str) -> Any:
-        """Resolve one annotation alone, as others may name types that only a type checker sees."""
+        """Resolve only this annotation, since others may name types that are not imported."""
         holder = type("holder", (), {"__annotations__": {"hint": annotation}})
         module_names = getattr(_innermost(self.function), "__globals__", {})
         try:
@@ -101,7 +101,7 @@ class Signature:
 
 
 def read_signature(function: Callable[..., Any]) -> Signature:
-    import docstring_parser  # Slow to import, and only tools need it.
+    import docstring_parser  # This module is slow to import, and only tools need it.
 
     try:
         parameters = tuple(inspect.signature(function).parameters.values())

@@ -1,4 +1,4 @@
-"""What is asked of one tool call, and what is known about it as it passes through the pipeline."""
+"""The input of one tool call, and the state that the pipeline's stages build up for it."""
 
 from __future__ import annotations
 
@@ -36,13 +36,15 @@ class CallRequest(NamedTuple):
         deps: Passed to the tool in its `Context`.
         conversation: The conversation that the call belongs to.
         call_id: The provider's id for the call.
-        derived_key: A key that handrail derived from the call's place in a run or a response. It
-            is used if there is no other key, and a journal or a conversation to remember it.
+        derived_key: A key that handrail derived from the call's position in a run or a response. It
+            is used only if the call has no other key, and there is a journal or a conversation to
+            store it in.
         run_id: The run that log records belong to, unless a `run_scope` is open.
         timeout: Seconds that the call may take at most, even if the tool allows more.
         approver: Replaces the toolbox's approver.
         link: The call's place in a run.
-        on_interrupt: Is given the call's result if it is interrupted, and so returns none.
+        on_interrupt: A function that receives the call's result when the call is interrupted, since
+            the call then raises and returns nothing.
     """
 
     name: str
@@ -69,40 +71,60 @@ class Settings(NamedTuple):
 
 
 class CallState:
-    """Each stage of the pipeline reads what earlier stages found, and adds its own findings."""
+    """The state of one call. Each stage reads what earlier stages set, and adds to it."""
 
-    # The fields that few calls use have their defaults here, so that the others need not set them.
+    # Fields that few calls use have class-level defaults, so that `__init__` need not set them.
 
-    # What the tool's options and rules say.
+    # These fields hold the verdicts of the tool's options and rules.
+
     needs_approval = False
     exclusive: str | None = None
-    key_is_optional = False  # The tool is idempotent and the key derived, so it may run twice.
-    history: History | None = None  # The conversation, if the rules or the tool can read it.
-    answers: Sequence[object] = ()  # One for each rule.
-    reviews: tuple[str, ...] = ()  # The reasons for which rules want a person to decide.
+    # True if the tool is idempotent and its key is derived. Such a key is not claimed, so the tool
+    # may run twice.
+    key_is_optional = False
+    # The conversation's history is loaded only if the rules or the tool can read it.
+    history: History | None = None
+    answers: Sequence[object] = ()  # This holds each rule's answer, in the order of the rules.
+    # These are the reasons for which the rules want a person to decide.
+    reviews: tuple[str, ...] = ()
+    # True while `answers` can be trusted. A wait or a change of the arguments makes them stale.
     rules_are_current = False
-    rules_read_history = False  # A rule of the user's own has read the conversation.
+    # True if a user's rule, as opposed to a ready-made one, has read the history.
+    rules_read_history = False
 
-    # Approval.
-    approval: StoredRequest | None = None  # The request that the claim will spend.
-    outdated_request: str | None = None  # One that shows the tool as it no longer is.
-    approved_for: tuple[str, ...] | None = None  # The reviews that were approved, if it was.
-    approvals: tuple[str, ...] = ()  # For `meta`: the request that it waits for, or has spent.
-    is_waiting = False  # `request_ahead` has found that a person has yet to decide.
-    edited_args: Any = None  # A reviewer's arguments, with secrets masked.
-    edited_json = b""  # The JSON that they were validated from.
+    # These fields track the call's approval.
 
-    # The journal.
+    # This is the approval request that the claim's transaction will spend.
+    approval: StoredRequest | None = None
+    # This is the id of an approval request that no longer matches the tool, and must be withdrawn.
+    outdated_request: str | None = None
+    # Once the call is approved, this holds the review reasons that the approval covers.
+    approved_for: tuple[str, ...] | None = None
+    # This becomes `meta.approvals`: the approval request that the call waits for, or has spent.
+    approvals: tuple[str, ...] = ()
+    is_waiting = False  # `request_ahead` sets this if the call still needs a person's decision.
+    # If a reviewer edited the arguments, these are the new ones, with secrets masked.
+    edited_args: Any = None
+    edited_json = b""  # This is the JSON from which the edited arguments were validated.
+
+    # These fields track the use of the journal.
+
+    # Only the first `recall` of a call may skip its lookup in the journal.
     may_skip_lookup = True
-    skipped_lookup = False  # The transaction of the claim must make the lookup's checks.
+    # True if `recall` skipped its lookup, so the claim's transaction must make those checks.
+    skipped_lookup = False
     claim: NewClaim | None = None
-    claimed = False  # The journal may hold a claim or an entry that this call must settle.
-    has_hold = False  # It may hold the `exclusive` value ahead of the claim.
-    pending_write: Any = None  # The future of its latest transaction for this call.
+    # True if the journal may hold a claim or a conversation entry that this call must settle.
+    claimed = False
+    has_hold = False  # True if the call may have taken its `exclusive` value ahead of its claim.
+    # This is the future of the call's latest queued transaction, which cleanup must wait for.
+    pending_write: Any = None
     replayed = False
 
-    given_up = False  # Nobody waits for the tool any more.
-    abandoned: Any = None  # The future of an attempt that was given up and may still be running.
+    # True once the call has timed out or been cancelled, so nobody waits for the tool.
+    given_up = False
+    # This is the future of an attempt that was given up and may still be running.
+    abandoned: Any = None
     _shown: Any = None
 
     def __init__(
@@ -114,14 +136,17 @@ class CallState:
         self.waiter = waiter
         self.started = perf_counter()
 
-        self.sent_arguments: Any = None  # Validated.
-        self.arguments: Any = None  # The same, or with what a request has changed in them.
-        self.arguments_to_run: Any = None  # The same, or a copy that the tool is free to change.
+        self.sent_arguments: Any = None  # These are the model's arguments, after validation.
+        # These are `sent_arguments` with an approval request's edit or defaults applied.
+        self.arguments: Any = None
+        # The tool is given `arguments`, or a copy that it is free to change.
+        self.arguments_to_run: Any = None
         self.arguments_json = b""
         self.repairs: Repairs = ()
 
         self.key: str | None = None
-        self.identity: CallIdentity | None = None  # How the journal knows this call.
+        # This identifies the call in the journal. It is computed on first use.
+        self.identity: CallIdentity | None = None
         self.slot: Ticket | None = None
 
         # `executed` is correct at every point where the call can be interrupted.
@@ -132,7 +157,8 @@ class CallState:
         self.raised: BaseException | None = None
 
         self.result: Result[Any] | None = None  # Setting this ends the pipeline.
-        self.result_id: str | None = None  # Chosen early only if the tool's `Context` needs it.
+        # The result's id is chosen early only if a `Context` needs it.
+        self.result_id: str | None = None
         self.span: Span | None = None
 
     @property

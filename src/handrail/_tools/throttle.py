@@ -1,4 +1,4 @@
-"""How many calls of one tool may run at once, and in one period. Counted within one process."""
+"""Limits how many calls of one tool run at once and in one period, within one process."""
 
 from __future__ import annotations
 
@@ -28,8 +28,8 @@ class Throttle:
 
     def after_fork(self) -> None:
         self._running: set[Ticket] = set()
-        # Reentrant, because the garbage collector may close an abandoned coroutine, which calls
-        # `leave`, on a thread that holds the lock.
+        # The lock is reentrant, because the garbage collector may close an abandoned coroutine,
+        # which calls `leave`, on a thread that already holds the lock.
         self._lock = RLock()
 
     def enter(self) -> Ticket:

@@ -37,7 +37,7 @@ _NOT_AN_OBJECT = Fault((), "type", "the arguments must be one JSON object")
 
 
 class Tool:
-    """Built from the function and the options that `Toolbox.tool` was given."""
+    """A registered tool, built from the function and options given to `Toolbox.tool`."""
 
     def __init__(
         self,
@@ -88,7 +88,8 @@ class Tool:
             rule.check_arguments(self)
         # The other tools that the rules name may be registered later, so they are checked on use.
         self.names_are_checked = not self.ready_made_rules
-        # MCP sets these two. The second picks what a conversation keeps of a result's JSON.
+        # Only tools from an MCP server set these two. `data_to_record` picks the part of a result's
+        # JSON that a conversation stores.
         self.server: Server | None = None
         self.data_to_record: Callable[[Any], Any] = lambda data: data
         self.throttle: Throttle | None = None
@@ -103,7 +104,8 @@ class Tool:
         reset_after_fork(self)
 
     def after_fork(self) -> None:
-        self.abandoned: set[Any] = set()  # Futures of attempts that were given up, until they end.
+        # These are the futures of the attempts that were given up and are still running.
+        self.abandoned: set[Any] = set()
 
     def spec(self) -> ToolSpec:
         """Return the tool as a model should see it."""
@@ -115,11 +117,13 @@ class Tool:
         return ToolSpec(self.name, self.description, input_schema, output_schema)
 
     def is_as_shown(self, request: StoredRequest) -> bool:
-        """Return whether the tool has the description and input schema that a request shows.
+        """Return whether the tool's description and schema match an approval request's.
 
-        Defaults may differ, because a request keeps those that it showed.
+        The schemas' defaults may differ, because an approved call runs with the defaults that were
+        shown.
         """
-        if request.input_schema is None:  # A request of format 1 matches any.
+        # Journal format 1 stored no schema, so such a request matches any tool.
+        if request.input_schema is None:
             return True
         schemas = [as_dict(request.input_schema), self.spec().input_schema]
         for node in (node for schema in schemas for node in SchemaGraph(schema).nodes):

@@ -35,7 +35,7 @@ class Toolbox:
             they must be plain JSON.
 
     Raises:
-        DefinitionError: If `journal` is no `Journal`, or `approver` is not callable.
+        DefinitionError: If `journal` is not a `Journal`, or `approver` is not callable.
 
     Example:
         >>> box = Toolbox()
@@ -223,7 +223,7 @@ class Toolbox:
 
 
 def dispatcher_of(box: Toolbox) -> Dispatcher:
-    """Return the dispatcher behind `box`. Raises `DefinitionError` if it is no toolbox."""
+    """Return the dispatcher behind `box`. Raises `DefinitionError` if it is not a `Toolbox`."""
     if not isinstance(box, Toolbox):
         raise DefinitionError(f"expected a Toolbox, not {type(box).__name__}")
     return _dispatchers[id(box)]

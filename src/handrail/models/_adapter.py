@@ -1,4 +1,4 @@
-"""The base class of the adapters. A subclass adds the SDK, and its `_wire` the JSON format."""
+"""The base class of the adapters. A subclass supplies the SDK calls and a `_wire` format."""
 
 from __future__ import annotations
 
@@ -81,7 +81,8 @@ class Adapter(ABC):
         self._by_process: dict[int, Any] = {}
         self._by_loop: dict[object, tuple[Any, AsyncGenerator[None]]] = {}
         self._given = None if client is None else self._adopt(client)
-        if self._given and self._given[1] is None:  # A sync client is run on a thread.
+        # With a sync client, hiding the async methods makes async callers use a thread.
+        if self._given and self._given[1] is None:
             self.complete_async = self.stream_async = None  # type: ignore[assignment]
 
     def __repr__(self) -> str:
@@ -89,9 +90,10 @@ class Adapter(ABC):
 
     @property
     def usage_name(self) -> str:
-        """Its key in `meta.usage_by_model`: "NAME@HOST" at an https host that is not the vendor's.
+        """The model's key in `meta.usage_by_model`.
 
-        One model has different prices at different hosts.
+        The key is "NAME@HOST" at an https host that is not the vendor's, because one model has
+        different prices at different hosts.
         """
         url = next((self._url(client) for client in self._clients()), "")
         host = _server(url, self.name).host
@@ -110,7 +112,9 @@ class Adapter(ABC):
             return self._read(self._post(client, arguments), schemas, server)
         except Exception as error:
             failure = self._failure(error)
-        raise failure  # Raised outside `except`, so it keeps no link to the SDK's exception.
+        # Raising outside `except` keeps the SDK's exception, which holds the API key, out of
+        # `__context__`.
+        raise failure
 
     async def complete_async(self, request: Request) -> Reply:
         """Do what `complete` does, in async code.
@@ -174,7 +178,8 @@ class Adapter(ABC):
         sent = request.schema if not request.tools or self._mixes_tools_and_schema(hosted) else None
         schemas = RequestSchemas(self._dialect, sent, request.tools, self._strict)
         messages = request.messages
-        if not (hosted and schemas.answer):  # Other servers may never show the schema to the model.
+        # Other servers may never show the schema to the model, so the prompt describes it too.
+        if not (hosted and schemas.answer):
             messages = with_outline(
                 messages, schemas.answer.schema if schemas.answer else request.schema
             )
@@ -188,12 +193,13 @@ class Adapter(ABC):
             arguments["timeout"] = min(
                 own if isinstance(own, int | float) else inf, request.timeout
             )
-        if request.repeats and arguments.get("temperature") is not None:  # Some models take none.
+        # Raise the temperature only if the user set one, because some models refuse the option.
+        if request.repeats and arguments.get("temperature") is not None:
             arguments["temperature"] = max(arguments["temperature"], _SAMPLING_TEMPERATURE)
         return schemas, server, arguments
 
     def _read(self, response: str | Json, schemas: RequestSchemas, server: Server) -> Reply:
-        """Return the reply in a response's text, or in the body that a stream added up to."""
+        """Return the reply in a response's text, or in the body assembled from a stream."""
         wire = self._wire
         body, text = (
             (json.loads(response), response) if isinstance(response, str) else (response, None)
@@ -222,7 +228,10 @@ class Adapter(ABC):
 
     @property
     def _client(self) -> Any:
-        """This process's client. On its parent's connections, a fork could read another's reply."""
+        """The sync client of this process.
+
+        A forked child gets its own, because on shared connections it could read its parent's reply.
+        """
         if self._given and self._given[0] is None:
             raise DefinitionError("an async client needs the _async form of this function")
         if self._given:
@@ -244,7 +253,9 @@ class Adapter(ABC):
 
     async def _until_shutdown(self, loop: object) -> AsyncGenerator[None]:
         try:
-            yield  # A loop closes the async generators that are still open when it ends.
+            # An event loop closes its open async generators at shutdown, which runs the `finally`
+            # block.
+            yield
         finally:
             await self._disconnect(self._by_loop.pop(loop)[0])
 
@@ -264,7 +275,7 @@ class Adapter(ABC):
 
     @abstractmethod
     def _adopt(self, client: Any) -> tuple[Any, Any]:
-        """Return the user's client as a sync and an async one, of which one may be `None`."""
+        """Return the user's client as the pair (sync, async). One of the two may be `None`."""
 
     @abstractmethod
     def _connect(self, is_async: bool) -> Any: ...
@@ -295,7 +306,7 @@ class Adapter(ABC):
 
 @lru_cache(maxsize=64)
 def _server(url: str, model: str) -> Server:
-    """Return the server at `url`. Its id is a hash, as transcripts and recordings store it."""
+    """Return the server at `url`. Its id is a hash, to keep the URL out of stored transcripts."""
     parts = urlsplit(url)
     # Behind a router, "google/NAME" and "anthropic/NAME" go to different servers.
     vendor = model.removeprefix("models/").rpartition("/")[0]

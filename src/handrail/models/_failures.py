@@ -20,12 +20,16 @@ from handrail._core.messages import ONE_REQUEST, ErrorKind, ErrorReason, ModelEr
 from handrail._core.results import Usage
 
 _LONGEST_MESSAGE = 500
-_SHORTEST_SECRET = 6  # Local servers are given keys like "x", which are also words.
+# Shorter keys are not masked, because local servers are given keys like "x" that also occur in
+# ordinary text.
+_SHORTEST_SECRET = 6
+# Matches an API key with a known prefix, a bearer token, or the credentials in a URL.
 _LOOKS_LIKE_A_KEY = re.compile(r"\b(?:sk-|gsk_|AIza)[\w*.-]{4,}|(?<=Bearer )\S+|(?<=://)[^/\s]+@")
 _KEY_HEADER = re.compile(r"auth|key|token|secret", re.IGNORECASE)
 _NETWORK_ERRORS = {"APIConnectionError", "TransportError", "ClientError", "OSError"}
 
-# An error inside a response with status 200 has only a code. This is the status that it stands for.
+# An error inside a response with status 200 has only a code. This table maps such codes to the HTTP
+# status that they stand for.
 _STATUS_OF_CODE = {
     401: re.compile("authentication_error|invalid_api_key|unauthenticated"),
     403: re.compile("permission_(error|denied)"),
@@ -40,18 +44,20 @@ _OVERLOADED = re.compile("overloaded|at capacity|temporarily unavailable|try aga
 _REASON_OF_CODE: dict[ErrorReason, re.Pattern[str]] = {
     "filtered": re.compile(
         r"content_filter\w*|\w*policy_?violation|(bio|cyber)_policy|moderation_blocked"
-        "|data_?inspection_?failed|1301"  # Alibaba and Z.ai.
+        "|data_?inspection_?failed|1301"  # These are Alibaba's and Z.ai's codes.
     ),
     "no_credit": re.compile(
         r"insufficient_(user_)?(quota|balance|credits?|funds)|credit_balance\w*|billing_\w+"
         r"|\w*spend_limit\w*|\w*usage_limit_\w+|payment_required|budget_exceeded"
-        "|exceeded_current_quota_error|arrearage|1113"  # Moonshot, Alibaba and Z.ai.
+        # These are the codes of Moonshot, Alibaba and Z.ai.
+        "|exceeded_current_quota_error|arrearage|1113"
     ),
     "too_large": re.compile(r"context_(length|window)\w*|exceed_context_size_error|\w*too_large"),
     "bad_generation": re.compile("tool_use_failed|json_validate_failed|output_parse_failed"),
 }
-# For servers that give no code of their own. A message may quote the request, so the phrases for
-# an empty account, which stops a whole batch, must start it or come with a fitting status.
+# These patterns are for servers that give no error code. An error message may quote the user's
+# prompt, and "no_credit" stops a whole batch. So a phrase for an empty account counts only at the
+# start of the message, or together with a fitting status.
 _REASON_OF_MESSAGE: dict[ErrorReason, re.Pattern[str]] = {
     "filtered": re.compile(
         "content (filtering|management) policy|content exists risk|violates usage guidelines"
@@ -89,7 +95,10 @@ def bad_generation(message: str, usage: Usage) -> ModelError:
 
 
 def as_model_error(error: Exception, secrets: Iterable[object]) -> ModelError:
-    """Return a new exception for `error`. An SDK's own holds the request, and so the API key."""
+    """Return a `ModelError` for `error`, with secrets masked.
+
+    The exception is always a new one, because an SDK's own holds the HTTP request and its API key.
+    """
     found = _classify(error)
     message = str(found)
     for secret in (*secrets, *_keys_sent(error)):
@@ -111,7 +120,7 @@ def _classify(error: Exception) -> ModelError:
     if body:
         return error_in_body(body)
     if _NETWORK_ERRORS & {kind.__name__ for kind in type(error).__mro__}:
-        # Only its type is named, as its text may quote a header that could not be sent.
+        # Name only the exception's type, because its text may quote a header that holds the key.
         cause = type(error.__cause__ or error).__name__
         kind: ErrorKind = (
             "other" if cause in ("LocalProtocolError", "UnsupportedProtocol") else "transient"
@@ -143,7 +152,7 @@ def _model_error(
     kind: ErrorKind = "other"
     if reason == "bad_generation":
         kind, pause = "transient", 0
-    elif reason:  # Waiting does not help, and the key is not at fault.
+    elif reason:  # For the other reasons, a retry would not help and the key is not at fault.
         pause = None
     elif status in (401, 403) or any(each.get("reason") == "API_KEY_INVALID" for each in more):
         kind = "credentials"
@@ -158,7 +167,8 @@ def _model_error(
 
 def _reason(details: Mapping[str, Any], status: int | None, said: str) -> ErrorReason | None:
     codes, metadata = _codes(details), _object(details.get("metadata"))
-    if "flagged_input" in metadata or (status == 403 and "reasons" in metadata):  # OpenRouter.
+    # OpenRouter reports a filtered input in these fields.
+    if "flagged_input" in metadata or (status == 403 and "reasons" in metadata):
         return "filtered"
     for reason, pattern in _REASON_OF_CODE.items():
         if any(map(pattern.fullmatch, codes)):
@@ -172,7 +182,8 @@ def _reason(details: Mapping[str, Any], status: int | None, said: str) -> ErrorR
     quotas = (
         q for each in _objects(details.get("details")) for q in _objects(each.get("violations"))
     )
-    if any("PerDay" in str(quota.get("quotaId")) for quota in quotas):  # Gemini's daily quota.
+    # Gemini's daily quota is used up.
+    if any("PerDay" in str(quota.get("quotaId")) for quota in quotas):
         return "no_credit"
     tokens = _LIMIT_AND_REQUESTED.search(said)
     if status == 413 or (tokens and int(tokens[2]) > int(tokens[1])):
@@ -220,7 +231,7 @@ def _pauses(headers: Mapping[str, str], more: list[dict[str, Any]]) -> Iterator[
         yield float(headers["retry-after"])
     with suppress(KeyError, ValueError, OverflowError):
         yield parsedate_to_datetime(headers["retry-after"]).timestamp() - time.time()
-    for each in more:  # Gemini says it in the body.
+    for each in more:  # Gemini gives the delay in the body.
         with suppress(KeyError, ValueError):
             yield float(str(each["retryDelay"]).removesuffix("s"))
 

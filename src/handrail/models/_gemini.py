@@ -14,12 +14,14 @@ from handrail.models._adapter import Adapter
 from handrail.models._wire.base import Json
 from handrail.models._wire.gemini import GenerateContent
 
-_TIMEOUT = 600.0  # The default of the other SDKs. This SDK has none, and would wait for ever.
+# This is the default of the other SDKs. Gemini's SDK has none, and would wait for ever.
+_TIMEOUT = 600.0
 _SHORTEST_DEADLINE = 10  # The API refuses a request with a shorter deadline, in seconds.
 _BEFORE_VERSION_3 = re.compile(r"gemini-[12]\b")
 _MAX_BUFFERED = 1000
-# Sent only to override a client's own retries. For an error that it counts as retryable, the SDK
-# draws a pause from the program's random generator even after the last attempt.
+# These options are sent only to override a client's own retries. The status list matches nothing,
+# because for a retryable status the SDK draws a pause from the program's random generator, even
+# after the last attempt.
 _NO_RETRIES = {"attempts": 1, "http_status_codes": [0]}
 
 
@@ -102,7 +104,8 @@ def _http_option(client: Any, name: str) -> Any:
 def _sdk_arguments(client: Any, arguments: Json, raw: bool = False) -> Json:
     config = dict(arguments)
     model, contents, timeout = config.pop("model"), config.pop("contents"), config.pop("timeout")
-    is_short = timeout is not None and timeout < _SHORTEST_DEADLINE  # We then time out on our side.
+    # A shorter timeout is enforced by the client alone, and the server is sent the minimum.
+    is_short = timeout is not None and timeout < _SHORTEST_DEADLINE
     config |= {
         "automatic_function_calling": {"disable": True},
         "should_return_http_response": raw,
@@ -110,7 +113,8 @@ def _sdk_arguments(client: Any, arguments: Json, raw: bool = False) -> Json:
             "timeout": timeout and ceil(timeout * 1000),
             "headers": {"X-Server-Timeout": str(_SHORTEST_DEADLINE)} if is_short else None,
             "retry_options": _NO_RETRIES if _http_option(client, "retry_options") else None,
-            # This bypasses the SDK's types, which re-encode signatures and refuse unknown parts.
+            # `extra_body` bypasses the SDK's types, which re-encode signatures and refuse unknown
+            # parts.
             "extra_body": {"contents": contents},
         },
     }

@@ -16,8 +16,8 @@ from handrail.models._wire.base import Json
 from handrail.models._wire.chat import Chat
 from handrail.models._wire.responses import Responses
 
-_PLACEHOLDER_KEY = "none"  # The SDKs insist on a key, which a local server does not.
-_MAX_TOKENS = 8192  # Anthropic has no default.
+_PLACEHOLDER_KEY = "none"  # The SDKs require a key, even for a local server that needs none.
+_MAX_TOKENS = 8192  # Anthropic's API requires `max_tokens`, and has no default.
 
 
 class _SdkAdapter(Adapter):
@@ -102,7 +102,8 @@ class OpenAI(_OpenAI):
     _resource = "responses"
 
     def _defaults(self, client: Any) -> Json:
-        unstored = self._options.get("store") is False  # The history must then hold the reasoning.
+        # If the server stores nothing, the history must carry the reasoning itself.
+        unstored = self._options.get("store") is False
         return {"include": ["reasoning.encrypted_content"]} if unstored else {}
 
 
@@ -125,7 +126,10 @@ class Anthropic(_SdkAdapter):
     _hosts = (".api.anthropic.com", ".amazonaws.com", ".googleapis.com")
 
     def _finds_credentials(self) -> bool:
-        """For Anthropic's own server, assume so: the SDK has more ways to sign in than a key."""
+        """Return whether the SDK may find credentials by itself.
+
+        For Anthropic's own server this is assumed, because the SDK can sign in without a key.
+        """
         elsewhere = self._base_url or os.environ.get("ANTHROPIC_BASE_URL")
         return super()._finds_credentials() or "ANTHROPIC_AUTH_TOKEN" in os.environ or not elsewhere
 

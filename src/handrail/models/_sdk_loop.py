@@ -30,7 +30,8 @@ class Answers(list[Any]):
     """The messages to send next, in the provider's format.
 
     Attributes:
-        results: The result of each call, in order. A call that was delivered twice has one.
+        results: The result of each call, in order. A call that was delivered twice has only one
+            result.
     """
 
     results: tuple[Result[Any], ...] = ()
@@ -138,7 +139,8 @@ async def _answer(
     answered: list[tuple[Call, Message]] = []
     for position, call in enumerate(distinct_calls(calls)):
         if call:
-            # Arguments that were cut off can look whole, so they are replaced by ones that cannot.
+            # Arguments that were cut off can look complete, so replace them with text that is
+            # always refused as truncated.
             arguments = call.arguments if reply.finish == "stop" else "{"
             key = _journal_key(body, position, call)
             request = CallRequest(
@@ -181,7 +183,8 @@ def _read(wire: Wire, response: Any) -> tuple[Json, Reply]:
 def _journal_key(body: Json, position: int, call: Call) -> str | None:
     """Return a key that is the same whenever this response is answered, if it has an id.
 
-    It combines several parts, because some servers repeat any one of them across responses.
+    The key combines several parts, because each part alone is repeated across responses by some
+    server.
     """
     ids = [body.get(name) for name in _IDS]
     if not any(ids):

@@ -66,10 +66,11 @@ def origin(
     Args:
         path: The dotted path of the value in the arguments. A list is checked item by item. An
             absent, null or empty value passes.
-        user: Whether the value may stand, as whole tokens, in the user's words.
-        results: For each tool, the dotted paths in its results where the value may stand whole.
-            A path looks through lists, `*` is any key, and `""` is every value. A failed call
-            vouches for nothing, nor does a result for a value that its own call was sent.
+        user: Whether to accept a value that appears, as whole tokens, in the user's words.
+        results: For each tool, the dotted paths in its results at which an equal value is accepted.
+            A path looks through lists, `*` is any key, and `""` is every value. The result of a
+            failed call does not count, nor does a value that was also among the same call's
+            arguments.
 
     Returns:
         The rule.

@@ -13,7 +13,8 @@ from handrail._tools.arguments import comparable
 from handrail._tools.rules import Answer, NamedTool, ReadyMadeRule, Review
 from handrail.rules._names import check_argument, find_tools, is_named, read_names
 
-_MAX_DIGITS = 400  # Beyond any float, and small enough for exact sums to stay quick.
+# This is more digits than any float has, and few enough for exact sums to stay quick.
+_MAX_DIGITS = 400
 _GIVE_UP = "Do not try again. Tell the user."
 
 
@@ -42,7 +43,8 @@ class After(_AboutTools):
             self.check_arguments(tool)
 
     def judge(self, tool: str, args: Any, history: History) -> Answer:
-        # In a pruned conversation the earlier call may be gone, and a person reviews every call.
+        # In a pruned conversation the earlier call may be gone. Passing is safe, because a person
+        # then reviews every call.
         if history.is_pruned or history.total(self._measure, self._group(args) or object()):
             return True
         same = f" with the same {' and '.join(self._same)}" if self._same else ""
@@ -107,7 +109,7 @@ class AtMost(ReadyMadeRule):
         yield self._group(call.tool, call.args), self._amount_of(call.args) or Fraction()
 
     def _group(self, tool: str, args: Any) -> Hashable:
-        """Masked secrets cannot be told apart, so they all share one limit."""
+        """Return the group whose limit applies. Masked secrets look alike, so share one."""
         return tool, self._per and comparable(args.get(self._per))
 
     def _amount_of(self, args: Any) -> Fraction | None:
@@ -115,7 +117,10 @@ class AtMost(ReadyMadeRule):
 
 
 def _amount(value: object) -> Fraction | None:
-    """Return a number that is zero or more as it is written. A Decimal is a string in JSON."""
+    """Return a non-negative amount exactly as written, or `None` for anything else.
+
+    Strings are accepted, because a `Decimal` is a string in JSON.
+    """
     if isinstance(value, bool) or not isinstance(value, int | float | Decimal | str):
         return None
     try:

@@ -20,12 +20,12 @@ def read_names(rule: str, what: str, names: object, *, may_be_empty: bool = Fals
 
 
 def is_named(tool: str, names: Iterable[str]) -> bool:
-    """Return whether one of the names or globs stands for `tool`."""
+    """Return whether one of the names or globs matches `tool`."""
     return any(name == tool or fnmatchcase(tool, name) for name in names)
 
 
 def find_tools(rule: str, names: Iterable[str], tools: Sequence[NamedTool]) -> list[NamedTool]:
-    """Return the tools that the names stand for. Each name must stand for at least one."""
+    """Return the tools that the names match. Each name must match at least one."""
     for name in names:
         if not any(is_named(tool.name, [name]) for tool in tools):
             near = get_close_matches(name, [tool.name for tool in tools], n=1)

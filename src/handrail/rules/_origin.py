@@ -13,6 +13,7 @@ from handrail._journal.conversations import History, PastCall
 from handrail._tools.rules import Answer, NamedTool, ReadyMadeRule, Review
 from handrail.rules._names import check_argument, find_tools, is_named, read_names
 
+# Matches a `#` or a URL's scheme, which is ignored at the start of a value.
 _PREFIX = r"(?:#|[A-Za-z][A-Za-z0-9+.-]{0,30}://)"
 _LEADING = re.compile(_PREFIX)
 _TRAILING = re.compile(rf"(?:(?<![\w+.-]){_PREFIX}|(?<!\w)#)\Z")
@@ -20,10 +21,11 @@ _TRAILING = re.compile(rf"(?:(?<![\w+.-]){_PREFIX}|(?<!\w)#)\Z")
 _LETTER = r"(?:(?![\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff])[\w\u0300-\u036f])"
 # Between letters, these join the parts of one address, URL, id or number.
 _JOINERS = r"[.@/\\+\-'=%&?~#\u00ad\u200b-\u200d\u2060]"
+# These three match text beside a value that makes the value only part of a longer token.
 _CONTINUES_LEFT = re.compile(rf"(?:{_LETTER}{_JOINERS}*|@)\Z")
 _CONTINUES_RIGHT = re.compile(rf"(?!'s\b)(?:{_JOINERS}*{_LETTER}|:[0-9])")
 _WITHIN_A_NUMBER = re.compile(r"[0-9][,:][0-9]")
-_NEARBY = 48  # How many characters beside a value are looked at.
+_NEARBY = 48  # This many characters are examined on each side of a value.
 
 
 class Origin(ReadyMadeRule):
@@ -67,7 +69,7 @@ class Origin(ReadyMadeRule):
         return True
 
     def _measure(self, call: PastCall) -> Iterator[tuple[Hashable, int]]:
-        """Yield the values that a call vouches for."""
+        """Yield the values in a call's result that count as an origin for later arguments."""
         paths = [
             path
             for tool in self._results
@@ -104,7 +106,7 @@ def _normalized(value: object) -> str:
 
 
 def _has_token(text: str, value: str) -> bool:
-    """Return whether `value` stands in `text` other than as part of a longer token."""
+    """Return whether `value` occurs in `text` other than as part of a longer token."""
     start = text.find(value)
     while start >= 0:
         end = start + len(value)

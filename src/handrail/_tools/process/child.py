@@ -23,7 +23,7 @@ from handrail._tools.process.pool import MAIN_ALIAS, kill_group, receive, send
 
 
 def main(dispatcher: Any) -> None:
-    """Serve calls. `dispatcher` is the class that must make none while the main script loads."""
+    """Serve calls. `dispatcher` is the class whose calls are refused while the script loads."""
     # The pipes get new descriptors, so that nothing the tool reads or prints can touch them.
     requests, replies = open(os.dup(0), "rb"), open(os.dup(1), "wb")  # noqa: SIM115
     nothing = os.open(os.devnull, os.O_RDWR)
@@ -50,7 +50,7 @@ def main(dispatcher: Any) -> None:
 
 
 def _read_requests(requests: IO[bytes], inbox: SimpleQueue[bytes]) -> None:
-    """Read requests on a thread, so that the parent's death is noticed even during a call."""
+    """Read the parent's messages on a thread, so that its death is noticed during a call."""
     with suppress(EOFError, OSError):
         while True:
             inbox.put(receive(requests))
@@ -132,7 +132,7 @@ def _refusing_calls(dispatcher: Any) -> Iterator[None]:
 
 
 class _Unguarded(BaseException):
-    """Not an `Exception`, so that the script's own `except Exception` does not hide it."""
+    """Stops an unguarded script. As a `BaseException`, it escapes `except Exception`."""
 
 
 def _importable(name: str) -> bool:

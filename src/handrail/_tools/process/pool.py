@@ -1,7 +1,7 @@
 """Warm worker processes for one tool.
 
-Each worker leads a process group of its own, so that killing it also kills what the tool started,
-and harms no other call. The pool libraries kill the worker alone.
+Each worker leads its own process group, so that killing it also kills the processes that the tool
+started, and harms no other call. Existing pool libraries kill only the worker itself.
 """
 
 from __future__ import annotations
@@ -149,7 +149,7 @@ def kill_group(leader: int) -> None:
     if sys.platform == "win32":
         subprocess.run(["taskkill", "/F", "/T", "/PID", str(leader)], capture_output=True)
     else:
-        with suppress(ProcessLookupError, PermissionError):  # It is dead already.
+        with suppress(ProcessLookupError, PermissionError):  # The process group is already dead.
             os.killpg(leader, signal.SIGKILL)
 
 

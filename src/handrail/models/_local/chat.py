@@ -19,8 +19,8 @@ from handrail._core.results import new_id
 from handrail._dialects.outline import instruction, outline, with_outline
 from handrail.models._local.grammar import answer_tool, write_call
 
-# The `turn` of a reply that ran out of tokens. That is most often a loop, which a model that is
-# shown it falls into again, so such a reply is left out of later prompts.
+# This is the `turn` of a reply that ran out of tokens. The usual cause is a repetition loop, and a
+# model that sees the loop repeats it, so such a reply is left out of later prompts.
 CUT_OFF = {"local": "cut off"}
 
 
@@ -70,8 +70,8 @@ class PromptBuilder:
 def restart_after_repeat(request: Request) -> Request | None:
     """Return the task without its failed attempts, if a refused reply has been repeated exactly.
 
-    A small model copies a reply that it can see, whatever it is told of it. So that reply and
-    all later messages are dropped, and the form of the answer comes last.
+    A small model copies an earlier reply that it can see, even when told that the reply is wrong.
+    So that reply and all later messages are dropped, and the outline of the answer comes last.
     """
     if not request.repeats or request.tools or request.schema is None:
         return None

@@ -19,11 +19,12 @@ from handrail._core.errors import DefinitionError
 from handrail._core.messages import ModelError
 
 _MAX_BLANK_BYTES = 80
-_TOKENS_PER_PASS = 256  # A long prompt is read in parts, between which a deadline can be met.
+# A long prompt is processed in parts of this size, so the deadline can be checked between them.
+_TOKENS_PER_PASS = 256
 _IMPOSSIBLE = float("-inf")
 
-# A pass uses every core, so threads take turns. The interpreter takes the lock at exit too, because
-# a thread that a timeout has left inside torch would abort the process.
+# A forward pass uses every core, so threads take turns. The interpreter also takes the lock at
+# exit, because a thread that is still inside torch after a timeout would abort the process.
 _pass_lock = RLock()
 atexit.register(_pass_lock.acquire)
 
@@ -56,11 +57,13 @@ class Engine:
         )
         pieces = map(self.token_bytes, range(self.vocabulary.vocab_size))
         self._blank = torch.tensor([piece.isspace() for piece in pieces], device=model.device)
-        # A copy, so that sampling follows the program's seed and leaves its generator alone.
+        # Copy the global generator, so that sampling follows the program's seed without advancing
+        # it.
         self._generator = torch.Generator().set_state(torch.get_rng_state())
         takes = inspect.signature(model.forward).parameters
         self._last_only = {"logits_to_keep": 1} if "logits_to_keep" in takes else {}
-        # The last conversation's tokens and attention cache. Whoever pops it owns it.
+        # This holds the last conversation's tokens and attention cache. A thread pops the entry to
+        # use it, so no two threads share a cache.
         self._last_cache: deque[tuple[list[int], Any]] = deque(maxlen=1)
 
     def token_bytes(self, token: int) -> bytes:

@@ -21,7 +21,7 @@ _ANSWER_DESCRIPTION = (
     "Give the user your final answer. Use it once you have the result, or when no other tool fits."
 )
 _TEXT_START = re.compile(r'\s*\{\s*"text"\s*:\s*"')
-# The whole characters of a JSON string. The two halves of an escaped pair stay together.
+# Matches the complete characters of a JSON string, and never splits an escaped surrogate pair.
 _CHARACTERS = re.compile(r'(?i:[^"\\]|\\[^u]|\\u(?!d[89ab])\w{4}|\\ud[89ab]\w\w\\u\w{4})*+')
 
 
@@ -58,7 +58,7 @@ def read_call(reply: str, request: Request) -> tuple[str, tuple[Call, ...]]:
 
 
 class AnswerSoFar:
-    """Gives the text of an answer while it is being written as a call. A real call gives none."""
+    """Extracts an answer's text while it streams as a call. Other calls give no text."""
 
     def __init__(self, request: Request) -> None:
         self._head, self._is_text = _head(answer_tool(request).name), request.schema is None
@@ -80,7 +80,8 @@ class AnswerSoFar:
             end = _CHARACTERS.match(self._unread).end()  # type: ignore[union-attr]
             text: str = json.loads(f'"{self._unread[:end]}"')
         else:
-            end, text = -1, self._unread[:-1]  # The last character may be the brace of the call.
+            # Hold back the last character, which may be the closing brace of the call.
+            end, text = -1, self._unread[:-1]
         self._unread, self.length = self._unread[end:], self.length + len(text)
         return text
 

@@ -16,7 +16,8 @@ from transformers.utils import logging as transformers_logging
 
 from handrail._core.errors import DefinitionError
 
-# Repositories often hold the same weights again in other formats, and code, which is never run.
+# Only these files are downloaded. Repositories often also hold the same weights in other formats,
+# and code, which is never run.
 _FILES: dict[str, Any] = {
     "allow_patterns": ["*.safetensors", "*.json", "*.jinja", "*.txt", "*.model"],
     "ignore_patterns": ["*/*", "consolidated*"],

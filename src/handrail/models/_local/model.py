@@ -121,7 +121,8 @@ class Local:
             rules = grammar.for_call((*request.tools, grammar.answer_tool(request)))
         else:
             rules = grammar.for_answer(request.schema if self._constrained else None)
-        stuck = request.repeats > (1 if fresh else 0)  # The first restart needs no sampling.
+        # After the first repeat, restarting the prompt is tried before sampling.
+        stuck = request.repeats > (1 if fresh else 0)
         temperature = max(self._temperature, _TEMPERATURE_AFTER_A_REPEAT if stuck else 0)
         passes = engine.generate(prompt, rules, self._max_tokens, temperature)
         # A character may be spread over several tokens.
@@ -145,7 +146,8 @@ class Local:
         yield Reply(text, calls, usage=usage)
 
     def __getstate__(self) -> dict[str, Any]:
-        return self._arguments  # Another process loads the weights for itself.
+        # Only the arguments are pickled, so another process loads the weights itself.
+        return self._arguments
 
     def __setstate__(self, arguments: dict[str, Any]) -> None:
         Local.__init__(self, **arguments)

@@ -15,8 +15,9 @@ from llguidance import LLMatcher
 from handrail._schema.close import close_objects
 from handrail._schema.graph import Node, SchemaGraph
 
-# One spelling of the whitespace: it cannot run away, and the text between values is forced.
-# Without general escapes, a model that set out to write `\u00e9` would be steered to `\u000b`.
+# Whitespace is fixed, so that the model cannot emit it endlessly and the grammar can supply the
+# text between values. Without general escapes, a model that set out to write `\u00e9` would be
+# steered to `\u000b`.
 _STYLE = {
     "whitespace_flexible": False,
     "item_separator": ", ",
@@ -25,7 +26,8 @@ _STYLE = {
 }
 _KEPT = ("type", "enum", "const", "required")
 _COUNTS = ("minLength", "maxLength", "minItems", "maxItems")
-# Refused only for some values, such as a pattern with lookaround, so each one is tried.
+# llguidance refuses only some values of these keywords, such as a pattern with lookaround, so each
+# value is tested.
 _OF_STRINGS = ("pattern", "format")
 _OF_NUMBERS = ("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf")
 _OWN_SHAPE = {"properties", "additionalProperties", "items", "prefixItems"}
@@ -33,12 +35,12 @@ _OWN_SHAPE = {"properties", "additionalProperties", "items", "prefixItems"}
 
 @lru_cache(maxsize=256)
 def relax(schema: str) -> str:
-    """Return the strictest of three forms of `schema` that compiles. Both are JSON text."""
+    """Return the strictest of three forms of `schema` that compiles, as JSON text."""
     root = json.loads(schema)
     for node in SchemaGraph(root).nodes:
         if node.get("unevaluatedProperties") is False:
             del node["unevaluatedProperties"]
-    close_objects(root)  # Given the chance, a small model adds keys until its tokens run out.
+    close_objects(root)  # In an open object, a small model adds keys until its tokens run out.
     graph = SchemaGraph(root)
     for intersections in (True, False):
         if _compiles(relaxed := _styled(_Copier(graph, intersections).document())):
@@ -108,7 +110,9 @@ class _Copier:
         if patterns:
             probe = {"patternProperties": dict.fromkeys(patterns, True)}
             if not (self._intersections and _accepted("object", probe)):
-                return kept  # Without the patterns, a rule for other keys would catch theirs too.
+                # Without the patterns, `additionalProperties` would also apply to the keys that
+                # they match.
+                return kept
             kept["patternProperties"] = {key: self._copy(held) for key, held in patterns.items()}
         if "additionalProperties" in node:
             kept["additionalProperties"] = self._copy(node["additionalProperties"])

@@ -115,7 +115,8 @@ class Messages(base.Wire):
                 blocks.append(block)
         text = "".join(block["text"] for block in body["content"] if block["type"] == "text")
         turn = self.turn([{"role": "assistant", "content": blocks}] if blocks else [])
-        if finish == "pause" and calls:  # Such a turn cannot go back without results.
+        # A paused turn cannot be sent back while its calls have no results.
+        if finish == "pause" and calls:
             finish = "length"
         elif finish == "pause":
             turn = (turn or {}) | {"paused": True}

@@ -1,4 +1,4 @@
-"""What the wire formats have in common."""
+"""The base class and helpers that all the providers' wire formats share."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ Json = dict[str, Any]
 EMPTY_TEXT = "(empty)"  # Many servers refuse a message whose text is empty or only whitespace.
 GENERATED_ID = "handrail_"
 
-# Where servers report the parts of their usage.
+# These are the dotted paths at which servers report cached and reasoning tokens.
 _CACHE_READ = (
     *("prompt_tokens_details.cached_tokens", "input_tokens_details.cached_tokens"),
     *("cache_read_input_tokens", "cachedContentTokenCount"),
@@ -44,7 +44,11 @@ _raw_decode = json.JSONDecoder().raw_decode
 
 @dataclass(frozen=True, slots=True)
 class Server:
-    """Where a request goes. `id` is stored in each `turn`, to tell this server's from others'."""
+    """The server and model that a model request goes to.
+
+    `id` is stored in each reply's `turn`, so that a turn is replayed only to the server that wrote
+    it.
+    """
 
     id: str
     host: str
@@ -61,16 +65,18 @@ class Assembler(Protocol):
 
 
 class Wire(ABC):
-    """Converts requests to the JSON of one API, and its responses to replies."""
+    """Converts a `Request` to one API's JSON, and that API's response to a `Reply`."""
 
     api: ClassVar[str]
     dialect: ClassVar[Dialect]
-    # The key under which a call's arguments come as an object, where they do not come as text.
+    # If the API sends a call's arguments as a JSON object and not as text, this is their key.
     arguments_key: ClassVar[str | None] = None
     max_id_length: ClassVar[int] = 64
-    # Whether a call that was delivered twice needs its result twice, or only once for its id.
+    # If true, a call that was delivered twice needs its result twice. Otherwise the API expects one
+    # result for each id.
     counts_results: ClassVar[bool] = False
-    # Whether `with_calls` gives text to a turn that has none, so that its reasoning can be kept.
+    # If true, `with_calls` fills in the text of an empty turn, so that the turn can be sent back
+    # with its reasoning.
     replays_empty_turns: ClassVar[bool] = False
 
     @abstractmethod
@@ -89,7 +95,7 @@ class Wire(ABC):
 
     @abstractmethod
     def assistant(self, message: Message, server: Server) -> list[Json]:
-        """Return an assistant's turn that is built from its text and calls alone."""
+        """Return an assistant's turn built from the message's text and calls, with no reasoning."""
 
     @abstractmethod
     def with_calls(self, turn: list[Json], calls: Iterator[Call | None]) -> list[Json]:
@@ -99,7 +105,8 @@ class Wire(ABC):
     def reply(self, body: Json) -> Reply:
         """Return the reply in `body`, or raise the error in it.
 
-        Its calls are as the server sent them: arguments are text, and ids may be empty or repeated.
+        The reply's calls are as the server sent them: arguments are text, and ids may be empty or
+        repeated.
         """
 
     @abstractmethod
@@ -110,7 +117,10 @@ class Wire(ABC):
         return False
 
     def read(self, body: Json, text: str | None) -> Reply:
-        """Return `reply(body)`. Given its `text`, arguments keep every digit and repeated key."""
+        """Return `reply(body)`, with each call's arguments copied verbatim from `text` if given.
+
+        Decoding and re-encoding the arguments would lose digits and hide repeated keys.
+        """
         reply = self.reply(body)
         if not (text and reply.calls and self.arguments_key):
             return reply
@@ -124,7 +134,7 @@ class Wire(ABC):
         return replace(reply, calls=tuple(calls))
 
     def for_history(self, reply: Reply, server: Server) -> Reply:
-        """Return `reply` with each call once and under an id of its own, and its server noted."""
+        """Return `reply` without duplicate calls, with unique call ids and its server recorded."""
         calls, turn = distinct_calls(reply.calls), reply.turn and reply.turn | {"server": server.id}
         if calls and turn:
             turn["messages"] = self.with_calls(turn["messages"], iter(calls))
@@ -155,10 +165,11 @@ class Wire(ABC):
     ) -> tuple[list[Call], list[Json]]:
         """Return the calls of `message` as they are sent, and the turn that holds them.
 
-        A server gets its own turn back with its reasoning. Any other turn is built afresh.
+        The server that wrote a turn gets it back as stored, with its reasoning. For any other
+        server, the turn is rebuilt from the message's text and calls.
         """
         stored = message.turn if isinstance(message.turn, dict) else {}
-        # A turn that 0.1.0 stored names no server.
+        # A turn stored by release 0.1.0 names no server, and is assumed to be this server's.
         is_own = stored.get("api") == self.api and stored.get("server", server.id) == server.id
         own: list[Json] = stored.get("messages", []) if is_own else []
         calls = []
@@ -179,7 +190,7 @@ class Wire(ABC):
     def _unique_id(self, id: str, is_own: bool, server: Server, used: set[str]) -> str:
         unique = self.allowed_id(id or "", server)
         while not unique or unique in used or (len(unique) > self.max_id_length and not is_own):
-            # Every provider takes nine letters and digits.
+            # Every provider accepts an id of nine letters and digits.
             unique = sha256(f"{len(used)}/{unique}".encode(errors="replace")).hexdigest()[:9]
         used.add(unique)
         return unique
@@ -189,7 +200,7 @@ class Wire(ABC):
 
 
 def distinct_calls(calls: Sequence[Call]) -> list[Call | None]:
-    """Return each call of one reply with an id of its own, or `None` if it was delivered before."""
+    """Return the calls of one reply with unique ids, and `None` in place of each duplicate."""
     distinct: list[Call | None] = []
     used = {""}
     for at, (call, first) in enumerate(zip(calls, first_deliveries(calls), strict=True)):
@@ -200,12 +211,12 @@ def distinct_calls(calls: Sequence[Call]) -> list[Call | None]:
 
 
 def _has_surrogate(text: str) -> bool:
-    """Return whether `text` holds half of a character, which the SDKs cannot encode."""
+    """Return whether `text` holds a surrogate code point, which the SDKs cannot encode."""
     return not text.isascii() and bool(_SURROGATE.search(text))
 
 
 def _with_text(message: Message) -> Message:
-    """Return `message` with text that can be sent."""
+    """Return `message` with surrogates replaced, and with a placeholder if it would be empty."""
     if _has_surrogate(message.content):
         return replace(message, content=_SURROGATE.sub("\ufffd", message.content))
     if message.content and not message.content.isspace():
@@ -233,7 +244,10 @@ def arguments_text(arguments: Any) -> str:
 
 
 def arguments_object(arguments: Any) -> Json:
-    """Return arguments for a history, or `{}` for any but an object, which servers refuse."""
+    """Return arguments as a dict for the history, or `{}` if they are not a JSON object.
+
+    Servers refuse a history in which a call's arguments are anything else.
+    """
     try:
         value = json.loads(arguments_text(arguments))
         json.dumps(value, allow_nan=False, ensure_ascii=False).encode()
@@ -247,7 +261,7 @@ def valid_arguments(arguments: Any) -> str:
 
 
 def usage(counters: Any, inputs: Sequence[str], outputs: Sequence[str]) -> Usage:
-    """Return the usage in `counters`, whose named counts add up to the input and the output.
+    """Return a response's `Usage`. `inputs` and `outputs` name the `counters` to add up.
 
     Some servers leave reasoning out of the output, and count it only in the total or the details.
     """

@@ -93,7 +93,8 @@ class Chat(base.Wire):
     def assistant(self, message: Message, server: Server) -> list[Json]:
         turn: Json = _given_fields(message) | {"role": "assistant", "content": message.content}
         given: list[Json] = turn.pop("tool_calls", None) or [{}] * len(message.calls)
-        # These two servers refuse a call without their reasoning, even one by another model.
+        # DeepSeek and Gemini refuse a call that lacks their reasoning field, even if another model
+        # made the call, so they get a placeholder.
         if message.calls and server.host == "api.deepseek.com":
             turn.setdefault("reasoning_content", "")
         if server.host == "generativelanguage.googleapis.com":
@@ -152,7 +153,7 @@ def _is_mistral(server: Server) -> bool:
 
 
 def _given_fields(message: Message) -> Json:
-    """Return the further fields of a message that the user gave as a Chat Completions dict."""
+    """Return the extra fields of a message that the user gave as a Chat Completions dict."""
     return dict(message.turn.get("given", ())) if isinstance(message.turn, dict) else {}
 
 
@@ -231,12 +232,14 @@ class _Assembler:
         self._usage = event.get("usage") or (event.get("x_groq") or {}).get("usage") or self._usage
         for choice in event.get("choices") or ():
             if not choice.get("index"):
-                self._usage = choice.get("usage") or self._usage  # Moonshot puts it here.
+                # Moonshot reports usage in the choice.
+                self._usage = choice.get("usage") or self._usage
                 self._ending |= {k: choice[k] for k in ("finish_reason", "error") if choice.get(k)}
                 delta = dict(choice.get("delta") or {})
                 for fragment in delta.pop("tool_calls", None) or ():
                     self._add_to_call(dict(fragment))
-                if isinstance(parts := delta.get("content"), list):  # Mistral's reasoning.
+                # Mistral streams its reasoning as parts of the content.
+                if isinstance(parts := delta.get("content"), list):
                     self._thinking += (text for part in parts for text in part.get("thinking", ()))
                 text = delta["content"] = _text_of(parts)
                 self._message.add(delta)
@@ -247,7 +250,8 @@ class _Assembler:
         index, id = fragment.get("index"), fragment.get("id")
         call = self._by_index.get(index)
         called = fragment.pop("function", None) or {}
-        # Some servers give every call the same index. A new id, or new arguments, start the next.
+        # Some servers give every call the same index, so a new id or new arguments also start a
+        # call.
         if (
             call is None
             or (id and id != call[0].fields.get("id", id))
@@ -271,7 +275,7 @@ class _Assembler:
 
 
 def _starts_again(called: Json, earlier: _Merged) -> bool:
-    """Return whether a fragment names a tool and opens arguments, after whole ones have come."""
+    """Return whether a fragment starts a new call after the earlier arguments are complete."""
     if not (called.get("name") and str(called.get("arguments")).startswith("{")):
         return False
     written = earlier.whole().get("arguments", "")

@@ -17,7 +17,8 @@ FILTERED = {
     *("IMAGE_SAFETY", "IMAGE_PROHIBITED_CONTENT", "IMAGE_RECITATION", "ESCALATION"),
 }
 _MALFORMED = {"MALFORMED_FUNCTION_CALL", "UNEXPECTED_TOOL_CALL", "MALFORMED_RESPONSE"}
-# Gemini 3 refuses a call with no signature. Google documents this one for other models' calls.
+# Gemini 3 refuses a call with no thought signature. Google documents this placeholder for calls
+# that other models made.
 UNSIGNED = "skip_thought_signature_validator"
 
 

@@ -90,7 +90,7 @@ def _text_items(text: str) -> list[Json]:
 
 
 def _without_trailing_reasoning(items: list[Json]) -> list[Json]:
-    """The API refuses a reasoning item that is not followed by the item that it led to."""
+    """Drop trailing reasoning items, which the API refuses when no item follows them."""
     while items and items[-1]["type"] == "reasoning":
         items.pop()
     return items
