@@ -30,10 +30,12 @@ from handrail._schema.validator import SchemaValidator, declared_schemas
 
 Extra = Literal["forbid", "ignore"] | None
 Repairs = tuple[str, ...]
-Checked = tuple[Any, Any, Repairs]  # The typed value, its JSON snapshot, and the repairs.
+# A checked value is the triple (typed value, JSON snapshot, repairs).
+Checked = tuple[Any, Any, Repairs]
 
 _DROPS_KEYS = "x-handrail-drops-keys"
-# Pydantic writes 1e+19, or in older versions 1e19, which takes longer to find.
+# Matches the exponent of a large float. Pydantic writes 1e+19, and older versions write 1e19, which
+# needs a slower pattern.
 _LARGE_FLOAT = re.compile(rb"e\+" if b"+" in to_json(1e19) else rb"e(?<=\de)[1-9]")
 
 
@@ -93,7 +95,7 @@ class Checker:
     def check_parsed(
         self, value: Any, raw: bytes | None, has_inexact_numbers: bool, repairs: Repairs
     ) -> Checked:
-        """Check a value fresh from the reader. `raw` is its JSON text, if that is at hand."""
+        """Check a value that was just parsed. `raw` is its JSON text, if that is available."""
         if has_inexact_numbers or self._drops_keys or raw is None or not self.is_valid(value):
             value, raw, text, repairs = self._prepare(value, raw, has_inexact_numbers, repairs)
         else:
@@ -134,7 +136,7 @@ class Checker:
     def _nested_json_check(self, part: Part) -> Callable[[str], bytes]:
         """Return the check of the text in a `Json[...]`, which returns the text to build."""
 
-        @cache  # Made on first use, because a type can hold itself as `Json`.
+        @cache  # The checker is made on first use, because a type can contain itself as `Json`.
         def checker() -> Checker:
             assert self.python
             python = self.python.of_part(part)

@@ -1,4 +1,4 @@
-"""Carries a call's `context` to Pydantic's validators, so that other calls pay nothing for it."""
+"""Passes a call's `context` to Pydantic's validators, at no cost to calls that have none."""
 
 from __future__ import annotations
 

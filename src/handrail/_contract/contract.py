@@ -223,7 +223,8 @@ class Contract(Generic[T]):
         return EarlyCheck(checker.validator.schema, checker.formats), item_check(checker)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        checker = self._checker  # Compiled validators do not pickle, so they are made again.
+        # Compiled validators cannot be pickled, so the contract is compiled again on loading.
+        checker = self._checker
         return _rebuild, (self._spec, checker.extra, checker.formats, checker.limits)
 
     def __repr__(self) -> str:
@@ -244,7 +245,7 @@ class _BoundContract(Contract[T]):
 
     @property
     def schema(self) -> dict[str, Any]:
-        """The schema for a request to a model, which is not told of the marks."""
+        """The schema to send to a model, without the `Grounded` marks."""
         return as_dict(without_marks(self._checker.schema))
 
     def _parse(self, text: str, repair: bool) -> Result[T]:
@@ -264,7 +265,10 @@ class _BoundContract(Contract[T]):
     def _check(
         self, check: Callable[[], tuple[Checked, bool]], what: str, raw: str | None
     ) -> Result[T]:
-        """Ground what `check` returns: a checked value, and whether that came from an instance."""
+        """Run `check`, and then check its value against the source.
+
+        `check` returns the checked value, and whether that value was dumped from an instance.
+        """
         started = perf_counter()
         evidence: Evidence = {}
         result: Result[T]
@@ -308,7 +312,8 @@ class Reader(Generic[T]):
     """
 
     def __init__(self, contract: Contract[T]) -> None:
-        from handrail._streaming.reader import EventReader  # Not loaded until a reply is streamed.
+        # Import this only when a reply is streamed, to keep `import handrail` light.
+        from handrail._streaming.reader import EventReader
 
         self._contract = contract = contract._bind(None, None)
         limits, unwrapper = contract._checker.limits, unwrapper_of(contract._checker)

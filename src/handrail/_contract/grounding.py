@@ -21,7 +21,10 @@ NULLED = "ungrounded_nulled"
 
 
 class Grounding:
-    """Raises `DefinitionError` if a mark of the contract could not be enforced."""
+    """The grounded fields of one contract.
+
+    The constructor raises `DefinitionError` if a `Grounded` mark cannot be enforced.
+    """
 
     def __init__(self, checker: Checker) -> None:
         self._checker = checker
@@ -34,7 +37,7 @@ class Grounding:
         return GroundedFields(SchemaValidator(schema, formats=False))
 
     def against(self, text: str) -> SourceCheck:
-        """Return the check for one source, whose indexes serve every attempt."""
+        """Return the check for one source text, which is indexed once for all attempts."""
         return SourceCheck(self, Source(text))
 
     def fields(self, is_dump: bool) -> GroundedFields:
@@ -90,7 +93,7 @@ class SourceCheck:
 
 
 def _within(path: Path, parts: set[Path]) -> list[Path]:
-    """Return those of `parts` that hold `path`, the outermost first."""
+    """Return the paths in `parts` that are prefixes of `path`, the shortest first."""
     return [path[:length] for length in range(len(path) + 1) if path[:length] in parts]
 
 

@@ -36,16 +36,18 @@ class Instances:
     def prepare(self, value: Any) -> Any:
         """Return `value`, or a copy without NumPy's scalars. Raises `Refused` past a limit."""
         kinds = self._measure(value) if self._is_measurable else None
-        numpy = sys.modules.get("numpy")  # If nothing has imported it, it has made no scalars.
+        # If NumPy was never imported, the value cannot contain NumPy scalars.
+        numpy = sys.modules.get("numpy")
         if numpy and (kinds is None or any(issubclass(kind, numpy.generic) for kind in kinds)):
             with suppress(RecursionError):
                 return _without_numpy(value, numpy, {})
         return value
 
     def _measure(self, value: Any) -> set[type]:
-        """Return the classes in `value`, unless even the least size of its dump is past a limit.
+        """Return the classes in `value`. Raises `Refused` if its dump must exceed a limit.
 
-        A dump repeats a part each time that it is held, so a small object can fill the memory.
+        A dump repeats a shared object at every reference to it, so a small value can expand to fill
+        memory. A lower bound on the dump's size is therefore computed before dumping.
         """
         room, level, readers = self._limits.max_bytes, [value], {}
         for _ in range(self._limits.max_depth + 1):
@@ -67,14 +69,16 @@ class Instances:
         raise Refused(too_deep(self._limits.max_depth))
 
     def _make_reader(self, kind: Any) -> Callable[[Any], Iterable[Any]]:
-        """Return a function that gives the members that the dump of a `kind` is sure to hold."""
+        """Return a function that lists the members which a dump of `kind` always contains."""
         if issubclass(kind, dict):
             return lambda mapping: chain(mapping, mapping.values())
         if issubclass(kind, _COLLECTIONS):
             return iter
         known = self._dumped_fields
         names = next((known[base] for base in kind.__mro__ if base in known), None)
-        if names is None and hasattr(kind, "__pydantic_core_schema__"):  # It is held as `Any`.
+        # The contract does not declare this class, so an `Any` field holds it. Use the class's own
+        # schema.
+        if names is None and hasattr(kind, "__pydantic_core_schema__"):
             parts = list(parts_of(kind.__pydantic_core_schema__))
             names = [] if any(map(_hides_members, parts)) else _dumped_fields(parts).get(kind)
         elif names is None and dataclasses.is_dataclass(kind):
@@ -85,9 +89,11 @@ class Instances:
 
 
 def plain_sizer(part: Part, most: int, in_list: bool = False) -> Sizer | None:
-    """Return a quick count of the least size of some values of a plain type, if they can repeat.
+    """Return a function that quickly gives a lower bound on the dump size of plain values.
 
-    It looks only at lists and the strings in them, a field at a time, and may stop past `most`.
+    Returns `None` if the type has no list, since only a list can repeat an object many times. The
+    function counts only lists and the strings in them, one field at a time, and may stop early once
+    the size exceeds `most`.
     """
     kind = part["type"]
     if kind == "str":
@@ -122,7 +128,8 @@ def _size_of_fields(fields: list[tuple[Any, Sizer]], objects: list[Any]) -> int:
 
 
 def _attributes(names: list[str], value: Any) -> list[Any]:
-    held = getattr(value, "__dict__", None)  # Reading a deprecated field by name would warn.
+    # Read `__dict__` directly, because getting a deprecated field as an attribute would warn.
+    held = getattr(value, "__dict__", None)
     if held:
         return [held[name] for name in names if name in held]
     return [getattr(value, name, None) for name in names]
@@ -156,13 +163,14 @@ def _hides_members(part: Part) -> bool:
 
 
 def _without_numpy(value: Any, numpy: Any, done: dict[int, Any]) -> Any:
-    """Return `value` with Python's numbers and booleans. Only parts that change are copied."""
+    """Return `value` with NumPy scalars made Python ones. Only parts that change are copied."""
     if isinstance(value, numpy.generic):
         return value.item() if value.dtype.kind in "biufU" else value
     if type(value) is str or type(value) in _SCALARS:
         return value
     if id(value) not in done:
-        done[id(value)] = value  # An object may hold itself.
+        # This placeholder ends the recursion if the object contains itself.
+        done[id(value)] = value
         done[id(value)] = _converted(value, partial(_without_numpy, numpy=numpy, done=done))
     return done[id(value)]
 

@@ -21,7 +21,7 @@ _COMBINING = {"allOf", "anyOf", "oneOf", "if", "not", "contains"}
 def item_check(checker: Checker) -> Callable[[Any], Any] | None:
     """Return the check of one item, or `None` unless the contract is a list.
 
-    It is also `None` if an item that fails alone could pass as part of the list.
+    The result is also `None` if an item that fails alone could pass as part of the list.
     """
     extra = checker.extra
     if checker.python:
@@ -30,7 +30,7 @@ def item_check(checker: Checker) -> Callable[[Any], Any] | None:
         shape = None  # Which keys are dropped depends on more than `items`.
     else:
         shape = _item_schema_shape(checker.schema)
-        extra = None if extra == "forbid" else extra  # That schema is closed already.
+        extra = None if extra == "forbid" else extra  # `checker.schema` is closed already.
     if shape is None:
         return None
     items = Checker(shape, extra, checker.formats, checker.limits)
@@ -48,7 +48,7 @@ def _item_type_shape(whole: PythonType) -> Shape | None:
 
 
 def _influences(python: PythonType) -> tuple[Any, ...]:
-    """Return, for comparison, all that decides how the items of a list type are read."""
+    """Return the settings that affect how a list type's items are read, for comparison."""
     members = SchemaGraph(python.enforced).members([python.enforced], ()).values()
     definitions = python.enforced.get("$defs", {})
     return (
@@ -65,7 +65,8 @@ def _item_type(annotation: Any) -> Any:
         return _item_type(arguments[0])
     if isinstance(annotation, type) and issubclass(annotation, RootModel):
         return _item_type(annotation.model_fields["root"].annotation)
-    if hasattr(annotation, "__value__") and not arguments:  # A `type` alias.
+    # The annotation is an alias made by the `type` statement.
+    if hasattr(annotation, "__value__") and not arguments:
         return _item_type(annotation.__value__)
     if origin in (list, Sequence) or (origin is tuple and arguments[1:] == (...,)):
         return arguments[0] if arguments else Any

@@ -1,8 +1,9 @@
 """Keeps numbers from changing on the way in.
 
-The reader gives a `Decimal` for a number whose digits a float would not give back. Before the value
-is built, each number is matched with its type: a Decimal gets every digit, and a number that an int
-or a float would change is refused. This runs only if a document may hold such numbers.
+The reader gives a `Decimal` for a number whose digits a float would not preserve. Before the value
+is built, each number is matched with its declared type: a Decimal field gets every digit, and a
+number that an int or a float would change is refused. This runs only if a document may hold such
+numbers.
 """
 
 from __future__ import annotations
@@ -19,19 +20,20 @@ from handrail._schema.keywords import Keyword
 from handrail._schema.locate import Locator, Match, Step, edited
 from handrail._schema.validator import SchemaValidator
 
-# Its setting is "integer", "float", "decimal", "fraction" or "any".
+# This keyword marks a number's Python type: "integer", "float", "decimal", "fraction" or "any".
 NUMBER_KEYWORD = "x-handrail-number"
 LARGEST_EXACT = 2**53  # Floats hold every integer up to here.
 
 # Pydantic reads a JSON number through a float, so a Decimal's digits are passed to it as a string.
-# Where a `str` in the same union could take that string, its exponent is written with these zeros:
-# a Decimal reads it the same, and the union can tell that it was a number.
+# A `str` in the same union could take that string by mistake. In that case the exponent is padded
+# with these zeros, which do not change the Decimal, but let the union tell that the string was a
+# number.
 _ZEROS = "0" * 12
 WAS_A_NUMBER = rf"^-?[0-9.]+E[+-]{_ZEROS}[0-9]+$"
 
 
 class NumberCheck:
-    """The check of numbers under one schema. Types mark their floats and Decimals in it."""
+    """Checks numbers under one schema, in which `NUMBER_KEYWORD` marks floats and Decimals."""
 
     def __init__(self, schema: Node | bool, formats: bool, keywords: dict[str, Keyword]) -> None:
         schema = copy_json(schema)
@@ -46,7 +48,7 @@ class NumberCheck:
         self._locator = Locator(self._validator, _conversions)
 
     def convert(self, value: Any, mark: bool) -> tuple[Any, Any] | None:
-        """Return the value for the snapshot and that for Pydantic, or `None` if nothing changes.
+        """Return (value for the snapshot, value for Pydantic), or `None` if nothing changes.
 
         With `mark`, the digits for Pydantic match `WAS_A_NUMBER`. Raises `Refused` if a number
         would change.
@@ -59,7 +61,9 @@ class NumberCheck:
         # Where a union allows both, a number stays a number. Stored fingerprints depend on that.
         found = self._locator.find(holder, lambda found: _count(found, "decimal"))
         snapshot = round_to_floats(edited(holder, found, {"decimal": _as_text})[0])
-        if _count(found, "float"):  # A Decimal in the same union would keep the digits.
+        # A float would round this number, so prefer a Decimal in the same union, which keeps the
+        # digits.
+        if _count(found, "float"):
             found = self._locator.find(holder, lambda found: (_count(found, "float"), len(found)))
         elif not mark and not _count(found, "integer"):
             return snapshot, snapshot

@@ -31,7 +31,7 @@ from handrail._schema.validator import SchemaValidator
 _JSON_TYPES = frozenset({dict, list, str, int, float, bool, type(None)})
 _SEQUENCES = (list, tuple, set, frozenset, deque)
 _SCALARS = {"int": int, "float": float, "str": str, "bool": bool, "none": type(None)}
-_SHORT_TEXT = 4000  # Too short for an integer with more digits than are allowed.
+_SHORT_TEXT = 4000  # JSON of up to this many bytes cannot hold an integer with too many digits.
 _MOST_COMBINATIONS = 256
 _CONTAINERS = ("list", "model-fields", "typed-dict", "dataclass-args")
 _UNSERIALIZABLE = Fault(
@@ -52,7 +52,7 @@ class Outputs:
         self.schema = without_marks(schema_of(python, Advertised(), "serialization"))
         if checker.extra == "forbid":
             self.schema = closed(self.schema)
-        # Formats are skipped on what Pydantic wrote: a naive datetime would fail them.
+        # Formats are not checked on Pydantic's own dump, because a naive datetime would fail them.
         self.validator = SchemaValidator(self.schema, formats=False)
         self._validate = partial(validate, python.validator.validate_python)
         self._dump = SchemaSerializer(
@@ -62,11 +62,12 @@ class Outputs:
         # A plain type is not recursive, so its values are no deeper than it has containers.
         containers = sum(part["type"] in _CONTAINERS for part in python.parts)
         self._may_be_deep = containers > checker.limits.max_depth
-        # No dump of this size is past a limit, whatever it holds.
+        # A dump of up to this many bytes cannot exceed any limit, so it needs no inspection.
         self._safe_size = 0 if self._may_be_deep else min(checker.limits.max_bytes, _SHORT_TEXT)
         root = python.root()
         self._scalar = _SCALARS.get(root["type"]) if len(root) == 1 else None
-        # An instance of a plain class, or a list of them, has nothing to validate but its dump.
+        # For an instance of a plain class, or a list of them, validating the dump is enough.
+        # `_instance_class` enables that fast path.
         item = root.get("items_schema", root)
         self._instance_class = None
         if (
@@ -102,17 +103,22 @@ class Outputs:
         return data, (self._plain and self._plain_snapshot(data)) or self._snapshot(data), ()
 
     def _is_small(self, value: Any) -> bool:
-        """Return whether a plain type's value is, at a quick count, small enough to be dumped."""
+        """Return whether a quick lower bound on the value's dump is within the size limit."""
         assert self._least_size
         try:
             return self._least_size([value]) <= self.checker.limits.max_bytes
-        except (TypeError, KeyError, AttributeError):  # It does not have the shape of its type.
+        except (TypeError, KeyError, AttributeError):
+            # The value does not have the shape of its type, so the full check must report it.
             return False
 
     def _plain_snapshot(self, data: Any) -> bytes | None:
-        """Return the JSON text of a plain type's value, or `None` if it needs a closer look."""
-        # Asking for errors triples the cost of a small dump. Where all fields are scalars, whether
-        # there is one depends only on their classes, so each combination is asked about once.
+        """Fast path: return the value's JSON, or `None` if dumping or validation fails.
+
+        After `None`, the full check must run, to find the faults.
+        """
+        # `warnings="error"` triples the cost of a small dump. If all fields are scalars, whether
+        # Pydantic warns depends only on their classes, so each combination of classes is dumped
+        # with `warnings="error"` just once.
         kinds = (*vars(data), *map(type, vars(data).values())) if self._has_only_scalars else None
         try:
             if kinds in self._dumped_cleanly:
@@ -136,12 +142,13 @@ class Outputs:
             encode_value(dump, limits)
 
     def instance(self, value: Any) -> Any:
-        """Return the typed value that `value` is, or whose JSON form it is."""
+        """Return `value` as an instance of the type. It may be one already, or its JSON form."""
         if self.python is None:
             return self.checker.check_value(value)[0]
         try:
             if is_json_type := type(value) in _JSON_TYPES:
-                with suppress(NotJson):  # Such as a TypedDict that holds a date.
+                # A dict or list may hold values that are not JSON, as a TypedDict with a date does.
+                with suppress(NotJson):
                     return self._from_json_form(value)
             if (prepared := self._prepare(value)) is not value:
                 return self.instance(prepared)
@@ -162,7 +169,7 @@ class Outputs:
         return self._validate(value, strict=False, extra="ignore")
 
     def _is_a_dump(self, value: Any) -> bool:
-        """Return whether `value` is a dump that differs from the input, as by a computed field."""
+        """Return whether `value` is valid only as a dump, such as one with a computed field."""
         try:
             encode_value(value, self.checker.limits)
             if self.checker.is_valid(value) or not self.validator.is_valid(value):
@@ -178,7 +185,7 @@ class Outputs:
         return all(n.get("additionalProperties") is False for n in nodes if "properties" in n)
 
     def _snapshot(self, data: Any) -> bytes:
-        """Return the JSON text of `data`, or refuse what has none or would change in it."""
+        """Return `data` as JSON text. Refuse a value that has no JSON form, or would change."""
         try:
             held = self._dump(data, by_alias=True, warnings=False)
             dump = self._dump(data, mode="json", by_alias=True, warnings=False)

@@ -14,6 +14,7 @@ from handrail._json.parser import DOUBLED_BRACES, DOUBLED_IN_STRING
 from handrail._json.scanner import OPENERS, Document, read_whole
 from handrail._json.values import encode_value
 
+# Matches the start of an object whose braces are doubled, as a prompt template leaves them.
 _DOUBLED = re.compile(r"""\{\{\s*+(?:["'“}/#]|[\w$.-]++\s*+:)""")
 _LAST_RESORTS = frozenset({DOUBLED_BRACES, WRAPPER, ENCODED_ARGUMENT})
 
@@ -65,7 +66,8 @@ def check_decoded(checker: Checker, arguments: object, repair: bool) -> Checked:
 def _read_again(checker: Checker, text: str, alone: bool) -> Checked | None:
     """Read a refused text with the repairs of last resort, or return `None` if they do not help.
 
-    As they come second, they cannot change a reply that is valid without them.
+    These repairs are tried only after a refusal, so they cannot change a reply that is valid
+    without them.
     """
     unwrapper = unwrapper_of(checker)
     if not (_DOUBLED.search(text) or unwrapper.may_apply(text, alone)):

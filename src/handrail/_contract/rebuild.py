@@ -1,7 +1,8 @@
-"""Gives a checked result back, equal to what it was, after it has been stored as JSON.
+"""Rebuilds a checked result from storage, so that it equals the original value.
 
 Validating the stored JSON would not do that: validators would change the value a second time, and
-serializers may have changed it on the way out. So `record_value` writes one of these beside it:
+serializers may have changed it when it was dumped. So `record_value` writes one of these records
+beside the JSON:
 
 - "plain": the value is its JSON.
 - `{"exact": ...}`: the Python value itself, as JSON in which `{"$": CLASS, "of": ...}` stands for
@@ -10,8 +11,8 @@ serializers may have changed it on the way out. So `record_value` writes one of 
   person supplied the JSON.
 - "lost": the value holds something that its JSON leaves out, such as a secret. That is not stored.
 
-Results in journals of format 1 have no such record, and are built from their JSON where nothing
-can have been left out of it.
+Results in journals of format 1 have no such record. They are built from their JSON, but only if
+that JSON cannot have omitted anything.
 """
 
 from __future__ import annotations
@@ -39,7 +40,7 @@ from handrail._contract.pydantic.core_schema import Part, rewritten
 from handrail._contract.pydantic.types import PythonType
 from handrail._json.values import same
 
-SECRET_MASK = "**********"  # How Pydantic dumps a secret.
+SECRET_MASK = "**********"  # Pydantic dumps a secret as this text.
 FROM_JSON = "from_json"
 
 _SCALARS = frozenset({int, float, bool, type(None)})
@@ -60,7 +61,7 @@ def record_value(outputs: Outputs, value: Any, data: Any) -> Any:
     if python is None:
         return "plain"
     if not _excludes_fields(python):
-        with suppress(Exception):  # Also from the user's code, such as a failing `__eq__`.
+        with suppress(Exception):  # User code may raise anything here, as a failing `__eq__` does.
             exact = _Encoder(data).encode(value)
             return "plain" if same(exact, data) else {"exact": exact}
     with suppress(Exception):
@@ -92,7 +93,10 @@ def rebuild(outputs: Outputs, data: Any, record: Any) -> Any:
 
 
 class _Encoder:
-    """Writes a value as tagged JSON. It refuses text that the result's own JSON does not show."""
+    """Writes a value as tagged JSON.
+
+    It raises `ValueLost` for text that the result's own JSON does not show, which may be a secret.
+    """
 
     def __init__(self, data: Any) -> None:
         self._data = data
@@ -134,11 +138,12 @@ class _Encoder:
             return list(map(self.encode, value))
         if kind in _MAPPINGS:
             return [list(map(self.encode, pair)) for pair in value.items()]
-        if kind is datetime:  # Its JSON would keep the offset, and lose the time zone.
+        if kind is datetime:  # A datetime's JSON would keep the offset, but lose the time zone.
             zone = value.tzinfo.key if isinstance(value.tzinfo, ZoneInfo) else None
             return [value.isoformat(), zone]
         text = _adapter(kind).dump_json(value).decode()
-        if _adapter(kind).validate_json(text) != value:  # As for a secret, which is masked.
+        # The value does not survive a round trip, as a masked secret does not.
+        if _adapter(kind).validate_json(text) != value:
             raise ValueLost
         return text
 
@@ -166,7 +171,7 @@ class _Decoder:
             raise ValueLost from error
 
     def _find_class(self, module: str, name: str) -> type:
-        """Look also among the contract's classes, which may be local or have moved."""
+        """Return the class with this name. A contract's class may be local, or have moved."""
         declared = self._declared.get(name)
         if declared and declared.__module__ == module:
             return declared  # type: ignore[no-any-return]
@@ -187,7 +192,8 @@ class _Decoder:
             declared, extra, given = contents
             if declared.keys() != kind.model_fields.keys() or kind.__private_attributes__:
                 raise ValueLost
-            model = kind.__new__(kind)  # Built as unpickling builds it.
+            # Build the model as unpickling does, so that no validator runs.
+            model = kind.__new__(kind)
             state = {"__dict__": declared, "__pydantic_fields_set__": set(given)}
             model.__setstate__(state | {"__pydantic_extra__": extra, "__pydantic_private__": None})
             return model
@@ -220,7 +226,8 @@ def _from_json(outputs: Outputs, python: PythonType, data: Any) -> Any:
         value = _without_validators(python, by_serialization_alias=True)(text)
         if outputs.validator.is_valid(data) and dumps_as_data(value):
             return value
-    value = outputs.instance(data)  # The user's validators may be what undoes a serializer.
+    # Try the user's validators next, since one of them may undo a serializer.
+    value = outputs.instance(data)
     with suppress(ValueError):
         if dumps_as_data(value):
             return value
@@ -274,7 +281,8 @@ def _is_named_tuple(kind: type) -> bool:
 
 
 def _subclasses(kind: Any) -> Iterator[type]:
-    for subclass in reversed(kind.__subclasses__()):  # A class that was defined again comes last.
+    # Try the newest subclass first, in case a class was redefined.
+    for subclass in reversed(kind.__subclasses__()):
         yield subclass
         yield from _subclasses(subclass)
 

@@ -33,12 +33,17 @@ _NESTED = Fault((), "syntax", "the JSON is inside something that is not JSON; se
 _CUT_OFF = Fault((), "truncated", "cut off at the start of a code block")
 _ECHO = Fault((), "type", "this is the schema itself; send a value that fits it")
 
+# Matches a quoted or bare key before a colon or an equals sign, in text that did not parse.
 _WRITTEN_KEY = re.compile(
     r"""(?:["'“‘]([^"'“”‘’\n]{1,200}+)["'”’]|(?<![\w$.-])([\w$.-]++))\s{0,8}+[:：=]"""
 )
+# Matches the text before a document that is a member of a larger one: a comma, an opening bracket,
+# or a quoted key and its colon.
 _LEADS_A_MEMBER = re.compile(r"""(?:[,，{\[]|["'”’]\s*[:：])\s*\Z""")
 _MORE_MEMBERS = re.compile(MORE_MEMBERS)
+# Matches a comma or a quote after a document, which suggests that a larger one continues.
 _GOES_ON = re.compile(r"""\s{0,64}[,"']""")
+# Matches a closing quote and then a closing bracket, unless the bracket is itself quoted.
 _CLOSES_A_STRING = re.compile(r"""(["'])\s*[}\]](?!\1)""")
 
 
@@ -74,10 +79,12 @@ def check_document(checker: Checker, document: Document) -> Checked:
 
 
 class DocumentSelector:
-    """Scans a whole reply. With `alone`, any second and different document refuses it.
+    """Scans a whole reply and picks its answer.
+
+    With `alone`, any second and different document makes the reply ambiguous.
 
     `unwrap` is given for the second reading of a refused reply. It may change each document before
-    that is judged, and doubled braces are then read too.
+    the document is judged. Doubled braces are also accepted in that reading.
 
     Attributes:
         answer_start: The offset after the last reasoning block.
@@ -110,7 +117,9 @@ class DocumentSelector:
             elif type(finding) is Stop:
                 self.refusal = finding.fault
             elif type(finding) is TextCall:
-                self._has_call = not alone  # A real call's arguments may still have markup on them.
+                # The arguments of a real call may still be wrapped in call markup, which is
+                # ignored.
+                self._has_call = not alone
             elif type(finding) is ReasoningEnd:
                 if finding.lone:
                     self._restart(finding.end)
@@ -119,6 +128,7 @@ class DocumentSelector:
     def _restart(self, offset: int) -> None:
         self.answer_start = offset
         self.valid = self.nearest = self.refusal = None
+        # This dict is an ordered set of the names of repairs.
         self._repairs: dict[str, None] = {}
         self._saw_broken = self._has_call = False
         self._searched_to = 0
@@ -177,7 +187,9 @@ class DocumentSelector:
         elif self._alone and earlier and earlier.is_json and document.is_json:
             self.refusal = _TWO_CALLS
         elif not (is_whole and self._checker.is_valid(value)):
-            self._judge_invalid(document, None)  # Faults are slow to work out, so they wait.
+            # Listing faults is slow, so it is put off until this document is known to be the
+            # nearest.
+            self._judge_invalid(document, None)
         else:
             try:
                 checked = self._check(document)
@@ -227,12 +239,13 @@ class DocumentSelector:
 
     def _follows_a_member(self, document: Document) -> bool:
         start = document.start
-        if self._text[start - 1] in "]}":  # A quick answer for a run of documents.
+        # This shortcut avoids the search when one document directly follows another.
+        if self._text[start - 1] in "]}":
             return False
         return bool(_LEADS_A_MEMBER.search(self._text, max(0, start - 64), start))
 
     def _closes_around(self, document: Document, end: int) -> bool:
-        """Return whether a bracket that nothing opened makes the document part of a larger one."""
+        """Return whether an unmatched closing bracket makes the document part of a larger one."""
         return bool(
             self._saw_broken
             or self._follows_a_member(document)
@@ -266,7 +279,10 @@ def _keys_in(value: Any) -> list[str]:
 
 
 def _alike_lists(a: Any, b: Any) -> bool:
-    """Return whether two lists of plain values start alike. Such lists have no keys to share."""
+    """Return whether two lists start with items of one type, other than objects.
+
+    Such lists have no keys to compare, so this is the test of whether they are rival answers.
+    """
     if type(a) is not list or type(b) is not list or not (a and b):
         return False
     return type(a[0]) is type(b[0]) and type(a[0]) is not dict

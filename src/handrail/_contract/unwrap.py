@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 
 WRAPPER, ENCODED_ARGUMENT = "wrapper", "encoded_argument"
 _JSON_TYPES = ("string", "integer", "number", "boolean", "array", "object", "null")
+# Matches a member whose value is a string that starts with a bracket, and so may be encoded JSON.
 _QUOTED_OPENER = re.compile(r"""[:：]\s*+["'“](?:\s|\\[nrt])*+[\[{]""")
 
 
@@ -28,13 +29,13 @@ class Unwrapper:
     """Makes those repairs to the documents of one contract.
 
     Attributes:
-        wrapper_keys: The keys that may be around an answer. A key that the contract declares is not
-            one of them, since it may be a member of an answer that lacks its other members.
+        wrapper_keys: The keys that may wrap an answer. Keys that the contract declares are
+            excluded, since an object with such a key may be an incomplete answer.
         asks_for_calls: Whether a tool call written as text may be the answer.
     """
 
     def __init__(self, checker: Checker) -> None:
-        # No reference to the checker is kept, which would keep it in the cache for ever.
+        # Keep no reference to the checker, or its entry in the weak cache would never be freed.
         self._graph, self._formats = SchemaGraph(checker.schema), checker.formats
         root = checker.schema if isinstance(checker.schema, dict) else {}
         target = self._graph.target(root)  # The root of a recursive type is a reference.
@@ -60,7 +61,7 @@ class Unwrapper:
             document.value, document.repairs = inner, (*document.repairs, WRAPPER)
 
     def decode_arguments(self, checker: Checker, document: Document) -> None:
-        """Replace each string of JSON by its list or object, if its parameter takes no string."""
+        """Decode each argument that is JSON in a string, if its parameter takes no string."""
         if type(document.value) is not dict:
             return
         for name, text in document.value.items():
@@ -79,7 +80,8 @@ class Unwrapper:
 
     @cached_property
     def _root(self) -> list[Alternative]:
-        from handrail._streaming.early_check import EarlyCheck  # Slow to load, and rarely needed.
+        # This module is slow to load, and rarely needed.
+        from handrail._streaming.early_check import EarlyCheck
 
         return EarlyCheck(self._graph.root, self._formats).root
 

@@ -25,7 +25,8 @@ class Expander:
     def __init__(self, graph: SchemaGraph, most: int) -> None:
         self.graph = graph
         self._most = most
-        self._expanded: dict[int, list[Nodes] | None] = {}  # `None` while it is being expanded.
+        # An entry is `None` while its schema is being expanded, which reveals a cycle.
+        self._expanded: dict[int, list[Nodes] | None] = {}
 
     def give_up(self, reason: str) -> None:
         """Handle a part of the schema that cannot be expanded."""

@@ -42,7 +42,8 @@ def closed(schema: Node | bool, keyword: str = "additionalProperties") -> Any:
 def close_objects(schema: Node, keyword: str = "additionalProperties") -> None:
     """Close `schema` in place, by setting `keyword` to false in each site."""
     graph = SchemaGraph(schema)
-    # What a condition tests, and what is only a part of an object, must not be closed by itself.
+    # Two kinds of subschema must not be closed: those that a condition tests, and those that
+    # describe only part of an object.
     tested = graph.reachable(
         test for node in graph.nodes for test in children(node, ("if", "not", "contains"))
     )
@@ -62,9 +63,9 @@ def close_objects(schema: Node, keyword: str = "additionalProperties") -> None:
 class _Survey:
     """Finds the sites. All its collections hold, or are keyed by, the ids of nodes.
 
-    `parts` are only a part of some object's schema, so a site that forwards to one is closed
-    itself. `open` nodes apply to an object that has its own rule for unknown keys. A node's
-    `companions` are the nodes that declare keys of the same object.
+    `parts` holds the nodes that describe only part of an object. A site that forwards to such a
+    node is closed itself. `open` holds the nodes that apply to an object with its own rule for
+    unknown keys. `companions` maps a node to the nodes that declare keys of the same object.
     """
 
     def __init__(self, graph: SchemaGraph, parts: set[int]) -> None:

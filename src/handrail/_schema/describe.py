@@ -59,7 +59,7 @@ _OPEN_BOUNDS = {"minimum": "exclusiveMinimum", "maximum": "exclusiveMaximum"}
 
 
 def in_words(node: Node) -> list[str]:
-    """Return what a schema's own keywords ask of a value, for a model that is not held to them."""
+    """Return a schema's own constraints in words, for a provider that does not enforce them."""
     node = with_numeric_bounds(node)
     return [
         IN_WORDS[keyword, node[keyword]]

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
-# An integer with no decimal point. Draft 4 is the last in which 6.0 is not an integer, and a
-# schema may embed a subschema of another draft.
+# This schema accepts only an integer with no decimal point. It names draft 4, the last draft in
+# which 6.0 is not an integer, since a schema may embed a subschema of another draft.
 WHOLE_NUMBER = {"$schema": "http://json-schema.org/draft-04/schema#", "type": "integer"}
 
 
@@ -14,7 +14,7 @@ class Draft(NamedTuple):
 
     has_prefix_items: bool = True  # Before 2020-12, `items` may be a list instead.
     ref_hides_siblings: bool = False  # Up to draft 7, keywords beside a `$ref` are ignored.
-    has_conditionals: bool = True  # `if`, `then` and `else`.
+    has_conditionals: bool = True  # Draft 7 added `if`, `then` and `else`.
     has_const: bool = True  # Draft 6 added `const`, and `propertyNames` with it.
     id_keyword: str = "$id"
 

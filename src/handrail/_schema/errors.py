@@ -15,9 +15,10 @@ from handrail._core.faults import Fault, Path, shorten, show_key
 from handrail._schema.describe import IN_WORDS
 from handrail._schema.graph import SchemaGraph
 
-BAD_KEYS = "keys"  # The kind of the one error that stands for all the bad keys of an object.
-NOT_A_CHOICE = "choice"  # The kind of the error that stands for that of a long `enum`.
-_SUGGESTIONS = 20  # Finding a similar key is slow, and a message has room for only so many.
+BAD_KEYS = "keys"  # An error of this kind stands for all the invalid keys of one object.
+NOT_A_CHOICE = "choice"  # An error of this kind replaces the library's error for a long `enum`.
+# Only this many keys get a "did you mean", which is slow and takes room in the message.
+_SUGGESTIONS = 20
 _INDEX = re.compile(r"\+?[0-9]{1,100}")
 _CONTAINER_OPENED_BY = {"{": "object", "[": "array"}
 _TYPE_NAMES = {
@@ -50,8 +51,8 @@ _WORDING = {
 class Explanation:
     """Explains the errors of one value, `root`.
 
-    `key_errors(index, key)` gives a key's errors under the `propertyNames` of that graph node.
-    `written_patterns` has the original of each pattern that was respelt.
+    `key_errors(index, key)` returns a key's errors under the `propertyNames` of the graph's node at
+    that index. `written_patterns` maps each respelt pattern to its original.
     """
 
     def __init__(
@@ -67,10 +68,11 @@ class Explanation:
         self.key_errors = key_errors
         self.suggestions = _SUGGESTIONS
         self.worded: dict[Path, tuple[list[str], str]] = {}
-        self.choices: dict[Fault, list[str]] = {}  # What each `type` or `enum` fault would allow.
+        # This maps each `type` or `enum` fault to the types or values that would be allowed.
+        self.choices: dict[Fault, list[str]] = {}
 
     def of(self, errors: Iterable[ValidationError]) -> list[Fault]:
-        """Return one fault for each path. A wrong type is preferred, and an unknown key is not."""
+        """Return one fault for each path. A wrong type ranks first, and an unknown key last."""
         by_path: dict[Path, Fault] = {}
         for error in errors:
             for fault in self._explain(error):
@@ -99,7 +101,8 @@ class Explanation:
                 return [Fault(path, "constraint", shorten(_WORDING[keyword].format(written), 300))]
             case "propertyNames" if "error" in detail:
                 return [_bad_key(path, detail["error"].instance, detail["error"])]
-        if "keyword" in detail:  # One of handrail's own keywords, which raise "kind: message".
+        # The error is from one of handrail's own keywords, which raise "kind: message".
+        if "keyword" in detail:
             kind, _, message = detail["message"].partition(": ")
             if kind == NOT_A_CHOICE:
                 return [self._not_a_choice(path, *self._options(error, int(message)))]
@@ -144,7 +147,7 @@ class Explanation:
     def _options(self, error: ValidationError, at: int | None = None) -> tuple[list[str], str]:
         """Return the choices of an `enum` or a `const`, worded once for all its errors.
 
-        `at` is the index of their node, if the error does not hold them.
+        `at` is the index of the schema node that has the choices, if the error lacks them.
         """
         if (key := tuple(error.evaluation_path)) not in self.worded:
             detail = (
@@ -191,7 +194,8 @@ class Explanation:
 class _Candidates:
     """The parts of a value that one of the library's error paths could mean.
 
-    Those paths are ambiguous: they give 7 for the keys "7" and "07", and omit the key "".
+    The paths of jsonschema-rs are ambiguous: they give 7 for both of the keys "7" and "07", and
+    omit the key "".
     """
 
     def __init__(self, parts: list[tuple[Path, Any]]) -> None:

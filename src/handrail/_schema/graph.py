@@ -67,7 +67,8 @@ class SchemaGraph:
         if isinstance(root, dict):
             self._named[_ROOT_URI] = root
             self._index(root, _ROOT_URI)
-        for node in self.nodes:  # A reference may lead under a keyword that JSON Schema lacks.
+        # A reference may point under an unknown keyword, whose contents are not indexed yet.
+        for node in self.nodes:
             if isinstance(target := self.target(node), dict):
                 self._index(target, self._bases[id(node)])
 

@@ -15,8 +15,9 @@ from pydantic_core import SchemaValidator, ValidationError, core_schema
 
 Keyword = Callable[[Any, Any], None]
 
-# Pydantic's constraints on a number, checked on its exact digits whether it is written as a
-# number or as a string. Standard keywords can neither bound a string nor count digits.
+# This keyword holds Pydantic's constraints on a number. They are checked on the exact digits,
+# whether the value is a number or a string. Standard keywords can neither bound a numeric string
+# nor count digits.
 DECIMAL_KEYWORD = "x-decimal"
 DECIMAL_BOUNDS = ("gt", "ge", "lt", "le", "multiple_of")
 DECIMAL_DIGITS = ("max_digits", "decimal_places")

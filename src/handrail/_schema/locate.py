@@ -16,18 +16,19 @@ Step = str | int
 _REFERENCES = ("$ref", "$dynamicRef", "$recursiveRef")
 _IN_PLACE = ("allOf", *UNIONS, "then", "else", "dependentSchemas")
 _APPLICATORS = {*_REFERENCES, *_IN_PLACE, "dependencies"}
-_NEVER_MATCHED = (str, int, bool, type(None))  # Only containers and fractions are visited.
+# Only containers and numbers with a fraction or exponent can match, so these types are skipped.
+_NEVER_MATCHED = (str, int, bool, type(None))
 
 
 class Match(NamedTuple):
-    """The member at `step` of the object or array whose id is `container`, and what was found."""
+    """A match: the member at `step` of the container with this id, and the matcher's label."""
 
     container: int
     step: Step
     label: str
 
 
-# Given a subschema, and the container and step of the value that it applies to.
+# A matcher is given a subschema, and the container and step of the value that it applies to.
 Matcher = Callable[[Node, Any, Step], Iterable[Match]]
 _Visit = tuple[Any, Any, Step]
 
@@ -40,7 +41,10 @@ class SchemaWalk:
         self._graph = validator.graph
 
     def applying(self, schemas: list[Any], value: Any) -> list[Node]:
-        """Return `schemas` and all that apply with them, with each branch that accepts `value`."""
+        """Return `schemas` and every subschema that applies to `value` along with them.
+
+        Of a union, only the branches that accept `value` are included.
+        """
         found: dict[int, Node] = {}
         waiting = list(schemas)
         for node in waiting:  # The list grows as it is read.
@@ -105,7 +109,7 @@ class Locator(SchemaWalk):
 
         Of the branches of a union that accept a value, the first with the lowest `cost` counts.
         """
-        # Generators stand in for recursion, which would overflow the stack within `max_depth`.
+        # A stack of generators replaces recursion, which could overflow even within `max_depth`.
         known: dict[tuple[int, int, Step], set[Match]] = {}
         stack = [self._search((self._graph.root, holder, 0), cost, known)]
         found: Any = None
@@ -144,7 +148,8 @@ class Locator(SchemaWalk):
                 found |= yield part, container, step
             for union in UNIONS:
                 options: list[set[Match]] = []
-                for branch in node.get(union, ()):  # No branch beats one without matches.
+                # The search stops at a branch with no matches, since no later one can cost less.
+                for branch in node.get(union, ()):
                     if all(options) and self._validator.part(branch).is_valid(value):
                         options.append((yield branch, container, step))
                 found |= min(options, key=cost, default=set())

@@ -1,4 +1,4 @@
-"""`Grounded`, and the keyword that stands for it in a JSON Schema."""
+"""`Grounded`, and the keyword that represents it in a JSON Schema."""
 
 from __future__ import annotations
 

@@ -18,7 +18,8 @@ from handrail._schema.marks import GROUNDED_KEYWORD
 
 _IN_PLACE = ("allOf", "anyOf", "oneOf", "if", "then", "else", "dependentSchemas", "dependencies")
 _BOUNDS = (("minimum", "exclusiveMinimum", max), ("maximum", "exclusiveMaximum", min))
-# Null is a value of these keywords. For any other, it is how Go and Java write "not set".
+# Null is a real value of these keywords. For any other keyword, null is how Go and Java write "not
+# set".
 _MAY_BE_NULL = ("default", "const", "example")
 # The validator does not know these dialects. Once respelt, they mean the same in 2020-12.
 _RESPELT_DIALECTS = ("/draft-03/", "/draft-05/", "//spec.openapis.org/")
@@ -36,7 +37,7 @@ class NormalSchema:
 
     Attributes:
         schema: The copy. It may still be invalid.
-        has_null_defaults: Some key takes null only because null is its default.
+        has_null_defaults: Whether some key was made nullable only because its default is null.
     """
 
     def __init__(self, schema: Any, *, never_null: Collection[str] = ()) -> None:
@@ -69,7 +70,8 @@ class NormalSchema:
                 node["required"] = list(dict.fromkeys(keys))
             lists_nothing = node.get("properties") == {} and "additionalProperties" not in node
             if lists_nothing and id(node) not in top_level:
-                del node["properties"]  # Only an object that has this keyword is closed.
+                # Without `properties`, the object is not closed, and so still takes any key.
+                del node["properties"]
         for node in self._to_make_nullable(graph, never_null):
             if (inner := _admit_null(node)) and id(node) in targets:
                 targets[id(node)] = inner, targets[id(node)][1]
@@ -140,7 +142,7 @@ def _respell_structure(node: Node) -> None:
     """Rewrite, at any depth, the keywords that decide which subschemas `SchemaGraph` finds."""
     if str(node.get("$id")).startswith("#/"):  # Generators write a node's own pointer here.
         del node["$id"]
-    if isinstance(node.get("extends"), dict | list):  # Draft 3.
+    if isinstance(node.get("extends"), dict | list):  # `extends` is draft 3's form of `allOf`.
         node["allOf"] = [*node.get("allOf", ()), *_as_list(node.pop("extends"))]
     for child in children(node):
         _respell_structure(child)
@@ -150,8 +152,9 @@ def _respell(node: Node, draft: Draft) -> None:
     """Rewrite the keywords of one node as `draft` spells them."""
     for keyword in [key for key in node if node[key] is None and key not in _MAY_BE_NULL]:
         del node[keyword]
-    node.pop(GROUNDED_KEYWORD, None)  # A call has no source to check it against.
-    if node.get("properties") == []:  # PHP writes an empty object so.
+    # A tool call has no source text to check a grounded value against.
+    node.pop(GROUNDED_KEYWORD, None)
+    if node.get("properties") == []:  # PHP writes an empty object as an empty array.
         node["properties"] = {}
     if not isinstance(node.get("examples", []), list):
         node["examples"] = [node["examples"]]
@@ -170,7 +173,8 @@ def _respell(node: Node, draft: Draft) -> None:
         node["$anchor"] = anchor[1]
         del node["$id"]
     if draft.has_prefix_items and ("$recursiveRef" in node or "$recursiveAnchor" in node):
-        node.pop("$recursiveAnchor", None)  # In a single document, it can only mean the root.
+        # In a single document, a recursive reference can only mean the root.
+        node.pop("$recursiveAnchor", None)
         if "$recursiveRef" in node:
             node["$ref"] = node.pop("$recursiveRef")
 
@@ -205,7 +209,8 @@ def _takes_null(node: Any, graph: SchemaGraph, verdicts: dict[int, bool]) -> boo
     if not isinstance(node, dict):
         return node is not False
     if id(node) not in verdicts:
-        verdicts[id(node)] = False  # A reference may lead back here.
+        # This provisional answer ends the recursion if a reference leads back here.
+        verdicts[id(node)] = False
 
         def each(keyword: str) -> list[bool]:
             return [_takes_null(child, graph, verdicts) for child in node.get(keyword, [True])]

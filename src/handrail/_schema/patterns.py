@@ -1,7 +1,7 @@
 """Rewrites a regular expression that JavaScript or Python takes, but the validator does not.
 
-The validator's engine is stricter than both about escapes, braces and character classes. Only its
-spelling changes here, so matching still has that engine's limit on backtracking.
+The validator's engine is stricter than both about escapes, braces and character classes. Only the
+pattern's spelling changes here, so matching still has that engine's limit on backtracking.
 """
 
 from __future__ import annotations
@@ -15,7 +15,7 @@ import jsonschema_rs
 
 from handrail._schema.graph import Node, SchemaGraph, copy_json, pointers
 
-# The engine takes these, but as word boundaries. To JavaScript and Python they are "<" and ">".
+# The engine reads these escapes as word boundaries, but JavaScript and Python as "<" and ">".
 MISREAD = re.compile(r"\\[<>]")
 
 _ESCAPE = (
@@ -58,7 +58,8 @@ def respelt(schema: Node | bool) -> tuple[Node | bool, dict[str, str]]:
                 new = respell(pattern)
                 renamed[new] = {"allOf": [renamed[new], rule]} if new in renamed else rule
     places = pointers(graph.root)
-    for node, target in targets:  # A reference may have led through a pattern.
+    # A reference may have pointed through a `patternProperties` key that was just renamed.
+    for node, target in targets:
         if isinstance(target, dict) and graph.target(node) is not target:
             node["$ref"] = places[id(target)]
     return graph.root, written
@@ -122,7 +123,8 @@ def _members(inside: str) -> tuple[list[tuple[int, int]], str]:
         members = [waiting.pop()]
         if len(waiting) > 1 and waiting[-1] == "-":
             members += waiting.pop(), waiting.pop()
-        if any(map(_CLASS_ESCAPE.match, members)):  # Beside a class, a hyphen is only a hyphen.
+        # Next to a class such as `\w`, a hyphen is literal and makes no range.
+        if any(map(_CLASS_ESCAPE.match, members)):
             classes += "".join(filter(_CLASS_ESCAPE.match, members))
             ranges += [(_code(m),) * 2 for m in members if not _CLASS_ESCAPE.match(m)]
         else:
@@ -149,7 +151,7 @@ def _joined(high: int, low: int) -> int:
 
 
 def _set(ranges: list[tuple[int, int]], classes: str = "", is_negated: bool = False) -> str:
-    """Write a set. A high surrogate stands for every character that it begins."""
+    """Return a character class. A high surrogate matches every character that starts with it."""
     for first, last in ranges:
         if first > last:
             raise ValueError("a range is out of order")

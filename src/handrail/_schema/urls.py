@@ -15,7 +15,8 @@ import jsonschema_rs
 _PARTS = re.compile(r"([A-Za-z][A-Za-z0-9+.-]*://[^/?#]*)([^#]*)#?(.*)", re.DOTALL)
 _NOT_ASCII = re.compile(r"[^\x00-\x7f]")
 _LEFT_UNESCAPED = re.compile(r"[\[\]{}|^`#]|%(?![0-9A-Fa-f]{2})")
-_JOINERS = re.compile("[\u200c\u200d\ufe0f]")  # Invisible, but part of Persian words and of emoji.
+# These characters are invisible, but are allowed because Persian words and emoji contain them.
+_JOINERS = re.compile("[\u200c\u200d\ufe0f]")
 
 
 @cache
@@ -29,7 +30,8 @@ def _is_url(format: str, text: str) -> bool:
         return True
     if not _JOINERS.sub("", text).isprintable():
         return False
-    text = _NOT_ASCII.sub("%20", text)  # Only whether it can be escaped matters.
+    # Any percent escape will do, since the result is only tested for validity.
+    text = _NOT_ASCII.sub("%20", text)
     if parts := _PARTS.fullmatch(text):
         origin, path, fragment = parts.groups()
         text = f"{origin}{_LEFT_UNESCAPED.sub('%20', path)}#{_LEFT_UNESCAPED.sub('%20', fragment)}"

@@ -1,7 +1,7 @@
 """A compiled JSON Schema: whether a value is valid, and what its faults are if it is not.
 
-`is_valid` alone gives the verdict. Listing faults costs far more, so `faults` has caps, and past
-one of them it returns a single fault that stands for all.
+`is_valid` alone gives the verdict. Listing faults costs far more, so `faults` has caps. When a cap
+is exceeded, it returns a single summary fault.
 """
 
 from __future__ import annotations
@@ -38,7 +38,8 @@ _LONG_KEY = 200
 _MOST_PATH_BYTES = 2**24
 _DOCUMENT_URI = "https://schema.invalid/document"
 _NODE_INDEX = "x-handrail-node"
-_LONG_ENUM = "x-handrail-enum"  # Its setting is the index of the node that has the choices.
+# This keyword's value is the index of the node that has the choices.
+_LONG_ENUM = "x-handrail-enum"
 _FEW_CHOICES = 16
 
 
@@ -134,9 +135,12 @@ class SchemaValidator:
             return [_TOO_DEEP]
         compiled = self._for_large_values
         if compiled is self._compiled and not has_long_number(text):
-            compiled = self._for_small_values  # Neither of the library's quadratic checks applies.
+            # With no bad-key rule, long `enum` or long number, the library's own checks are not
+            # quadratic.
+            compiled = self._for_small_values
         if size > 2 * MOST_FAULTS and isinstance(value, dict | list):
-            # Estimate from a sample: the library builds all its errors at once, a kilobyte each.
+            # Estimate the number of faults from a sample first, because the library builds all its
+            # errors at once, at about a kilobyte each.
             sample = thinned(value, _SAMPLE_BYTES / size)
             found = self._explain(sample, compiled)
             if len(found) * size / len(to_json(sample, fallback=repr)) > MOST_FAULTS:
@@ -149,7 +153,11 @@ class SchemaValidator:
 
     @cached_property
     def _for_small_values(self) -> jsonschema_rs.Validator:
-        """Has the library's own `uniqueItems`: recorded re-asks depend on its order of errors."""
+        """The validator that lists the faults of small values.
+
+        It uses the library's own `uniqueItems`, because recorded re-asks depend on the order of
+        errors that this gives.
+        """
         if not any("uniqueItems" in node for node in self.graph.nodes):
             return self._compiled
         keywords = {name: kind for name, kind in self._keywords.items() if name != "uniqueItems"}
@@ -157,10 +165,11 @@ class SchemaValidator:
 
     @cached_property
     def _for_large_values(self) -> jsonschema_rs.Validator:
-        """Gives one error for all the bad keys of an object, and a small one for a long `enum`.
+        """The validator that lists the faults of large values.
 
-        The library copies the whole object into the error of each key, which is quadratic, and
-        every choice into the error of each value.
+        It gives one error for all the bad keys of an object, and a small error for a long `enum`.
+        The library's own checks copy the whole object into the error of each key, which is
+        quadratic, and every choice into the error of each value.
         """
         copy = SchemaGraph(copy_json(self.schema))
         keywords = {}
@@ -227,7 +236,7 @@ def _matches(pattern: str) -> Callable[[str], bool]:
 def has_costly_paths(value: Any) -> bool:
     """Return whether very long keys lead to so many values that their paths would fill memory.
 
-    Both libraries copy the whole path into each error.
+    Both jsonschema-rs and Pydantic copy the whole path into each error.
     """
     if _has_only_short_keys()(value):
         return False
@@ -250,7 +259,10 @@ def _has_only_short_keys() -> Callable[[Any], bool]:
 
 
 def _keyword_class(check: Keyword, setting_from: str | None = None) -> Any:
-    """Return `check` in the form that the library takes. Its setting may be a sibling keyword's."""
+    """Wrap `check` as a keyword class for jsonschema-rs.
+
+    With `setting_from`, the check is given the value of that sibling keyword instead of its own.
+    """
 
     class Compiled:
         def __init__(self, parent_schema: Node, value: Any, schema_path: Any) -> None:

@@ -64,13 +64,13 @@ class Builder:
         json_check: Callable[[Part], Callable[[str], bytes]],
     ) -> None:
         self._python, self._formats, self._json_check = python, formats, json_check
-        # Of a plain type's code, only these two hooks can be given a context.
+        # In a plain type, only these two hooks run user code that can receive a context.
         has_hooks = any(part.get("post_init") or part.get("custom_init") for part in python.parts)
         self._is_plain = python.is_plain and not has_hooks
         self._has_dicts = any(part["type"] in _DICTS for part in python.parts)
         self._changes_strings = any(changes_strings(p.get("config", {})) for p in python.parts)
         self._being_initialized: Part | None = None
-        # A plain type has nothing to rewrite, apart from these.
+        # A plain type needs rewriting only if it uses one of `_REWRITTEN_KEYS`.
         needs_rewriting = not self._is_plain or any(
             not _REWRITTEN_KEYS.isdisjoint(p) for p in python.parts
         )
@@ -148,9 +148,10 @@ class Builder:
         return part
 
     def _construct(self, cls: Any, value: Any, handler: Callable[[Any], Any], info: Any) -> Any:
-        """Call a model's own `__init__`, and have `BaseModel.__init__` follow the rewritten schema.
+        """Call a model's custom `__init__`, and make it validate with the rewritten schema.
 
-        Left alone, it would use the class's validator. It looks for one on the instance first.
+        `BaseModel.__init__` would otherwise use the class's validator. It looks on the instance
+        first, so the rewritten validator is put there for the duration of the call.
         """
         if self._python.has_decimal_beside_str:
             value = _restore_decimals(value)
@@ -197,7 +198,8 @@ class Builder:
             try:
                 if validator().is_valid(key):
                     return key
-                if re.match(DECIMAL, key):  # It also allows "01" and ".5", which are not JSON.
+                # This pattern also allows "01" and ".5", which `from_json` would refuse.
+                if re.match(DECIMAL, key):
                     return int(key) if key.lstrip("+-").isdecimal() else float(key)
                 return from_json(key)
             except (ValueError, TypeError):
@@ -219,7 +221,7 @@ class Builder:
         try:
             keys = {validate(method, text, strict=False): text for text in value}
         except ValidationError:
-            return  # It is reported, with its path, when the object is built.
+            return  # The error is reported later, with its path, when the object is built.
         if len(keys) < len(value):
             raise ValueError("ambiguous: two keys stand for the same value; give it once")
         for key, text in keys.items():
@@ -230,7 +232,7 @@ class Builder:
 
 
 def _wrapped(part: Part, when: str, function: Callable[..., Any]) -> Part:
-    """Return `part` inside a validator function, which takes over the name that refers to it."""
+    """Return `part` wrapped in a validator function, which takes over the part's `ref`."""
     reference = {"ref": part.pop("ref")} if "ref" in part else {}
     call = {"type": "no-info", "function": function}
     return {"type": f"function-{when}", "function": call, "schema": part} | reference
@@ -258,7 +260,7 @@ def _collect(kind: Callable[[Any], Any], items: list[Any]) -> Any:
 
 
 def _check_multiple(step: float, number: float) -> float:
-    """Allow for rounding in proportion to the number. Pydantic's fixed margin fails large ones."""
+    """Check `multiple_of` with a relative tolerance. Pydantic's fixed one fails large numbers."""
     if not isfinite(number) or abs(remainder(number, step)) > max(1e-9, abs(number) * 1e-15):
         raise PydanticKnownError("multiple_of", {"multiple_of": step})
     return number

@@ -27,7 +27,10 @@ def compile_validator(schema: Any, config: Any = None) -> SchemaValidator:
 
 
 class _OlderPydantic:
-    """Older versions reuse only a complete class's validator, so this clears that flag briefly."""
+    """Compiles on Pydantic before 2.13, by briefly marking each class as incomplete.
+
+    Those versions reuse a class's validator only if the class is marked as complete.
+    """
 
     def __init__(self) -> None:
         self._lock = threading.Lock()  # Another thread must not restore a flag too early.

@@ -26,8 +26,9 @@ from handrail._schema.describe import DECIMAL, PATTERNS
 from handrail._schema.draft import WHOLE_NUMBER
 from handrail._schema.keywords import DECIMAL_BOUNDS, DECIMAL_DIGITS, DECIMAL_KEYWORD
 
-KEYS_KEYWORD = "x-handrail-keys"  # Its setting is an index into `Enforced.key_types`.
-ALIASES_KEYWORD = "x-handrail-aliases"  # Its setting lists the paths that lead to one field.
+KEYS_KEYWORD = "x-handrail-keys"  # This keyword's value is an index into `Enforced.key_types`.
+# This keyword's value lists the paths that lead to one field.
+ALIASES_KEYWORD = "x-handrail-aliases"
 
 _KEY_PATTERNS = {"integer": r"^(0|-?[1-9][0-9]*)$", "boolean": "^(true|false)$", "number": DECIMAL}
 _BOUNDS = {"gt": "exclusiveMinimum", "ge": "minimum", "lt": "exclusiveMaximum", "le": "maximum"}
@@ -49,7 +50,8 @@ class Advertised(GenerateJsonSchema):
 
     def generate_inner(self, schema: Any) -> JsonSchemaValue:
         made = super().generate_inner(schema)
-        for name, keyword in _BOUNDS.items():  # After a validator, a bound keeps Pydantic's name.
+        # Pydantic leaves a bound that follows a validator under its own name, such as "gt".
+        for name, keyword in _BOUNDS.items():
             if isinstance(made.get(name), int | float):
                 made[keyword] = made.pop(name)
         if self.mode == "validation" and (layout := self._layout(schema, made.get("format"))):
@@ -75,7 +77,9 @@ class Advertised(GenerateJsonSchema):
         return {"anyOf": [made, {"type": "null"}]} | notes
 
     def _admits_null(self, made: JsonSchemaValue) -> bool:
-        if "$ref" in made:  # A type that is still being generated has its core schema's answer.
+        # A reference that is still being generated cannot be resolved. It is assumed to take null,
+        # as its core schema does.
+        if "$ref" in made:
             with suppress(RuntimeError, KeyError):
                 return self._admits_null(self.resolve_ref_schema(made))
             return True
@@ -101,7 +105,7 @@ class Advertised(GenerateJsonSchema):
         return self._object(super().typed_dict_schema(schema), schema, _config_of(schema))
 
     def _object(self, made: JsonSchemaValue, schema: Part, config: Any) -> JsonSchemaValue:
-        """If the type itself asks to ignore unknown keys, say so, so that it is not closed."""
+        """Mark an object as open if its type ignores unknown keys, so that it is not closed."""
         if config.get("extra") == "ignore" and "properties" in made:
             made.setdefault("additionalProperties", True)
         return made
@@ -131,7 +135,7 @@ class Advertised(GenerateJsonSchema):
     ordered_dict_schema = frozendict_schema = counter_schema
 
     def _key_forms(self, made: JsonSchemaValue) -> list[JsonSchemaValue]:
-        """Return schemas of the strings that stand, as keys, for the values of `made`."""
+        """Return the schemas of the strings that represent values of `made` as JSON keys."""
         made = self.resolve_ref_schema(made)
         if branches := made.get("anyOf", made.get("oneOf")):
             if DECIMAL_KEYWORD in made:
@@ -153,13 +157,15 @@ class Advertised(GenerateJsonSchema):
 class Enforced(Advertised):
     """Generates the schema that a value must meet before Pydantic, in lax mode, may build it.
 
-    It adds to the advertised schema what stops Pydantic from coercing, rounding or merging.
+    It adds to the advertised schema the rules that stop Pydantic from coercing, rounding or merging
+    values.
     """
 
     def __init__(self, *, with_decimal_rules: bool = False, marks_any: bool = False) -> None:
         super().__init__()
         self._with_decimal_rules, self._marks_any = with_decimal_rules, marks_any
-        self.key_types: list[tuple[Part, Any]] = []  # Each with the core config that it is under.
+        # Each entry is the core schema of a dict's keys, with the core config that applies to it.
+        self.key_types: list[tuple[Part, Any]] = []
         self._core_config: Any = {}
 
     def generate_inner(self, schema: Any) -> JsonSchemaValue:
@@ -209,7 +215,7 @@ class Enforced(Advertised):
         return made
 
     def _object(self, made: JsonSchemaValue, schema: Part, config: Any) -> JsonSchemaValue:
-        """Check each way into a field that the advertised schema does not list."""
+        """Add checks for the aliases of each field that the advertised schema does not list."""
         made = super()._object(made, schema, config)
         if "properties" not in made or schema.get("root_model"):
             return made
@@ -238,10 +244,13 @@ class Enforced(Advertised):
         for path in paths:
             rule = self.generate_inner(part)
             through_a_class = '"$ref"' in json.dumps(listed.get(path[0]), default=str)
-            for step in reversed(path[1:]):  # A class has its own rule for unknown keys.
+            # If the path goes through a class, that class keeps its own rule for unknown keys.
+            for step in reversed(path[1:]):
                 rule = _at_step(step, rule, is_open=not through_a_class)
             rule = _at_step(path[0], rule, is_open=False)
-            if path[0] in listed:  # Another field's key, which is read only if this one is absent.
+            # The path starts at another field's key, and is read only if this field's own key is
+            # absent.
+            if path[0] in listed:
                 rule = {"if": {"required": [key]}, "else": rule}
             made.setdefault("allOf", []).append(rule)
         if len(own := [[key], *(path for path in paths if path[0] not in listed)]) > 1:

@@ -23,8 +23,10 @@ from handrail._core.faults import Fault, Path, shorten
 from handrail._schema.graph import copy_json
 from handrail._schema.validator import MOST_FAULTS, TOO_MANY
 
-OTHER_BRANCH = "other_branch"  # The error of a union's branch that the value was not meant for.
-OWN_FAULT = "handrail_"  # Starts the type of an error that handrail raises. Its kind follows.
+# This error type marks a union's branch that the value was not meant for.
+OTHER_BRANCH = "other_branch"
+# The type of an error that handrail raises is this prefix and then the fault's kind.
+OWN_FAULT = "handrail_"
 _PLAIN_PARTS = {
     *("model", "model-fields", "model-field", "typed-dict", "typed-dict-field"),
     *("dataclass", "dataclass-args", "dataclass-field", "nullable", "default", "list"),
@@ -98,7 +100,8 @@ class PythonType:
             return any(self._takes_null(choice, followed) for choice in choices_of(part))
         if kind in _WRAPPERS or part.get("root_model"):
             return self._takes_null(part["schema"], followed)
-        if kind == "function-plain":  # With no JSON Schema of its own, it is advertised as `Any`.
+        # A plain validator with no JSON Schema of its own is advertised as `Any`.
+        if kind == "function-plain":
             return not part.get("metadata")
         choices = [*part.get("expected", ()), *(m.value for m in part.get("members", ()))]
         return kind in ("nullable", "none", "any") or None in choices
@@ -193,7 +196,7 @@ def _without_infinities(schema: Any) -> Any:
 
 
 def faults_of(error: ValidationError, value: Any) -> list[Fault]:
-    """Return Pydantic's errors as faults, with their paths in `value` and without what was sent."""
+    """Return Pydantic's errors as faults, with paths in `value` and no quoted input."""
     if error.error_count() > MOST_FAULTS:
         return [TOO_MANY]
     by_path: dict[Path, Fault] = {}
@@ -202,7 +205,7 @@ def faults_of(error: ValidationError, value: Any) -> list[Fault]:
             continue
         path = _path(detail, value)
         kind = _kind(detail["type"])
-        # Among a union's branches, one that got as far as a rule says more than a wrong type.
+        # Among a union's branches, a failed constraint is more informative than a wrong type.
         if path not in by_path or by_path[path].kind == "type":
             by_path[path] = Fault(path, kind, _wording(detail))
     return list(by_path.values())

@@ -1,8 +1,8 @@
 """Keeps each branch of a union to the values that its own schema accepts.
 
-The schema says only that some branch fits. Left alone, Pydantic may then build another one by
-coercion: `True` from "yes" for `bool | Answer`, or a smaller model, dropping keys, when a validator
-of the larger one refuses.
+The JSON Schema proves only that some branch fits. Without a guard, Pydantic may then build another
+branch by coercion: `True` from "yes" for `bool | Answer`, or a smaller model that drops keys when a
+validator of the larger one refuses.
 """
 
 from __future__ import annotations
@@ -24,7 +24,8 @@ from handrail._schema.graph import SchemaGraph
 from handrail._schema.validator import SchemaValidator
 
 _FITS = "<fits>"
-_TOLD_APART = {"int", "float", "str"}  # Among these, Pydantic's smart mode takes the exact one.
+# Among these types, Pydantic's smart mode already picks the exact match.
+_TOLD_APART = {"int", "float", "str"}
 _DEEPEST_CONTEST = 6
 _IS_LARGE = {"not": {"exclusiveMinimum": -LARGEST_EXACT, "exclusiveMaximum": LARGEST_EXACT}}
 
@@ -72,7 +73,7 @@ def branch_validator(
             if shown != branch
             else SchemaValidator(False, formats=False)
         )
-    except PydanticInvalidForJsonSchema:  # A class with no JSON form.
+    except PydanticInvalidForJsonSchema:  # The branch is a class with no JSON form.
         schema = False
     for node in SchemaGraph(schema).nodes:
         target = node.pop(NUMBER_KEYWORD, "integer" if node.get("type") == "integer" else None)
@@ -84,7 +85,8 @@ def branch_validator(
 
 
 def _check_large_number(target: str, value: Any) -> None:
-    if target == "integer" and type(value) is float:  # One for an int is already converted.
+    # A large float that is meant for an int has already been converted, so this one is not.
+    if target == "integer" and type(value) is float:
         raise ValueError
     check_number(target, value)
 
@@ -104,11 +106,12 @@ class _Guard:
                 for branch in branches:
                     if branch.is_valid(value):
                         return None
-                # Either a Decimal's constraint fails, which its branch will report, or a user's
-                # validator made the value, which may then try every branch.
+                # No branch accepts the value. Either a Decimal's constraint fails, which that
+                # branch will report, or a user's validator produced the value, which may then try
+                # every branch.
                 fits = [branch.is_valid(value) for branch in self._without_decimal_rules]
                 return _FITS if fits[index] or not any(fits) else None
-            except ValueError:  # It is not JSON.
+            except ValueError:  # The value is not JSON, so a user's validator produced it.
                 return _FITS
 
         return tag
@@ -116,7 +119,8 @@ class _Guard:
     def _is_taken(self, index: int, value: Any) -> bool:
         """Return whether an earlier branch fits a deep value too.
 
-        Pydantic would build it with each branch to compare them, at every level of the tree.
+        If so, this branch is skipped. Pydantic would otherwise build the value with each branch in
+        order to compare them, at every level of the tree, which takes exponential time.
         """
         earlier = self._branches[:index]
         return any(b.is_valid(value) for b in earlier) and deeper_than(value, _DEEPEST_CONTEST)
