@@ -31,6 +31,7 @@ def test_a_job_that_parses(source, out):
         "schema": None,
         "repair": True,
         "column": "reply",
+        "source": None,
         "prompt": None,
         "model": None,
     }

@@ -18,7 +18,7 @@ from handrail._core.results import Result
 from handrail.batch._inputs.rows import BadRow, Row, fields_of
 from handrail.batch._output import Lines, Output
 from handrail.batch._pace import Halted, Pace
-from handrail.batch._parsing import row_contract
+from handrail.batch._parsing import row_contract, source_text
 from handrail.batch._summary import total_tokens
 from handrail.batch._template import Template
 
@@ -34,6 +34,7 @@ class Asker:
     contract: Contract[Any] | None
     attempts: int
     repair: bool
+    source: str | None
 
     def __call__(self, row: Row) -> Lines:
         number, location, content = row
@@ -41,11 +42,20 @@ class Asker:
         result: Result[Any]
         try:
             fields = fields_of(content)
-            prompt, contract = self.template.fill(fields), self.contract or row_contract(fields)
+            prompt = self.template.fill(fields)
+            contract = self.contract or row_contract(fields, self.source)
+            text = None if self.source is None else source_text(fields, self.source)
         except BadRow as bad:
             result = bad.failure(location)
         else:
-            result = ask(self.models, prompt, contract, attempts=self.attempts, repair=self.repair)
+            result = ask(
+                self.models,
+                prompt,
+                contract,
+                attempts=self.attempts,
+                repair=self.repair,
+                source=text,
+            )
         if isinstance(error := result.exception, ModelError) and error.reason == "no_credit":
             # No fallback is left, and the row is not at fault, so it is asked again on resuming.
             raise DefinitionError(f"the model's account has no credit or quota left: {error}")

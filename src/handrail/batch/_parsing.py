@@ -8,7 +8,7 @@ from typing import Any
 
 from jiter import from_json
 
-from handrail._contract.contract import Contract, as_contract
+from handrail._contract.contract import Contract, as_contract, is_grounded
 from handrail._core.errors import DefinitionError
 from handrail._core.faults import Fault, shorten
 from handrail._core.results import Result
@@ -25,6 +25,7 @@ class Parser:
     contract: Contract[Any] | None
     column: str
     repair: bool
+    source: str | None
 
     def __call__(self, rows: list[Row]) -> Lines:
         finished = Lines()
@@ -36,23 +37,46 @@ class Parser:
                 reply = required_field(fields, self.column)
                 if type(reply) is not str:
                     raise BadRow(Fault((self.column,), "type", "expected the reply as text"))
-                result = (self.contract or row_contract(fields)).parse(reply, repair=self.repair)
+                contract = self.contract or row_contract(fields, self.source)
+                text = None if self.source is None else source_text(fields, self.source)
+                result = contract.parse(reply, repair=self.repair, source=text)
             except BadRow as bad:
                 result = bad.failure(location)
             finished.add(number, fields, result)
         return finished
 
 
-def row_contract(fields: Fields) -> Contract[Any]:
+def source_text(fields: Fields, name: str) -> str:
+    """Return the text that a row's grounded values must be in, or raise `BadRow`."""
+    text = required_field(fields, name)
+    if type(text) is not str:
+        raise BadRow(Fault((name,), "type", "expected the source as text"))
+    if not text.strip():  # A table has no other way to say that it is missing.
+        raise BadRow(Fault((name,), "missing", "the source is empty"))
+    return text
+
+
+def row_contract(fields: Fields, source: str | None) -> Contract[Any]:
     """Return the contract for the `schema` field of a row, or raise `BadRow`."""
     spec = required_field(fields, "schema")
     try:
         if isinstance(spec, str):
             spec = from_json(spec.encode(), catch_duplicate_keys=True)
-        return as_contract(spec) if isinstance(spec, dict) else Contract.from_schema(spec)
+        contract = as_contract(spec) if isinstance(spec, dict) else Contract.from_schema(spec)
+        check_source(contract, source)
+        return contract
     except (ValueError, DefinitionError) as error:
         reason = shorten(f"not a usable schema: {error}", 400)
         raise BadRow(Fault(("schema",), "constraint", reason)) from None
+
+
+def check_source(contract: Contract[Any], source: str | None) -> None:
+    """Raise `DefinitionError` if a contract has grounded fields, and the job names no source."""
+    if source is None and is_grounded(contract):
+        raise DefinitionError(
+            "the schema has grounded fields, so name the field that holds their source, "
+            "as in --source text"
+        )
 
 
 def chunks(rows: Iterable[Row], characters: int) -> Iterator[list[Row]]:

@@ -20,12 +20,12 @@ from handrail._runtime.deadline import check_timeout
 from handrail.batch._asking import Asker, Budget, ask_all
 from handrail.batch._cluster import connect
 from handrail.batch._inputs.header import Needs
-from handrail.batch._inputs.input import Input, open_input
+from handrail.batch._inputs.input import open_input
 from handrail.batch._job import contract_digest, is_job_file
 from handrail.batch._models import PacedModel, model_specs
 from handrail.batch._output import Output, open_output
 from handrail.batch._pace import Pace
-from handrail.batch._parsing import Parser, chunks
+from handrail.batch._parsing import Parser, check_source, chunks
 from handrail.batch._summary import Summary, total_tokens
 from handrail.batch._template import Template
 
@@ -56,6 +56,7 @@ def run_batch(
     workers: int | None = None,
     scheduler: str | None = None,
     on_progress: Callable[[Summary], object] | None = None,
+    source: str | None = None,
     limit: int | None = None,
     sheet: str | None = None,
 ) -> Summary:
@@ -92,6 +93,7 @@ def run_batch(
         workers: Start a local Dask cluster of this many processes.
         scheduler: Join the Dask cluster at this address.
         on_progress: Called with a `Summary`, up to ten times a second and at the end.
+        source: The field whose text the grounded values must be in. A row without it fails.
         limit: Stop after this many new rows. The same call without it does the rest.
         sheet: The sheet to read, if several in the workbook have the columns.
 
@@ -122,9 +124,13 @@ def run_batch(
     on_cluster = bool(workers or scheduler)
     models = [] if model is None else model_specs(model, model_options or {}, on_cluster)
     contract = None if spec is None else as_contract(spec)
+    if contract:
+        check_source(contract, source)
     template = None if prompt is None else Template(prompt)
 
     columns = [*(template.required if template else [column]), *([] if contract else ["schema"])]
+    if source is not None and source not in columns:
+        columns.append(source)
     needs = Needs(columns, sorted(template.candidates) if template else ())
     if is_job_file(input, output):
         raise DefinitionError("the output would overwrite the input")
@@ -146,6 +152,7 @@ def run_batch(
         "schema": contract and contract_digest(contract),
         "repair": repair,
         "column": None if template else column,
+        "source": source,
         "prompt": template and template.digest(),
         "model": ", ".join(each.name for each in models) or None,
     }
@@ -153,13 +160,13 @@ def run_batch(
         open_output(Path(output), identity, contract, read, retry_failed) as written,
         connect(workers, scheduler) if on_cluster else nullcontext() as cluster,
     ):
-        progress = _Progress(read, written, started, on_progress)
+        progress = _Progress(read.total, written, started, on_progress)
         rows = islice(read.rows(written.has), limit)
         if template:
             paced = [PacedModel(each, pace, timeout, cluster) for each in models]
             ask_all(
                 rows,
-                Asker(paced, template, contract, attempts, repair),
+                Asker(paced, template, contract, attempts, repair, source),
                 written,
                 pace=pace,
                 budget=Budget(token_budget, total_tokens(written.usage)),
@@ -167,7 +174,7 @@ def run_batch(
                 tick=progress.tick,
             )
         else:
-            parser = Parser(contract, column, repair)
+            parser = Parser(contract, column, repair, source)
             for lines in (
                 cluster.map(parser, chunks(rows, _DASK_CHUNK))
                 if cluster
@@ -183,8 +190,8 @@ def run_batch(
 class _Progress:
     """Builds summaries of the running job, and passes them to `listener`."""
 
-    def __init__(self, source: Input, output: Output, started: float, listener: _Listener) -> None:
-        self._source, self._output, self._listener = source, output, listener
+    def __init__(self, total: int, output: Output, started: float, listener: _Listener) -> None:
+        self._total, self._output, self._listener = total, output, listener
         self._started, self._due, self._resumed = started, 0.0, output.tally.rows
 
     def tick(self) -> None:
@@ -194,11 +201,11 @@ class _Progress:
     def report(self, finished: bool) -> Summary:
         with self._output.lock:
             tally, usage = self._output.tally, self._output.usage
-            whole = usage + tally.usage_for(self._source.total - tally.rows)
+            whole = usage + tally.usage_for(self._total - tally.rows)
             cost = tally.bill.total()
             summary = Summary(
                 finished=finished,
-                total=self._source.total,
+                total=self._total,
                 succeeded=tally.succeeded,
                 failed=tally.failures.total(),
                 repaired=tally.repaired,

@@ -50,6 +50,7 @@ def _parse_rate(
 @click.option("--schema", metavar="S", help=f"{SCHEMA_HELP} Default: each row's `schema`.")
 @click.option("--column", default="reply", show_default=True, help="The field to parse.")
 @click.option("--encoding", help="The input's, if not UTF-8 or UTF-16; such as cp1252.")
+@click.option("--source", metavar="FIELD", help="The field that grounded values must be in.")
 @click.option("--sheet", metavar="NAME", help="The sheet to read, of a workbook.")
 @click.option("--limit", type=_COUNT, help="Try this many new rows, and estimate the whole job.")
 @click.option("--no-repair", is_flag=True, help="Accept only one plain JSON document.")
