@@ -14,8 +14,8 @@ from handrail._schema.marks import Grounded
 # The rest is loaded on first use, so that a program which only parses does not wait for it.
 _LAZY = {
     "_ask.api": ("ask", "ask_async"),
-    "_ask.stream": ("stream", "stream_async"),
-    "_streaming.events": ("Delta", "Invalid", "Item", "Restart", "Value"),
+    "_ask.stream": ("AsyncStream", "Stream", "stream", "stream_async"),
+    "_streaming.events": ("Delta", "Event", "Invalid", "Item", "Restart", "Value"),
     "_contract.loading": ("load_result",),
     "_journal.conversations": ("PastCall",),
     "_journal.listing": ("Approval", "Claim", "Decision"),
@@ -25,7 +25,8 @@ _LAZY = {
         *("Reply", "Request", "ToolSpec"),
     ),
     "_run.api": ("run", "run_async", "run_stream", "run_stream_async"),
-    "_run.events": ("CallFinished", "CallStarted"),
+    "_run.events": ("CallFinished", "CallStarted", "RunEvent"),
+    "_run.stream": ("AsyncRunStream", "RunStream"),
     "_run.transcript": ("Transcript",),
     "_tools.context": ("ApprovalRequest", "Caller", "Context"),
     "_tools.conversation": ("Conversation",),
@@ -34,7 +35,7 @@ _LAZY = {
 
 if TYPE_CHECKING:
     from handrail._ask.api import ask, ask_async
-    from handrail._ask.stream import stream, stream_async
+    from handrail._ask.stream import AsyncStream, Stream, stream, stream_async
     from handrail._contract.loading import load_result
     from handrail._core.messages import (
         Attachment,
@@ -50,9 +51,10 @@ if TYPE_CHECKING:
     from handrail._journal.journal import Journal
     from handrail._journal.listing import Approval, Claim, Decision
     from handrail._run.api import run, run_async, run_stream, run_stream_async
-    from handrail._run.events import CallFinished, CallStarted
+    from handrail._run.events import CallFinished, CallStarted, RunEvent
+    from handrail._run.stream import AsyncRunStream, RunStream
     from handrail._run.transcript import Transcript
-    from handrail._streaming.events import Delta, Invalid, Item, Restart, Value
+    from handrail._streaming.events import Delta, Event, Invalid, Item, Restart, Value
     from handrail._tools.context import ApprovalRequest, Caller, Context
     from handrail._tools.conversation import Conversation
     from handrail._tools.toolbox import Toolbox
@@ -74,6 +76,8 @@ else:
 __all__ = [
     "Approval",
     "ApprovalRequest",
+    "AsyncRunStream",
+    "AsyncStream",
     "Attachment",
     "Call",
     "CallFinished",
@@ -87,6 +91,7 @@ __all__ = [
     "DefinitionError",
     "Delta",
     "Error",
+    "Event",
     "Failure",
     "Fault",
     "Grounded",
@@ -105,6 +110,9 @@ __all__ = [
     "Request",
     "Restart",
     "Result",
+    "RunEvent",
+    "RunStream",
+    "Stream",
     "Success",
     "ToolError",
     "ToolSpec",

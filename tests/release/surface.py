@@ -26,7 +26,7 @@ MODULES = (
 
 
 def returned_types():
-    """Classes that users are handed, but do not import."""
+    """Return the classes that users are handed, but do not construct."""
     from handrail._ask.stream import AsyncStream, Stream
     from handrail._journal.journal import Approval, Claim
     from handrail._run.stream import AsyncRunStream, RunStream
@@ -66,7 +66,10 @@ def library():
             value, owner = getattr(module, name), f"{module.__name__}.{name}"
             yield owner + " (async)" * inspect.iscoroutinefunction(value)
             if inspect.isclass(value):
-                yield from members(owner, value)
+                # A stream's constructor takes internal objects, and is no part of the API.
+                hidden = f"{owner}(" if name.endswith("Stream") else None
+                facts = members(owner, value)
+                yield from (fact for fact in facts if not (hidden and fact.startswith(hidden)))
             elif inspect.isfunction(value):
                 yield from parameters(owner, value)
     for cls in returned_types():

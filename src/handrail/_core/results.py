@@ -374,6 +374,7 @@ class Failure(_Result):
 
 
 Result: TypeAlias = Success[T] | Failure
+"""What every operation returns: a `Success` with its data, or a `Failure` with its error."""
 R = TypeVar("R", bound=_Result)
 
 _new = object.__new__

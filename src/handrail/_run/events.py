@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
 from handrail._core.messages import Call
 from handrail._core.results import Result
@@ -34,4 +34,5 @@ class CallFinished:
     result: Result[Any]
 
 
-RunEvent = Event | CallStarted | CallFinished
+RunEvent: TypeAlias = Event | CallStarted | CallFinished
+"""Any event of a streamed run. Later releases may add kinds of event."""

@@ -6,7 +6,7 @@ Events are provisional: only the final result has met the whole contract.
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeAlias
 
 from handrail._core.faults import Fault, Path
 
@@ -75,4 +75,5 @@ class Restart:
     faults: tuple[Fault, ...] = ()
 
 
-Event = Delta | Value | Item | Invalid | Restart
+Event: TypeAlias = Delta | Value | Item | Invalid | Restart
+"""Any event of a streamed reply. Later releases may add kinds of event."""
