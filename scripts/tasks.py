@@ -128,7 +128,15 @@ def lint(arguments):
     sys.exit(any(statuses))
 
 
+def docs(arguments):
+    """Build the manual into `site/`. Arguments, such as `serve`, go to MkDocs instead."""
+    install_for_development()
+    os.chdir(ROOT)
+    hand_over("-m", "mkdocs", *(arguments or ["build"]))
+
+
 if __name__ == "__main__":
     if sys.version_info < (3, 11):  # noqa: UP036
         sys.exit("handrail needs Python 3.11 or later.")
-    {"run": run, "test": test, "test-lowest": test_lowest, "lint": lint}[sys.argv[1]](sys.argv[2:])
+    tasks = {"run": run, "test": test, "test-lowest": test_lowest, "lint": lint, "docs": docs}
+    tasks[sys.argv[1]](sys.argv[2:])

@@ -2,7 +2,8 @@
 
 A page's `python` blocks run as they are, in one namespace. Its `py` blocks name a model or a client
 that the reader supplies, so they run beside the stand-ins below. Its `output` blocks are all that
-the `python` blocks print, with … for what is left out.
+the `python` blocks print, with … for what is left out. Its `console` blocks run in a shell, in
+their place among the `python` blocks and in the same folder.
 """
 
 import ast
@@ -11,15 +12,20 @@ import inspect
 import os
 import re
 import shlex
+import shutil
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
 from types import ModuleType, SimpleNamespace
+from typing import get_args
 
 import click
 import pytest
 
 from handrail._cli.main import cli
+from handrail._core.results import Category
+from tests.release.surface import MODULES
 from tests.support import ROOT
 
 PAGES = {page.stem: page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
@@ -52,20 +58,58 @@ def execute(tmp_path, monkeypatch):
     return execute
 
 
-@pytest.mark.parametrize("page", pages_with("python"))
+def matches(shown, printed):
+    return re.fullmatch(".*".join(map(re.escape, shown.split("…"))), printed, re.DOTALL)
+
+
+def check_terminal_session(session):
+    path = {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
+    for example in re.split(r"^\$ ", session, flags=re.MULTILINE)[1:]:
+        command, shown = example.split("\n", 1)
+        done = subprocess.run(
+            command, shell=True, env=os.environ | path, capture_output=True, text=True
+        )
+        assert matches(shown, done.stdout), done
+
+
+@pytest.mark.parametrize("page", pages_with("python", "console"))
 def test_examples(page, execute, capsys):
     sources, shown = blocks(page, "python"), "".join(blocks(page, "output"))
-    assert shown or "assert " in "".join(sources)
-    execute(sources)
+    assert not sources or shown or "assert " in "".join(sources)
+    shutil.copytree(ROOT / "examples", "examples")
+    for language, code in BLOCK.findall(PAGES[page].read_text(encoding="utf-8")):
+        if language == "python":
+            execute([code])
+        elif language == "console" and os.name != "nt":  # The commands are for a POSIX shell.
+            check_terminal_session(code)
     if shown:
         printed = capsys.readouterr().out
-        assert re.fullmatch(".*".join(map(re.escape, shown.split("…"))), printed, re.DOTALL), (
-            printed
-        )
+        assert matches(shown, printed), printed
 
 
 def test_every_page_with_sketches_has_stand_ins():
-    assert pages_with("py") == ["frameworks", "local-model", "models"]
+    assert pages_with("py") == ["README", "frameworks", "local-model", "models"]
+
+
+def test_the_line_that_guards_an_agent(execute):
+    import agents
+    from agents.testing import ScriptedModel
+
+    from tests.integrations.frameworks import openai_agents_steps
+
+    @agents.function_tool
+    def refund(order: str) -> str:
+        raise AssertionError("nobody has approved this")
+
+    model = ScriptedModel(openai_agents_steps([("refund", '{"order": "A7"}')]))
+    agent = agents.Agent("Support", model=model, tools=[refund])
+    page = execute(blocks("README", "py"), agent=agent)
+    run = agents.Runner.run(
+        page.agent, "Refund A7.", run_config=agents.RunConfig(tracing_disabled=True)
+    )
+    assert len(asyncio.run(run).interruptions) == 1
+    assert [request.args for request in page.journal.approvals()] == [{"order": "A7"}]
+    page.journal.close()
 
 
 def test_the_sketches_of_models(execute, monkeypatch):
@@ -110,18 +154,6 @@ def test_the_sketch_of_the_embedded_model(execute):
     assert execute(blocks("local-model", "py")).result.data == {"name": "Mara", "age": 34}
 
 
-@pytest.mark.skipif(os.name == "nt", reason="the examples are for a POSIX shell")
-@pytest.mark.parametrize("page", pages_with("console"))
-def test_terminal_examples_print_what_they_show(page):
-    path = {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
-    for example in "".join(blocks(page, "console")).split("$ ")[1:]:
-        command, shown = example.split("\n", 1)
-        done = subprocess.run(
-            command, shell=True, cwd=ROOT, env=os.environ | path, capture_output=True, text=True
-        )
-        assert re.fullmatch(".*".join(map(re.escape, shown.split("…"))), done.stdout), done
-
-
 @pytest.mark.parametrize("page", pages_with("sh"))
 def test_commands_and_their_options_exist(page):
     for line in "".join(blocks(page, "sh")).replace("\\\n", "").splitlines():
@@ -149,3 +181,22 @@ def test_links_lead_somewhere(page):
 def test_the_readme_lists_every_page():
     readme = PAGES["README"].read_text(encoding="utf-8")
     assert [page for page in PAGES if f"docs/{page}.md" not in readme] == ["README"]
+
+
+def first_column(page):
+    """Return the names in code that stand in the first column of a page's tables."""
+    cells = re.findall(r"^\|([^|]*)", PAGES[page].read_text(encoding="utf-8"), re.MULTILINE)
+    return set(re.findall(r"`([^`]*)`", "".join(cells)))
+
+
+def test_the_readme_lists_every_extra():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]
+    assert set(project["optional-dependencies"]) - first_column("README") == set()
+
+
+def test_every_error_category_is_explained():
+    assert set(get_args(Category)) - first_column("errors") == set()
+
+
+def test_the_reference_lists_every_public_module():
+    assert first_column("reference") == {f"handrail{name}" for name in MODULES}
