@@ -31,7 +31,8 @@ PROVIDERS = {
     "local": "Local",
 }
 _BACKOFF = Backoff(first=0.5, longest=8.0, jitter=0.25)
-_LONGEST_PAUSE = 60.0  # The longest Retry-After that is obeyed when the request has no timeout.
+# Without a timeout, a Retry-After of more seconds than this is not waited for.
+_LONGEST_PAUSE = 60.0
 _NEEDS_ASYNC = "an async model needs the _async form of this function"
 
 

@@ -142,7 +142,7 @@ class _Encoder:
             zone = value.tzinfo.key if isinstance(value.tzinfo, ZoneInfo) else None
             return [value.isoformat(), zone]
         text = _adapter(kind).dump_json(value).decode()
-        # The value does not survive a round trip, as a masked secret does not.
+        # The JSON does not give the value back. For example, a secret is dumped as a mask.
         if _adapter(kind).validate_json(text) != value:
             raise ValueLost
         return text

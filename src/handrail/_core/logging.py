@@ -149,5 +149,5 @@ class JsonFormatter(logging.Formatter):
         try:
             return to_json(fields, ensure_ascii=True).decode()
         except PydanticSerializationError:
-            # A string holds a lone surrogate, as an undecodable file name does.
+            # Pydantic refuses a lone surrogate, such as one in an undecodable file name.
             return json.dumps(fields, separators=(",", ":"), default=str)

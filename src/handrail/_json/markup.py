@@ -229,7 +229,8 @@ class Markup:
         marker = marker if marker in _MARKERS else marker.lower()
         if marker not in _MARKERS:
             unquoted = self._toggle_fence(marker[:4], before)
-            source.pos -= 1  # The last backtick may also quote a bracket.
+            # Leave the last backtick unread, because it may also quote a bracket after the fence.
+            source.pos -= 1
             return unquoted
         if _INLINE_CODE.search(before[-4:]) and (yield from self._skip_inline_code()):
             return None

@@ -113,10 +113,11 @@ class Parser:
         self.is_doubled = None if allow_doubled else False
         self.listener = listener
         self.stack: list[Any] = []
-        self.keys: list[str | None] = []  # For each open object, the key that awaits its value.
+        # For each open object, this holds the key that awaits its value.
+        self.keys: list[str | None] = []
         # This dict is an ordered set: `repairs[name] = None` records a repair once.
         self.repairs: dict[str, None] = {}
-        self.fault: Fault | None = None  # The first fault that did not stop the reading.
+        self.fault: Fault | None = None  # This is the first fault that did not stop the parser.
         # The path of the first well-formed string whose backslashes may have been meant literally.
         self.suspect: Path | None = None
         # This becomes true if converting a number to a float or an int might change its value.

@@ -54,6 +54,7 @@ _MANY_MISSES = 50
 # This length is also the longest repetition that is detected, and the gap between checks for one.
 _STRETCH = 4000
 _MARGIN = 400  # This many characters at the end of a repetition are scanned, not skipped.
+# The cache of known pieces is cleared at this size, to bound its memory.
 _MOST_PIECES = 20_000
 
 

@@ -19,12 +19,17 @@ _ESCAPE = re.compile(r"\\(u[0-9a-fA-F]{4}|[bfrt][a-z]|.)", re.DOTALL)
 _LATEX_STARTS = {start + chr(letter) for start in "bf" for letter in range(ord("a"), ord("z") + 1)}
 
 # Patterns for unescaped strings. They are rarely needed, so `re` compiles them on first use.
+# This one matches an escape that JSON lacks.
 _IMPOSSIBLE = r"""\\(?!["'/\\bfnrt]|u[0-9a-fA-F]{4})"""
 _WHITESPACE_OR_UNICODE = r"\\(?:[nrt](?![a-z])|u[0-9a-fA-F]{4})"
+# Matches escapes with both a JSON and a LaTeX reading: `\n` before a letter, or an umlaut's `\"`.
 _NEWLINE_OR_UMLAUT = r"""\\n[a-z]|[A-Za-z]\\"[aeiou{]|\{\\"[A-Za-z]\}"""
 _PYTHON_ESCAPE = r"\\(?:x[0-9a-fA-F]{2}|U00[01][0-9a-fA-F]{5})"
+# Matches a sign of a Windows path: a drive, `.` or `..`, a variable or a registry key before a
+# backslash, or a folder named x64 or x86.
 _PATH = r"(?<![\w\\])(?:[A-Za-z]:|\.\.?|%\w+%|HK[A-Z_]+)\\(?!n\W)[\w$]|\w\\x(?:64|86)\b"
 _CHARACTER_CLASS = r"\\[dsw](?![a-z]{2})|\\[pP]\{"
+# Matches syntax that is typical of a regular expression.
 _PATTERN = rf"{_CHARACTER_CLASS}|\\[DSWb](?![a-z])|\\[.+?]|\[[\\^]|\(\?|[].][*+]|\w-\w\]|\A\^"
 _LATEX = r"(?s:\A(?:(?=.*?\\\().*?\\\)|(?=.*?\\\[).*?\\\]))|\\[a-z]{3,20}+(?:[{^]|_\{)|\\\n"
 _MARKDOWN = r"\\\*| \\[%&#]| \\\$(?![A-Z_{(])"  # `\$HOME` is shell syntax, so it is excluded.
@@ -34,6 +39,8 @@ _LATEX_OR_MARKDOWN = (
 # Matches a JSON escape in a position that suggests a `sed` script or a relative path.
 _ESCAPE_IN_CODE = r"/\\[nrt]|\\[nrt]/|\w\\\w++\\[rt]\w"
 _THREE_WORDS = r"[^\W\d] [^\W\d]{2,20}+ [^\W\d]"
+# Matches whitespace escapes where prose would break a line: after a sentence, or before a paragraph
+# or a list item.
 _LINE_BREAK = r"(?:(?<=\w\w[.:!?]) ?|(?=\\n\\n|\\n[-*] ))(?:\\[nrt]){1,9}+(?![\\a-z])"
 # Matches text that JSON reads as a control character, but a person as a path or as LaTeX.
 _MAY_BE_UNESCAPED = re.compile(
@@ -46,6 +53,7 @@ _SETTLED = re.compile(
     r"(?:[^\\]++|\\[^ubfrt]|\\[rt](?=[^a-z])|\\u(?![dD][89a-fA-F])[0-9a-fA-F]{4}"
     r"|\\u[dD][89abAB][0-9a-fA-F]{2}\\u[dD][c-fC-F][0-9a-fA-F]{2})*+"
 )
+# Matches up to the first escape that does not occur in ordinary JSON text.
 _UP_TO_AN_ODD_ESCAPE = r"""(?s)(?:[^\\]++|\\["'\\bfnrtu])*+\\."""
 _MOST_HELD = 64
 
@@ -70,7 +78,7 @@ def unescape(body: str, quote: str) -> tuple[str, bool, bool]:
     if not impossible:
         return _decode(body, quote), False, not escapes.isdisjoint(_LATEX_STARTS)
     if escapes.isdisjoint("xU'\"\\nrt/") and "\\u" not in body and quote not in escapes:
-        return body, True, False  # The usual case: no escape is in doubt.
+        return body, True, False  # In the usual case, no escape has two readings.
     if (
         "\\" in escapes
         or re.search(_NEWLINE_OR_UMLAUT, body)

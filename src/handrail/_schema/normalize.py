@@ -64,7 +64,8 @@ class NormalSchema:
         flagged = {id(node) for node in graph.nodes if node.get("required") is True}
         for node in graph.nodes:
             _respell(node, draft_of(node) if "$schema" in node else graph.draft)
-            # In draft 3, a property says that it is required.
+            # Draft 3 marks a property with `"required": true`, so move those keys to the parent's
+            # list.
             keys = [key for key, held in _properties(node).items() if id(held) in flagged]
             if keys := [*_as_list(node.get("required", [])), *keys]:
                 node["required"] = list(dict.fromkeys(keys))

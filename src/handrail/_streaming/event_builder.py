@@ -17,7 +17,8 @@ from handrail._streaming.events import Delta, Event, Invalid, Item, Value
 # An item check returns a list's item in its Python type, or raises `Refused`.
 ItemCheck = Callable[[Any], Any]
 
-_LONGEST_CHOICE = 200  # How much of a growing string is compared with an enum's choices.
+# Only this many characters of a growing string are compared with an enum's choices.
+_LONGEST_CHOICE = 200
 
 
 @dataclass(slots=True)

@@ -190,7 +190,8 @@ def as_json(value: Any) -> Any:
     """Return a Python value in the JSON form that `show` gives it."""
     if isinstance(value, dict):
         value = {key: as_json(item) for key, item in value.items()}
-    elif isinstance(value, set | frozenset):  # A set's order differs between processes.
+    elif isinstance(value, set | frozenset):
+        # Sort the items, because a set's order differs between processes.
         return sorted(map(as_json, value), key=_sorted_json)
     elif isinstance(value, _COLLECTIONS):
         return [as_json(item) for item in value]

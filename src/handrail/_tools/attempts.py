@@ -33,7 +33,8 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
-GRACE = 1.0  # Seconds to wait for a tool that has been told to stop.
+GRACE = 1.0  # A tool that has been told to stop gets this many seconds to do so.
+# A tool is not started while this many of its attempts were given up and are still running.
 MAX_ABANDONED = 32
 BACKOFF = Backoff(first=0.05, longest=2.0, jitter=0.5)
 _WORKER_START_SECONDS = 60.0

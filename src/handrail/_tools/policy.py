@@ -152,7 +152,7 @@ def _optional(is_valid: Callable[[Any], bool]) -> Callable[[Any], bool]:
     return lambda value: value is None or is_valid(value)
 
 
-# For each option, its check and the words that complete "... must be".
+# Maps each option to its check, and to the words that complete "... must be".
 _CHECKS: dict[str, tuple[Callable[[Any], bool], str]] = {
     "ensure": (_optional(_is_plain_function), "a plain function of (args, value)"),
     "allow": (_optional(_is_plain_function), "a plain function of (caller, args)"),

@@ -16,7 +16,8 @@ from handrail.models._wire.gemini import GenerateContent
 
 # This is the default of the other SDKs. Gemini's SDK has none, and would wait for ever.
 _TIMEOUT = 600.0
-_SHORTEST_DEADLINE = 10  # The API refuses a request with a shorter deadline, in seconds.
+# The API refuses a request whose deadline is shorter than this many seconds.
+_SHORTEST_DEADLINE = 10
 _BEFORE_VERSION_3 = re.compile(r"gemini-[12]\b")
 _MAX_BUFFERED = 1000
 # These options are sent only to override a client's own retries. The status list matches nothing,

@@ -22,7 +22,8 @@ _MAX_TOKENS = 8192  # Anthropic's API requires `max_tokens`, and has no default.
 
 class _SdkAdapter(Adapter):
     _client_class: ClassVar[str]
-    _resource: ClassVar[str]  # The client's attribute that has the `create` method.
+    # This is the path of the client's attribute that has the `create` method.
+    _resource: ClassVar[str]
     _hosts: ClassVar[tuple[str, ...]]
     _stream_arguments: ClassVar[Json] = {}
 
