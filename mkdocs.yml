@@ -9,7 +9,7 @@ watch: [README.md, src]
 theme:
   name: material
   font: false # The site loads nothing from another host.
-  features: [content.code.copy, navigation.footer, navigation.sections, search.highlight]
+  features: [content.code.copy, navigation.footer, navigation.sections, search.highlight, toc.integrate]
   palette:
     - { media: "(prefers-color-scheme: light)", scheme: default, primary: teal }
     - { media: "(prefers-color-scheme: dark)", scheme: slate, primary: teal }
@@ -42,4 +42,5 @@ plugins:
             show_overloads: false
             show_root_full_path: false
             show_root_heading: true
+            show_signature_annotations: true
             show_source: false
