@@ -34,7 +34,12 @@ plugins:
         python:
           paths: [src]
           options:
-            docstring_options: { warn_missing_types: false, warn_unknown_params: false }
+            docstring_options:
+              returns_multiple_items: false
+              returns_named_value: false
+              warn_missing_types: false
+              warn_unknown_params: false
+            extensions: [scripts/docs_sections.py]
             filters: ["!^_"]
             inherited_members: true
             separate_signature: true
