@@ -1,4 +1,4 @@
-"""One MCP tool call over stdio: through the proxy against direct, and `serve` against FastMCP.
+"""One MCP tool call over stdio: proxied against direct, five servers against one, and `serve`.
 
 python benchmarks/mcp_calls.py [PYTHON]
 
@@ -80,14 +80,32 @@ def bare_client(stack, command, name, arguments):
     return batch
 
 
-def compare(label, ours, theirs, name, arguments, target):
+def compare(label, ours, theirs, name, arguments, target, prefix=""):
     for client, goal in ((sdk_client, target), (bare_client, None)):
         with ExitStack() as stack:
-            commands = {"ours": ours, "theirs": theirs}
-            batches = {key: client(stack, c, name, arguments) for key, c in commands.items()}
+            batches = {
+                "ours": client(stack, ours, prefix + name, arguments),
+                "theirs": client(stack, theirs, name, arguments),
+            }
             best = best_times(batches, rounds=40, clock=time.perf_counter)
         kind = client.__name__.replace("_", " ")
         report(f"{label}, {kind}", best["ours"] / BATCH, best["theirs"] / BATCH, goal)
+
+
+def several(folder, server, arguments):
+    """Compare a proxy of five servers with a plain proxy of one, without a lock and with one."""
+    config, lock = Path(folder, "five.json"), str(Path(folder, "five.lock"))
+    entries = {name: {"command": server[0], "args": server[1:]} for name in "abcde"}
+    config.write_text(json.dumps({"mcpServers": entries}))
+    five = [*HANDRAIL, "proxy", "--config", str(config)]
+    pin = [*HANDRAIL, "lock", "--config", str(config), "--lock", lock]
+    subprocess.run(pin, check=True, capture_output=True)
+    one_lock = ["--lock", str(Path(folder, "lock"))]
+    for label, ours, theirs in (("", [], []), (" --lock", ["--lock", lock], one_lock)):
+        commands = [*five, *ours], [*HANDRAIL, "proxy", *theirs, "--", *server]
+        compare(
+            f"proxy{label}, five servers / one", *commands, "read_text_file", arguments, 1.2, "e_"
+        )
 
 
 def main(folder, fastmcp_python):
@@ -108,6 +126,7 @@ def main(folder, fastmcp_python):
         subprocess.run([*HANDRAIL, "lock", *lock], check=True, capture_output=True)
         locked = [*HANDRAIL, "proxy", *lock]
         compare("proxy --lock / direct, Node server", locked, node, "read_text_file", read, 3)
+        several(folder, node, read)
     else:
         print("not measured: the Node server (run scripts/outside/node.sh)")
 

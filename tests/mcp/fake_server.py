@@ -1,7 +1,8 @@
 """A careless MCP server that uses the handshake, with no SDK: it checks nothing, and does as told.
 
 `python fake_server.py FOLDER` lists the tools in FOLDER/tools.json, and appends each message that
-it receives to FOLDER/heard.jsonl. Like a real server's, its tools ignore unknown arguments.
+it receives to FOLDER/heard.jsonl. Like a real server's, its tools ignore unknown arguments. A file
+such as FOLDER/prompts-list.json holds the result for its method.
 """
 
 import json
@@ -67,7 +68,11 @@ for line in sys.stdin.buffer:
     method, params = message.get("method"), message.get("params", {})
     if "id" not in message or (folder / "mute").exists():
         continue
-    if method is None:
+    while (folder / "asleep").exists():
+        time.sleep(0.01)
+    if (canned := folder / f"{method}.json".replace("/", "-")).exists():
+        send(id=message["id"], result=json.loads(canned.read_text()))
+    elif method is None:
         send(id=held.pop(), result=text(message.get("result")))
     elif method == "initialize":
         hello = {

@@ -20,6 +20,7 @@ from handrail import Caller
 from handrail.mcp._proxy.catalog import Catalog
 from handrail.mcp._proxy.proxy import Proxy, run_any_version
 from handrail.mcp._upstream.addresses import Command
+from handrail.mcp._upstream.config import read_config
 from handrail.mcp._upstream.lock import Lock
 from handrail.mcp._upstream.policy import Policy
 from tests.support import HANDRAIL, ROOT, wait_until
@@ -90,9 +91,12 @@ class Fake:
 
 @asynccontextmanager
 async def proxy_streams(server, policy=None, lock=None, scopes=(), timeout=None):
-    """A proxy in this process, in front of a real child process or a URL."""
-    address = Command(server, ENV) if isinstance(server, list) else server
-    catalog = Catalog(Policy(policy, timeout), lock and Lock.read(lock))
+    """A proxy in this process, in front of a real child process, a URL or a config file."""
+    address, prefixes = Command(server, ENV) if isinstance(server, list) else server, ()
+    if isinstance(server, Path):
+        config = read_config(server, ENV)
+        address, prefixes = config.servers, config.prefixes
+    catalog = Catalog(Policy(policy, timeout), lock and Lock.read(lock), prefixes)
     proxy = Proxy(address, catalog, Caller("local", scopes=scopes))
     with anyio.fail_after(PATIENCE):
         async with (

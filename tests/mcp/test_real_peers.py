@@ -184,3 +184,34 @@ def test_conformance(urls, which, scenario, tmp_path):
     )
     assert done.returncode == 0, done.stdout + done.stderr
     assert re.search(r"Passed: ([1-9]\d*)/\1, 0 failed", done.stdout), done.stdout
+
+
+async def test_one_policy_lock_and_log_cover_the_filesystem_and_memory_servers(tmp_path):
+    (notes := tmp_path / "notes").mkdir()
+    files, memory = node("server-filesystem", "."), node("server-memory")
+    servers = {
+        "files": {"command": NODE, "args": files[1:], "cwd": "notes"},
+        "memory": {"command": NODE, "args": memory[1:], "env": {"MEMORY_FILE_PATH": "${KEPT}"}},
+    }
+    config, policy, lock, log = (tmp_path / name for name in ("c.json", "p.toml", "lock", "log"))
+    config.write_text(json.dumps({"mcpServers": servers}))
+    policy.write_text(
+        '[[tools.files_write_file.rules]]\norigin = "path"\n'
+        'results = { memory_read_graph = "entities.name" }'
+    )
+    env = {"KEPT": str(tmp_path / "memory.jsonl")}
+    pin = [*HANDRAIL, "mcp", "lock", "--config", config, "--lock", lock]
+    subprocess.run(pin, env=ENV | env, check=True, capture_output=True)
+    options = "--config", config, "--policy", policy, "--lock", lock, "--log", log
+    async with connect(proxied([], *options), env) as client:
+        names = [tool.name for tool in (await client.list_tools()).tools]
+        assert set(names) == json.loads(lock.read_text())["tools"].keys() and len(names) == 23
+        write = {"path": str(notes / "a.md"), "content": "new"}
+        held = await client.call_tool("files_write_file", write)
+        assert outcome(held) == ("approval_required", "no")
+        entity = {"name": write["path"], "entityType": "note", "observations": []}
+        await client.call_tool("memory_create_entities", {"entities": [entity]})
+        await client.call_tool("memory_read_graph", {})
+        assert not (await client.call_tool("files_write_file", write)).is_error
+    assert (notes / "a.md").read_text() == "new" and (tmp_path / "memory.jsonl").exists()
+    assert len(log.read_text().splitlines()) == 4

@@ -6,8 +6,8 @@ import logging
 import os
 import signal
 import sys
-from collections.abc import Awaitable, Callable
-from contextlib import suppress
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from math import isfinite
 from string import Template
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from handrail.mcp._transports.http import Http, Tokens
     from handrail.mcp._transports.stdio import Stdio
     from handrail.mcp._upstream.addresses import Address
+    from handrail.mcp._upstream.config import Config
 
 T = TypeVar("T")
 _ENDS_AT_COMMAND = {"allow_interspersed_args": False}
@@ -51,6 +52,11 @@ _listening_options = _options(
     log_option,
 )
 _server_options = _options(
+    click.option(
+        "--config",
+        metavar="FILE",
+        help="Several servers, in the mcpServers JSON of a desktop client.",
+    ),
     click.option("--url", help="Reach the server by HTTP, instead of running COMMAND."),
     click.option(
         "--header",
@@ -97,6 +103,7 @@ def serve(target: str, scope: tuple[str, ...], **listening: Any) -> None:
 def proxy(
     policy: str | None,
     lock: str | None,
+    config: str | None,
     url: str | None,
     header: tuple[str, ...],
     timeout: float | None,
@@ -104,17 +111,21 @@ def proxy(
     scope: tuple[str, ...],
     **listening: Any,
 ) -> None:
-    """Stand in front of an MCP server, and enforce its tools' contracts."""
+    """Stand in front of an MCP server, or several, and enforce their tools' contracts."""
     from handrail.mcp._proxy.catalog import Catalog
     from handrail.mcp._proxy.proxy import MAX_SESSIONS, Proxy, run_any_version
     from handrail.mcp._transports.http import Http
+    from handrail.mcp._upstream.config import Config
     from handrail.mcp._upstream.lock import Lock
     from handrail.mcp._upstream.policy import Policy
 
     listener, tokens = _listener(scope, **listening)
-    address = _address(words, url, header, tokens)
-    catalog = Catalog(Policy(policy, timeout), None if lock is None else Lock.read(lock))
-    guard = Proxy(address, catalog, Caller("local", scopes=scope))
+    found = _servers(words, url, header, config, tokens)
+    servers, prefixes = (
+        (found.servers, found.prefixes) if isinstance(found, Config) else (found, [])
+    )
+    catalog = Catalog(Policy(policy, timeout), None if lock is None else Lock.read(lock), prefixes)
+    guard = Proxy(servers, catalog, Caller("local", scopes=scope))
     if isinstance(listener, Http):
         _run(lambda: listener.serve(guard.server, MAX_SESSIONS))
     else:
@@ -129,6 +140,7 @@ def proxy(
 def lock_command(
     path: str,
     check: bool,
+    config: str | None,
     url: str | None,
     header: tuple[str, ...],
     timeout: float | None,
@@ -138,13 +150,20 @@ def lock_command(
     from handrail.mcp._upstream.lock import Lock  # isort: skip
     from mcp import MCPError
 
+    from handrail.mcp._upstream.config import Config
     from handrail.mcp._upstream.policy import DEFAULT_TIMEOUT
 
-    address = _address(words, url, header, None)
+    found, seconds = _servers(words, url, header, config, None), timeout or DEFAULT_TIMEOUT
     # An existing file is read first, so that only a lock is ever overwritten.
     old = Lock.read(path) if check or (os.path.exists(path) and os.path.getsize(path)) else Lock({})
+
+    async def ask() -> tuple[Lock, list[str]]:
+        if isinstance(found, Config):
+            return await old.renewed(found, seconds)
+        return await Lock.of_server(found, seconds), []
+
     try:
-        new = _run(lambda: Lock.of_server(address, timeout or DEFAULT_TIMEOUT))
+        new, unasked = _run(ask) or (None, [])
     except MCPError as error:
         raise Misuse(printable(error.message)) from None
     if new is None:
@@ -160,7 +179,14 @@ def lock_command(
             for line in printable(difference["diff"]).splitlines():
                 click.secho(line, fg={"+": "green", "-": "red"}.get(line[:1]))
         verdict = ("differ from" if differs else "match") if check else "are pinned in"
-        click.echo(f"The server's {len(new.tools)} tools {verdict} {path}.")
+        whose = "server's" if config is None else "servers'"
+        click.echo(f"The {whose} {len(new.tools)} tools {verdict} {path}.")
+    if unasked:
+        raise Misuse(
+            printable(
+                f"the tools of {', '.join(unasked)} could not be listed; any old pins are kept"
+            )
+        )
     sys.exit(int(check and differs))
 
 
@@ -181,20 +207,28 @@ def _listener(
     return Http(http, callers, allow_host), callers
 
 
-def _address(
-    words: tuple[str, ...], url: str | None, headers: tuple[str, ...], tokens: Tokens | None
-) -> Address:
-    """Return the server's address. A command gets no variable that holds one of `tokens`."""
+def _servers(
+    words: tuple[str, ...],
+    url: str | None,
+    headers: tuple[str, ...],
+    config: str | None,
+    tokens: Tokens | None,
+) -> Address | Config:
+    """Return the server or the servers. A command gets no variable that holds one of `tokens`."""
     from handrail.mcp._upstream.addresses import Command, Url
+    from handrail.mcp._upstream.config import read_config
 
-    if bool(words) == (url is not None):
-        raise Misuse("name the server once: by its command after --, or by --url")
+    if bool(words) + (url is not None) + (config is not None) != 1:
+        raise Misuse("name the server once: by its command after --, by --url, or by --config")
     if url is not None:
         return Url(url, dict(map(_header, headers)))
     if headers:
         raise Misuse("--header is for --url")
     kept = {name: value for name, value in os.environ.items() if not (tokens and value in tokens)}
-    return Command(words, kept)
+    if config is None:
+        return Command(words, kept)
+    with _notices():
+        return read_config(config, kept)
 
 
 def _header(text: str) -> tuple[str, str]:
@@ -214,6 +248,21 @@ class _OneLine(logging.Formatter):
         return f"handrail: {printable(record.getMessage())}"
 
 
+@contextmanager
+def _notices() -> Iterator[None]:
+    """Write notices to stderr, one to a line, for the length of a block."""
+    notices = logging.StreamHandler()
+    notices.setFormatter(_OneLine())
+    with ExitStack() as undo:
+        for name in ("handrail.mcp", "mcp", "uvicorn"):
+            logger = logging.getLogger(name)
+            logger.addHandler(notices)
+            undo.callback(logger.removeHandler, notices)
+            logger.setLevel(logging.INFO if name == "handrail.mcp" else logging.WARNING)
+            logger.propagate = False  # The file of `--log` holds only the outcomes of calls.
+        yield
+
+
 def _run(work: Callable[[], Awaitable[T]]) -> T | None:
     """Return the result of `work`, or `None` after a signal.
 
@@ -223,14 +272,6 @@ def _run(work: Callable[[], Awaitable[T]]) -> T | None:
 
     import anyio
 
-    notices = logging.StreamHandler()
-    notices.setFormatter(_OneLine())
-    for name in ("handrail.mcp", "mcp", "uvicorn"):
-        logger = logging.getLogger(name)
-        logger.addHandler(notices)
-        logger.setLevel(logging.INFO if name == "handrail.mcp" else logging.WARNING)
-        logger.propagate = False  # The file of `--log` holds only the outcomes of calls.
-
     async def until_signalled() -> T | None:
         with anyio.CancelScope() as scope:
             for number in (signal.SIGINT, signal.SIGTERM):
@@ -239,4 +280,5 @@ def _run(work: Callable[[], Awaitable[T]]) -> T | None:
             return await work()
         return None
 
-    return anyio.run(until_signalled)
+    with _notices():
+        return anyio.run(until_signalled)

@@ -2,5 +2,6 @@
 
 `proxy` gives each client's message to its `backend`, which is one connection to the server. The
 backend gets its tools from the `catalog`, asks for `approval` where the policy says so, and sends
-messages through its `relay`.
+messages through its `relay`. With several servers, a `group` first picks the `member` that a
+message is for, and each member has a backend.
 """

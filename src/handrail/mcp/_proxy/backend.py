@@ -1,4 +1,4 @@
-"""Answers `tools/list` and `tools/call` for the clients of one connection to the server."""
+"""Answers the clients of one connection to a server: checks its tools, and relays the rest."""
 
 from __future__ import annotations
 
@@ -9,12 +9,15 @@ from typing import Any
 from weakref import WeakValueDictionary
 
 from mcp import MCPError, types
+from mcp.server.context import CallNext
 from mcp.shared.inbound import validate_mcp_param_headers
+from mcp.types.version import MODERN_PROTOCOL_VERSIONS
 from pydantic_core import to_json
 
 from handrail._core.errors import ToolError
+from handrail._core.faults import show_key
 from handrail._core.logging import record
-from handrail._core.results import Failure, failed, note_of_edit
+from handrail._core.results import failed, note_of_edit
 from handrail._tools import Caller, CallRequest, dispatcher_of
 from handrail.mcp._calls import (
     KEY,
@@ -29,18 +32,14 @@ from handrail.mcp._conversations import CONVERSATION
 from handrail.mcp._messages import Json, is_modern, meta_of
 from handrail.mcp._proxy.approval import ClientApprover, Ticket
 from handrail.mcp._proxy.catalog import Catalog, Entry, Listing
-from handrail.mcp._proxy.relay import Relay
+from handrail.mcp._proxy.relay import ENVELOPE, LISTEN, Relay
 from handrail.mcp._upstream.addresses import Address
 from handrail.mcp._upstream.client import list_tools, tools_of_page
-from handrail.mcp._upstream.connection import NoAnswer, SharedRequest
+from handrail.mcp._upstream.connection import HttpError, NoAnswer, SharedRequest
 from handrail.mcp._upstream.tools import NoValue
 
 _OWN_META = (KEY, CONVERSATION)
-_ENVELOPE = (
-    types.PROTOCOL_VERSION_META_KEY,
-    types.CLIENT_CAPABILITIES_META_KEY,
-    types.CLIENT_INFO_META_KEY,
-)
+_OPEN_ENDED = (LISTEN, "tasks/result")
 
 
 class Backend:
@@ -54,6 +53,54 @@ class Backend:
         self._listed_at = 0
         self._pending: WeakValueDictionary[bytes, SharedRequest[Listing]] = WeakValueDictionary()
 
+    @property
+    def is_down(self) -> bool:
+        return self.relay.connection.down is not None
+
+    async def close(self) -> None:
+        await self.relay.close()
+
+    async def handle(
+        self, client: Request, call_next: CallNext, caller: Caller | None
+    ) -> Json | None:
+        """Return the answer to a client's message."""
+        relay, method = self.relay, client.method
+        if relay.only_client is None and not is_shared(client):
+            relay.only_client = client
+        if client.request_id is None:
+            if is_relayed(method):
+                await relay.connection.notify(method, client.params)
+            return None
+        if method.lower() == "tools/call":
+            return await self.call_tool(client, caller)
+        if method.lower() == "tools/list":
+            return await self.list_tools(client, caller)
+        timeout = self._catalog.policy.timeout
+        try:
+            return await relay.forward(
+                client, client.params, None if method in _OPEN_ENDED else timeout
+            )
+        except MCPError as error:
+            # A gateway answers with a status from 500 while its server is starting.
+            is_down = isinstance(error, NoAnswer) or (
+                isinstance(error, HttpError) and error.status >= 500
+            )
+            if method != "initialize" or not is_down:
+                raise
+        relay.keep_greeting(timeout)
+        # Clients show little of a failed handshake, so let it succeed. A listing gives the cause.
+        greeting: Any = await call_next(client)
+        return {**greeting, "capabilities": {"tools": {"listChanged": True}}}
+
+    def envelope(self, client: Request) -> Json:
+        """Return the `_meta` for a request that the proxy makes on behalf of `client`."""
+        meta = meta_of(client.params)
+        return meta_of(self.relay.translate({"_meta": {k: meta[k] for k in ENVELOPE if k in meta}}))
+
+    async def refresh(self, client: Request) -> Listing:
+        """Return all of the server's tools as they are now."""
+        return await self._refresh(self.envelope(client))
+
     async def list_tools(self, client: Request, caller: Caller | None) -> Json:
         """Return one page of the server's tools, as they are enforced for `caller`."""
         changes, modern = self.relay.list_changes, is_modern(client.params)
@@ -61,7 +108,7 @@ class Backend:
         first = (client.params or {}).get("cursor") is None
         whole = first and page.get("nextCursor") is None
         if first and not whole:  # The policy is checked against all of the pages.
-            await self._refresh(_envelope(client))
+            await self.refresh(client)
         listing = await self._compile(tools_of_page(page), whole, modern)
         self._listing, self._listed_at = listing if whole else None, changes
         if "cacheScope" in page:
@@ -70,16 +117,11 @@ class Backend:
 
     async def call_tool(self, client: Request, caller: Caller | None) -> Json:
         """Check a call, send it to the server if it may run, and return the client's answer."""
-        params = client.params or {}
-        name = params.get("name")
-        if not isinstance(name, str) or not isinstance(params.get("arguments"), dict | None):
-            raise MCPError(types.INVALID_PARAMS, "A call needs a name, and arguments in an object.")
-        started = perf_counter()
+        name, started = name_of_call(client), perf_counter()
         try:
             listing = await self._listing_for(client, name)
         except MCPError as error:
-            failure = _listing_failure(name, error, caller, started)
-            return _mark_complete(error_result(failure), client)
+            return refuse_call(client, caller, error, started)
         entry = listing.entries.get(name)
         if entry and entry.listed and entry.tool and entry.tool.permits(caller):
             _check_parameter_headers(client, entry.listed)
@@ -113,6 +155,8 @@ class Backend:
         if answer.get("isError"):
             return {**with_note(answer, note), "_meta": error_meta(result) | meta_of(answer)}
         if answer.get("resultType") == "input_required":
+            if self.relay.envelope and not is_modern(client.params):  # It could not be answered.
+                return error_result(result)
             return await approver.keep_approval(answer, result, catalog.journal)
         return answer
 
@@ -131,13 +175,15 @@ class Backend:
 
         async def list_again() -> list[Json]:
             self._listing = None
-            return await list_tools(self.relay.connection, _envelope(client), policy.timeout)
+            return await list_tools(self.relay.connection, self.envelope(client), policy.timeout)
 
         meta = {key: value for key, value in meta_of(params).items() if key not in _OWN_META}
         # Send known keys only: a server that ignores case must not find a second "Name".
-        sent = {"name": params["name"], "arguments": arguments, "_meta": meta, **round}
+        sent = {"name": entry.own_name, "arguments": arguments, "_meta": meta, **round}
         sent |= {"task": params["task"]} if "task" in params else {}
-        return await entry.remote.call(sent, forward, None if lock else list_again)
+        return await entry.remote.call(
+            self.relay.translate(sent), forward, None if lock else list_again
+        )
 
     async def _check_unchanged(self, client: Request, name: str) -> None:
         try:
@@ -158,7 +204,7 @@ class Backend:
 
         if listing := cached():
             return listing
-        envelope = _envelope(client)  # The server's answer may depend on who asks.
+        envelope = self.envelope(client)  # The server's answer may depend on who asks.
         shared = self._pending.setdefault(to_json(envelope), SharedRequest())
         return await shared.get(lambda: self._refresh(envelope), cached)
 
@@ -184,17 +230,42 @@ def _check_parameter_headers(client: Request, listed: Json) -> None:
             raise MCPError(refusal.code, refusal.message)
 
 
-def _envelope(client: Request) -> Json:
-    meta = meta_of(client.params)
-    return {key: meta[key] for key in _ENVELOPE if key in meta}
+def is_shared(client: Request) -> bool:
+    """Return whether a client has no session, and so shares its connection with other clients."""
+    return client.request is not None and client.protocol_version in MODERN_PROTOCOL_VERSIONS
 
 
-def _listing_failure(name: str, error: MCPError, caller: Caller | None, started: float) -> Failure:
-    message = f"{name} did not run, because its contract could not be fetched. {error.message}"
-    timed_out = isinstance(error, NoAnswer) and error.timed_out
-    failure = failed("timeout" if timed_out else "tool_error", message, started)
+def is_relayed(method: str) -> bool:
+    """Return whether a client's message with no id is passed on.
+
+    A `tools/call` with no id is dropped, or it would pass unchecked. A cancellation reaches the
+    server when the SDK cancels the handler of its request.
+    """
+    return method.startswith("notifications/") and method != "notifications/cancelled"
+
+
+def name_of_call(client: Request) -> str:
+    """Return the name in a `tools/call`, or raise `MCPError` if the request is malformed."""
+    params = client.params or {}
+    name = params.get("name")
+    if not isinstance(name, str) or not isinstance(params.get("arguments"), dict | None):
+        raise MCPError(types.INVALID_PARAMS, "A call needs a name, and arguments in an object.")
+    return name
+
+
+def refuse_call(
+    client: Request, caller: Caller | None, error: MCPError | None, started: float | None = None
+) -> Json:
+    """Log and answer a call whose tool could not be listed for `error`, or is on no server."""
+    name, started = name_of_call(client), started or perf_counter()
+    if error is None:
+        failure = failed("unknown_tool", f"There is no tool named {show_key(name)}.", started)
+    else:
+        message = f"{name} did not run, because its contract could not be fetched. {error.message}"
+        timed_out = isinstance(error, NoAnswer) and error.timed_out
+        failure = failed("timeout" if timed_out else "tool_error", message, started)
     record(failure, "call", name[:128], caller=caller.id if caller else None)
-    return failure
+    return _mark_complete(error_result(failure), client)
 
 
 def _mark_complete(result: Json, client: Request) -> Json:

@@ -5,8 +5,8 @@ from __future__ import annotations
 import asyncio
 import operator
 import threading
-from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
+from collections.abc import Awaitable, Callable, Iterable
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from mcp import MCPError
@@ -32,7 +32,7 @@ from handrail._tools import (
 from handrail.mcp._conversations import Conversations
 from handrail.mcp._messages import Json, logger
 from handrail.mcp._schemas import as_object, nested
-from handrail.mcp._upstream.addresses import Address
+from handrail.mcp._upstream.addresses import Address, offered_name, prefix_of
 from handrail.mcp._upstream.identity import server_at
 from handrail.mcp._upstream.lock import Lock
 from handrail.mcp._upstream.policy import Policy
@@ -60,12 +60,17 @@ def _undecided(_: object) -> None:
     """Approve nothing: each call brings its own approver, which can ask that call's client."""
 
 
+class WrongPolicy(MCPError):
+    """The policy names a tool or an argument that the servers lack."""
+
+
 @dataclass(frozen=True)
 class Entry:
     """A compiled definition.
 
     Attributes:
         source: The JSON that it was compiled from, by which a change is noticed.
+        own_name: The server's name for the tool, which may be offered under a prefix.
         tool: The tool, unless it is withheld.
         remote: How the tool is called on the server.
         listed: The definition that clients are shown, with the schema that is enforced.
@@ -73,6 +78,7 @@ class Entry:
     """
 
     source: bytes
+    own_name: str = ""
     tool: Tool | None = None
     remote: RemoteTool | None = None
     listed: Json | None = None
@@ -106,17 +112,30 @@ class Catalog:
     """Compiles listings.
 
     All connections share one catalog, so that no new connection or definition resets a rate limit.
+    `prefixes` are those of all the servers, if there are several.
     """
 
-    def __init__(self, policy: Policy, lock: Lock | None) -> None:
+    def __init__(self, policy: Policy, lock: Lock | None, prefixes: Iterable[str] = ()) -> None:
         self.policy, self.lock = policy, lock
+        self._awaited = set(prefixes)
+        if self._awaited:
+            if policy.server:
+                raise policy.error("server", "with --config, that file names the servers")
+            policy.check_against([], self._awaited)  # A name may belong to none of them.
         self.conversations = Conversations()
         self.journal = Journal(policy.journal) if policy.journal else None
-        self._known: dict[str, Entry] = {}
+        self._known: dict[tuple[str, str], Entry] = {}
         self._throttles: dict[str, Throttle | None] = {}
-        self._policy_fits = False
         self._building = threading.Lock()
-        self._latest: _Compiled | None = None
+        # By the server's name: the tools that the policy fitted, or why it does not fit.
+        self._fitted: dict[str, list[Json]] = {}
+        self._faults: dict[str, str] = {}
+        self._latest: dict[str, _Compiled] = {}
+
+    def policy_fault(self) -> WrongPolicy | None:
+        """Return the error for a policy that does not fit the latest listing of some server."""
+        faults = list(self._faults.values())
+        return WrongPolicy(INTERNAL_ERROR, faults[0]) if faults else None
 
     async def compile(
         self, address: Address, definitions: list[Json], *, whole: bool, sends_headers: bool
@@ -125,51 +144,57 @@ class Catalog:
 
         `sends_headers` is that of `withheld_tools`.
         """
-        old, kind = self._latest, (whole, sends_headers, len(definitions))
+        old, kind = self._latest.get(address.name), (whole, sends_headers, len(definitions))
         if old and old.kind == kind and all(map(operator.is_, definitions, old.definitions)):
             return old.listing
         source = to_json(definitions)  # Text is compared, because in Python `1 == True`.
         if old and (old.kind, old.source) == (kind, source):
             listing = old.listing
         else:
-            listing = await asyncio.to_thread(
-                self._build, address, definitions, whole, sends_headers
-            )
-        self._latest = _Compiled(kind, definitions, source, listing)
+            work = self._build, address, definitions, whole, sends_headers
+            listing = await asyncio.to_thread(*work)
+        self._latest[address.name] = _Compiled(kind, definitions, source, listing)
         return listing
 
     def _build(
         self, address: Address, definitions: list[Json], whole: bool, sends_headers: bool
     ) -> Listing:
-        with self._building:
-            if whole and not self._policy_fits:  # Once it has fitted, a missing tool is no typo.
-                try:
-                    self.policy.check_against(definitions)
-                except DefinitionError as error:
-                    logger.error("%s", error)
-                    message = f"The proxy's policy is wrong: {error}"
-                    raise MCPError(INTERNAL_ERROR, message) from None
-                self._policy_fits = True
-            return self._compile_all(
-                server_at(address, self.policy.server), definitions, sends_headers
-            )
-
-    def _compile_all(self, server: Server, definitions: list[Json], sends_headers: bool) -> Listing:
-        box = Toolbox(journal=self.journal, approver=_undecided)
-        allowed = [tool for tool in definitions if self.policy.allows(tool["name"])]
+        offered = [{**d, "name": offered_name(address.name, d["name"])} for d in definitions]
+        own_names = {
+            new["name"]: old["name"] for new, old in zip(offered, definitions, strict=True)
+        }
+        allowed = [tool for tool in offered if self.policy.allows(tool["name"])]
         withheld = withheld_tools(allowed, self.lock, sends_headers=sends_headers)
-        entries = {}
-        for name, definition in {tool["name"]: tool for tool in allowed}.items():
-            source = to_json([definition, withheld.get(name)])
-            if name not in self._known or self._known[name].source != source:
-                self._known[name] = self._compile(
-                    server, definition, withheld.get(name), source, box
-                )
-            entries[name] = self._known[name]
-        for entry in entries.values():
-            if entry.tool:
-                dispatcher_of(box).add(entry.tool)
+        server, entries = server_at(address, self.policy.server), {}
+        box = Toolbox(journal=self.journal, approver=_undecided)
+        with self._building:
+            if whole and address.name not in self._fitted:  # Later, a missing tool is no typo.
+                self._check_policy(address.name, offered)
+            for name, definition in {tool["name"]: tool for tool in allowed}.items():
+                source = to_json([definition, own_names[name], withheld.get(name)])
+                entry = self._known.get((address.name, name))
+                if entry is None or entry.source != source:
+                    entry = self._compile(server, definition, withheld.get(name), source, box)
+                    entry = self._known[address.name, name] = replace(
+                        entry, own_name=own_names[name]
+                    )
+                entries[name] = entry
+                if entry.tool:
+                    dispatcher_of(box).add(entry.tool)
         return Listing(box, entries)
+
+    def _check_policy(self, server: str, definitions: list[Json]) -> None:
+        """Check the policy against a server's first listing, and those of the servers before it."""
+        awaited = self._awaited - {prefix_of(server)}
+        known = [tool for tools in (*self._fitted.values(), definitions) for tool in tools]
+        try:
+            self.policy.check_against(known, awaited)
+        except DefinitionError as error:
+            logger.error("%s", error)
+            self._faults[server] = message = f"The proxy's policy is wrong: {error}"
+            raise WrongPolicy(INTERNAL_ERROR, message) from None
+        self._faults.pop(server, None)
+        self._fitted[server], self._awaited = definitions, awaited
 
     def _compile(
         self, server: Server, definition: Json, reason: str | None, source: bytes, box: Toolbox
@@ -186,7 +211,7 @@ class Catalog:
             return _withhold(name, source, f"its definition cannot be enforced ({error})")
         tool.data_to_record = _data_to_record
         tool.throttle = self._throttles.setdefault(name, tool.throttle)
-        return Entry(source, tool, remote, listed)
+        return Entry(source, tool=tool, remote=remote, listed=listed)
 
 
 def _data_to_record(result: Json) -> Any:

@@ -1,7 +1,7 @@
 """Carries messages between clients and one connection to the server, in both directions.
 
-Nothing is translated. The client's own handshake or probe reaches the server, so the two agree
-on a version and on capabilities exactly as they would with no proxy between them.
+With one server, nothing is translated. The client's own handshake or probe reaches the server, so
+the two agree on a version and on capabilities exactly as they would with no proxy between them.
 """
 
 from __future__ import annotations
@@ -14,17 +14,23 @@ from typing import Any, cast
 
 from mcp import MCPError, types
 from mcp.shared.message import ServerMessageMetadata
-from mcp.shared.subscriptions import SUBSCRIPTION_ID_META_KEY
+from mcp.shared.subscriptions import SUBSCRIPTION_ID_META_KEY, event_from_wire
 from pydantic import RootModel
 
 from handrail._runtime.backoff import Backoff
 from handrail.mcp._calls import Request
-from handrail.mcp._messages import Json, Params, logger, meta_of
+from handrail.mcp._messages import Json, Params, is_modern, logger, meta_of
 from handrail.mcp._upstream.addresses import Address
 from handrail.mcp._upstream.connection import TOOLS_CHANGED, Connection
+from handrail.mcp._upstream.rpc import OnNotification
 
 LISTEN = "subscriptions/listen"
-_GREETING_BACKOFF = Backoff(first=1, longest=30, jitter=0.2)
+ENVELOPE = (
+    types.PROTOCOL_VERSION_META_KEY,
+    types.CLIENT_CAPABILITIES_META_KEY,
+    types.CLIENT_INFO_META_KEY,
+)
+GREETING_BACKOFF = Backoff(first=1, longest=30, jitter=0.2)
 _AnyRequest = types.Request[Json | None, str]
 _AnyNotification = types.Notification[Json | None, str]
 _AnyResult = RootModel[Json]
@@ -44,12 +50,22 @@ class Relay:
         only_client: A request of the relay's client, if it has just one. That client receives the
             server's messages that belong to no request.
         list_changes: How often the server has announced that its tools changed.
+        progress_tokens: The tokens of the server's requests that the client is answering.
+        envelope: In a group, the `_meta` that the server needs: empty after a handshake.
+        on_change: In a group, takes the server's announcements of changes.
+        client_ready: In a group, set once the client may be sent messages. The server's handshake
+            ends before the client's does.
     """
 
     def __init__(self, address: Address) -> None:
         self.connection = Connection(address, self._ask_client, self._on_notification)
         self.only_client: Request | None = None
         self.list_changes = 0
+        self.progress_tokens: list[Any] = []
+        self.envelope: Json | None = None
+        self.on_change: OnNotification | None = None
+        self.client_ready = asyncio.Event()
+        self.client_ready.set()
         self._in_flight: dict[int, Request] = {}
         self._outbox: asyncio.Queue[tuple[Request, bool, str, Params]] = asyncio.Queue()
         self._greeter: asyncio.Task[None] | None = None
@@ -66,12 +82,24 @@ class Relay:
 
         async def greet() -> None:
             for retries in count():
-                await asyncio.sleep(_GREETING_BACKOFF.pause(retries))
+                await asyncio.sleep(GREETING_BACKOFF.pause(retries))
                 with suppress(MCPError):
                     await self.connection.ensure_handshake(timeout)
                     return
 
         self._greeter = self._greeter or asyncio.create_task(greet())
+
+    def translate(self, params: Json) -> Json:
+        """Return `params` with the envelope of the server's version, if the client's is another."""
+        if self.envelope is None or is_modern(params) == bool(self.envelope):
+            return params
+        meta = {key: value for key, value in meta_of(params).items() if key not in ENVELOPE}
+        return {**params, "_meta": meta | self.envelope}
+
+    def tell_client(self, method: str, params: Params) -> None:
+        """Send a notification that belongs to no request, if the relay has just one client."""
+        if self.only_client:
+            self._outbox.put_nowait((*self._best_channel(self.only_client), method, params))
 
     async def forward(
         self,
@@ -107,7 +135,9 @@ class Relay:
         params = sent or {}
         if method == TOOLS_CHANGED:
             self.list_changes += 1
-        if method == "notifications/progress":
+        if self.on_change and event_from_wire(method, sent):
+            self.on_change(method, sent)
+        elif method == "notifications/progress":
             client = self._request_for(params.get("progressToken"))
             if client and "progressToken" in (meta := meta_of(client.params)):
                 self._enqueue(client, method, {**params, "progressToken": meta["progressToken"]})
@@ -119,8 +149,8 @@ class Relay:
         elif SUBSCRIPTION_ID_META_KEY in meta_of(params):
             if client := self._request_for(meta_of(params)[SUBSCRIPTION_ID_META_KEY]):
                 self._enqueue(client, method, _for_subscriber(params, client))
-        elif self.only_client:
-            self._outbox.put_nowait((*self._best_channel(self.only_client), method, sent))
+        else:
+            self.tell_client(method, sent)
 
     def _request_for(self, number: Any) -> Request | None:
         return self._in_flight.get(number) if type(number) is int else None
@@ -140,6 +170,7 @@ class Relay:
     async def _send_notifications(self) -> None:
         while True:
             client, related, method, params = await self._outbox.get()
+            await self.client_ready.wait()
             message = _AnyNotification(method=method, params=_copy(params))
             try:
                 await client.session.send_notification(
@@ -154,9 +185,14 @@ class Relay:
     async def _ask_client(self, method: str, params: Params) -> Json:
         if self.only_client is None:
             raise MCPError(types.METHOD_NOT_FOUND, "Method not found")
+        await self.client_ready.wait()
         await self._outbox.join()
         client, related = self._best_channel(self.only_client)
-        return await ask(client, method, params, related=related)
+        self.progress_tokens.append(token := meta_of(params).get("progressToken"))
+        try:
+            return await ask(client, method, params, related=related)
+        finally:
+            self.progress_tokens.remove(token)
 
 
 def _for_subscriber(params: Mapping[str, Any], client: Request) -> Json:

@@ -46,12 +46,18 @@ class Command:
     words: Sequence[str] = field(repr=False)
     env: Mapping[str, str] = field(repr=False)
     name: str = ""
+    cwd: str | None = None
     start_seconds: ClassVar[float] = 10
 
     def connect(self) -> AbstractAsyncContextManager[tuple[Any, Any]]:
-        if not shutil.which(self.words[0], path=self.env.get("PATH")):
-            raise FileNotFoundError(f"there is no program {self.words[0]!r}")
-        return _spawn(self.words, self.env)
+        program = self.words[0]
+        if self.cwd and not os.path.isdir(self.cwd):
+            raise FileNotFoundError(f"there is no folder {self.cwd!r}")
+        if self.cwd and os.path.dirname(program):
+            program = os.path.join(self.cwd, program)
+        if not shutil.which(program, path=self.env.get("PATH")):
+            raise FileNotFoundError(f"there is no program {program!r}")
+        return _spawn([program, *self.words[1:]], self.env, self.cwd)
 
 
 @dataclass(frozen=True)
@@ -94,6 +100,16 @@ class Url:
 Address = Command | Url
 
 
+def prefix_of(server: str) -> str:
+    """Return what the names of a server's tools start with. A server with no name adds nothing."""
+    return server and re.sub(r"[^A-Za-z0-9_-]", "_", server) + "_"
+
+
+def offered_name(server: str, name: str) -> str:
+    """Return the name under which a tool or a prompt of the server `server` is offered."""
+    return prefix_of(server) + re.sub(r"[^A-Za-z0-9_.-]", "_", name) if server else name
+
+
 async def _drop_empty_session(request: httpx2.Request) -> None:
     """Let an empty header ask for a new session: the SDK's transport never forgets its old one."""
     if request.headers.get(MCP_SESSION_ID) == "":
@@ -110,10 +126,14 @@ async def _raise_bad_status(response: httpx2.Response) -> None:
 
 
 @asynccontextmanager
-async def _spawn(words: Sequence[str], env: Mapping[str, str]) -> AsyncIterator[tuple[Any, Any]]:
+async def _spawn(
+    words: Sequence[str], env: Mapping[str, str], cwd: str | None
+) -> AsyncIterator[tuple[Any, Any]]:
     """Run a server so that neither it nor its children outlive this process."""
     if sys.platform == "win32":  # There, the SDK's job object does the supervisor's work.
-        server = StdioServerParameters(command=words[0], args=list(words[1:]), env=dict(env))
+        server = StdioServerParameters(
+            command=words[0], args=list(words[1:]), env=dict(env), cwd=cwd
+        )
         async with stdio_client(server, sys.__stderr__ or sys.stderr) as streams:
             yield streams
         return
@@ -124,6 +144,7 @@ async def _spawn(words: Sequence[str], env: Mapping[str, str]) -> AsyncIterator[
         lambda: asyncio.subprocess.SubprocessStreamProtocol(_MAX_LINE, loop),
         *(sys.executable, "-I", "-S", _SUPERVISOR, str(os.getpid()), *words),
         env={**get_default_environment(), **env},
+        cwd=cwd,
         stderr=None,
         start_new_session=True,
     )

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
 from importlib.metadata import version
 
@@ -38,62 +38,90 @@ def tools_of_page(page: Json) -> list[Json]:
     return named
 
 
-async def list_tools(connection: Connection, envelope: Json, timeout: float) -> list[Json]:
+def list_tools(connection: Connection, envelope: Json, timeout: float) -> Awaitable[list[Json]]:
     """Return the tools of every page. `envelope` is the `_meta` that the 2026 protocol requires."""
-    tools: list[Json] = []
+    return list_pages(connection, envelope, timeout, "tools/list", tools_of_page)
+
+
+async def list_pages(
+    connection: Connection,
+    envelope: Json,
+    timeout: float,
+    method: str,
+    items_of: Callable[[Json], list[Json]],
+) -> list[Json]:
+    """Return the items on every page of the list that `method` asks for."""
+    items: list[Json] = []
     params: Json = {"_meta": envelope}
     for _ in range(_MAX_PAGES):
-        page = await connection.request("tools/list", params, timeout)
-        tools += tools_of_page(page)
+        page = await connection.request(method, params, timeout)
+        items += items_of(page)
         if page.get("nextCursor") is None:
-            return tools
+            return items
         params = {"_meta": envelope, "cursor": page["nextCursor"]}
-    raise MCPError(types.INTERNAL_ERROR, f"The MCP server lists over {_MAX_PAGES} pages of tools.")
+    what = method.partition("/")[0]
+    raise MCPError(types.INTERNAL_ERROR, f"The MCP server lists over {_MAX_PAGES} pages of {what}.")
 
 
 class Client:
-    """handrail's own client, for `mount` and `lock`.
+    """handrail's own client, for `mount`, `lock` and a proxy of several servers.
 
     Attributes:
         envelope: The `_meta` that each request needs. It is empty after a handshake.
+        greeting: The server's answer to the handshake or to the probe, if it gave one.
         tools: The definitions that the server listed on connecting.
     """
 
     def __init__(self, connection: Connection, timeout: float) -> None:
         self.connection, self._timeout = connection, timeout
         self.envelope: Json = {}
+        self.greeting: Json = {}
         self.tools: list[Json] = []
 
     async def list_tools(self) -> list[Json]:
         return await list_tools(self.connection, self.envelope, self._timeout)
 
     async def start(self, capabilities: Json) -> None:
-        """Agree on a protocol version and list the tools, or raise `MCPError` with the cause.
+        """Agree on a protocol version and list the tools, or raise `MCPError` with the cause."""
+        await self.agree({"capabilities": capabilities}, modern_capabilities=capabilities)
+        if not self.envelope:  # In the 2026 protocol, a listing has served as the test.
+            self.tools = await self.list_tools()
 
-        The handshake is tried first, because some older servers exit on a request of 2026.
+    async def agree(
+        self, hello: Json, *, modern_capabilities: Json | None = None, prefers_modern: bool = False
+    ) -> None:
+        """Agree on a protocol version, or raise `MCPError` with the cause.
+
+        Args:
+            hello: The parameters of the handshake. The version and the client may be left out.
+            modern_capabilities: What to declare in the 2026 protocol.
+            prefers_modern: Probe for that protocol first. Otherwise the handshake comes first,
+                because some older servers exit on a request of 2026.
         """
         us = {"name": "handrail", "version": version("handrail")}
+        self.envelope = {
+            types.PROTOCOL_VERSION_META_KEY: LATEST_MODERN_VERSION,
+            types.CLIENT_CAPABILITIES_META_KEY: modern_capabilities or {},
+            types.CLIENT_INFO_META_KEY: us,
+        }
+        if prefers_modern and await self._declares_modern():
+            return
         try:
-            await self._shake_hands({"capabilities": capabilities, "clientInfo": us})
+            await self._shake_hands({"clientInfo": us, **hello})
         except NoAnswer:
             raise
         except MCPError as refusal:
-            self.envelope = {
-                types.PROTOCOL_VERSION_META_KEY: LATEST_MODERN_VERSION,
-                types.CLIENT_CAPABILITIES_META_KEY: capabilities,
-                types.CLIENT_INFO_META_KEY: us,
-            }
             await self._start_modern(refusal)
         else:
-            self.tools = await self.list_tools()
+            self.envelope = {}
 
     async def _shake_hands(self, hello: Json) -> None:
         async def offer(protocol: str) -> None:
-            params = {"protocolVersion": protocol, **hello}
-            await self.connection.request("initialize", params, self._timeout)
+            params = {**hello, "protocolVersion": protocol}
+            self.greeting = await self.connection.request("initialize", params, self._timeout)
 
         try:
-            await offer(LATEST_HANDSHAKE_VERSION)
+            await offer(hello.get("protocolVersion", LATEST_HANDSHAKE_VERSION))
         except MCPError as error:  # Some servers name their versions, instead of choosing one.
             named = error.data.get("supported") if isinstance(error.data, dict) else None
             shared = [
@@ -121,8 +149,8 @@ class Client:
     async def _declares_modern(self) -> bool:
         with suppress(MCPError):
             params, timeout = {"_meta": self.envelope}, min(self._timeout, _PROBE_SECONDS)
-            found = await self.connection.request("server/discover", params, timeout)
-            versions = found.get("supportedVersions")
+            self.greeting = await self.connection.request("server/discover", params, timeout)
+            versions = self.greeting.get("supportedVersions")
             return isinstance(versions, list) and LATEST_MODERN_VERSION in versions
         return False
 

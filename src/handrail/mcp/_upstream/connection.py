@@ -129,6 +129,7 @@ class Connection:
         self.down: str | None = None
         self.is_http = isinstance(address, Url)
         self.new_id = count(1).__next__
+        self._name = address.name
         self._on_request, self._on_notification = on_request, on_notification
         self._rpc: Rpc | None = None
         self._agreed_version: str | None = None
@@ -167,8 +168,11 @@ class Connection:
 
     def _mark_down(self, why: str) -> None:
         self.down = why
-        if not self._scope.cancel_called:
-            logger.error("the MCP server %s", why)
+        if self._scope.cancel_called:
+            return
+        logger.error("the MCP server %s", f"{self._name!r} {why}" if self._name else why)
+        if self._name and not self._starting_until:  # Its tools leave its group's listing.
+            self._on_notification(TOOLS_CHANGED, None)
 
     async def request(
         self,

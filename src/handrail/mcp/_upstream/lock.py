@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
+import asyncio
 import json
 from dataclasses import dataclass
 from difflib import unified_diff
 from pathlib import Path
 
+from mcp import MCPError
+
 from handrail._contract.contract import Contract, parse_unlogged
 from handrail._core.errors import DefinitionError
 from handrail._json.values import DEEPEST, Limits, same
 from handrail.mcp._files import File, checked, read_text, table
-from handrail.mcp._messages import Json
-from handrail.mcp._upstream.addresses import Address
+from handrail.mcp._messages import Json, logger
+from handrail.mcp._upstream.addresses import Address, offered_name, prefix_of
 from handrail.mcp._upstream.client import open_client
+from handrail.mcp._upstream.config import Config
 
 VERSION = 1
 
@@ -41,10 +45,36 @@ class Lock:
             definitions = client.tools
         tools: dict[str, Json] = {}
         for definition in definitions:
-            if (name := definition["name"]) in tools:
+            if (name := offered_name(address.name, definition["name"])) in tools:
                 raise DefinitionError(f"{name!r} cannot be pinned: the server lists it twice")
             tools[name] = pinned_part(definition)
         return cls(checked(tools, _TOOLS, "the server's list of tools"))
+
+    async def renewed(self, config: Config, timeout: float) -> tuple[Lock, list[str]]:
+        """Return the lock of several servers, and the names of those that could not be asked.
+
+        They keep the pins that this lock has for them, as disabled servers do.
+        """
+        failed = []
+
+        async def pins_of(address: Address) -> dict[str, Json]:
+            try:
+                return (await self.of_server(address, timeout)).tools
+            except (MCPError, DefinitionError) as error:
+                logger.error("the tools of %r cannot be pinned: %s", address.name, error)
+                failed.append(address.name)
+                return {}
+
+        # As in the proxy, a name that two servers have belongs to the longer prefix.
+        servers = sorted(config.servers, key=lambda server: -len(server.name))
+        tools: dict[str, Json] = {}
+        for server, pins in zip(servers, await asyncio.gather(*map(pins_of, servers)), strict=True):
+            for name in pins.keys() & tools.keys():
+                logger.warning("%r of the server %r collides with another's", name, server.name)
+            tools = pins | tools
+        unasked = tuple(filter(None, map(prefix_of, [*failed, *config.absent])))
+        kept = {name: pin for name, pin in self.tools.items() if name.startswith(unasked)}
+        return Lock(kept | tools), sorted(failed)
 
     @classmethod
     def read(cls, path: File) -> Lock:

@@ -1,0 +1,221 @@
+"""One server of a group: how it is started, what it lists, and how its changes are announced."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Callable, Coroutine
+from contextlib import suppress
+from functools import partial
+from itertools import count
+from math import inf
+from typing import Any, NamedTuple
+
+from mcp import MCPError, types
+
+from handrail.mcp._calls import Request
+from handrail.mcp._messages import Json, Params, logger
+from handrail.mcp._proxy.backend import Backend
+from handrail.mcp._proxy.catalog import Catalog, Listing, WrongPolicy
+from handrail.mcp._proxy.relay import GREETING_BACKOFF, LISTEN
+from handrail.mcp._upstream.addresses import Address, offered_name, prefix_of
+from handrail.mcp._upstream.client import Client, list_pages
+from handrail.mcp._upstream.connection import NoAnswer
+
+LISTING_SECONDS = 5
+
+
+class Kind(NamedTuple):
+    """One of the lists of a server.
+
+    Attributes:
+        method: The request for the list.
+        key: The key of the list in the result.
+        capability: What a server that has the list declares.
+        id: The key that identifies an item. A `name` gets the server's prefix.
+    """
+
+    method: str
+    key: str
+    capability: str
+    id: str
+
+    @property
+    def changed(self) -> str:
+        return f"notifications/{self.capability}/list_changed"
+
+
+TOOLS = Kind("tools/list", "tools", "tools", "name")
+PROMPTS = Kind("prompts/list", "prompts", "prompts", "name")
+RESOURCES = Kind("resources/list", "resources", "resources", "uri")
+TEMPLATES = Kind("resources/templates/list", "resourceTemplates", "resources", "uriTemplate")
+_MODELS: dict[Kind, Any] = {
+    PROMPTS: types.Prompt,
+    RESOURCES: types.Resource,
+    TEMPLATES: types.ResourceTemplate,
+}
+
+
+class Member:
+    """A server of a group, to which the proxy is a client in whichever version it speaks.
+
+    Args:
+        address: The server.
+        catalog: Compiles its tools.
+        publish: Passes a change on to the clients of 2026 that listen for it.
+
+    Attributes:
+        greeting: The server's answer to the handshake or the probe, once it is up.
+        listing: Its latest tools.
+        lists: The items of each of its latest lists, by the id that clients see.
+        is_late: The client was answered without this server, and must be told when it is up.
+    """
+
+    def __init__(
+        self, address: Address, catalog: Catalog, publish: Callable[[str, Params], None]
+    ) -> None:
+        self.name, self.prefix = address.name, prefix_of(address.name)
+        self.backend = Backend(address, catalog)
+        self.relay = self.backend.relay
+        self.relay.on_change = self._announce
+        self.greeting: Json | None = None
+        self.listing: Listing | None = None
+        self.lists: dict[Kind, dict[str, Any]] = {}
+        self.is_late = False
+        self.first_attempt = asyncio.get_running_loop().create_future()
+        self._timeout, self._publish = catalog.policy.timeout, publish
+        self._trouble = NoAnswer(f"{self.name!r} is still starting", "no")
+        self._overdue: set[Kind] = set()
+        self._tasks: set[asyncio.Task[Any]] = set()
+
+    @property
+    def trouble(self) -> NoAnswer | None:
+        """Why the server cannot be used now, if it cannot."""
+        if down := self.relay.connection.down:
+            return NoAnswer(f"{self.name!r} {down}", "no")
+        return self._trouble if self.greeting is None else None
+
+    def offers(self, capability: str) -> bool:
+        """Return whether the server is up, and may have something of this capability."""
+        declared = (self.greeting or {}).get("capabilities")
+        is_declared = not isinstance(declared, dict) or declared.get(capability) is not None
+        return not self.trouble and (is_declared or capability == "tools")
+
+    def start(self, client: Request, hello: Json, is_modern: bool) -> None:
+        """Greet the server in the background, in the client's version if it has that."""
+        self._spawn(self._start(client, hello, is_modern))
+
+    async def close(self) -> None:
+        for task in self._tasks:
+            task.cancel()
+        await self.backend.close()
+
+    async def _start(self, client: Request, hello: Json, is_modern: bool) -> None:
+        connection = self.relay.connection
+        # A program reads its greeting in the end. A URL is tried again until it answers.
+        own = Client(connection, self._timeout if connection.is_http else inf)
+        for retries in count():
+            try:
+                await own.agree(hello, prefers_modern=is_modern)
+                break
+            except MCPError as error:
+                self._trouble = NoAnswer(
+                    f"{self.name!r} is not up: {error.message.rstrip('.')}", "no"
+                )
+            if not retries:
+                self.first_attempt.set_result(None)
+                if not connection.down:  # The connection reports its own end.
+                    logger.error("%s", self._trouble.message)
+            if connection.down or not connection.is_http:
+                return
+            self.is_late = True
+            await asyncio.sleep(GREETING_BACKOFF.pause(retries))
+        self.relay.envelope, self.greeting = own.envelope, own.greeting
+        if not self.first_attempt.done():
+            self.first_attempt.set_result(None)
+        if own.envelope:
+            wanted = ("toolsListChanged", "promptsListChanged", "resourcesListChanged")
+            self._spawn(self._listen(dict.fromkeys(wanted, True)))
+        if self.is_late:
+            logger.info("the MCP server %r is up", self.name)
+            await self._fetch(TOOLS, client)  # This checks the policy's names under the server.
+            for kind in (TOOLS, PROMPTS, RESOURCES):
+                if self.offers(kind.capability):
+                    self._announce(kind.changed, None)
+
+    async def refresh(self, kind: Kind, client: Request) -> bool:
+        """Bring a list up to date, and return whether there is one to show.
+
+        A slow server's last list stands in, and the client is told if the late one differs.
+        """
+        if not self.offers(kind.capability):
+            return False
+        if kind not in self._overdue:
+            before, fetching = self.lists.get(kind, {}), self._spawn(self._fetch(kind, client))
+            if (await asyncio.wait([fetching], timeout=LISTING_SECONDS))[0]:
+                return bool(fetching.result())
+            logger.warning("the MCP server %r is slow to answer %s", self.name, kind.method)
+            self._overdue.add(kind)
+            fetching.add_done_callback(lambda _: self._on_late_list(kind, before))
+        return kind in self.lists
+
+    def _on_late_list(self, kind: Kind, before: Json) -> None:
+        self._overdue.discard(kind)
+        if self.lists.get(kind, {}) != before:
+            self._announce(kind.changed, None)
+
+    async def _fetch(self, kind: Kind, client: Request) -> bool:
+        try:
+            if kind is TOOLS:
+                self.listing = await self.backend.refresh(client)
+                self.lists[kind] = {name: e.source for name, e in self.listing.entries.items()}
+            else:
+                asked = self.relay.connection, self.backend.envelope(client), self._timeout
+                items = await list_pages(*asked, kind.method, partial(self._items_of, kind))
+                named = kind is PROMPTS
+                self.lists[kind] = {
+                    offered_name(self.name, item["name"]) if named else item[kind.id]: item
+                    for item in items
+                }
+        except MCPError as error:
+            if error.code == types.METHOD_NOT_FOUND:
+                self.lists[kind] = {}
+            elif not isinstance(error, WrongPolicy):
+                logger.error("the %s of %r are left out: %s", kind.key, self.name, error.message)
+            return False
+        return True
+
+    def _items_of(self, kind: Kind, page: Json) -> list[Json]:
+        """Return the valid items of a page. For a malformed one, a client refuses all servers'."""
+        listed = page.get(kind.key)
+        valid: list[Json] = []
+        for item in listed if isinstance(listed, list) else [{}]:
+            try:
+                _MODELS[kind].model_validate(item, strict=True, by_name=False)
+                valid.append(item)
+            except ValueError:
+                logger.warning("one of the %s of %r is malformed", kind.key, self.name)
+        return valid
+
+    async def watch(self, uri: str) -> None:
+        """Have the server announce the changes of a resource."""
+        if self.relay.envelope:
+            await self._listen({"resourceSubscriptions": [uri]})
+            return
+        with suppress(MCPError):
+            await self.relay.connection.request("resources/subscribe", {"uri": uri}, self._timeout)
+
+    async def _listen(self, wanted: Json) -> None:
+        params = {"_meta": self.relay.envelope, "notifications": wanted}
+        with suppress(MCPError):
+            await self.relay.connection.request(LISTEN, params, None)
+
+    def _announce(self, method: str, params: Params) -> None:
+        self._publish(method, params)
+        self.relay.tell_client(
+            method, {k: v for k, v in (params or {}).items() if k != "_meta"} or None
+        )
+
+    def _spawn(self, work: Coroutine[Any, Any, Any]) -> asyncio.Task[Any]:
+        self._tasks.add(task := asyncio.create_task(work))
+        task.add_done_callback(self._tasks.discard)
+        return task
