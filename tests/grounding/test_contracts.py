@@ -222,7 +222,13 @@ def streamed(*arguments, **options):
         return events.result
 
 
+def run_streamed(model, prompt, spec, **options):
+    with handrail.run_stream(model, prompt, Toolbox(), output=spec, **options) as events:
+        return events.result
+
+
 WAYS = [
+    run_streamed,
     handrail.ask,
     streamed,
     lambda *a, **options: asyncio.run(handrail.ask_async(*a, **options)),

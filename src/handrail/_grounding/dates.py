@@ -33,13 +33,13 @@ _MONTHS = {
 }
 
 _GAP = r"(?:\s{0,20}+[-/.,_|\\]{0,2}+\s{0,20}+)"
-_DAY = rf"(?:(?<![\d:])\d\d?(?![\d]|:\d)|\b{ORDINAL})"
+_DAY = rf"(?:(?<![\d:])\d\d?(?!\d|:\d| ?[ap]\.?m\b)|\b{ORDINAL})"
 _SUFFIX = r"(?: ?(?:st|nd|rd|th|er|o)\b|°)?"
 _MONTH = rf"(?<![a-z])(?P<month>{'|'.join(sorted(_MONTHS, key=len, reverse=True))})(?![a-z])"
 _UNTIL = r"\s?(?:-|&|to|and|until)\s?"
 _YEAR = (
     rf"(?:{_GAP}(?:(?:of|del?|in)\s+)?'?(?P<year>(?:1[5-9]|2[01])\d\d|\d\d)"
-    r"(?![\d]|[:.]\d\d(?!\d)|st|nd|rd|th| ?[ap]\.?m\b))?"
+    r"(?!\d|[:.]\d\d(?!\d)|st|nd|rd|th| ?[ap]\.?m\b))?"
 )
 _DAY_FIRST = re.compile(
     rf"(?P<day>{_DAY}){_SUFFIX}(?:\.?{_UNTIL}(?P<other>{_DAY}){_SUFFIX})?"
@@ -92,9 +92,10 @@ def _with_names(text: str, plain: str) -> Iterator[Reading]:
         for match in pattern.finditer(plain):
             by_month.setdefault(match.start("month"), []).append(match)
     for matches in by_month.values():
-        longest_year = max(len(match["year"] or "") for match in matches)
+        best = max(map(_fullness, matches))
         for match in matches:
-            if len(year := match["year"] or "") == longest_year:
+            if _fullness(match) == best:
+                year = match["year"] or ""
                 # In "5 June, 12 guests" or "5 June, 1500 guests", the number may be no year.
                 may_count = year[:2] not in ("19", "20") or len(year) == 2
                 is_unsure = may_count and _NEXT_WORD.match(text, match.end())
@@ -102,6 +103,11 @@ def _with_names(text: str, plain: str) -> Iterator[Reading]:
                     for written in {year, ""} if is_unsure else {year}:
                         date = Day(written, _MONTHS[match["month"]], whole_number(day))
                         yield date, match.span(), ""
+
+
+def _fullness(match: re.Match[str]) -> tuple[int, bool]:
+    """Rank a reading by its year, and then below one with no comma before its month."""
+    return len(match["year"] or ""), "," not in match.string[match.start() : match.start("month")]
 
 
 def _in_digits(plain: str) -> Iterator[Reading]:

@@ -72,6 +72,11 @@ _MINUS = re.compile(rf"(?:(?<![\w)%-])-(?:{_CURRENCY}\s?)?|{_CURRENCY}-|\bminus 
 _PERHAPS_MINUS = re.compile(rf"(?:- ?|\()(?:{_CURRENCY}\s?)?\Z")
 _MINUS_AFTER = re.compile(r"-(?!\w)| ?cr\b")
 _CLOSES = re.compile(rf"\s?(?:{_CURRENCY}|%)?\)")
+_SPACED = re.compile(r"(?<![\d.,])(?<!\d[:/])[1-9]\d{0,2}(?: \d{3}){1,6}(?:[.,]\d\d?)?(?![.,]?\d)")
+_CLEARLY_ONE = re.compile(r",| 0| \d{3} ")
+_CURRENCY_AFTER = re.compile(rf"(?<!\.\d\d)\s?{_CURRENCY}(?![a-z])")
+_SIGN_BEFORE = re.compile(r"[$£¥\u20a0-\u20bf]")
+_GROUPED_BY_MARKS = re.compile(r"\d[.,']\d{3}[.,]\d\d(?!\d)")
 _AMOUNT = {mark: re.compile(rf"(?<![\d.,])\d+\{mark}\d\d(?![.,]?\d)") for mark in ".,"}
 
 
@@ -97,6 +102,27 @@ def number_key(number: Decimal) -> str:
 
 
 def _written_numbers(plain: str) -> Iterator[tuple[int, int, str]]:
+    whole = _grouped_by_spaces(plain)
+    for start, end in whole.items():
+        yield start, end, plain[start:end]
+    inside = {at for start, end in whole.items() for at in range(start, end)}
+    yield from (number for number in _other_numbers(plain) if number[0] not in inside)
+
+
+def _grouped_by_spaces(plain: str) -> dict[int, int]:
+    """Return the start and end of each number such as 1 250,00 that is clearly not two numbers."""
+    if _GROUPED_BY_MARKS.search(plain):  # This text has another way to write thousands.
+        return {}
+    return {
+        match.start(): match.end()
+        for match in _SPACED.finditer(plain)
+        if _CLEARLY_ONE.search(match[0])
+        or _CURRENCY_AFTER.match(plain, match.end())
+        or _SIGN_BEFORE.search(plain, max(0, match.start() - 1), match.start())
+    }
+
+
+def _other_numbers(plain: str) -> Iterator[tuple[int, int, str]]:
     for match in _IN_DIGITS.finditer(plain):
         written, start = match[0], match.start()
         if _UNGROUPED.fullmatch(written) or _GROUPED.fullmatch(written):

@@ -67,6 +67,8 @@ def _hours(match: re.Match[str], period: str | None) -> list[int]:
         return [hour] if hour < 25 else []
     if period in ("night", "tonight") and hour % 12 < 5:
         return [hour % 12]
+    if hour == 12 and period == "morning" and match["direction"] in ("to", "before"):
+        return [12]
     if period:
         return [hour % 12 + 12 * (period not in _BEFORE_NOON)]
     # "7:30" and "ten o'clock" may be before or after noon. "07:30" and "10:30" are as written.

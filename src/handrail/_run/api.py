@@ -222,6 +222,8 @@ def run_stream(
     max_calls: int = 50,
     token_budget: int | None = None,
     timeout: float | None = None,
+    source: str | None = None,
+    context: Any = None,
 ) -> RunStream[Any]:
     """Do what `run` does, and give events while it goes on.
 
@@ -245,6 +247,8 @@ def run_stream(
         token_budget: The most input and output tokens together, or `None` for no limit. The calls
             of the reply that passes it are not made.
         timeout: Seconds allowed for all requests and calls together, or `None` for no limit.
+        source: The text that the answer's `Grounded` values must be in. It is not sent to a model.
+        context: Any object, which Pydantic's validators receive as `info.context`.
 
     Returns:
         A `RunStream`, with the run's `result` and its `transcript` so far. Leaving its `with` block
@@ -260,6 +264,7 @@ def run_stream(
                     print(event.text, end="")
         save(events.transcript.to_json())
     """
+    output = output if output is str else bind(output, source, context)
     budget = Budget(max_steps, max_calls, token_budget, timeout)
     return RunStream(
         Loop(model, prompt, box, output, caller, deps, conversation, checkpoint, budget, BLOCKING)
@@ -302,6 +307,8 @@ def run_stream_async(
     max_calls: int = 50,
     token_budget: int | None = None,
     timeout: float | None = None,
+    source: str | None = None,
+    context: Any = None,
 ) -> AsyncRunStream[Any]:
     """Do what `run_stream` does, in async code. Sync models and tools run on threads.
 
@@ -322,6 +329,8 @@ def run_stream_async(
         token_budget: The most input and output tokens together, or `None` for no limit. The calls
             of the reply that passes it are not made.
         timeout: Seconds allowed for all requests and calls together, or `None` for no limit.
+        source: The text that the answer's `Grounded` values must be in. It is not sent to a model.
+        context: Any object, which Pydantic's validators receive as `info.context`.
 
     Returns:
         An `AsyncRunStream`, to be read inside an `async with` block.
@@ -329,6 +338,7 @@ def run_stream_async(
     Raises:
         DefinitionError: An argument is invalid, or the transcript belongs to another caller.
     """
+    output = output if output is str else bind(output, source, context)
     budget = Budget(max_steps, max_calls, token_budget, timeout)
     return AsyncRunStream(
         Loop(model, prompt, box, output, caller, deps, conversation, checkpoint, budget, ASYNC)

@@ -1,0 +1,218 @@
+"""Which spellings hold a value, and which near misses do not."""
+
+import random
+from datetime import date, datetime, time, timedelta
+from decimal import Decimal
+from typing import Annotated
+
+import pytest
+
+from handrail import Contract, Grounded
+
+KEEP = Grounded(otherwise="keep")
+CONTRACTS = {k: Contract(Annotated[k, KEEP]) for k in (str, Decimal, date, time, datetime)}
+
+
+def found(kind, value, source):
+    span = CONTRACTS[kind].validate(value, source=source).meta.evidence[()]
+    return span and source[slice(*span)]
+
+
+def check(kind, marked, right, wrong):
+    """The evidence of each right value is the part between the marks « and », if there are any."""
+    source = marked.replace("«", "").replace("»", "")
+    for value in filter(None, right.split("|")):
+        evidence = found(kind, value, source)
+        assert evidence, value
+        assert "«" not in marked or f"«{evidence}»" in marked
+    for value in filter(None, wrong.split("|")):
+        assert not found(kind, value, source), value
+
+
+@pytest.mark.parametrize(
+    ("source", "right", "wrong"),
+    [
+        ("at «12 Rue de\r\n  l’Église», Paris", "12 rue de l'eglise", "13 rue de l'eglise|2 Rue"),
+        ("😀 «Große Straße»", "GROSSE STRASSE", "Gross|Strass"),
+        ("«Cafe\u0301 ﬁve» «Łódź»", "café five|lodz", "caf"),
+        ("«inter-\nnational» «co\u00adoperate»", "international|cooperate", "national|operate"),
+        ("«ACME, Inc.» «A C E»", "Acme Inc.|ace", "Acme Incorporated|cm"),
+        ("«INV-2031-004»", "inv 2031 004|INV2031004", "INV-2031|INV-2031-04|004|INV-2031-005"),
+        ("«AB1234C»", "AB 1234 C", "1234|AB1234|AB123"),
+        ("«(020) 7946 0958»", "(0207) 946-0958", "020 7946 095"),
+        ("«EUR»«12.50» 1-23 990", "EUR|12,50", "1250|1.250|12|50|12-3|9.90"),
+        (
+            "«big.jo@mail.example.org».",
+            "Big.Jo@mail.example.org",
+            "jo@mail.example.org|big.jo@mail.example",
+        ),
+        ("請求元は«東京商事»です。«ｶﾞｽ»", "東京商事|ガス", "東京工事|カス"),
+        ("«서울»에서 ไป«กรุงเทพ»แล้ว «काम»", "서울|กรุงเทพ|काम", "서우|กรงเทพ|कम|क"),
+        ("«ＡＢ１２» «١٢٣» 5 «€»", "ab12|123|€", "$| |-"),
+        ("a,1042,foo\n7,1043,2,9", "1042|1043", "104"),
+    ],
+)
+def test_strings(source, right, wrong):
+    check(str, source, right, wrong)
+
+
+@pytest.mark.parametrize(
+    ("source", "right", "wrong"),
+    [
+        ("$«1,250.00»", "1250", "1|250|1.25|125|125000|-1250|0"),
+        ("«1.250,50» €", "1250.5", "1250|1.25|250.5|50"),
+        ("CHF «1'250.5» «2\u202f500,75» «3 400,10»", "1250.5|2500.75|3400.1", "500.75|2|250.5"),
+        ("Rs.«12,34,567.89» RM«9.90» TOTAL«4.20»", "1234567.89|9.9|4.2", "34567.89|0.12"),
+        ("«1 250,00» or «12 500» € or «7 000»", "1250|12500|7000", "250|1|500|12|7|0"),
+        ("«5» «250,00» «1.250,00»", "5|250|1250", ""),
+        ("1,250", "1250|1.25", "250"),
+        ("1,250 and 3.50", "1250", "1.25"),
+        ("«2» «250.00» «.5» «007» «0.125»", "2|250|0.5|7|0.125", "5|125"),
+        ("«3»x«4.50» «5»kg x«6» A12 77B3 v1.2.9", "3|4.5|5|6", "12|77|1.2|2.9|9"),
+        ("sizes «8»,«9»,«10».", "8|9|10", "8.9|9.1"),
+        ("balance «-$40.00», «−7» and EUR«-2.5»", "-40|-7", "40|7|2.5"),
+        ("(40.00) 7.00- 9.00 CR", "-40|40|-7|7|-9|9", ""),
+        ("pages 10-12, ref A-5, 3 - 4", "10|12|5|4", "-12|-5|-10|-4"),
+        ("«12. 50» and «1,\n250.00»", "12.5|1250", ""),
+        ("1.2 million, 5k, 15%, 3万, 2e3", "1200000|5000|0.15|15|30000|2000", "1.5"),
+        ("«Twelve», «twenty-one», «thirty second»", "12|21|32", "20|1|2|30"),
+        ("«one thousand four hundred and seventy» bucks", "1470", "1000|400|70|1|4"),
+        (
+            "«a hundred» or «two hundred», «half a dozen», «minus two point five»",
+            "100|200|6|-2.5",
+            "2",
+        ),
+        ("someone often attends «sixteen» «１２３»", "16|123", "1|10|6"),
+        (
+            "«12345678901234567890.123456789012»",
+            "12345678901234567890.123456789012",
+            "12345678901234567890.123456789013",
+        ),
+    ],
+)
+def test_numbers(source, right, wrong):
+    check(Decimal, source, right, wrong)
+
+
+@pytest.mark.parametrize(
+    "written",
+    [
+        *("2031-06-25", "2031/6/25", "25.06.2031", "25. 6. 2031", "25-06-31", "6/25/31"),
+        *("25 06 2031", "25/06/\n2031", "20310625", "25062031", "25_06_2031", "2031年6月25日"),
+        *("25 June 2031", "25th of June, 2031", "25JUN31", "25-Jun-31", "25 Jun '31", "Jun-25-31"),
+        *("June 25th, 2031", "Jun. 25 2031", "2031-Jun-25", "25. Juni 2031", "25 de junio de 2031"),
+        *("twenty-fifth of June 2031", "25\r\nJune\r\n2031", "Jun 25 10:30:00 2031"),
+        *("22-25 June 2031", "June 22-25, 2031"),
+    ],
+)
+def test_dates(written):
+    wrong = "2031-06-26|2031-07-25|2032-06-25|2031-06-05|2031-06-02|2031-06-20|2025-06-12"
+    check(date, f"Room 12, «{written}» 10:30", "2031-06-25", wrong)
+
+
+@pytest.mark.parametrize(
+    ("source", "right", "wrong"),
+    [
+        ("March 8th", "2019-03-08|2031-03-08", "2019-08-03"),
+        ("on 5 June 12 guests, 3/4 or 7.8.", "2031-06-05|2031-04-03|2031-08-07", ""),
+        ("05 Mar 24", "2024-03-05", "2024-03-24|2031-03-05|2005-03-24"),
+        ("03/04/2031", "2031-03-04|2031-04-03", "2030-03-04"),
+        ("01/03/2031-05/03/2031", "2031-03-01|2031-03-05", "2031-05-31"),
+        ("2031-03-04T10:00:00Z", "2031-03-04", "2031-04-03"),
+        ("10.3.4.31 June 2031", "", "2031-04-03|2004-03-10|2031-06-20|2031-06-01"),
+    ],
+)
+def test_dates_with_several_readings(source, right, wrong):
+    check(date, source, right, wrong)
+
+
+@pytest.mark.parametrize("source", ["03/04/2031", "3.4.31", "3/4", "03042031"])
+def test_order_of_day_and_month(source):
+    for order, right, wrong in (
+        ("dmy", "2031-04-03", "2031-03-04"),
+        ("mdy", "2031-03-04", "2031-04-03"),
+    ):
+        contract = Contract(Annotated[date, Grounded(dates=order)])
+        assert contract.validate(right, source=source)
+        assert not contract.validate(wrong, source=source)
+        assert contract.validate(wrong, source=wrong)
+
+
+@pytest.mark.parametrize(
+    ("source", "right", "wrong"),
+    [
+        ("at «5:15 p.m».", "17:15", "05:15|17:00|15:00"),
+        ("«17:15:42»", "17:15:42|17:15", "17:15:41|15:42|05:15"),
+        ("«12 am», «noon», «7PM»", "00:00|12:00|19:00", "07:00"),
+        ("«quarter to 12 in the morning»", "11:45", "12:00|23:45|12:15"),
+        ("«half past nine at night», «evening 4»", "21:30|16:00", "09:30|21:00|04:00"),
+        (
+            "«14.30 Uhr» «09h05» «午後3時半» «ten thirty am»",
+            "14:30|09:05|15:30|10:30",
+            "03:30|10:00",
+        ),
+        ("7:30 or 08:30", "07:30|19:30|08:30", "20:30"),
+        ("from 9 to 5 pm", "09:00|17:00", "16:51"),
+        ("total 12.50 for 3, 08:00:00+02:00", "08:00", "12:50|03:00|02:00"),
+        ("10:00-11:30", "10:00|11:30", ""),
+    ],
+)
+def test_times(source, right, wrong):
+    check(time, source, right, wrong)
+
+
+@pytest.mark.parametrize(
+    ("source", "right", "wrong"),
+    [
+        ("Date: «5 June 2031\nTime: 10:30»", "2031-06-05T10:30:00", "2031-06-05T10:31:00"),
+        ("«2031-06-05T10:30:15»Z", "2031-06-05T10:30:15Z", "2031-06-06T10:30:15Z"),
+        (
+            "5 June 10:00\n6 June 12:00",
+            "2031-06-05T10:00|2031-06-06T12:00",
+            "2031-06-05T12:00|2031-06-06T10:00",
+        ),
+        ("3 pm on 5 June\n4 pm on 6 June", "2031-06-05T15:00|2031-06-06T16:00", "2031-06-05T16:00"),
+        ("5 June 2031", "2031-06-05T00:00", "2031-06-05T09:00"),
+    ],
+)
+def test_dates_with_times(source, right, wrong):
+    check(datetime, source, right, wrong)
+
+
+NOISE = [
+    *"ab1209 .,-/:'()\n\r\u00a0\u0301\u00ad\ud800ßİ½²東年月日時€%e",
+    "june",
+    "one",
+    "pm",
+    "hundred",
+    " to ",
+    "٣",
+    "°",
+]
+
+
+def test_value_planted_in_noise_is_found_and_its_neighbour_is_not():
+    rng = random.Random(5)
+
+    def noise():
+        return "".join(rng.choices(NOISE, k=rng.randrange(30)))
+
+    for _ in range(300):
+        amount = Decimal(rng.randrange(10**6, 10**9)) / 100
+        day = date(2031, 1, 1) + timedelta(rng.randrange(3000))
+        code = f"Zq{rng.randrange(10**6)}"
+        for kind, value, written, other in [
+            (Decimal, amount, rng.choice([f"{amount:,.2f}", f"{amount:.2f}"]), amount + 1),
+            (date, day, day.strftime(rng.choice(["%d.%m.%Y", "%b %d, %Y"])), None),
+            (str, code, code.upper(), code[:-1]),
+            (time, time(17, 43), "17:43", time(17, 44)),
+            (datetime, datetime(2031, 7, 25, 17, 43), "25/07/2031 17:43", None),
+        ]:
+            source = f"{noise()} q; {written} ;q {noise()}"
+            evidence = found(kind, str(value), source)
+            assert evidence, (value, source)
+            assert kind is date or evidence == written
+            assert not (other and found(kind, str(other), source))
+        source = noise()
+        value = source.replace("\ud800", "")
+        assert not value.strip() or found(str, value, value), value
