@@ -50,9 +50,12 @@ DATES = [
     "%d %m %Y",
 ]
 LAYOUTS = [
-    "{shop}\n{address}\nTEL {phone}\nRECEIPT #{id}\n{date} {time}\n{lines}\nTOTAL {total}\nTHANK YOU",
-    "INVOICE\tNo. {id}\r\nFrom: {shop}, {address} ({phone})\r\nDate: {date}\r\nTime: {time}\r\n{lines}\r\nAmount due:{total}",
-    "Hi,\n\n> your order {id} from {shop} of {date} at {time} came to {total}.\n{lines}\nCall {phone} or visit {address}.",
+    "{shop}\n{address}\nTEL {phone}\nRECEIPT #{id}\n{date} {time}\n"
+    "{lines}\nTOTAL {total}\nTHANK YOU",
+    "INVOICE\tNo. {id}\r\nFrom: {shop}, {address} ({phone})\r\nDate: {date}\r\n"
+    "Time: {time}\r\n{lines}\r\nAmount due:{total}",
+    "Hi,\n\n> your order {id} from {shop} of {date} at {time} came to {total}.\n"
+    "{lines}\nCall {phone} or visit {address}.",
 ]
 
 
@@ -132,7 +135,7 @@ def near_misses(kind, value, rng):
 
 
 def holds(text, values, kind, value):
-    """Return whether a text holds a candidate after all, by rules that share nothing with handrail."""
+    """Return whether a text holds a candidate after all, by rules of this file's own."""
     if kind == "string":
         words = r"\W*".join(map(re.escape, re.findall(r"\w+", value.casefold())))
         edge = r"[^\W\u3000-\u9fff]"
@@ -169,9 +172,8 @@ def count_errors(rows, verbose=False):
                     wrong[trial] += 1
                     if verbose:
                         span = result.meta.evidence[()]
-                        print(
-                            f"  {trial}: {candidate!r} in {text[max(0, span[0] - 9) : span[1] + 9] if span else text!r}"
-                        )
+                        around = text[max(0, span[0] - 9) : span[1] + 9] if span else text
+                        print(f"  {trial}: {candidate!r} in {around!r}")
     return tried, wrong
 
 
