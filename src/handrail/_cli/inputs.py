@@ -108,7 +108,8 @@ def load_object(target: str) -> Any:
     if not module_name or not name:
         raise Misuse(f"expected MODULE:NAME, such as tools.py:box, not {target!r}")
     try:
-        with redirect_stdout(sys.stderr):  # What it prints must not mix with the result.
+        # Anything that the module prints must not mix with the result.
+        with redirect_stdout(sys.stderr):
             module = _import(module_name)
     except (Exception, SystemExit) as error:
         raise Misuse(f"cannot import {module_name}: {type(error).__name__}: {error}") from None
@@ -123,7 +124,8 @@ def _import(name: str) -> ModuleType:
         sys.path.insert(0, str(Path.cwd()))
         return import_module(name)
     path = Path(name).resolve()
-    sys.path.insert(0, str(path.parent))  # It may import the files beside it, as may workers.
+    # The module may import the files beside it, and so may its worker processes.
+    sys.path.insert(0, str(path.parent))
     module_name = path.stem if path.stem not in sys.modules else f"_{path.stem}_from_file"
     spec = spec_from_file_location(module_name, path)
     assert spec is not None and spec.loader is not None

@@ -58,7 +58,7 @@ def read_json(text: str, option: str) -> Any:
 
 @contextmanager
 def open_journal(where: str) -> Iterator[Journal]:
-    """Open an existing journal. Creating one would make a mistyped path look like an empty one."""
+    """Open an existing journal, so that a mistyped path does not look like an empty one."""
     with Journal(where, create=False) as journal:
         try:
             yield journal

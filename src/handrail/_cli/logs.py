@@ -14,14 +14,15 @@ from handrail._core.logging import JsonFormatter, logger
 
 
 class LogFile(logging.Handler):
-    """Appends each record in one write. A record that is torn never spoils the next one."""
+    """Appends each record in one write. A partly written record never spoils the next one."""
 
     def __init__(self, path: str) -> None:
         self.path, self._file = path, open(path, "ab", buffering=0)  # noqa: SIM115
         super().__init__()
         self._torn = self._warned = False
         if os.path.isfile(path):
-            with suppress(OSError), open(path, "rb") as file:  # It may be empty or write-only.
+            # The file may be empty or write-only.
+            with suppress(OSError), open(path, "rb") as file:
                 file.seek(-1, os.SEEK_END)
                 self._torn = file.read() != b"\n"
 

@@ -23,7 +23,8 @@ def on_terminal() -> bool:
 
 
 def console() -> Console:
-    from rich.console import Console  # It is slow to import, and a pipe does not need it.
+    # `rich` is slow to import, and output to a pipe does not need it.
+    from rich.console import Console
 
     return Console(markup=False, emoji=False, highlight=False, soft_wrap=True)
 

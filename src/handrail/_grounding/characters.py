@@ -1,7 +1,7 @@
 """Tables for `str.translate` that remove the differences between characters that matching ignores.
 
-`PLAIN` and `CLASSES` give one character for each, so an offset into their result is an offset into
-the text as it was given.
+`PLAIN` and `CLASSES` map each character to exactly one character, so an offset into their result is
+also an offset into the original text.
 """
 
 from __future__ import annotations
@@ -21,7 +21,8 @@ _UNSPACED = re.compile(
     "[\u0e00-\u109f\u1780-\u17ff\u3005-\u9fff\uac00-\ud7af\uf900-\ufaff\uff66-\uff9d"
     "\U00020000-\U0003ffff]"
 )
-# Accents, and the optional vowels of Hebrew and Arabic. Other scripts' marks change the word.
+# Matches accents, and the optional vowels of Hebrew and Arabic. The marks of other scripts are
+# kept, because they change the word.
 _IGNORED_MARKS = re.compile("[\u0300-\u036f\u0591-\u05c7\u0640\u064b-\u065f\u0670\ufe00-\ufe0f]")
 _WITHOUT_STROKES = str.maketrans(
     {"ø": "o", "ł": "l", "đ": "d", "ħ": "h", "ı": "i", "æ": "ae", "œ": "oe"}
@@ -36,7 +37,7 @@ _PUNCTUATION = {
     "\t": "\t",
     **dict.fromkeys("\n\r\f\u2028\u2029", "\n"),
 }
-# Codes and abbreviations that are written against an amount, as in RM12.50.
+# These currency codes and abbreviations may be written directly against an amount, as in RM12.50.
 _CURRENCIES = """
     aed ars aud bdt bgn brl cad chf clp cny cop czk dkk egp eur gbp ghs hkd huf idr ils inr isk
     jpy kes krw kwd lkr mad mxn myr ngn nok nzd pen php pkr pln qar rmb ron rsd rub sar sek sgd
@@ -47,7 +48,7 @@ CURRENCIES = frozenset(_CURRENCIES.split())
 
 
 class _Table(dict[int, str]):
-    """Works out each character on first use."""
+    """A translation table that computes each character's entry on first use."""
 
     def __init__(self, convert: Callable[[str], str]) -> None:
         self._convert = convert
@@ -91,5 +92,6 @@ def _plain(character: str) -> str:
 
 
 CLASSES = _Table(_class_of)
-FOLDED = _Table(_folded)  # Lower case, with no accents, spacing or punctuation.
-PLAIN = _Table(_plain)  # Lower case, with no accents, and with ASCII digits and punctuation.
+FOLDED = _Table(_folded)  # This table gives lower case, with no accents, spacing or punctuation.
+# This table gives lower case with no accents, and ASCII digits and punctuation.
+PLAIN = _Table(_plain)

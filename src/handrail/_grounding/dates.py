@@ -29,7 +29,8 @@ _MONTHS = {
     for number, names in enumerate(_MONTH_NAMES, 1)
     for name in names.split()
     for length in (3, 4, 5, None)
-    if name[:length] not in ("jui", "out", "set", "ago", "gen")  # Unclear, or everyday words.
+    # These abbreviations are ambiguous, or are ordinary words.
+    if name[:length] not in ("jui", "out", "set", "ago", "gen")
 }
 
 _GAP = r"(?:\s{0,20}+[-/.,_|\\]{0,2}+\s{0,20}+)"
@@ -51,7 +52,8 @@ _MONTH_FIRST = re.compile(
     rf"(?: \d\d:\d\d:\d\d(?: [a-z]{{3,4}})?(?= \d{{4}}))?{_YEAR}"
 )
 _YEAR_FIRST = re.compile(rf"(?<!\d)(?P<year>[12]\d{{3}}){_GAP}{_MONTH}{_GAP}(?P<day>{_DAY})")
-# The same separator stands twice. The lookahead lets matches overlap, as in "2 03 04 2031".
+# Matches three numbers with the same separator between them. The lookahead lets matches overlap, as
+# in "2 03 04 2031".
 _NUMERIC = re.compile(
     r"(?<![\d:])(?=((\d{4}|\d\d?)(?:\s{0,3}([^\w\s:]|_)\s{0,20}(\d\d?)\s{0,3}\3\s{0,20}"
     r"|\s{1,2}(\d\d?)\s{1,2})'?(\d{4}|\d\d?))(?!\d|[:.]\d\d(?![\d.:])))"
@@ -74,7 +76,8 @@ class Day(NamedTuple):
     day: int
 
 
-# A reading, its span, and the order that it assumes: "dmy", "mdy", or "" if the text is clear.
+# A reading is a date, its span, and the order that it assumes: "dmy", "mdy", or "" if the text is
+# unambiguous.
 Reading = tuple[Day, Span, str]
 
 
@@ -86,7 +89,8 @@ def find_dates(text: str, plain: str) -> list[Reading]:
 
 
 def _with_names(text: str, plain: str) -> Iterator[Reading]:
-    # A month's name may have a number on both sides. Its fullest reading counts.
+    # A month's name may have a number on both sides, and so match several patterns. Only the
+    # matches with the longest year count.
     by_month: dict[int, list[re.Match[str]]] = {}
     for pattern in (_DAY_FIRST, _MONTH_FIRST, _YEAR_FIRST):
         for match in pattern.finditer(plain):
@@ -96,7 +100,8 @@ def _with_names(text: str, plain: str) -> Iterator[Reading]:
         for match in matches:
             if _fullness(match) == best:
                 year = match["year"] or ""
-                # In "5 June, 12 guests" or "5 June, 1500 guests", the number may be no year.
+                # In "5 June, 12 guests" or "5 June, 1500 guests", the number may be a count and not
+                # a year.
                 may_count = year[:2] not in ("19", "20") or len(year) == 2
                 is_unsure = may_count and _NEXT_WORD.match(text, match.end())
                 for day in filter(None, (match["day"], match.groupdict().get("other"))):
@@ -116,7 +121,7 @@ def _in_digits(plain: str) -> Iterator[Reading]:
         start, end = match.span(1)
         around = plain[max(0, start - 2) : start], plain[end : end + 2][::-1]
         if mark and any(side[1:] == mark and side[0].isdecimal() for side in around):
-            continue  # It is part of a longer code, such as an IP address.
+            continue  # The match is part of a longer code, such as an IP address.
         if len(last) < 4 and (len(first) == 4 or int(first) > 31):
             yield Day(first, int(middle), int(last)), (start, end), ""
         elif len(last) > 1:

@@ -39,7 +39,10 @@ class Findings:
 
 
 class _Place(NamedTuple):
-    """A part of the value. `nullable` is the nearest part that its mark may set to null."""
+    """A part of the value, with the `Grounded` mark that applies to it.
+
+    `nullable` is the path of the nearest enclosing part that the mark may set to null.
+    """
 
     path: Path
     value: Any
@@ -107,7 +110,8 @@ class GroundedFields:
         graph = self._graph
         for keyword in _NOT_VALUES:
             tests = [test for node in graph.nodes for test in children(node, [keyword])]
-            # A condition may refer to a marked definition that a value has too.
+            # References are not followed from a condition, which may share a marked definition with
+            # a real value.
             inside = graph.reachable(tests) if keyword in ("propertyNames", "contentSchema") else ()
             if any(map(has_marks, tests)) or self._marks.keys() & inside:
                 raise DefinitionError(
@@ -152,7 +156,7 @@ def _is_unchecked(node: Node) -> bool:
 
 
 def _kind_of(node: Node) -> str | None:
-    """Return what a string stands for under one schema, such as "date", if the schema says."""
+    """Return what a schema says that a string represents, such as "date", or `None`."""
     kind = _BY_PATTERN.get(node.get("pattern", "")) or node.get("format")
     if kind in ("date", "time", "date-time", "duration"):
         return str(kind)
@@ -164,11 +168,12 @@ def _find(value: Any, nodes: list[Node], mark: Grounded, source: Source) -> Span
         return source.find_number(Decimal(str(value)))
     is_typed = False
     for kind in filter(None, map(_kind_of, nodes)):
-        with suppress(ValueError, ArithmeticError):  # Formats may be unchecked.
+        # The string may not parse, because checking formats can be switched off.
+        with suppress(ValueError, ArithmeticError):
             if span := _find_typed(value.upper(), kind, mark.dates, source):
                 return span
             is_typed = True
-    # Read as words, a Decimal of "-5" would be found in "5".
+    # A typed value is never searched for as words, or a Decimal of "-5" would be found in "5".
     return None if is_typed else source.find_string(value)
 
 

@@ -51,7 +51,8 @@ _WORD = re.compile("|".join(sorted([*_WORD_VALUES, *_POWERS, "hundred"], key=len
 
 _GROUP = rf"{NO_BREAK_SPACE}\d{{3}}(?!\d)"
 _IN_DIGITS = re.compile(rf"(?:(?<![\w.,)])\.)?\d++(?:[.,']\d++|{_GROUP})*+")
-# A plain space, a line break or a scanner's stray space may be inside a number or between two.
+# Matches a number that is split by a space, a line break or a stray space from OCR. Such a gap may
+# also separate two numbers, so both readings are indexed.
 _WITH_SPACES = re.compile(
     r"(?<![\d.,])(?=(\d{1,3}(?: \d{3}){1,6}(?:[.,]\d++)?"
     r"|\d[\d.,]{0,30}(?:(?: ?\. | [.,]| , )\d\d|[.,] ?\n{1,2} {0,20}\d[\d.,]{0,30}(?<=\d)))"
@@ -62,7 +63,7 @@ _GROUPED = re.compile(
     r"(?:(?!\2)[.,](\d+))?"
 )
 _UNGROUPED = re.compile(r"(\d*)(?:[.,](\d+))?")
-_LONGEST = 400  # Characters of one number.
+_LONGEST = 400  # A number of more characters than this is ignored.
 _LETTERS_BEFORE = re.compile(r"[^\W\d_]{1,4}\Z")
 _MORE_OF_A_CODE = re.compile(r"(?!x\d|e[-+]?\d{1,3}\b)[a-z]{1,20}\d")
 _EXPONENT = re.compile(r"e[-+]?\d{1,3}\b")
@@ -83,7 +84,8 @@ _AMOUNT = {mark: re.compile(rf"(?<![\d.,])\d+\{mark}\d\d(?![.,]?\d)") for mark i
 def index_numbers(plain: str) -> dict[str, Span]:
     """Return the first span of each number in a `PLAIN` text, by its `number_key`."""
     found: dict[str, Span] = {}
-    # 1,250 could be one and a quarter, unless the text writes all its cents after a point.
+    # "1,250" could be one and a quarter. That reading is ruled out if the text always writes cents
+    # after a point.
     allows_comma = not _AMOUNT["."].search(plain) or bool(_AMOUNT[","].search(plain))
     for start, end, written in _written_numbers(plain):
         if len(written) <= _LONGEST and _stands_alone(plain, start, end):
@@ -96,7 +98,10 @@ def index_numbers(plain: str) -> dict[str, Span]:
 
 
 def number_key(number: Decimal) -> str:
-    """Return a text that equal numbers share. Unlike numbers, texts cannot be made to collide."""
+    """Return a string that equal numbers share.
+
+    The key is a string, because an attacker can choose numbers whose hashes collide.
+    """
     digits, _, exponent = f"{number:e}".partition("e")
     return f"{digits.rstrip('0') if '.' in digits else digits + '.'}e{exponent}" if number else "0"
 
@@ -127,7 +132,9 @@ def _other_numbers(plain: str) -> Iterator[tuple[int, int, str]]:
         written, start = match[0], match.start()
         if _UNGROUPED.fullmatch(written) or _GROUPED.fullmatch(written):
             yield start, match.end(), written
-        else:  # A list such as 1,2,3. A date or a version such as 1.2.3 has no reading.
+        else:
+            # Split a list such as 1,2,3 into its items. A date or a version such as 1.2.3 has no
+            # reading.
             for item in re.finditer(f"[^,{NO_BREAK_SPACE}]+", written):
                 yield start + item.start(), start + item.end(), item[0]
     for match in _WITH_SPACES.finditer(plain):
@@ -167,7 +174,9 @@ def _in_context(
     for value, last in values:
         if minus:
             yield value.copy_negate(), (minus.start(), last)
-            if minus.start() and plain[minus.start() - 1] != "\n":  # Otherwise it may be a bullet.
+            # At the start of a line the dash may be a bullet, so there the positive reading counts
+            # too.
+            if minus.start() and plain[minus.start() - 1] != "\n":
                 continue
         yield value, (start, last)
         # A dash, brackets or "CR" may mark a credit, or mean nothing.

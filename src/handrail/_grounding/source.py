@@ -20,7 +20,7 @@ _SAME_LINE = re.compile(r"[^\n]{0,200}")
 
 
 class Source:
-    """Each method returns the span of `text` that holds a value, or `None`.
+    """A source text. Each `find_` method returns the span that holds a value, or `None`.
 
     `order` is "dmy" or "mdy" to allow only that reading of a date such as 03/04/2031.
     """
@@ -44,7 +44,7 @@ class Source:
         return self._clocks.get((value.hour, value.minute, value.second))
 
     def find_moment(self, value: datetime, order: str | None) -> Span | None:
-        """The span covers the date and its time. A date alone stands for its midnight."""
+        """Return a span that covers the date and its time. A date alone matches midnight."""
         clock = value.hour, value.minute, value.second
         spans = (self._moments.get((*key, clock)) for key in _keys(value, order))
         alone = self.find_date(value, order) if clock == _MIDNIGHT else None
@@ -76,7 +76,10 @@ class Source:
 
     @cached_property
     def _moments(self) -> dict[tuple[Day, str, Clock], Span]:
-        """Pair each time with the date before it, and with one that follows closer on its line."""
+        """The span of each pair of a date and a time.
+
+        A time is paired with the date before it, and with a closer date that follows on its line.
+        """
         readings: dict[Span, list[Reading]] = {}
         for reading in self._dates:
             readings.setdefault(reading[1], []).append(reading)

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from handrail._grounding.characters import Span
 from handrail._grounding.numbers import CARDINAL, whole_number
 
-Clock = tuple[int, int, int]  # The hour, minute and second.
+Clock = tuple[int, int, int]  # A clock is the hour, minute and second.
 
 _PERIOD = "morning|afternoon|evening|night|tonight"
 _EAST_ASIAN_PERIOD = "午前|上午|오전|午後|下午|晚上|오후"
@@ -58,7 +58,8 @@ def _readings(match: re.Match[str]) -> Iterator[Clock]:
         for shift in shifts:
             clock = divmod((hour * 60 + minute + shift) % 1440, 60)
             if minute < 60:
-                yield from ((*clock, s) for s in {second, 0})  # The seconds may be left out.
+                # The value may omit the seconds that the text gives.
+                yield from ((*clock, s) for s in {second, 0})
 
 
 def _hours(match: re.Match[str], period: str | None) -> list[int]:

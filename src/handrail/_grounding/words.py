@@ -1,7 +1,7 @@
 """Finds a string among the words of a text, ignoring case, spacing, accents and punctuation.
 
 The words are folded and joined into one string, the *skeleton*. A value is found where its own
-skeleton stands between the start of one word and the end of another.
+skeleton occurs between the start of one word and the end of another.
 """
 
 from __future__ import annotations
@@ -11,13 +11,17 @@ from collections import defaultdict
 
 from handrail._grounding.characters import CLASSES, CURRENCIES, FOLDED, PLAIN, Span
 
-_RUN = re.compile("a[am]*|0[0m]*|um*")  # In the classes of characters.
+# In text translated by `CLASSES`, this matches a run of letters, a run of digits, or one character
+# of an unspaced script.
+_RUN = re.compile("a[am]*|0[0m]*|um*")
 _HYPHENATION = re.compile(r"- ?\n{1,2} {0,20}")
 _LONGEST_KEY = 64
-_FEW_DIGITS = 6  # Longer numbers, such as telephone numbers, are grouped in many ways.
+# A number with more digits, such as a telephone number, matches however it is grouped.
+_FEW_DIGITS = 6
 _DECIMAL = re.compile(r"(?<![\d.,])(\d++(?:[.,]\d{3}(?!\d))*+)[.,]\d++(?![.,]\d)")
 _DIGITS_APART = re.compile(r"(?<=\d)\W+(?=\d)")
-# What makes a match only a part of a longer number or e-mail address, if it adjoins the match.
+# At the edge of a match, these show that the match is only part of a longer number or e-mail
+# address.
 _NUMBER_GOES_ON = re.compile(r"\d[-./:]\d|\d,\d(?:\d\d(?!\d)|\d?(?![\d,]))")
 _ADDRESS_GOES_ON = re.compile(r"\w[-._+]\w")
 
@@ -27,7 +31,7 @@ class Words:
 
     def __init__(self, text: str, plain: str) -> None:
         self._plain = plain
-        # The offset in the text of each word's start and end, by its offset in the skeleton.
+        # These map a word's start and end in the skeleton to its start and end in the text.
         self._starts: dict[int, int] = {}
         self._ends: dict[int, int] = {}
         self._by_length: dict[int, dict[str, list[int]]] = {}
@@ -38,7 +42,9 @@ class Words:
             piece, kind = text[start:end].translate(FOLDED), classes[start]
             if "u" in (kind, last_class):
                 goes_on = False
-            elif start == last_end:  # Letters against digits are one word, except in "EUR12".
+            elif start == last_end:
+                # Letters that touch digits form one word, unless they are a currency, as in
+                # "EUR12".
                 goes_on = (piece if kind == "a" else pieces[-1]) not in CURRENCIES
             else:
                 is_split = plain[last_end] == "-" and _HYPHENATION.fullmatch(plain, last_end, start)
@@ -55,7 +61,7 @@ class Words:
     def find(self, value: str) -> Span | None:
         """Return the first span of the text that holds `value`."""
         plain, wanted = value.translate(PLAIN).strip(), value.translate(FOLDED)
-        if not wanted:  # It has only symbols, such as "€", or nothing at all.
+        if not wanted:  # The value is empty, or has only symbols, such as "€".
             at = self._plain.find(plain) if plain else -1
             return None if at < 0 else (at, at + len(plain))
         for at in self._candidates(len(wanted)).get(wanted[:_LONGEST_KEY], ()):
@@ -68,7 +74,7 @@ class Words:
         return None
 
     def _candidates(self, length: int) -> dict[str, list[int]]:
-        """Return the offsets of each run of whole words of this length, by how the run begins."""
+        """Return the offsets of the runs of whole words of this length, keyed by their prefix."""
         if length not in self._by_length:
             found = self._by_length[length] = defaultdict(list)
             skeleton, ends, key_length = self._skeleton, self._ends, min(length, _LONGEST_KEY)
@@ -89,7 +95,7 @@ class Words:
 
 
 def _same_numbers(value: str, found: str) -> bool:
-    """Return whether punctuation leaves the numbers alike: 12.50 is not 1250, nor is 1-23 12-3."""
+    """Return whether two matches group digits alike: 12.50 is not 1250, and 1-23 is not 12-3."""
     if value == found:
         return True
     gaps, found_gaps = (_offsets(t, _DIGITS_APART, 0) for t in (value, found))

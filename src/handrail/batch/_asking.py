@@ -57,7 +57,8 @@ class Asker:
                 source=text,
             )
         if isinstance(error := result.exception, ModelError) and error.reason == "no_credit":
-            # No fallback is left, and the row is not at fault, so it is asked again on resuming.
+            # No fallback is left and the row is not at fault, so stop the job. The row is asked
+            # again when the job resumes.
             raise DefinitionError(f"the model's account has no credit or quota left: {error}")
         finished.add(number, fields, result)
         return finished
@@ -66,7 +67,8 @@ class Asker:
 class Budget:
     """Decides whether another row may start within the token budget.
 
-    A row's cost is known only afterwards, so each running row counts as the costliest so far.
+    A row's cost is known only afterwards, so each running row is assumed to cost as much as the
+    costliest row so far.
     """
 
     def __init__(self, limit: int | None, spent: int) -> None:

@@ -55,7 +55,7 @@ class Cluster:
             yield _result(waiting.popleft())
 
     def remote(self, function: Callable[[A], B]) -> Callable[[A], B]:
-        """Return a function that calls `function` on a worker. It is for work that waits."""
+        """Return a function that calls `function` on a worker. Use it for I/O-bound work."""
         packed = _pack(function)
 
         def call(item: A) -> B:
@@ -67,8 +67,9 @@ class Cluster:
         return call
 
     def _submit(self, task: Callable[[bytes, bytes], bytes], packed: bytes, item: object) -> Any:
-        # As bytes, the scheduler needs none of the user's modules and Dask reads no text as a key.
-        # Without `pure=False`, two rows that ask the same would be one task.
+        # The task is sent as bytes, so that the scheduler needs none of the user's modules and Dask
+        # never mistakes a string for a task's key. Without `pure=False`, two identical rows would
+        # be merged into one task.
         return self._client.submit(task, packed, pickle.dumps(item), pure=False)
 
 
@@ -123,7 +124,8 @@ def _as_cluster_error() -> Iterator[None]:
         raise ClusterError(f"the Dask cluster failed: {type(error).__name__}: {error}") from error
 
 
-# The rest runs on the workers, each of which compiles a contract or builds a model only once.
+# The functions below run on the workers. This cache lets each worker compile a contract or build a
+# model only once.
 _unpack = lru_cache(maxsize=8)(pickle.loads)
 _unpacking = threading.Lock()
 
@@ -140,5 +142,6 @@ def _compute(function: bytes, item: bytes) -> bytes:
 
 
 def _compute_off_pool(function: bytes, item: bytes) -> bytes:
-    import_extra("distributed", "dask").secede()  # Frees that thread for the next request.
+    # Leaving the worker's thread pool frees a slot for the next model request.
+    import_extra("distributed", "dask").secede()
     return _compute(function, item)

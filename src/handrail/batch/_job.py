@@ -1,4 +1,4 @@
-"""The files beside the output: `OUT.job`, which says whose output it is, and the lock."""
+"""The files beside the output: `OUT.job`, which identifies the job, and the lock file."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ from handrail.batch._inputs.record import InputRecord
 
 _FORMAT = "handrail-batch-job"
 _VERSION = 2
-# The job file, its next version, the output without its failures, and the lock.
+# These are the suffixes of the job file, its draft, the output without its failures, and the lock.
 SUFFIXES = JOB, _DRAFT, KEPT, _LOCK = ".job", ".job.new", ".job.kept", ".job.lock"
 
 
@@ -78,7 +78,7 @@ class Job:
             raise DefinitionError(f"{path} is not a job file; choose another output") from None
 
     def differences(self, identity: dict[str, Any], contract: Contract[Any] | None) -> list[str]:
-        """Return the parts of `identity` that are not this job's."""
+        """Return the names of the parts of `identity` that differ from this job's."""
         changed = [name for name in identity if identity[name] != self.identity.get(name)]
         if contract and self.schema_rules == 1 and "schema" in changed:
             with suppress(PydanticUserError):  # 0.1.0 could not use this type at all.
@@ -87,7 +87,7 @@ class Job:
         return changed
 
     def read_first_format(self, path: Path) -> bool:
-        """Return whether this job of format 1 read `path`, before any rows were added to it."""
+        """Return whether `path` starts with the exact input that this job of format 1 read."""
         if not path.is_file():
             return False
         so_far, wanted = hashlib.sha256(), self.identity.get("input")
@@ -173,5 +173,6 @@ def locked(output: Path) -> Iterator[None]:
         try:
             yield
         finally:
-            with suppress(OSError):  # Windows will not remove an open file, and it does no harm.
+            # Windows will not remove an open file, and leaving it does no harm.
+            with suppress(OSError):
                 path.unlink()

@@ -17,7 +17,8 @@ from handrail._runtime.waiting import BLOCKING, run_blocking
 from handrail.batch._cluster import Cluster, ClusterError
 from handrail.batch._pace import Pace
 
-# A 429 is no fault of the row, so it gets this many tries for each one that `ask` allows.
+# A 429 is not the row's fault, so a rate-limited request gets this many tries for each one that
+# `ask` allows.
 _TRIES_WHEN_THROTTLED = 4
 _SECRET_OPTIONS = frozenset({"api_key", "client", "extra_headers"})
 _building = threading.Lock()
@@ -47,7 +48,9 @@ class ModelSpec:
             return outcome
         except (ModelError, TimeoutError, DefinitionError) as error:
             return error
-        except Exception as error:  # Its text may hold a secret, and it may not pickle.
+        except Exception as error:
+            # Return only the type, because the error's text may hold a secret and the error may not
+            # pickle.
             return ModelError(type(error).__name__)
 
     @cached_property
@@ -111,7 +114,7 @@ class PacedModel:
 
     @property
     def usage_name(self) -> str:
-        """A model on a cluster is built there, so its host is not known here."""
+        """The name for usage. On a cluster it has no host, which only the worker knows."""
         return self.name if self._local is None else usage_name_of(self._local)
 
     def complete(self, request: Request) -> Any:

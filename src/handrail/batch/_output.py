@@ -1,7 +1,8 @@
 """The output file, which is also the only record of which rows are done.
 
-Lines are only appended. A kill or a failed write can leave a torn line at the end, which is cut
-off before anything more is written. Nothing is changed until the file is known to be this job's.
+Lines are only appended. A kill or a failed write can leave a partial line at the end, which is cut
+off before anything more is written. Nothing is changed until the file is known to belong to this
+job.
 """
 
 from __future__ import annotations
@@ -68,7 +69,7 @@ class Output:
         retry: bool,
     ) -> None:
         self._path, self._kept_path = path, beside(path, KEPT)
-        self._size = 0  # The bytes in the file's whole lines.
+        self._size = 0  # This counts the bytes in the file's complete lines.
         self._job = job = self._load_or_start_job(identity, contract, source)
         source.keep_numbers(job.input.files if job.input else ())
         record = InputRecord.of(source, path)
@@ -90,7 +91,8 @@ class Output:
         # With no buffer, the rest of a failed write cannot reach the file later.
         self._file = path.open("ab", buffering=0)
         self._torn, self._synced = False, monotonic()
-        self.lock = threading.Lock()  # Held to write, and to read `tally` while others write.
+        # Hold this lock to write, and to read `tally` while other threads write.
+        self.lock = threading.Lock()
 
     @property
     def usage(self) -> Usage:
@@ -115,7 +117,8 @@ class Output:
                 sent += self._file.write(data[sent:])
             self._torn, self._size = False, self._size + sent
             self.tally.add(finished.tally)
-            # Only rows that were paid for are worth waiting on the disk, in case the power fails.
+            # Sync against a power failure only if the rows cost model requests, since other rows
+            # are cheap to redo.
             if finished.tally.usage.requests and monotonic() > self._synced + _SYNC_SECONDS:
                 os.fsync(descriptor)
                 self._synced = monotonic()
@@ -154,7 +157,7 @@ class Output:
         return job
 
     def _check_done_rows(self, source: Input, drops_failures: bool) -> None:
-        """Refuse an input in which a row has changed whose result stays in the output."""
+        """Refuse the input if a row has changed while its old result stays in the output."""
 
         def stays(row: int) -> bool:
             return self.has(row) and not (drops_failures and self._written[row] == _FAILED)
@@ -167,7 +170,7 @@ class Output:
             )
 
     def _record(self, record: InputRecord, contract: Contract[Any] | None) -> None:
-        """Save what the input now holds. This comes before any result of a new or changed row."""
+        """Save the input's checksums. Call this before writing any new or changed row."""
         job = self._job
         if job.input != record:
             job.identity.pop("input", None)
@@ -207,7 +210,7 @@ class Output:
             raise self._foreign(f"line {number} is not a result") from None
 
     def _drop_failures(self) -> None:
-        """Remove the failed rows. Saving the job makes this final, even if a kill follows."""
+        """Remove the failed rows. Once the job file is saved, this survives even a kill."""
         job, dropped = self._job, Tally()
         job.mark = None
         with self._path.open("rb") as file, self._kept_path.open("wb") as kept:

@@ -1,4 +1,4 @@
-"""Decides when the next request may start. A job has one `Pace`, however many workers it has."""
+"""Paces a job's model requests. A job has one `Pace`, however many workers it has."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ class Pace:
     """Spaces requests evenly, at least `gap` seconds apart.
 
     A 429 pauses all requests, for twice as long each time until one gets through. It also halves
-    the rate, which each reply then raises a little.
+    the rate, and each later reply raises the rate a little.
     """
 
     def __init__(self, gap: float) -> None:

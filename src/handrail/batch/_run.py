@@ -29,7 +29,8 @@ from handrail.batch._parsing import Parser, check_source, chunks
 from handrail.batch._summary import Summary, total_tokens
 from handrail.batch._template import Template
 
-# In characters. A local chunk should fit the CPU's cache, and one for Dask should be worth a task.
+# These chunk sizes are in characters. A local chunk should fit the CPU's cache, and a chunk for
+# Dask should be worth the overhead of a task.
 _LOCAL_CHUNK = 2**17
 _DASK_CHUNK = 2**20
 _PROGRESS_SECONDS = 0.1

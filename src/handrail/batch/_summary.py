@@ -30,7 +30,7 @@ class Summary:
         usage_by_model: The part of `usage` for each model.
         cost_by_model: What each model has cost, in US dollars at today's list prices. It is `None`
             for a model with no known price, and without the extra `prices`.
-        cost: The sum of those, or `None` if any that used tokens has none.
+        cost: The sum of `cost_by_model`, or `None` if any model that used tokens has no price.
         estimated_usage: What the whole job will use, if the rest is like the rows so far.
         estimated_cost: What the whole job will then cost, or `None` if `cost` is.
     """

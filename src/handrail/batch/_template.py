@@ -57,7 +57,8 @@ class Template:
         parts = [
             [m.role, m.content, *(a.url or a.base64 for a in m.attachments)] for m in self._messages
         ]
-        # 0.1.0 left the other fields unfilled, so its rows must not be mixed with these.
+        # Release 0.1.0 left these other fields unfilled, so they are in the digest to keep its rows
+        # apart from new ones.
         return digest([*parts, *sorted(self._other_fields)])
 
     def fill(self, fields: Fields) -> tuple[Message, ...]:

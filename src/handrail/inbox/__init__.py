@@ -1,4 +1,4 @@
-"""An inbox in the browser, where people answer requests and settle unknown outcomes."""
+"""A browser inbox, where people answer approval requests and settle unknown outcomes."""
 
 from handrail._core.errors import import_extra
 

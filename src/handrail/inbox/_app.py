@@ -1,4 +1,4 @@
-"""The ASGI app: it identifies the reviewer, checks a form, and hands the request to a page."""
+"""The ASGI app, which identifies the reviewer, checks a form and routes the HTTP request."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The pages that decide: a request, its edit form, and an unknown outcome.
+"""The pages for decisions: an approval request, its edit form, and an unknown outcome.
 
 A form carries a digest of the record that its page showed. The journal is asked to decide only if
 the record still has that digest, and checks in its transaction that the record has not changed.
@@ -155,7 +155,7 @@ def _page(
 def _closed_page(
     visit: Visit, decisions: list[Decision], status: int, values: dict[str, Any]
 ) -> Response:
-    """Return the page of a claim that was freed, or of something pruned, from its decisions."""
+    """Return the page of a freed claim or a pruned record, built from its decisions."""
     if not decisions:
         raise Problem("not_found")
     return visit.page("closed.html", status, item=decisions[-1], seen="", **values)

@@ -1,8 +1,8 @@
 """A small shop whose scripted agents fill an inbox, and carry on once a person has decided.
 
-Everything about a ticket follows from its number, its run's id included. To carry on, an agent
-runs its ticket from the start and the journal replays what is done. So the journal is all the
-state that the shop has.
+Everything about a ticket follows from its number, including its run's id. To continue, an agent
+runs its ticket from the start and the journal replays what is done. So the journal is the shop's
+only state.
 """
 
 from __future__ import annotations
@@ -207,7 +207,7 @@ class _Agent(Scripted):
 
 
 class Shop:
-    """Opens tickets, and runs each again once nothing of it waits for a person.
+    """Opens tickets, and reruns each one once none of its calls waits for a person.
 
     Args:
         journal: Where the shop keeps its state. It carries on from what is there.

@@ -1,7 +1,8 @@
 """The edit form: controls made from a tool's schema, and the arguments that they stand for.
 
-A control whose text comes back as it was sent keeps the request's own value. So nothing that is
-left alone is ever parsed, and a browser cannot change its type, digits or line ends.
+If a control's text comes back unchanged, the argument keeps its value from the approval request. So
+a value that is left alone is never parsed, and a browser cannot change its type, digits or line
+ends.
 """
 
 from __future__ import annotations
@@ -22,7 +23,7 @@ from handrail._json.values import same
 from handrail.inbox._fields import ABSENT, Field, Shape, changes, describe
 from handrail.inbox._text import from_field, to_field, to_json
 
-# With these, the form stays below the size at which it is refused, whatever its characters.
+# These limits keep the posted form below `MAX_FORM_BYTES`, whatever its characters.
 _MAX_CHARACTERS, _MAX_CONTROLS = 60_000, 450
 _KINDS = {str: "string", int: "number", float: "number", bool: "boolean"}
 _DATES = {"date": (date, "2031-04-23"), "date-time": (datetime, "2031-04-23T14:30:00Z")}
@@ -42,7 +43,7 @@ class Control:
 
     Attributes:
         source: The field. Its value is `ABSENT` if the control can add it.
-        number: Tells it from the other controls of the form.
+        number: The number that identifies the control within its form.
         kind: "string", "number", "secret", "choice", "json", "group", or "kept" if it is too long.
         initial: Its text before any edit.
         text: Its text now.
@@ -85,12 +86,12 @@ class Control:
 
 
 class EditForm:
-    """The form for one request, filled in with what was posted.
+    """The form for one approval request, filled in with what was posted.
 
     Attributes:
-        controls: Those of the top-level arguments.
+        controls: The controls of the top-level arguments.
         args: The arguments that the form stands for.
-        changes: How they differ from the request's.
+        changes: How `args` differs from the arguments of the approval request.
         errors: Each message, with the control that it is about, if any.
     """
 
@@ -215,7 +216,8 @@ def _kind(value: Any, shape: Shape) -> str:
     types = {"number" if each == "integer" else each for each in shape.listed("type")} - {"null"}
     if value is not ABSENT and value is not None:
         types = {_KINDS.get(type(value))}
-    elif types == {"string", "number"}:  # Such as a decimal, whose digits a string keeps.
+    elif types == {"string", "number"}:
+        # A decimal has both types, and a string keeps all its digits.
         types = {"string"}
     kind = types.pop() if len(types) == 1 else None
     return {"string": "string", "number": "number", "boolean": "choice"}.get(kind or "", "json")
@@ -240,7 +242,9 @@ def _parse(control: Control) -> Any:
             return _parse_number(text.strip(), control.source.value, shape)
         case "json":
             return read_json(text, "this")
-    if shape.first("format") in _DATES:  # The journal leaves formats to the tool, which is later.
+    # Check dates here, because the journal leaves formats to the tool, which would refuse only
+    # after the approval.
+    if shape.first("format") in _DATES:
         reader, example = _DATES[shape.first("format")]
         try:
             reader.fromisoformat(text)

@@ -16,7 +16,7 @@ from handrail._schema.graph import SchemaGraph
 
 ABSENT: Any = object()
 
-# A value past these is one field of JSON text, which is still whole.
+# A value beyond these limits is shown, in full, as one field of JSON text.
 _MAX_FIELDS, _MAX_DEPTH = 200, 4
 _SUMMARY_FIELDS, _SUMMARY_LENGTH = 4, 60
 
@@ -46,12 +46,12 @@ class Shape:
 
     @property
     def title(self) -> str | None:
-        """The value's own title. That of a schema which it refers to is the name of a type."""
+        """The value's own title. A referenced schema's title names a type, and is ignored."""
         return next((start["title"] for start in self._starts if "title" in start), None)
 
     @property
     def choices(self) -> list[Any]:
-        """The only values that it may have besides null, or nothing if it may have others."""
+        """The only values allowed besides null, or an empty list if there is no such limit."""
         typed = [node for node in self.nodes if node.get("type") not in (None, "null")]
         if not all("enum" in node or "const" in node for node in typed):
             return []
@@ -87,7 +87,7 @@ class Field:
 
 
 class Change(NamedTuple):
-    """One difference. `old` and `new` hold the value, or nothing where there is none."""
+    """One difference. `old` and `new` each hold one value, or are empty if it is absent."""
 
     label: str
     old: tuple[Any, ...]
@@ -101,7 +101,7 @@ def describe(args: Any, schema: dict[str, Any] | None = None) -> list[Field]:
     shape = Shape.of(schema)
     fields = [Field((key,), value, shape.child(key)) for key, value in args.items()]
     every = list(fields)
-    for each in every:  # Breadth first, so that it is the deepest values that stay JSON.
+    for each in every:  # Expand breadth first, so that only the deepest values stay as JSON text.
         parts = parts_of(each.value)
         if parts and len(each.path) < _MAX_DEPTH and len(every) + len(parts) <= _MAX_FIELDS:
             each.children = [

@@ -22,7 +22,7 @@ MAX_FORM_BYTES = 1_000_000
 _MAX_FORM_FIELDS = 1_000
 _COOKIE = "handrail_form"
 
-# The styles are inside each page, so that the page which refuses a stranger has them too.
+# The styles are inlined in each page, so that even the page which refuses a stranger is styled.
 _STYLE_HASH = b64encode(sha256(asset("inbox.css").encode()).digest()).decode()
 HEADERS = {
     "Content-Security-Policy": (
@@ -42,7 +42,8 @@ HEADERS = {
 def is_from_another_site(request: Request) -> bool:
     """Return whether the browser says that a request came from any origin but ours."""
     headers = request.headers
-    if "sec-fetch-site" in headers:  # It holds also behind a proxy that rewrites `Host`.
+    # This header is reliable even behind a proxy that rewrites `Host`.
+    if "sec-fetch-site" in headers:
         return headers["sec-fetch-site"] != "same-origin"
     ours = [f"{scheme}://{headers.get('host')}" for scheme in ("http", "https")]
     return "origin" in headers and headers["origin"] not in ours

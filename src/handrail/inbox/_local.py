@@ -79,7 +79,7 @@ class LocalServer:
             ws="none",
             lifespan="off",
             log_level="warning",
-            access_log=False,  # It would hold the token, and what was searched for.
+            access_log=False,  # An access log would hold the token, and what was searched for.
             proxy_headers=False,
             timeout_graceful_shutdown=_SHUTDOWN_SECONDS,
         )

@@ -27,7 +27,7 @@ _STATUS = {
 
 
 class Problem(Exception):
-    """A request cannot be answered. `kind` chooses the words in `problem.html`."""
+    """An HTTP request cannot be answered. `kind` chooses the words in `problem.html`."""
 
     def __init__(self, kind: str, detail: str = "") -> None:
         self.kind, self.detail, self.status = kind, detail, _STATUS[kind]

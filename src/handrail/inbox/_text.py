@@ -1,4 +1,4 @@
-"""Makes a stranger's text safe to read: each hidden character is written as a mark, `⟦U+202E⟧`."""
+"""Makes untrusted text safe to read, by writing hidden characters as marks like `⟦U+202E⟧`."""
 
 from __future__ import annotations
 
@@ -9,7 +9,8 @@ from typing import Any
 
 from markupsafe import Markup, escape
 
-# A variation selector that only asks for a symbol's emoji form hides nothing.
+# Matches any character that may be hidden. A variation selector that only asks for a symbol's emoji
+# form hides nothing, and is excluded.
 _NOT_ASCII = re.compile(r"[^\n\t -~](?<![\u2190-\u2bff\U0001f000-\U0001faff]\ufe0f)")
 # Python counts these as printable, but they are drawn as nothing or as a blank.
 _BLANK = re.compile(
@@ -26,7 +27,7 @@ def mark_hidden(text: str) -> str:
 
 
 def to_field(text: str) -> str:
-    """Return `text` as a form's field holds it, from which `from_field` gives it back exactly."""
+    """Return `text` as it is put in a form's field. `from_field` reverses this exactly."""
     return mark_hidden(text.replace("⟦U+", f"{_mark('⟦')}U+"))
 
 

@@ -60,7 +60,7 @@ class Visit:
 
     @cached_property
     def waiting(self) -> Counter[str]:
-        """How many requests wait for each tool."""
+        """The number of approval requests that wait, by tool."""
         return self._count(REQUESTS)
 
     @cached_property
@@ -82,7 +82,7 @@ class Visit:
         return listing.records(self._store.database, table, query, batch)
 
     def find(self, table: Table[Item], id: str) -> Item | None:
-        """Return a request or a claim. One that the reviewer may not see does not exist."""
+        """Return an approval request or a claim, or `None` if it is missing or not visible."""
         return next(iter(self._with_id(table, id)), None)
 
     def decisions_on(self, id: str) -> list[Decision]:
@@ -139,7 +139,7 @@ class Visit:
 def problem_page(
     request: Request, name: str | None, form: dict[str, str], problem: Problem
 ) -> Response:
-    """Return the page that explains a problem and gives back what was typed, with no journal."""
+    """Return a page that explains a problem and keeps what was typed. It needs no journal."""
     if problem.kind == "forged" or (name is None and not is_from_our_page(request)):
         form = {}
     return render(

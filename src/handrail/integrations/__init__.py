@@ -293,7 +293,8 @@ async def sync_approvals(paused: Any, journal: Journal) -> Any:
         Pydantic AI's `DeferredToolResults`, LangGraph's `Command` or the Agents SDK's `RunState`.
 
     Raises:
-        DefinitionError: `paused` is no paused run, or its requests are not in `journal`.
+        DefinitionError: `paused` is not a paused run, or its approval requests are not in
+            `journal`.
     """
     from handrail._journal.journal import store_of
 

@@ -31,9 +31,9 @@ class Origin:
     deps: Any = None
     run_id: str | None = None
     turn: tuple[object, ...] | None = None
-    stop: Stop | None = None  # How that reply ended, if it ended badly.
+    stop: Stop | None = None  # This says how that reply ended, if it ended badly.
     is_unique: bool = (
-        True  # If not, `turn` may repeat, and a guard gives the call a key of its own.
+        True  # If this is false, `turn` may repeat, and a guard gives the call a key of its own.
     )
 
 
@@ -80,7 +80,7 @@ class Bridge:
     def _offer(self, tools: list[Tool]) -> list[ToolSpec]:
         for tool in tools:
             self._dispatcher.check_rules(tool, self._identity.has_conversation)
-        # All tools are named, so that a name does not depend on who the caller is.
+        # Map the names of all tools, so that a tool's name does not depend on who the caller is.
         self._names = names = ToolNames(tool.name for tool in self._dispatcher.tools())
         return [replace(tool.spec(), name=names.sent(tool.name)) for tool in tools]
 
@@ -91,7 +91,7 @@ class Bridge:
 def request_for(
     identity: Identity, name: str, args: object, origin: Origin, has_journal: bool = True
 ) -> CallRequest:
-    """Return the request for a framework's call, with a key derived from its origin."""
+    """Return the `CallRequest` for a framework's call, with a key derived from its origin."""
     caller, conversation = identity.of(origin.deps)
     key = None
     if origin.turn and origin.call_id and (has_journal or conversation):
@@ -133,8 +133,8 @@ def _not_run(request: CallRequest, stop: Stop) -> Failure:
 def as_truncated(args: object) -> str:
     """Return the last arguments of a cut-off reply as JSON text that is visibly cut off.
 
-    The framework may have closed the open brackets when it decoded them. Then 1250 can have become
-    12, or `dry_run` can be missing, so the toolbox must refuse them.
+    The framework may have closed the open brackets when it decoded the arguments. 1250 may then
+    have become 12, or `dry_run` may be missing, so the toolbox must refuse them.
     """
     if isinstance(args, str) and args.strip():
         return args

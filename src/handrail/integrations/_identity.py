@@ -19,8 +19,8 @@ ConversationSource: TypeAlias = (
 
 MAX_CONVERSATIONS = 1_000
 
-# The conversations that were used last, for each toolbox or guard. Without a journal a conversation
-# lives in its object, so one id must keep giving the same object.
+# This caches the most recently used conversations of each toolbox or guard. Without a journal, a
+# conversation lives in its object, so one id must keep giving the same object.
 _recent: WeakKeyDictionary[Dispatcher, OrderedDict[tuple[str | None, str], Conversation]]
 _recent = WeakKeyDictionary()
 _lock = Lock()

@@ -1,4 +1,4 @@
-"""The adapter for LangChain and LangGraph. It never raises a failure, so nothing retries one."""
+"""The adapter for LangChain and LangGraph. Failures are returned, so nothing retries them."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ class ToolboxTool(StructuredTool):
     def _to_args_and_kwargs(
         self, tool_input: str | dict[str, Any], tool_call_id: str | None
     ) -> tuple[tuple[Any, ...], dict[str, Any]]:
-        """Pass the arguments whole. As keywords, `config` or `self` would be lost on the way."""
+        """Pass the arguments as one dict. As keywords, `config` or `self` would be lost."""
         runtime = None
         if isinstance(tool_input, dict) and isinstance(tool_input.get("_runtime"), ToolRuntime):
             tool_input = dict(tool_input)
@@ -65,8 +65,9 @@ def read_call(
     info = runtime.execution_info
     if info is None:
         return args, Origin(call_id, runtime.context, stop=stop)
-    # A task keeps its id when it is retried, but not when an old checkpoint is resumed again.
-    # Stored keys were derived from this field alone.
+    # The reply's id identifies the turn, because a task's id survives a retry but changes when an
+    # old checkpoint is resumed again. Only the field "messages" is read, because stored keys were
+    # derived from that field alone.
     reply = _latest_reply(call_id, dict(_fields_of(runtime.state)).get("messages"))
     turn = (info.thread_id, reply.id) if info.thread_id and reply and reply.id else (info.task_id,)
     run_id = info.run_id or info.thread_id
@@ -100,14 +101,16 @@ def _latest_reply(call_id: str | None, messages: Any) -> AIMessage | None:
 def _stop_of(reply: AIMessage) -> Stop | None:
     metadata = reply.response_metadata
     reasons = [metadata.get(key) or reply.additional_kwargs.get(key) for key in _REASON_KEYS]
-    # LangChain also says "other" for a reason that it does not know, which may be a good one.
+    # LangChain also says "other" for any reason that it does not know, which may be a normal
+    # ending.
     if (normalized := metadata.get("normalized_finish_reason")) != "other":
         reasons.append(normalized)
     why_incomplete = (metadata.get("incomplete_details") or {}).get("reason")
     reasons.append(why_incomplete if stop_of([why_incomplete]) else metadata.get("status"))
     blocks = [*reply.content_blocks, *reply.content] if isinstance(reply.content, list) else []
     if isinstance(reply.content, str) and (metadata or reply.additional_kwargs):
-        blocks = [*reply.content_blocks]  # A provider's translator may make a block of either.
+        # A provider's translator may build a refusal block from the metadata or the extra keywords.
+        blocks = [*reply.content_blocks]
     if reply.additional_kwargs.get("refusal") or any(
         isinstance(block, dict) and block.get("type") == "refusal" for block in blocks
     ):

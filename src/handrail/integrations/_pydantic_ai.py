@@ -87,7 +87,8 @@ def read_call(args: dict[str, Any], ctx: RunContext[Any]) -> tuple[Any, Origin]:
     # A resumed run has a new id, but the reply keeps the id of the run that produced it.
     reply = replies[-1]
     reply_id = (reply.run_id, reply.timestamp.timestamp(), len(replies))
-    details = reply.provider_details or {}  # This has the reasons that the framework cannot map.
+    # These details hold the finish reasons that the framework cannot map.
+    details = reply.provider_details or {}
     reasons = [reply.finish_reason, reply.state, details.get("refusal") and "refusal"]
     stop = stop_of([*reasons, None if reply.finish_reason else details.get("finish_reason")])
     origin = Origin(ctx.tool_call_id, ctx.deps, ctx.run_id, reply_id, stop)

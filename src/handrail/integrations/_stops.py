@@ -9,11 +9,12 @@ from collections.abc import Iterable
 from typing import Literal, TypeAlias
 
 # After "refused" or "unfinished", no call runs. After "length", the model wrote the earlier calls
-# whole, so only the last one is in doubt.
+# in full, so only the last one is in doubt.
 Stop: TypeAlias = Literal["refused", "unfinished", "length"]
 
-# Each is matched as a prefix, since some carry a reason ("content_filter: OTHER"), and LangChain
-# joins those of a stream's chunks ("lengthlength"). The most serious kind comes first.
+# Each word is matched as a prefix, since some finish reasons have a suffix ("content_filter:
+# OTHER"), and LangChain concatenates those of a stream's chunks ("lengthlength"). The most serious
+# kind comes first.
 _PREFIXES: dict[Stop, tuple[str, ...]] = {
     "refused": (
         *("content_filter", "refusal", "guardrail_intervened", "sensitive", "error_toxic"),

@@ -33,7 +33,7 @@ def caller_of(request: Request, default: Caller | None) -> Caller | None:
 
 
 async def call_tool(box: Toolbox, request: Request, call: CallRequest) -> Result[Any]:
-    """Run `call` with the key of `request`, and with its arguments unless `call` has some."""
+    """Dispatch `call` with the MCP request's key, and its arguments if `call` has none."""
     args = await _raw_arguments(request) if call.args is None else call.args
     call = call._replace(args=args, key=meta_of(request.params).get(KEY))
     try:
@@ -48,7 +48,9 @@ async def call_tool(box: Toolbox, request: Request, call: CallRequest) -> Result
 async def _raw_arguments(request: Request) -> object:
     """Return the arguments as text, because the SDK's decoding loses repeated keys and digits."""
     message = current_line.get() if request.request is None else await request.request.body()
-    current_line.set(None)  # The tool may call a server of its own, in this process.
+    # Clear the line, so that an in-process server which the tool calls does not take it for its
+    # own.
+    current_line.set(None)
     decoded = (request.params or {}).get("arguments")
     if not (message and decoded):
         return decoded
@@ -67,7 +69,7 @@ def text_block(text: str) -> Json:
 
 
 def describe_success(result: Json, success: Success[Any]) -> Json:
-    """Return `result`, telling the model of a reviewer's edit, and a program of a replay."""
+    """Return `result`, with a note of any reviewer's edit and a `_meta` flag for a replay."""
     result = with_note(result, note_of_edit(success))
     if not success.meta.replayed:
         return result

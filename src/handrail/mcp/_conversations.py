@@ -29,13 +29,14 @@ class Conversations:
 
     def __init__(self) -> None:
         self._store = cache(partial(store_in_memory, may_spill=True))
-        # Where there are no sessions: each caller's id and its last use, the longest idle first.
+        # For transports with no sessions, this maps each caller to its conversation's id and the
+        # time of last use. The longest idle caller comes first.
         self._by_caller: OrderedDict[str | None, tuple[str, float]] = OrderedDict()
 
     def find(
         self, dispatcher: Dispatcher, request: Request, caller: Caller | None, has_rules: bool
     ) -> Conversation | None:
-        """Return the call's conversation. Only where there are rules does every call have one."""
+        """Return the call's conversation. An implicit one is opened only if there are rules."""
         if (named := meta_of(request.params).get(CONVERSATION)) is not None:
             try:
                 return dispatcher.conversation(named, caller, True, self._store)
@@ -57,8 +58,9 @@ class Conversations:
 
 
 def _id_of_connection(request: Request) -> str | None:
-    """Return the id for the request's connection, unless that lasts for just this request."""
-    connection = request.session._connection  # The SDK gives a handler no other state of a session.
+    """Return the conversation id of the connection, or `None` if it serves only one request."""
+    # The SDK gives a handler no public access to a session's state.
+    connection = request.session._connection
     if is_modern(request.params) or (request.request is not None and not connection.session_id):
         return None
     if CONVERSATION not in connection.state:

@@ -26,10 +26,12 @@ Params = Mapping[str, Any] | None
 ERROR = "handrail/error"
 
 logger = logging.getLogger("handrail.mcp")
-# The line that was read last. The SDK runs a handler in the context that its message was read in.
+# This holds the line that was read last. A handler can see its own line, because the SDK runs it in
+# the context in which its message was read.
 current_line: ContextVar[bytes | None] = ContextVar("handrail_mcp_line", default=None)
 
-# A message's own id, where the SDKs write it: before the result, or as the last member.
+# These match a message's id in the two places where SDKs write it: before the result, or as the
+# last member.
 _FIRST_ID = re.compile(rb'\{(?:"jsonrpc": ?"2\.0", ?)?"id": ?(\d{1,18}),')
 _LAST_ID = re.compile(rb', ?"id": ?(\d{1,18})\}\s*\Z')
 
@@ -60,7 +62,9 @@ class LineStream:
         self, read: Callable[[], Awaitable[bytes]], write: Callable[[bytes], Awaitable[None]]
     ) -> None:
         self._read, self._write = read, write
-        self._listing: tuple[bytes, Json] = b"", {}  # The last listing's text, less its id.
+        # This caches the last tool listing: its text with the id replaced by 0, and its decoded
+        # result.
+        self._listing: tuple[bytes, Json] = b"", {}
 
     async def send(self, item: SessionMessage) -> None:
         text = item.message.model_dump_json(by_alias=True, exclude_unset=True)
@@ -78,7 +82,10 @@ class LineStream:
         raise StopAsyncIteration
 
     def _decode(self, line: bytes) -> types.JSONRPCMessage:
-        """Decode a line. A listing that repeats the last one, as under a lock, reuses its value."""
+        """Decode a line, reusing the cached value if it repeats the last tool listing.
+
+        Repeats are common, because under a lock the tools are listed before every call.
+        """
         found = _FIRST_ID.match(line) or _LAST_ID.search(line, max(0, len(line) - 64))
         rest = found and line[: found.start(1)] + b"0" + line[found.end(1) :]
         if found and rest == self._listing[0]:

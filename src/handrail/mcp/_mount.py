@@ -36,7 +36,7 @@ from handrail.mcp._upstream.tools import (
     withheld_tools,
 )
 
-_MAX_ROUNDS = 10  # As in the official SDKs.
+_MAX_ROUNDS = 10  # The official SDKs use the same limit.
 _ROUND_BACKOFF = Backoff(first=0.05, longest=0.25, jitter=0)
 _NO_RULES: Any = (("properties", {}), ("required", []), ("additionalProperties", True))
 
@@ -109,7 +109,8 @@ class Mount:
         self._policy, self._lock = policy, lock
         self._server = server_at(address, policy.server)
         self._undo = ExitStack()
-        # The last listing that was compared with the lock, and the names that matched it.
+        # This holds the last listing that was compared with the lock, and the names that matched
+        # it.
         self._compared: tuple[bytes, set[str]] = b"", set()
 
     def __enter__(self) -> tuple[str, ...]:
@@ -167,7 +168,9 @@ class Mount:
             running = self._portal.start_task_soon(self._call, remote, arguments)
             return _data_of(await asyncio.wrap_future(running), schema)
 
-        if _is_any_object(schema):  # Other content may take the place of an empty object.
+        # A tool with this schema may return an empty object and put its real result in other
+        # content.
+        if _is_any_object(schema):
             output = result_contract({"type": ["object", "string", "array"]})
         else:
             output = result_contract(True if schema is None else schema)
@@ -196,7 +199,8 @@ class Mount:
             try:
                 return await remote.call(params, self._send, list_tools)
             except ToolError as error:
-                if earlier_rounds:  # The server had taken up the call, and may have begun it.
+                # The server accepted the call in an earlier round, and may have begun it.
+                if earlier_rounds:
                     error.executed = "unknown"
                 if (state := _state_to_repeat(error)) is None:
                     raise
@@ -240,7 +244,7 @@ def _data_of(result: Json, schema: Json | bool | None) -> Any:
     structured, blocks = result.get("structuredContent"), result.get("content")
     if _is_any_object(schema):
         if not isinstance(structured, dict):
-            return None  # The contract refuses this.
+            return None  # The output contract refuses `None`.
     elif schema is not None:
         return structured  # The data must have the advertised shape, even if it is empty.
     if structured not in (None, {}, [], ""):

@@ -8,7 +8,7 @@ from handrail._schema.graph import Node, SchemaGraph, as_dict, children
 
 
 def as_object(schema: Node) -> Node | None:
-    """Return `schema` as every MCP version takes it, or `None` if it admits more than objects."""
+    """Return `schema` in a form that every MCP version accepts, or `None` if not an object's."""
     target = SchemaGraph(schema).target(schema)
     described = target if isinstance(target, dict) and "type" not in schema else schema
     if described.get("type") != "object":

@@ -27,7 +27,8 @@ from handrail.mcp._messages import Json
 from handrail.mcp._schemas import as_object, nested, without_formats
 
 _WRAPPER = "result"
-# The formats that every value of their Python type meets. A naive datetime is no "date-time".
+# Every value of the matching Python type meets these formats. "date-time" is absent, because a
+# naive datetime does not meet it.
 _RELIABLE_FORMATS = ("date", "uuid", "ipv4")
 
 
@@ -87,7 +88,8 @@ def server(
         result = await call_tool(box, request, asked)
         if not result.success:
             return {**error_result(result), "resultType": "complete"}
-        tool = tool or dispatcher.lookup(params.name)  # It was registered during the call.
+        # The tool may have been registered while the call was under way.
+        tool = tool or dispatcher.lookup(params.name)
         assert tool is not None
         write = served_tool(tool).result
         answer = await offload(ASYNC, result.data, lambda: write(result.to_dict()["data"]))
@@ -107,8 +109,8 @@ class _ServedTool:
 
     Attributes:
         definition: The tool's entry in a listing.
-        wrapped: The output need not be an object, so it is sent under the key `result`.
-        writes_own_result: The tool returns a `CallToolResult`, which is sent as it is.
+        wrapped: Whether the output is sent under the key `result`, because it may not be an object.
+        writes_own_result: Whether the tool returns a `CallToolResult`, which is sent as it is.
     """
 
     definition: Json

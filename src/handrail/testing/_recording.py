@@ -32,7 +32,7 @@ class Recorder:
         path: The file to write. The first reply replaces an earlier file.
     """
 
-    max_retries = 0  # The real model is retried by its own setting.
+    max_retries = 0  # The real model is already retried according to its own setting.
 
     def __init__(self, model: AnyModel, path: str | os.PathLike[str]) -> None:
         self.name = ModelClient(model).name
@@ -140,7 +140,7 @@ class Replayer:
 
 
 def _digest(request: Request) -> str:
-    """Return a request's digest. It names each field, so that a new one voids no recording."""
+    """Return a request's digest. Fields are listed by name, so a new one voids no recording."""
     messages = [
         [turn.role, turn.content, [each.base64 or each.url for each in turn.attachments]]
         for turn in request.messages

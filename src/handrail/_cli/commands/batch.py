@@ -90,7 +90,8 @@ def command(
     If it is stopped or killed, the same command resumes.
     """
     _check_files(options["input"], options["output"])
-    # These libraries remark on parts of a file that are not read. A failed row gives its own cause.
+    # These libraries warn about parts of a file that are never read. A row that fails reports its
+    # own cause.
     warnings.filterwarnings("ignore", module="openpyxl")
     logging.getLogger("pypdf").setLevel(logging.CRITICAL)
     if prompt_file:
@@ -140,7 +141,7 @@ def _check_files(input: str, output: str) -> None:
 
 @contextmanager
 def _progress_bar() -> Iterator[Callable[[Summary], None] | None]:
-    """Yield a function that draws the progress, or `None` if stderr is no terminal."""
+    """Yield a function that draws the progress, or `None` if stderr is not a terminal."""
     if not sys.stderr.isatty():
         yield None
         return

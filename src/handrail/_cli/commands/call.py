@@ -39,7 +39,8 @@ def command(
         who = Caller("local" if caller is None else caller, scopes=scope)
     box = load_toolbox(target)
     if conversation is not None and not dispatcher_of(box).has_journal:
-        # Each command would start the conversation afresh, and its rules would see nothing.
+        # Without a journal, each command would start the conversation afresh, and its rules would
+        # see no history.
         raise Misuse(
             "--conversation needs a journal to remember it: Toolbox(journal=Journal(path))"
         )

@@ -47,7 +47,8 @@ def command() -> None:
 
 
 def _lines(data: bytes) -> list[str]:
-    # Bytes that are not UTF-8 spoil only their own line. Only LF ends one: JSON may hold U+2028.
+    # Bytes that are not UTF-8 spoil only their own line. Only LF ends a line, because JSON may hold
+    # U+2028.
     *ended, last = data.decode("utf-8-sig", "surrogateescape").split("\n")
     return [*ended, last] if last else ended
 

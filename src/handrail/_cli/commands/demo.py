@@ -88,7 +88,8 @@ def command(inbox: bool, where: str | None, port: int) -> None:
 
 
 def _open_shop(where: str | None, port: int) -> None:
-    from handrail.inbox._demo import Shop  # It needs the extra, which the scenes must not.
+    # This import needs the inbox's extra, which the plain demo must run without.
+    from handrail.inbox._demo import Shop
 
     with TemporaryDirectory() as folder, Journal(where or Path(folder, "shop.db")) as journal:
         shop = Shop(journal, lambda line: click.echo(printable(line), err=True))

@@ -32,7 +32,8 @@ def command(where: str, port: int, by: str | None) -> None:
 
 def serve(journal: Journal, name: str, port: int) -> None:
     """Print the inbox's link, and serve it until the process is interrupted."""
-    from handrail.inbox._local import LocalServer  # It needs the extra, which `--help` must not.
+    # This import needs the inbox's extra, which `--help` must run without.
+    from handrail.inbox._local import LocalServer
 
     with LocalServer(journal, name, port) as server:
         click.echo("The inbox is open at this link, until you press Ctrl+C:", err=True)
@@ -43,5 +44,6 @@ def serve(journal: Journal, name: str, port: int) -> None:
 def _login() -> str:
     try:
         return getpass.getuser()
-    except (KeyError, OSError, ImportError):  # Which one depends on the system and on Python.
+    except (KeyError, OSError, ImportError):
+        # The exception depends on the operating system and on the version of Python.
         raise Misuse("this user has no login name; say who decides with --by NAME") from None

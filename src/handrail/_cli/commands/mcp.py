@@ -87,9 +87,11 @@ def serve(target: str, scope: tuple[str, ...], **listening: Any) -> None:
     """Serve a toolbox's tools, on stdio or HTTP."""
     from handrail.mcp import server
 
-    listener, _ = _listener(scope, **listening)  # Before the toolbox, whose import may print.
+    # Take over stdio before loading the toolbox, because importing its module may print.
+    listener, _ = _listener(scope, **listening)
     box = load_toolbox(target)
-    for tool in dispatcher_of(box).tools():  # A misspelt rule must not wait for its first call.
+    # Check the rules now, so that a misspelt one fails at startup and not at its first call.
+    for tool in dispatcher_of(box).tools():
         dispatcher_of(box).check_rules(tool, True)
     served = server(box, caller=Caller("local", scopes=scope))
     _run(lambda: listener.serve(served))
@@ -154,7 +156,7 @@ def lock_command(
     from handrail.mcp._upstream.policy import DEFAULT_TIMEOUT
 
     found, seconds = _servers(words, url, header, config, None), timeout or DEFAULT_TIMEOUT
-    # An existing file is read first, so that only a lock is ever overwritten.
+    # Read an existing file first, so that a file which is not a lock is never overwritten.
     old = Lock.read(path) if check or (os.path.exists(path) and os.path.getsize(path)) else Lock({})
 
     async def ask() -> tuple[Lock, list[str]]:

@@ -42,7 +42,8 @@ def command(files: tuple[str, ...], html: Path | None) -> None:
             screen.print(line, soft_wrap=False)
     else:
         print_json(summary)
-        for caveat in wording.caveats(summary):  # A script might miss them in the JSON.
+        # Repeat the caveats on stderr, because a script might miss them in the JSON.
+        for caveat in wording.caveats(summary):
             click.echo(wording.visible(caveat), err=True)
     if html:
         from handrail._report.page import render

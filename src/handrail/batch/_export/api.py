@@ -26,7 +26,7 @@ from handrail.batch._inputs.rows import ID, Cells
 from handrail.batch._job import is_job_file
 
 _WRITERS = {".xlsx": write_workbook, ".csv": write_csv, ".parquet": write_parquet}
-_ID, _INPUT, _DATA, _ERROR = range(4)  # The groups of columns, from left to right.
+_ID, _INPUT, _DATA, _ERROR = range(4)  # These are the groups of columns, from left to right.
 _NOT_DONE = "not done yet"
 
 
@@ -58,8 +58,8 @@ def export(
         UserWarning: Rows are not done yet, or the format could not hold some text as it is.
 
     Raises:
-        DefinitionError: A file is not the job's, the table would overwrite one that is, or it has
-            more rows or columns than a sheet holds.
+        DefinitionError: A file does not belong to the job, the table would overwrite one of the
+            job's files, or the table has more rows or columns than a sheet holds.
         OSError: The disk failed. An older table is left as it was.
     """
     target = Path(os.path.realpath(table))
@@ -133,7 +133,7 @@ def _open_same_input(path: Path, results: Results) -> Input:
 
 
 def _rows_line_up(source: Input, results: Results) -> bool:
-    """Return whether the ids, or else the number of rows, bear out the header that was assumed."""
+    """Return whether the ids, or else the number of rows, confirm the assumed header."""
     has_ids = False
     for row, cells in source.cells():
         if cells.get(ID) and (line := results.get(row)) and not line["error"]:
@@ -196,7 +196,7 @@ def _drop_empty_parents(table: Table) -> None:
 
 
 def _tell_apart(columns: list[Column]) -> None:
-    """Rename columns whose headings differ at most in case. The input's columns give way first."""
+    """Rename columns whose headings clash, ignoring case. Input columns are renamed first."""
     taken: set[str] = set()
     wanted = {column.name.casefold() for column in columns}
     order = {_ID: 0, _ERROR: 0, _DATA: 1, _INPUT: 2}

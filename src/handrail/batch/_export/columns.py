@@ -18,7 +18,8 @@ from handrail.batch._inputs.rows import narrowed
 Path = tuple[str, ...]
 
 _MAX_ALTERNATIVES = 1000
-_MAX_FIELDS = 10_000  # Past this, an object stays in one cell. References can multiply fields.
+# After this many fields, an object stays in one cell, since references can multiply fields.
+_MAX_FIELDS = 10_000
 _MAX_INTEGER_DIGITS = 400
 _FORMATS: dict[str, type] = {"date": date, "date-time": datetime, "time": time}
 _PATTERNS = {DECIMAL: Decimal, PATTERNS["time"]: time, PATTERNS["naive date-time"]: datetime}
@@ -29,7 +30,8 @@ _PARSERS: dict[type, Callable[[str], Any]] = {
     datetime: datetime.fromisoformat,
     time: time.fromisoformat,
 }
-# Text in another form stays text. Python would read a date as midnight, or cut off nanoseconds.
+# Only text in these forms is converted. Python's parsers would also accept a bare date as midnight,
+# or cut off nanoseconds.
 _CLOCK = r"\d\d:\d\d(:\d\d(\.\d{1,6}0*)?)?(Z|[+-]\d\d:\d\d)?"
 _DAY = r"\d{4}-\d\d-\d\d"
 _FORMS = {Decimal: DECIMAL, date: _DAY, datetime: f"{_DAY}[T ]{_CLOCK}", time: _CLOCK}

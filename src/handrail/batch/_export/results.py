@@ -20,7 +20,8 @@ class Results:
 
     def __init__(self, path: Path, file: BinaryIO, job: Job) -> None:
         self.path, self._file, self.job = path, file, job
-        self._offsets = array("Q")  # For each row, one more than its line's offset, or 0.
+        # Each row's entry is its line's offset plus one, or 0 if the row is not done.
+        self._offsets = array("Q")
         self.count, offset, has_mark = 0, 0, False
         # Format 1 did not record its rows, so this bound only stops a damaged number.
         max_rows = job.input.last_row if job.input else 2**27
@@ -66,6 +67,7 @@ def open_results(path: Path) -> Iterator[Results]:
     path = path.resolve() if path.is_symlink() else path
     if (job := Job.load(path)) is None:
         raise DefinitionError(f"there is no {path.name}{JOB} beside {path}, so it is no output")
-    kept = beside(path, KEPT)  # It is the output, if a run was killed as it began a retry.
+    # If a run was killed as it began a retry, this file is the real output.
+    kept = beside(path, KEPT)
     with (kept if job.retrying and kept.exists() else path).open("rb") as file:
         yield Results(path, file, job)

@@ -1,6 +1,6 @@
 """Collects a table's rows in a temporary file, and learns what each column holds.
 
-A file's header and types come before its first row, but may depend on its last.
+A file's header and column types are written before its first row, but may depend on its last row.
 """
 
 from __future__ import annotations
@@ -27,12 +27,12 @@ class Column:
 
     Attributes:
         name: Its heading.
-        rank: Columns stand in the order of their ranks, and then of their first use.
+        rank: Columns are ordered by rank, and then by first use.
         index: Its number in the temporary file.
         declared: The types that the contract allows.
         types: The types of its cells, apart from the empty ones.
         has_zone: For each time in it, whether that has a time zone.
-        largest: The largest size of an integer in it.
+        largest: The largest absolute value of an integer in the column.
         digits: The most digits before the point in any `Decimal` or float.
         places: The most digits after it.
         width: The longest text among its first cells.
@@ -114,7 +114,8 @@ def _as_cell(value: Any) -> Any:
         return None if value != value else str(value)
     if type(value) in _KEPT_AS_THEY_ARE:
         return value
-    if isinstance(value, datetime):  # With pandas installed, pyarrow gives its subclass.
+    # With pandas installed, pyarrow returns pandas' subclass of `datetime`.
+    if isinstance(value, datetime):
         return value.isoformat()
     if isinstance(value, bytes):
         return value.decode("utf-8", "backslashreplace")
@@ -130,7 +131,7 @@ def _is_plain_item(item: Any) -> bool:
 
 
 def _as_json(value: Any) -> str:
-    """Return JSON in which a `Decimal` is a number with all its digits, as `json` cannot write."""
+    """Return JSON in which a `Decimal` is a number with all its digits, unlike `json.dumps`."""
     if isinstance(value, dict):
         pairs = (f"{_as_json(str(key))}: {_as_json(inner)}" for key, inner in value.items())
         return "{" + ", ".join(pairs) + "}"

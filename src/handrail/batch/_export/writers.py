@@ -15,7 +15,8 @@ from typing import IO, Any
 from handrail._core.errors import DefinitionError, import_extra
 from handrail.batch._export.table import Column, Table, as_text
 
-# A spreadsheet runs a CSV cell that starts like this. A plain negative number is harmless.
+# A spreadsheet evaluates a CSV cell that starts like this as a formula. A plain negative number is
+# harmless, and is excluded.
 _FORMULA = re.compile(r"(?!-\d+([.,]\d+)*\Z)([\t\r]|\s*[-=+@＝＋－＠])")
 _GROUP_ROWS, _GROUP_CHARACTERS = 20_000, 2**24
 _SHEET_ROWS, _SHEET_COLUMNS, _CELL_CHARACTERS, _SHEET_DIGITS = 2**20, 2**14, 2**15 - 1, 15
@@ -94,7 +95,8 @@ def _arrow_type(arrow: Any, column: Column) -> tuple[Any, Any]:
     declared = column.declared
     types = column.types or set(declared)
     if types <= {int} and float in declared and declared <= {int, float}:
-        types = {int, float}  # Its type must not depend on whether any number has a fraction.
+        # The column's type must not depend on whether any value happens to have a fraction.
+        types = {int, float}
     if types == {int} and column.largest < 2**63:
         return arrow.int64(), int
     if types and types <= {int, float} and column.largest <= 2**53:
@@ -168,7 +170,7 @@ def _sheet_value(value: Any) -> tuple[Any, str] | None:
         return None if value.tzinfo else (value, clock)
     if not _FIRST_DAY < value.date() < date.max:
         return None
-    if value.tzinfo:  # A sheet knows no time zones.
+    if value.tzinfo:  # A sheet has no time zones, so the time is converted to UTC.
         return value.astimezone(UTC).replace(tzinfo=None), f'yyyy-mm-dd {clock} "UTC"'
     return value, f"yyyy-mm-dd {clock}"
 

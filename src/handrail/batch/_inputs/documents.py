@@ -26,7 +26,8 @@ TOO_LARGE = Fault(
 
 _USE_FILE = "write {file} in the prompt, for a model that can see it"
 _OTHER_FORMAT = "not text, Markdown, HTML, a mail (.eml) or a PDF; save it as one of those"
-_PACKED = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"\x1f\x8b")  # Office files and archives.
+# Office files and archives start with these bytes.
+_PACKED = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"\x1f\x8b")
 _MAIL_HEADERS = ("From", "To", "Cc", "Date", "Subject")
 _MAX_HEADER = 30_000
 _CHARSET = re.compile(rb"<meta[^>]+charset\s*=\s*[\"']?([\w-]+)", re.IGNORECASE)
@@ -126,7 +127,8 @@ class _HtmlText(HTMLParser):
 
 def _html_text(html: str) -> str:
     parser = _HtmlText()
-    # The last tag flushes the text. `close` is quadratic in unclosed tags on older Pythons.
+    # The extra tag flushes the pending text. `close` would too, but on older Pythons it takes
+    # quadratic time in the number of unclosed tags.
     parser.feed(html + "<br>")
     lines = "".join(parser.pieces).split("\n")
     cells = (map(str.strip, line.split("\t")) for line in lines if line.strip())
@@ -171,7 +173,8 @@ def _pdf_text(data: bytes) -> str:
     try:
         pages = pypdf.PdfReader(io.BytesIO(data)).pages
         unpacked, seen = 0, set[int]()
-        for page in pages:  # Unpacking is quick, and reading the drawing commands is slow.
+        # Check the unpacked size first, because unpacking is quick and extracting the text is slow.
+        for page in pages:
             for size in _stream_sizes(page, seen):
                 if (unpacked := unpacked + size) > MAX_BYTES:
                     raise BadRow(TOO_LARGE)

@@ -21,7 +21,8 @@ _SYSTEM_NAMES = {
     *("$recycle.bin", "system volume information", "@eadir"),
 }
 _HIDDEN_ON_WINDOWS = stat.FILE_ATTRIBUTE_HIDDEN | stat.FILE_ATTRIBUTE_SYSTEM
-_ABSENT, _UNREADABLE = 0, 1  # These stand in for a file's checksum.
+# These values replace the checksum of a file that is absent or unreadable.
+_ABSENT, _UNREADABLE = 0, 1
 
 
 class FolderInput:
@@ -84,7 +85,7 @@ class FolderInput:
         return {"id": name, "text": text, "file": attachment or text}
 
     def _walk(self) -> Iterator[Path]:
-        """Yield each file. A link that leads out, or a closed folder, is a row that fails."""
+        """Yield each file, and each bad link or unreadable folder, which becomes a failed row."""
         folders = [self._root]
         while folders:
             folder = folders.pop()
@@ -99,7 +100,9 @@ class FolderInput:
                 target = Path(os.path.realpath(entry))
                 if not self._holds(target) or os.path.isfile(target) or not os.path.exists(target):
                     yield entry
-                elif target == entry and entry.is_dir():  # A linked folder is read where it is.
+                elif target == entry and entry.is_dir():
+                    # Links to folders are not followed, because the real folder is read at its own
+                    # path.
                     folders.append(entry)
 
     def _holds(self, target: Path) -> bool:
@@ -132,4 +135,5 @@ def _name(relative: Path) -> str:
 
 
 def _checksum(data: bytes | Fault) -> int:
-    return _UNREADABLE if isinstance(data, Fault) else crc32(data, 2)  # No bytes at all give 2.
+    # The seed makes an empty file's checksum 2, which differs from `_ABSENT` and `_UNREADABLE`.
+    return _UNREADABLE if isinstance(data, Fault) else crc32(data, 2)

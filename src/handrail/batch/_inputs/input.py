@@ -20,9 +20,9 @@ from handrail.batch._inputs.workbook import Workbook
 class FileInput:
     """The rows of a file, as they were when the run started.
 
-    The file is read twice: for the checksum of each row, and then for the rows. The second reading
-    compares each row with the first before using it. `needs` is `None` only to export a job of
-    format 1, which did not record them.
+    The file is read twice: first for the checksum of each row, and then for the rows. The second
+    reading compares each row with its checksum before using it. `needs` is `None` only when
+    exporting a job of format 1, which did not record its needs.
     """
 
     files: Sequence[str] = ()
@@ -84,7 +84,7 @@ class FileInput:
         return array("I", (checksum(content) for _, content in self._reader.records()))
 
     def _check_unchanged(self) -> None:
-        """Notice an edit to a part that was already read. A new timestamp alone is no edit."""
+        """Raise if a part that was already read has been edited. A new timestamp is not enough."""
         if self._current_stamp() != self._stamp and self._read_checksums() != self.checksums:
             raise self._changed()
 
@@ -107,7 +107,7 @@ def open_input(
     sheet: str | None,
     is_own: Callable[[Path], bool],
 ) -> Input:
-    """Read through an input once. In a folder, the files that `is_own` accepts are no rows."""
+    """Open and read through an input. In a folder, files that pass `is_own` are skipped."""
     if path.is_dir():
         return FolderInput(path, encoding, needs or Needs(()), is_own)
     return FileInput(path, encoding, sheet, needs)

@@ -77,7 +77,7 @@ def _as_python(column: Any) -> list[Any]:
 
 
 def _field(value: Any) -> Any:
-    """Return a value as JSON. NaN is null, as pandas means it."""
+    """Return a value as JSON. NaN becomes null, since pandas uses it for a missing value."""
     if isinstance(value, float) and isnan(value):
         return None
     try:

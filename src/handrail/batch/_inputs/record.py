@@ -21,12 +21,12 @@ class InputRecord:
     """The input as the job's latest run read it.
 
     Attributes:
-        path: Where it is, from the output's folder. An export must not overwrite it.
-        sheet: The sheet, of a workbook.
+        path: The input's path, relative to the output's folder. An export must not overwrite it.
+        sheet: The name of the sheet, if the input is a workbook.
         required: The fields that the job needs.
         optional: The fields that it reads if they are there.
         total: How many rows it has.
-        files: The name for each row number, of a folder.
+        files: The file name for each row number, if the input is a folder.
         checksums: Eight hexadecimal digits for each row, or group of rows.
     """
 
@@ -42,7 +42,7 @@ class InputRecord:
     def of(cls, source: Input, output: Path) -> InputRecord:
         try:
             path = os.path.relpath(source.path.resolve(), output.resolve().parent)
-        except ValueError:  # On Windows, they are on different drives.
+        except ValueError:  # On Windows, the input and the output are on different drives.
             path = str(source.path.resolve())
         groups = _groups(len(source.checksums))
         return cls(

@@ -14,7 +14,8 @@ from jiter import from_json
 from handrail._core.faults import Fault, show_key
 from handrail._core.results import Failure, failed
 
-LONGEST_ROW = 64 * 2**20  # Characters: room for the largest reply that a contract reads, escaped.
+# This many characters hold the largest reply that a contract reads, once it is escaped.
+LONGEST_ROW = 64 * 2**20
 UNDECODABLE = Fault(
     (), "syntax", "not valid in the file's encoding; save it as UTF-8, or try --encoding cp1252"
 )
@@ -23,9 +24,9 @@ UNDECODABLE = Fault(
 Fields: TypeAlias = dict[str, Any]
 # A line of JSON stays text until it is needed, so that Dask's workers decode it, not the driver.
 Content: TypeAlias = str | Fields | Fault
-# The line on which a row starts, or the name of its file.
+# A location is the line on which a row starts, or the name of its file.
 Location: TypeAlias = int | str
-# A row's number, where it is, and what it holds.
+# A row is its number, its location and its content.
 Row: TypeAlias = tuple[int, Location, Content]
 # All the columns of a row, by position and heading, since headings may repeat or be empty.
 Cells: TypeAlias = dict[tuple[int, str], Any]
@@ -98,7 +99,7 @@ def required_field(fields: Fields, name: str) -> Any:
 
 
 def checksum(content: Content) -> int:
-    """Return the number by which a change to a row is noticed. Job files store it."""
+    """Return the checksum that reveals a change to a row. Job files store it."""
     if isinstance(content, str):
         return crc32(content.rstrip().encode("utf-8", "surrogatepass"))
     return crc32(json.dumps(content, default=lambda fault: None).encode())

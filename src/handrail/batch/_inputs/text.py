@@ -43,7 +43,8 @@ def codec(name: str | None, start: bytes = b"") -> str:
     """Return the codec that is named or, failing that, the form of Unicode that `start` is in."""
     name = name or json.detect_encoding(start)
     try:
-        "".encode(name)  # `lookup` alone would take "hex" and "zlib" too.
+        # `codecs.lookup` alone would also accept "hex" and "zlib", which are not text encodings.
+        "".encode(name)
         name = codecs.lookup(name).name
     except LookupError:
         raise DefinitionError(f"there is no text encoding named {name!r}") from None
@@ -95,7 +96,7 @@ class JsonLines:
                     while text and text[-1] != "\n":
                         text = file.readline(LONGEST_ROW)
                     yield number, _TOO_LONG
-                # Files that were joined keep their BOMs.
+                # A line may start with a BOM if several files were concatenated.
                 elif text[0] == "{" or (text := text.lstrip("\ufeff").strip()):
                     yield number, text
 
@@ -111,7 +112,7 @@ class JsonLines:
 
 class _Layout(NamedTuple):
     headings: list[str]
-    last_line: int  # Of the header, in which a wrapped heading takes more than one.
+    last_line: int  # This is the header's last line, since a quoted heading may span several.
     separator: str
     spaced: bool  # The file was typed by hand, with a space after each separator.
 
@@ -129,7 +130,8 @@ class Csv:
         elif not (layout := next((each for each in layouts if needs.met_by(each.headings)), None)):
             if needs.required:
                 raise needs.unmet(path, next(filter(None, map(str.strip, lines)), ""))
-            layout = _Layout([], 0, ",", False)  # The prompt names no column, and will be refused.
+            # The prompt names no column, so `Template.bind` will refuse it.
+            layout = _Layout([], 0, ",", False)
         self._layout, self._header = layout, Header(layout.headings, needs or Needs(()))
 
     def find(self, names: Collection[str]) -> set[str]:

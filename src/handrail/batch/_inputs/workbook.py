@@ -20,7 +20,7 @@ from handrail.batch._inputs.rows import Cells, Content
 
 MAX_UNPACKED_BYTES = 256 * 2**20
 _MAX_LINES = 2**20
-_PADDED = re.compile("00+")  # The number format that shows 7 as 007.
+_PADDED = re.compile("00+")  # Matches a number format that pads with zeros, and shows 7 as 007.
 _ESCAPE = re.compile("_x((?![Dd][89A-Fa-f])[0-9A-Fa-f]{4})_")
 _NOT_COMPUTED = Fault(
     (), "missing", "a formula with no saved value; open the workbook and save it again"
@@ -90,7 +90,8 @@ class _Formulas:
         return _rows(self._stack.enter_context(_open(self._path, values=False))[self._sheet])
 
     def lacks_value(self, cell: Any) -> bool:
-        # A formula whose value is "" has another type, and a cell that is not stored has no row.
+        # Only a stored, empty, numeric cell can be such a formula. A formula whose value is "" has
+        # another type, and a cell that is not stored has no `row`.
         if cell.value is not None or cell.data_type != "n" or not hasattr(cell, "row"):
             return False
         while self._line < cell.row:
@@ -112,7 +113,8 @@ def _open(path: Path, *, values: bool) -> Iterator[Any]:
                     f"{path} unpacks to more than the limit of {MAX_UNPACKED_BYTES >> 20} MiB; "
                     "save the sheet as CSV"
                 )
-            with warnings.catch_warnings(action="ignore"):  # They are about styles and drawings.
+            # openpyxl's warnings are about styles and drawings, which are not read.
+            with warnings.catch_warnings(action="ignore"):
                 book = load(file, read_only=True, data_only=values, keep_links=False)
             with closing(book):
                 yield book

@@ -42,10 +42,13 @@ from handrail.integrations._identity import CallerSource, ConversationSource, Id
 
 T = TypeVar("T")
 
-_MAX_VERSIONS = 16  # Of one tool, whose schema or description may differ from run to run.
-_MCP_NO_ANSWER = (-32000, -32001)  # The codes for a closed connection and for a timeout.
+# A tool's schema or description may differ from run to run, and this many versions are kept.
+_MAX_VERSIONS = 16
+# These are MCP's codes for a closed connection and for a timeout.
+_MCP_NO_ANSWER = (-32000, -32001)
 
-# How to start the framework's tool for the call under way, and whether its result will be stored.
+# For the call under way, this holds the function that starts the framework's tool, and whether the
+# result will be stored.
 _current: ContextVar[tuple[Callable[[str], Any], bool] | None] = ContextVar("guard", default=None)
 
 
@@ -79,7 +82,7 @@ class _Version(NamedTuple):
 
 
 class _RuleSubject(NamedTuple):
-    """A tool as a ready-made rule checks its names. It is compiled only if a rule looks inside."""
+    """A tool for a rule's checks of names, compiled only if the rule names an argument."""
 
     name: str
     compile: Callable[[], _Version]
@@ -108,7 +111,8 @@ class Guard:
         self._seen: dict[str, Offer] = {}
         self._checked: frozenset[str] = frozenset()
         self._lock = Lock()
-        for name, table in self.options.tables.items():  # A wrong option is refused at once.
+        # Define a placeholder tool for each table, so that a wrong option is refused at once.
+        for name, table in self.options.tables.items():
             stand_in: Any = table | {"name": name, "input": {"type": "object"}}
             tool = dispatcher.define(_run, stand_in | {"output": table.get("output") or Any})
             if tool.ready_made_rules and conversation is None:
@@ -122,8 +126,9 @@ class Guard:
     def check_tools(self, offered: Sequence[Offer], hidden: Iterable[Offer] = ()) -> None:
         """Raise `DefinitionError` if the options or their rules name a tool that does not exist.
 
-        A tool that was offered once counts from then on, since a list may vary between steps and
-        users. A `hidden` one counts only now, as it may be offered under another name.
+        A tool that was offered once is remembered from then on, since the list may vary between
+        steps and users. A `hidden` tool counts only in this check, as it may later be offered under
+        another name.
         """
         seen = self._seen = self._seen | {offer.name: offer for offer in offered}
         known = {offer.name: offer for offer in hidden} | seen
@@ -142,7 +147,10 @@ class Guard:
     async def record_user_texts(
         self, deps: Any, texts: Sequence[str], source: str, waiter: Waiter
     ) -> None:
-        """Record a run's new input, unless a tool started the run: then a model has written it."""
+        """Record a run's new input as the user's words, unless a tool started the run.
+
+        The input of a nested run was written by a model, so rules must not trust it.
+        """
         if texts and _current.get() is None and (conversation := self.identity.of(deps)[1]):
             await record_user_texts(conversation, texts, source, waiter)
 
@@ -169,7 +177,8 @@ class Guard:
         dispatcher = Dispatcher(self._settings)
         function = _run_async if is_async else _run
         tool = dispatcher.define(function, options | {"input": definition}, GuardedTool)
-        tool.names_are_checked = True  # `check_tools` does that, as it knows the other tools.
+        # `check_tools` checks the names in rules, because it knows the other tools.
+        tool.names_are_checked = True
         version = _Version(definition, is_async, dispatcher, tool)
         with self._lock:
             tool.throttle = self._throttles.setdefault(name, tool.throttle)
@@ -200,13 +209,16 @@ class GuardedCall:
         return self.wait
 
     async def save_wait(self, wait: Wait) -> None:
-        """Note that the call is about to pause, so that its answer counts for this request only."""
+        """Record that the call is about to pause, and which approval request it waits for.
+
+        An answer from the framework then counts for that request only.
+        """
         self.wait = wait
         if self._store and self._request.derived_key:
             await transact(self._store, self._waiter, write_wait, self._id(), wait)
 
     async def needs_person(self) -> tuple[bool, str | None]:
-        """Return whether the call must wait for a person, and its request. Nothing runs."""
+        """Return whether the call must wait for a person, and its approval request's id."""
         return await self._dispatcher.needs_person(self._linked_request(None), self._waiter)
 
     async def run(self, start: Callable[[str], Any], answer: bool | None = None) -> Result[Any]:
@@ -222,7 +234,8 @@ class GuardedCall:
         """
         if answer is False and self._store and self.wait and self.wait.request:
             deny = partial(decisions.answer, self._store.database, self.wait.request, "denied")
-            with suppress(LookupError):  # The request is closed, so there is nothing to deny.
+            # The approval request is already closed, so there is nothing to deny.
+            with suppress(LookupError):
                 await call_user_function(self._waiter, deny, APPROVER, None)
         request = self._linked_request(answer)
         token = _current.set((start, bool(self._store or request.conversation)))
@@ -258,7 +271,7 @@ def needs_person(result: Result[Any]) -> bool:
 
 
 def request_of(result: Result[Any]) -> str | None:
-    """Return the id of the request that a result waits for, if there is a journal."""
+    """Return the id of the approval request that a result waits for, if it has one."""
     return next(iter(result.meta.approvals), None)
 
 
@@ -270,7 +283,8 @@ def cause_of(result: Result[Any]) -> BaseException | None:
 def reported_error(message: str, error: BaseException | None) -> ToolError:
     """Return the `ToolError` for a failure that a tool reported in its framework's way.
 
-    Frameworks report a timeout or a lost connection in the same way. That must lock the tool.
+    Frameworks report a timeout or a lost connection in the same way. Those become `OutcomeUnknown`,
+    so that they lock the tool.
     """
     seen = set()
     while error is not None and id(error) not in seen:
@@ -288,7 +302,7 @@ def reported_error(message: str, error: BaseException | None) -> ToolError:
 
 
 async def read_request(store: Store, id: str) -> Approval:
-    """Return a request that a paused run waits for. Raises `DefinitionError` if it is not there."""
+    """Return the approval request that a paused run waits for, or raise `DefinitionError`."""
     request: Approval | None = await transact(store, ASYNC, listing.find, listing.REQUESTS, id)
     if request is None:
         raise DefinitionError(f"request {id} is not in this journal, or has been pruned")

@@ -46,21 +46,25 @@ else:
     except ImportError:  # A bare `ToolNode` needs LangGraph alone.
         AgentMiddleware = object
 
-_ASK_THE_JOURNAL = {"handrail": "journal"}  # An answer that decides nothing.
-# A `Tool` takes one string. Providers are shown different names for it.
+# This resume value decides nothing, and only makes the guard read the journal again.
+_ASK_THE_JOURNAL = {"handrail": "journal"}
+# This is the schema of LangChain's `Tool`, which takes one string. The key's name is free, because
+# providers are shown different names for it.
 _ONE_STRING = {
     "type": "object",
     "additionalProperties": {"type": "string"},
     "minProperties": 1,
     "maxProperties": 1,
 }
-_interrupting = Lock()  # The calls of one node share a counter and a list of answers.
+# The calls of one node share an interrupt counter and a list of answers, which this lock guards.
+_interrupting = Lock()
 
 
 class GuardMiddleware(AgentMiddleware):
     def __init__(self, guard: Guard) -> None:
         self._guard = guard
-        self._under_way: dict[str, set[asyncio.Future[None]]] = {}  # By the id of a node's task.
+        # This maps the id of a node's task to the calls that are running in it.
+        self._under_way: dict[str, set[asyncio.Future[None]]] = {}
 
     def wrap_tool_call(self, request: ToolCallRequest, handler: Any) -> Any:
         """Put one call through the pipeline. A `ToolNode` takes this as `wrap_tool_call`."""
@@ -75,7 +79,8 @@ class GuardMiddleware(AgentMiddleware):
         info = request.runtime.execution_info
         if info is None or _is_alone(request):
             return await self._call(request, handler, ASYNC)
-        # A node ends at its first interrupt, and would leave its other calls running unobserved.
+        # A node ends at its first interrupt, which would leave its other calls running unobserved.
+        # So a call that interrupts first waits for the others.
         calls = self._under_way.setdefault(info.task_id, set())
         calls.add(done := asyncio.get_running_loop().create_future())
         try:
@@ -125,14 +130,18 @@ class GuardMiddleware(AgentMiddleware):
         cause = cause_of(result)
         if cause is not None and _is_control(cause):
             if wait and answers.count < wait.pauses and _is_alone(request):
-                # The run was resumed with no answer, so the next one is the tool's own.
+                # The run was resumed with no answer for the guard, so the next answer belongs to
+                # the tool's own interrupt.
                 await call.save_wait(wait._replace(pauses=answers.count))
             raise cause
         return _output(request, result, tool.error_message)
 
 
 class ConversationMiddleware(GuardMiddleware):
-    """Also records the user's words. That adds a node to the graph, so not every guard does it."""
+    """A guard that also records the user's words.
+
+    Recording adds a node to the graph, so only a guard with a conversation uses this class.
+    """
 
     def before_agent(self, state: Any, runtime: Any) -> None:
         """Record the user's messages that end the state. This can be a graph's first node."""
@@ -153,22 +162,23 @@ class ConversationMiddleware(GuardMiddleware):
 class _Answers:
     """A person's answers to the guard's interrupts for one call.
 
-    LangGraph runs a node again from its start, and gives its n-th interrupt the n-th answer. So
-    the guard repeats as many as it has raised, or the tool's own would get the guard's answers.
-    The calls of one node reach their interrupts in any order, so there an answer must name one.
+    LangGraph runs a node again from its start, and gives its n-th interrupt the n-th answer. So the
+    guard repeats as many interrupts as it raised before, or the tool's own interrupts would get the
+    guard's answers. Several calls in one node reach their interrupts in any order, so an answer
+    must then name the call or approval request that it is for.
     """
 
     def __init__(self, request: ToolCallRequest) -> None:
         self._request = request
-        self.count = 0  # How many answers the guard has taken.
+        self.count = 0  # This counts the answers that the guard has consumed.
 
     def repeat(self, wait: Wait) -> bool | None:
-        """Take the answers to the earlier interrupts, and return the one for the latest request."""
+        """Consume the earlier interrupts' answers, and return the latest one's verdict."""
         answer = None
         try:
             while self.count < wait.pauses:
                 answer = self._take(wait.request)
-        except GraphInterrupt:  # The journal may have a decision all the same.
+        except GraphInterrupt:  # No answer was given, but the journal may still have a decision.
             answer = None
         return self._verdict(answer, wait.request)
 
@@ -184,7 +194,7 @@ class _Answers:
                 return verdict
 
     def pause(self, request_id: str | None) -> GraphInterrupt:
-        """Return a new interrupt. Any answer that is left was given to an earlier question."""
+        """Return a new interrupt, after discarding any answers to earlier questions."""
         try:
             while True:
                 self._take(request_id)
@@ -212,12 +222,13 @@ class _Answers:
 
 
 class _ObservedTool:
-    """Runs a tool through its node, and notes what it returned or raised before that is text."""
+    """Runs a tool through its node, and captures the raw value or exception."""
 
     def __init__(self, request: ToolCallRequest, handler: Any, may_repeat: bool) -> None:
         self._request, self._handler, self._may_repeat = request, handler, may_repeat
         self._outcome: tuple[Any, BaseException | None] | None = None
-        self.error_message: ToolMessage | None = None  # What the framework made of an exception.
+        # This is the message into which the framework turned the tool's exception.
+        self.error_message: ToolMessage | None = None
 
     def run(self, text: str) -> Returned:
         try:
@@ -236,8 +247,8 @@ class _ObservedTool:
     def _observed_request(self, text: str) -> ToolCallRequest:
         """Return the request with the checked arguments, and a copy of the tool that reports here.
 
-        A later middleware may retry the tool. Unless the tool is idempotent, it gets the first
-        outcome again, since the first attempt may have had its effect.
+        A later middleware may retry the tool. Unless the tool is idempotent, the retry gets the
+        first outcome again, since the first attempt may have had its effect.
         """
         tool: Any = self._request.tool
         self._outcome = self.error_message = None
@@ -258,7 +269,8 @@ class _ObservedTool:
                     self._outcome = None, error
             return self._repeat()
 
-        getattr(tool, "_injected_args_keys", None)  # The tool caches this, and so has it to copy.
+        # Read this cached property now, so that it is computed once and each copy inherits it.
+        getattr(tool, "_injected_args_keys", None)
         observed = copy(tool)
         vars(observed).update(_run=_like(tool._run, run), _arun=_like(tool._arun, run_async))
         call: Any = {**self._request.tool_call, "args": json.loads(text)}
@@ -294,7 +306,8 @@ class _ObservedTool:
             self.error_message = message
             raise self._for_pipeline(error) from _cause(error)
         if is_error and message is not None and message is output:
-            # Without an outcome, the framework's own validation has refused the arguments.
+            # If there is no outcome, the tool never started, because the framework's own validation
+            # refused the arguments.
             raise ToolError(str(message.text), executed="unknown" if self._outcome else "no")
         tool: Any = self._request.tool
         dump = partial(_dump, self._request, output)
@@ -363,7 +376,7 @@ def _signature_of(function: Callable[..., Any]) -> tuple[Signature, dict[str, An
     """Return a method's signature without `self`, and its annotations."""
     try:
         hints = get_type_hints(function, include_extras=True)
-    except (NameError, TypeError):  # LangChain too goes on without them.
+    except (NameError, TypeError):  # LangChain also continues without the hints.
         hints = {}
     parameters = list(signature(function).parameters.values())[1:]
     return Signature(
@@ -418,7 +431,10 @@ def _dump(request: ToolCallRequest, output: Any) -> list[str | None]:
 
 
 def _replayed(request: ToolCallRequest, stored: Any) -> Any:
-    """Return a stored output. Another call gets only its message, so no state is updated twice."""
+    """Return a stored output.
+
+    A call with another id gets only the message, so that no state update is applied twice.
+    """
     value, extra = unpack(stored)
     if extra is not None:
         call_id, kind, data = extra

@@ -50,11 +50,12 @@ from handrail.integrations._openai_agents import is_from_toolbox, origin_of
 
 _NOT_JSON = "{} did not run, because its arguments are not one JSON object."
 
-# The contexts of the runs whose model was asked for the calls that are now being made. Any other
-# call is being resumed. Only such a call can have been shown to a person, so only there does the
-# SDK's approval count: on a new call it is a blanket "always approve". The key is `_run_of`.
+# This holds the contexts of the runs whose model has just been asked, keyed by `_run_of`. A call in
+# any other run is being resumed. Only a resumed call can have been shown to a person, so only then
+# does the SDK's approval count. On a new call, that approval is a blanket "always approve".
 _asked: WeakValueDictionary[int, RunContextWrapper[Any]] = WeakValueDictionary()
-# The MCP results of the call under way. The SDK passes on their content, but not `isError`.
+# This collects the MCP results of the call under way, because the SDK passes on their content but
+# not `isError`.
 _mcp_results: ContextVar[list[Any] | None] = ContextVar("mcp_results", default=None)
 
 
@@ -63,14 +64,16 @@ class _Team:
 
     def __init__(self, guard: Guard) -> None:
         self.guard = guard
-        self.clones: dict[int, tuple[Agent[Any], Agent[Any]]] = {}  # By the original's id.
+        # This maps the id of an original agent to that agent and its clone.
+        self.clones: dict[int, tuple[Agent[Any], Agent[Any]]] = {}
         self.has_listed_servers = False
 
     def clone(self, agent: Agent[Any]) -> Agent[Any]:
         if isinstance(agent, _GuardedAgent):
             return agent
         if id(agent) not in self.clones:
-            # A class attribute outlasts `clone()`, and the agent's own class keeps its behaviour.
+            # `_team` is a class attribute so that it survives `clone()`. Subclassing the agent's
+            # own class keeps its behaviour.
             bases = (_GuardedAgent, type(agent))
             clone: Any = object.__new__(type(type(agent).__name__, bases, {"_team": self}))
             vars(clone).update(vars(agent.clone()))
@@ -88,7 +91,8 @@ class _Team:
         guarded = copy(handoff)
         guarded.on_invoke_handoff = invoke
         if handoff._agent_ref and isinstance(target := handoff._agent_ref(), Agent):
-            guarded._agent_ref = ref(self.clone(target))  # A saved state finds the agent by this.
+            # A saved `RunState` finds the agent through this reference.
+            guarded._agent_ref = ref(self.clone(target))
         return guarded
 
     def agents(self) -> list[Agent[Any]]:
@@ -112,7 +116,7 @@ class _Team:
 
 
 class _GuardedAgent:
-    """Is mixed into the class of each clone."""
+    """A mixin for the class of each guarded clone."""
 
     _team: ClassVar[_Team]
 
@@ -132,7 +136,10 @@ class _GuardedAgent:
         ]
 
     async def get_system_prompt(self: Any, run_context: RunContextWrapper[Any]) -> Any:
-        """The SDK calls this after `get_all_tools`, and only if it is about to ask the model."""
+        """Note that the model is about to be asked, and record the user's new input.
+
+        The SDK calls this after `get_all_tools`, and only if it is about to ask the model.
+        """
         _asked[_run_of(run_context)] = run_context
         guard = self._team.guard
         # An agent that runs as a tool has a `ToolContext`, and its input is a model's words.
@@ -168,7 +175,8 @@ class _GuardedTool:
         is_needed, request = await call.needs_person()
         if not (is_needed or await self._tool_needs_approval(context, args, call_id)):
             return False
-        # A request that is spent or denied is not found again, but stays this call's own.
+        # An approval request that is spent or denied is not found again, so keep the one that this
+        # call waited for earlier.
         request = request or (earlier.request if earlier else None)
         await call.save_wait(Wait(request, earlier.key if earlier else new_id()))
         return True
@@ -208,7 +216,8 @@ class _GuardedTool:
 
     async def _start(self, context: ToolContext[Any], outputs: list[Any], text: str) -> Returned:
         tool = _shallow_copy(self._tool)
-        # Without a failure function the tool raises. Binding makes its invoker see that.
+        # Without a failure function, the tool raises its errors. The invoker must be bound to the
+        # copy in order to see that change.
         agents.tool.set_function_tool_failure_error_function(tool, None)
         invoke = tool.on_invoke_tool
         if bind := getattr(invoke, "__agents_bind_function_tool__", None):
@@ -309,7 +318,7 @@ async def resume(paused: Any, store: Store) -> RunState[Any, Any]:
 
 
 def _run_of(context: RunContextWrapper[Any]) -> int:
-    """Return the id of what a run's context shares with its tools' contexts, and no copy has."""
+    """Return an id that a run's context shares with its tools' contexts, but no copy does."""
     return id(context._approvals)
 
 
@@ -355,7 +364,10 @@ def _definition(tool: FunctionTool) -> Definition:
 
 
 def _with_optional_keys(schema: dict[str, Any]) -> dict[str, Any]:
-    """Strict mode lists every key as required, but the tool still takes a call without some."""
+    """Return the schema with defaulted keys optional again.
+
+    Strict mode lists every key as required, but the tool still accepts a call without some.
+    """
     relaxed: dict[str, Any] = copy_json(schema)
     for node in SchemaGraph(relaxed).nodes:
         for key in _optional_keys(node):

@@ -1,4 +1,4 @@
-"""A guard's `options`: which tools each name or glob stands for, and how several add up."""
+"""A guard's `options`: which tools each name or glob matches, and how matches are merged."""
 
 from __future__ import annotations
 
@@ -39,7 +39,7 @@ class Options:
                     raise DefinitionError(f"tool {name!r}: a guard takes no {option}, as {reason}")
 
     def _merge(self, tool: str) -> dict[str, Any]:
-        """Return a tool's options. Rules add up, and for any other an exact name beats a glob."""
+        """Return a tool's options. Rules add up. Otherwise an exact name beats a glob."""
         exact = self.tables.get(tool, {})
         merged: dict[str, Any] = {}
         rules: list[Any] = []

@@ -1,7 +1,7 @@
 """The guard for Pydantic AI: a capability that wraps the agent's toolset.
 
-It wraps innermost, so other capabilities cannot change the arguments after they are checked, hide a
-failure from it, or retry a tool behind it.
+The guard is the innermost wrapper, so other capabilities cannot change the arguments after they are
+checked, hide a failure from the guard, or retry a tool without its knowledge.
 """
 
 from __future__ import annotations
@@ -55,8 +55,8 @@ from handrail.integrations._guards.guard import (
 from handrail.integrations._guards.tool import Definition, Returned, unpack
 from handrail.integrations._pydantic_ai import Decoder, read_call
 
-# The framework resumes only if every call has an answer. This metadata marks an "approval" that
-# nobody gave, and which only sends the call back to the guard to read the journal.
+# The framework resumes only if every call has an answer. This metadata marks a placeholder approval
+# that nobody gave, which only sends the call back to the guard to read the journal.
 _ASK_THE_JOURNAL = {"handrail": "journal"}
 
 _ENDS_RUN = (RunCancelled, UsageLimitExceeded, UserError)
@@ -83,13 +83,14 @@ class GuardCapability(AbstractCapability[Any]):
 
 
 class _Unvalidated(Decoder):
-    """Stands in for the validator of `tool`, which runs later, on the checked arguments."""
+    """Replaces the validator of `tool`. The real one runs later, on the checked arguments."""
 
     def __init__(self, tool: ToolsetTool[Any]) -> None:
         self.tool = tool
 
     def validate_json(self, input: str | bytes | bytearray, **_: Any) -> dict[str, Any]:
-        with suppress(ValueError, TypeError):  # Only hooks see this. The guard checks the text.
+        # Only the framework's hooks see this value. The guard checks the model's text.
+        with suppress(ValueError, TypeError):
             if isinstance(args := from_json(input), dict):
                 return args
         return super().validate_json(input)
@@ -141,7 +142,8 @@ class _GuardedToolset(WrapperToolset[Any]):
             output = await self.wrapped.call_tool(name, args, ctx, tool)
         except ApprovalRequired as pause:
             raise ToolPaused from pause
-        except (CallDeferred, SkipToolExecution) as pause:  # The tool is not started again.
+        except (CallDeferred, SkipToolExecution) as pause:
+            # Unlike a tool that awaits approval, a deferred tool is not started again.
             raise ToolError("The call was deferred.", executed="no") from pause
         except (ModelRetry, ToolFailed) as error:
             if has_started:
@@ -196,7 +198,7 @@ async def resume(paused: Any, store: Store) -> DeferredToolResults:
 
 
 def _is_guardable(tool: ToolsetTool[Any]) -> bool:
-    """An external tool runs outside the agent, and a toolbox's tool has its own pipeline."""
+    """Return false for an external tool, and for a toolbox's, which has its own pipeline."""
     return tool.tool_def.kind != "external" and not isinstance(tool.args_validator, Decoder)
 
 
@@ -264,7 +266,8 @@ def _new_input(ctx: RunContext[Any]) -> list[str]:
     """Return the text of the run's prompt, which may be the last message of its history."""
     prompts = [ctx.prompt] if ctx.prompt else []
     last = ctx.messages[-1] if ctx.messages else None
-    # A tool's extra content is a user's part too, but it stands beside the tool's result.
+    # A tool's extra content is a `UserPromptPart` too, but shares its message with the tool's
+    # result. So only a message with nothing but prompt parts counts.
     kinds = (UserPromptPart, SystemPromptPart)
     is_prompt = isinstance(last, ModelRequest) and all(isinstance(p, kinds) for p in last.parts)
     if not prompts and last and is_prompt:

@@ -26,7 +26,7 @@ from handrail._tools.signature import read_signature
 
 _FRAMEWORKS = ("agents", "langchain", "langchain_core", "langgraph", "pydantic_ai")
 _RESULT_LIMITS = Limits(max_bytes=256 * 2**20, max_depth=DEEPEST)
-# The keys under which the journal stores a result that is more than its value.
+# If a result has more than its value, the journal stores it under these two keys.
 _VALUE, _EXTRA = "handrail/value", "handrail/extra"
 
 
@@ -35,7 +35,7 @@ class Definition(NamedTuple):
 
     Attributes:
         function: The user's function, whose return annotation is the type of the result.
-        returns_pair: The function returns its result together with an artifact.
+        returns_pair: Whether the function returns its result together with an artifact.
         adapt: Returns the schema to enforce, if that is not quite the advertised one.
     """
 
@@ -52,9 +52,11 @@ class Returned(NamedTuple):
 
     Attributes:
         output: What the framework is to be given.
-        value: The result inside that, which checks and rules see.
-        is_special: It was one of the framework's special values, to which no annotation applies.
-        extra: Returns the JSON, beside the value, from which `output` can be made again.
+        value: The result inside `output`, which checks and rules see.
+        is_special: Whether `output` is one of the framework's special values, to which no
+            annotation applies.
+        extra: A function that returns the further JSON needed, beside the value, to rebuild
+            `output`.
     """
 
     output: Any
@@ -64,7 +66,7 @@ class Returned(NamedTuple):
 
 
 class _Arguments(dict[str, Any]):
-    """The arguments with defaults filled in and secrets wrapped. `text` has them as they came."""
+    """The arguments with defaults filled in and secrets wrapped. `text` is the JSON as sent."""
 
     text: bytes
 
@@ -95,7 +97,8 @@ class GuardedTool(Tool):
         schema = Contract.from_schema(self._normal.schema)
         super().__init__(function, input=schema, description=definition.description, **options)
         self.data_to_record = lambda data: unpack(data)[0]
-        # The journal keeps plain JSON, so only this copy has the type of the result.
+        # Replays return plain JSON, so `self.outputs` accepts any JSON. Only this copy keeps the
+        # result's type, for checking new results.
         self._typed = copy(self)
         self.outputs = _any_json()
 
@@ -110,7 +113,7 @@ class GuardedTool(Tool):
         return arguments, text, repairs
 
     def check_result(self, arguments: Any, returned: tuple[Returned, bool]) -> tuple[Any, Any]:
-        """Check the value. The second of `returned` says whether the result will be stored."""
+        """Check the value. `returned` is a `Returned`, and whether it will be stored."""
         (_, value, is_special, extra), is_stored = returned
         if self._has_own_output or (self._is_typed and not is_special):
             snapshot = self._check_typed(arguments, value)
@@ -119,7 +122,8 @@ class GuardedTool(Tool):
         else:
             snapshot = _encode(value) if is_stored else b"null"
         if is_stored and extra:
-            with suppress(Exception):  # A replay then has the value alone.
+            # If the extra JSON cannot be made, a replay has only the value.
+            with suppress(Exception):
                 snapshot = to_json({_VALUE: json.loads(snapshot), _EXTRA: extra()})
         return returned[0], snapshot
 
@@ -131,7 +135,8 @@ class GuardedTool(Tool):
             has_any = python is None or any(part["type"] == "any" for part in python.parts)
             if stop.category != "output_validation" or not has_any:
                 raise
-        # A bare `dict` may hold any object, since a framework shows the model its text.
+        # A bare `dict` may hold objects with no JSON form, which a framework shows to the model as
+        # text. So check that text form instead.
         return Tool.check_result(self._typed, arguments, json.loads(_encode(value)))[1]
 
     def _complete(self, value: Any, schemas: list[Any]) -> Any:
@@ -163,7 +168,7 @@ class GuardedTool(Tool):
 
 
 def text_of(arguments: dict[str, Any]) -> str:
-    """Return the JSON to give the framework. A default stays out, as a tool may ask what is set."""
+    """Return the JSON for the framework. Defaults stay out, as a tool may ask what was set."""
     return (arguments.text if isinstance(arguments, _Arguments) else to_json(arguments)).decode()
 
 

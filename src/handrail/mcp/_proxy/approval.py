@@ -39,7 +39,10 @@ _FORM = {
 
 
 class _Shown(NamedTuple):
-    """What a person decided on. `arguments` is a digest, or `None` for those of the ticket."""
+    """What a person was shown when asked to approve.
+
+    `arguments` is a digest, or `None` if the decision covers the ticket's own arguments.
+    """
 
     arguments: bytes | None
     why: frozenset[str]
@@ -61,9 +64,10 @@ class Ticket:
         call: A digest of the call that the ticket is for, and of its tool's definition.
         expires: When it expires, by the monotonic clock.
         shown: The arguments' digest and the reasons that a person was shown, if one was asked.
-        is_sent: The call has reached the server, and the open question is the server's own.
+        is_sent: Whether the call has reached the server, so that the open question is the server's
+            own.
         server_state: The `requestState` that the server sent with its question.
-        edit: The arguments that a reviewer put in place of the call's, and the model's note of it.
+        edit: The arguments after a reviewer's edit, and the note that tells the model of the edit.
     """
 
     call: bytes
@@ -101,7 +105,8 @@ class ClientApprover:
         self._ticket: Ticket | None = None
         self._approved: _Shown | None = None
         state = params.get("requestState")
-        # Without approval no ticket is issued, and the state may be that of a second proxy.
+        # A tool that needs no approval gets no ticket, so its state may belong to a second proxy
+        # and is left alone.
         if self._is_needed and isinstance(state, str) and state.startswith(_PREFIX):
             ticket = tickets.pop(state, None)
             if ticket and ticket.call == self._call_digest() and monotonic() < ticket.expires:
@@ -191,7 +196,7 @@ def _verdict(answer: Any) -> bool | None:
 
 
 def _message(request: ApprovalRequest) -> str:
-    """Return the question, with its reasons and all the arguments, invisible characters escaped."""
+    """Return the question with its reasons and arguments, escaping invisible characters."""
     text = json.dumps(request.args, ensure_ascii=False, indent=2)
     shown = (c if c.isprintable() or c == "\n" else json.dumps(c)[1:-1] for c in text)
     reasons = "".join(f"{reason}\n" for reason in request.why)

@@ -107,7 +107,8 @@ class Backend:
         page = await self.relay.forward(client, client.params, self._catalog.policy.timeout)
         first = (client.params or {}).get("cursor") is None
         whole = first and page.get("nextCursor") is None
-        if first and not whole:  # The policy is checked against all of the pages.
+        # Fetch all the pages, because the policy is checked against the whole listing.
+        if first and not whole:
             await self.refresh(client)
         listing = await self._compile(tools_of_page(page), whole, modern)
         self._listing, self._listed_at = listing if whole else None, changes
@@ -178,7 +179,7 @@ class Backend:
             return await list_tools(self.relay.connection, self.envelope(client), policy.timeout)
 
         meta = {key: value for key, value in meta_of(params).items() if key not in _OWN_META}
-        # Send known keys only: a server that ignores case must not find a second "Name".
+        # Send only known keys, so that a server which ignores case cannot find an unchecked "Name".
         sent = {"name": entry.own_name, "arguments": arguments, "_meta": meta, **round}
         sent |= {"task": params["task"]} if "task" in params else {}
         return await entry.remote.call(
@@ -197,7 +198,7 @@ class Backend:
         """Return a listing that is recent enough to decide a call of `name`."""
 
         def cached() -> Listing | None:
-            # A server need not announce a change, so under a lock no earlier listing will do.
+            # A server need not announce a change, so under a lock a cached listing is never used.
             current = self._listed_at == self.relay.list_changes and not self._catalog.lock
             listing = self._listing
             return listing if current and listing and name in listing.entries else None

@@ -57,7 +57,7 @@ async def _forward(arguments: Any, context: Context[Send]) -> Json:
 
 
 def _undecided(_: object) -> None:
-    """Approve nothing: each call brings its own approver, which can ask that call's client."""
+    """Approve nothing. Each call brings its own approver, which can ask that call's client."""
 
 
 class WrongPolicy(MCPError):
@@ -69,7 +69,7 @@ class Entry:
     """A compiled definition.
 
     Attributes:
-        source: The JSON that it was compiled from, by which a change is noticed.
+        source: The JSON that the entry was compiled from, which is compared to detect a change.
         own_name: The server's name for the tool, which may be offered under a prefix.
         tool: The tool, unless it is withheld.
         remote: How the tool is called on the server.
@@ -142,7 +142,7 @@ class Catalog:
     ) -> Listing:
         """Compile a `whole` listing, or one page. An unchanged one is not compiled again.
 
-        `sends_headers` is that of `withheld_tools`.
+        `sends_headers` is passed to `withheld_tools`.
         """
         old, kind = self._latest.get(address.name), (whole, sends_headers, len(definitions))
         if old and old.kind == kind and all(map(operator.is_, definitions, old.definitions)):
@@ -220,7 +220,10 @@ def _data_to_record(result: Json) -> Any:
 
 
 def _before_2026(listed: Json) -> Json:
-    """Leave out an output schema that is not an object's, for which a client would list no tool."""
+    """Drop an output schema whose type is not "object", for a client older than 2026.
+
+    Such a client would otherwise refuse the whole listing.
+    """
     if (listed.get("outputSchema") or {}).get("type") == "object":
         return listed
     return {key: value for key, value in listed.items() if key != "outputSchema"}
@@ -240,7 +243,10 @@ def _output(remote: RemoteTool) -> Contract[Any]:
 
 
 def _listed(remote: RemoteTool, tool: Tool) -> Json:
-    """Return the definition to show clients. For one malformed tool they refuse all tools."""
+    """Return the definition to show to clients, or raise `DefinitionError` if it is malformed.
+
+    One malformed definition would make a client refuse all the tools.
+    """
     listed = {**remote.definition}
     listed["inputSchema"] = as_object({**tool.spec().input_schema, "type": "object"})
     if remote.output_schema is not None:  # Clients check results against it too.

@@ -20,7 +20,7 @@ from handrail.mcp._proxy.catalog import Catalog
 from handrail.mcp._proxy.group import Group
 from handrail.mcp._upstream.addresses import Address
 
-MAX_SESSIONS = 64  # Each may be a process.
+MAX_SESSIONS = 64  # Each session may have a server process of its own.
 
 
 class Proxy:
@@ -41,7 +41,9 @@ class Proxy:
         self.server: Server[Any] = Server(
             "handrail", version=version("handrail"), lifespan=self._lifespan
         )
-        self.server.middleware = [self._handle]  # Without the SDK's spans, trace context is kept.
+        # Replacing the SDK's middleware drops its spans, so the client's trace context reaches the
+        # server unchanged.
+        self.server.middleware = [self._handle]
         self.lost_server = False
 
     def _connect(self) -> Backend | Group:

@@ -37,7 +37,10 @@ _AnyResult = RootModel[Json]
 
 
 async def ask(client: Request, method: str, params: Params, *, related: bool = True) -> Json:
-    """Send a request to the client. If `related`, HTTP carries it on that request's own stream."""
+    """Send an MCP request to the client.
+
+    If `related`, HTTP carries it on the response stream of the client's own request.
+    """
     message = cast("types.ServerRequest", _AnyRequest(method=method, params=_copy(params)))
     metadata = ServerMessageMetadata(related_request_id=client.request_id if related else None)
     return (await client.session.send_request(message, _AnyResult, metadata=metadata)).root
@@ -142,7 +145,8 @@ class Relay:
             if client and "progressToken" in (meta := meta_of(client.params)):
                 self._enqueue(client, method, {**params, "progressToken": meta["progressToken"]})
         elif method == "notifications/cancelled":
-            # For a request of the server, `Rpc` cancels `_ask_client`, which tells the client.
+            # If the server cancels a request of its own, `Rpc` cancels `_ask_client`, which tells
+            # the client. Only a subscription needs handling here.
             client = self._request_for(params.get("requestId"))
             if client and client.method == LISTEN:
                 self._enqueue(client, method, {**params, "requestId": client.request_id})
@@ -158,7 +162,7 @@ class Relay:
     def _best_channel(self, client: Request) -> tuple[Request, bool]:
         """Return the request to send a message through, and whether to use that request's stream.
 
-        An HTTP client need not keep any stream open but those of its requests in flight.
+        An HTTP client may have no stream open except those of its requests in flight.
         """
         if client.request is not None and self._in_flight:
             return next(reversed(self._in_flight.values())), True

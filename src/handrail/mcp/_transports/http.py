@@ -25,7 +25,8 @@ from handrail.mcp._messages import logger
 
 _ADDRESS = re.compile(r"(?:(?P<host>\[[0-9a-fA-F:.]+\]|[\w.-]+):)?(?P<port>[0-9]{1,5})")
 _LOOPBACK_NAMES = ("127.0.0.1", "localhost", "[::1]")
-_MAX_BODY = 32 * 2**20  # More than a contract allows, so the model gets the contract's refusal.
+# This exceeds a contract's size limit, so that the model gets the contract's clearer refusal.
+_MAX_BODY = 32 * 2**20
 _TOKENS_SCHEMA = {
     "type": "object",
     "additionalProperties": table({"token": NAME, "token_env": NAME, "scopes": NAMES}),

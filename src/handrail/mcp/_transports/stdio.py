@@ -104,7 +104,7 @@ class Stdio:
             return b""
 
     def _feed(self, data: bytes) -> bool:
-        """Pass on what was read, and return whether stdin goes on.
+        """Pass on what was read, and return whether stdin is still open.
 
         The stream is never ended, because the SDK would cancel the requests that still run.
         """

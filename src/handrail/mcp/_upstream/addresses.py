@@ -111,7 +111,10 @@ def offered_name(server: str, name: str) -> str:
 
 
 async def _drop_empty_session(request: httpx2.Request) -> None:
-    """Let an empty header ask for a new session: the SDK's transport never forgets its old one."""
+    """Remove an empty session header, which is how a caller asks for a new session.
+
+    The SDK's transport never forgets its old session id by itself.
+    """
     if request.headers.get(MCP_SESSION_ID) == "":
         del request.headers[MCP_SESSION_ID]
 
@@ -130,7 +133,7 @@ async def _spawn(
     words: Sequence[str], env: Mapping[str, str], cwd: str | None
 ) -> AsyncIterator[tuple[Any, Any]]:
     """Run a server so that neither it nor its children outlive this process."""
-    if sys.platform == "win32":  # There, the SDK's job object does the supervisor's work.
+    if sys.platform == "win32":  # On Windows, the SDK's job object does the supervisor's work.
         server = StdioServerParameters(
             command=words[0], args=list(words[1:]), env=dict(env), cwd=cwd
         )

@@ -19,7 +19,7 @@ from handrail.mcp._upstream.connection import Connection, HttpError, NoAnswer
 
 _MAX_PAGES = 1000
 _PROBE_SECONDS = 3  # An older server may never answer a method that it does not know.
-# How a server that has only the 2026 protocol usually refuses the handshake.
+# A server that speaks only the 2026 protocol usually refuses the handshake with one of these.
 _UNKNOWN_REQUEST_STATUSES = (400, 404, 405)
 _UNKNOWN_REQUEST_CODES = (
     *(types.METHOD_NOT_FOUND, types.INVALID_REQUEST, types.INVALID_PARAMS),
@@ -122,7 +122,8 @@ class Client:
 
         try:
             await offer(hello.get("protocolVersion", LATEST_HANDSHAKE_VERSION))
-        except MCPError as error:  # Some servers name their versions, instead of choosing one.
+        except MCPError as error:
+            # Some servers refuse with a list of their versions, instead of choosing one.
             named = error.data.get("supported") if isinstance(error.data, dict) else None
             shared = [
                 v for v in HANDSHAKE_PROTOCOL_VERSIONS if isinstance(named, list) and v in named

@@ -41,7 +41,7 @@ class HttpError(MCPError):
 
     Attributes:
         status: The HTTP status.
-        session_lost: The server does not know the session that the request named.
+        session_lost: Whether the server does not know the session that the request named.
         executed: "no" if MCP says that a request with this answer was not processed.
     """
 
@@ -74,7 +74,9 @@ class SharedRequest(Generic[T]):
 
     def __init__(self) -> None:
         self._turn = asyncio.Lock()
-        self._requested = self._answered = 0  # The numbers of the latest requests.
+        # These are the serial numbers of the last request that was sent, and the last that was
+        # answered.
+        self._requested = self._answered = 0
         self._outcome: T | MCPError
 
     async def get(
@@ -93,7 +95,9 @@ class SharedRequest(Generic[T]):
                     self._outcome = error
                 self._answered = self._requested
             if isinstance(self._outcome, MCPError):
-                raise self._outcome.with_traceback(None)  # Or it would grow with each call.
+                # Clear the traceback, which would otherwise grow each time the shared error is
+                # raised.
+                raise self._outcome.with_traceback(None)
             return self._outcome
 
 
@@ -116,7 +120,7 @@ class Connection:
 
     Attributes:
         down: Why the connection has ended, or `None` while it is open.
-        is_http: The server is reached by HTTP.
+        is_http: Whether the server is reached by HTTP.
         new_id: Returns an unused request id.
     """
 
@@ -156,7 +160,9 @@ class Connection:
                     try:
                         await self._rpc.run(read)
                     finally:
-                        self._rpc = None  # Closing takes time, and nobody reads answers now.
+                        # Refuse new requests at once, because closing takes time and nobody reads
+                        # answers now.
+                        self._rpc = None
                     self._mark_down("has exited")
         except OSError as error:
             self._mark_down(f"could not be started: {error}")
@@ -203,7 +209,8 @@ class Connection:
         except HttpError as error:
             if not (error.session_lost and self._hello):
                 raise
-            self._handshake_due |= handshakes == self._handshakes  # Or it is renewed already.
+            # A new handshake is due, unless another request has already renewed the session.
+            self._handshake_due |= handshakes == self._handshakes
             if not (may_repeat and (error.executed == "no" or method == "tools/list")):
                 raise
         return await self.request(
@@ -229,19 +236,22 @@ class Connection:
                 raise NoAnswer(
                     f"refused the handshake: {error.message.rstrip('.')}", "no"
                 ) from None
-            self._on_notification(TOOLS_CHANGED, None)  # It may be another version of the server.
+            # The new session may be with another version of the server, which has other tools.
+            self._on_notification(TOOLS_CHANGED, None)
             return True
 
         if self._handshake_due:
             await self._handshake.get(repeat, lambda: None if self._handshake_due else True)
 
     async def _initialize(self, hello: Params, timeout: float | None, *, is_repeat: bool) -> Json:
-        # A program on stdio reads every message in the end, so it never needs one twice.
+        # Only HTTP needs a failed handshake repeated, because a program on stdio eventually reads
+        # every message.
         self._hello, self._handshake_due, self._agreed_version = hello, self.is_http, None
         result = await self._send("initialize", hello, timeout, None, {MCP_SESSION_ID: ""})
         if isinstance(agreed := result.get("protocolVersion"), str):
             self._agreed_version = agreed
-        if is_repeat and self._rpc:  # The client has sent its own only once.
+        # The client sent its own `initialized` only for the first handshake, so send it again here.
+        if is_repeat and self._rpc:
             method = "notifications/initialized"
             await self._rpc.notify(method, None, self._headers(method, {}))
         self._handshake_due, self._handshakes = False, self._handshakes + 1
@@ -260,7 +270,8 @@ class Connection:
             raise NoAnswer(self.down or "is not connected", "no")
         request_id = request_id or self.new_id()
         sent = {**self._headers(method, params or {}), **(headers or {})} if self.is_http else None
-        if timeout is not None:  # A short timeout is for answers, not for a program's start.
+        # Extend the timeout while the server's program may still be starting.
+        if timeout is not None:
             timeout = max(timeout, ceil(self._starting_until - monotonic()))
         try:
             async with asyncio.timeout(timeout):

@@ -1,8 +1,8 @@
-"""How the journal knows a server: by its name, or else by its command or URL without credentials.
+"""Identifies a server in the journal: by name, or by its command or URL without credentials.
 
-A value that is named as a credential is left out, so that changing it does not make the server
-another one. A value that only may be a credential becomes a short digest: it is not disclosed,
-and two servers that differ in it stay apart.
+A value whose name marks it as a credential is left out, so that rotating it does not change the
+server's identity. A value that only might be a credential becomes a short digest, so that it is not
+disclosed, and yet two servers that differ in it stay distinct.
 """
 
 from __future__ import annotations
@@ -29,9 +29,10 @@ _PERHAPS_CREDENTIAL = re.compile(
 _USER_INFO = re.compile(r"(?<=://)([^\s:/]*)(:[^\s]*)?@")
 _SCHEME = re.compile(r"\b(Bearer|Basic) +[^\s\"',;]+", re.IGNORECASE)
 _NAME = r"(?<![\w.-])-{0,2}(?P<name>\w[\w.-]{0,80})"
-# `name=value`, `name: value`, `"name": "value"`, or `--name value` inside a shell's command line.
+# Matches `name=value`, `name: value`, `"name": "value"`, or `--name value` inside a shell's command
+# line.
 _SETTING = re.compile(rf"""(?={_NAME}(?:\\?["']? ?(?:=|:(?!//)) ?)|(?<!\S)--?(?P<flag>[\w-]+) +)""")
-# An option or a header whose value is the rest of its word, with any spaces.
+# Matches an option or a header whose value is the rest of the argument, spaces included.
 _WHOLE_SETTING = re.compile(r"(--?[\w.-]+)=|([\w-]+): ?(?!//)")
 _LEAD = re.compile(r"""[\w.-]+(?:\\?["']? ?[=:] ?| +)""")
 _VALUE = re.compile(r""""(?:[^"\\]|\\.)*"|'[^']*'|[^\s&;]+""")
@@ -46,7 +47,8 @@ def server_at(address: Address, name: str | None) -> Server:
     """Return the server at `address`. `name` is the one that its policy gives it, if any."""
     if name := address.name or name:
         return Server(name, True)
-    if isinstance(address, Url):  # As with a header, the user in this URL is only who calls.
+    # The user in a URL says who calls and not which server it is, so it is dropped.
+    if isinstance(address, Url):
         label = _clean(re.sub(r"(?<=://)[^/?#]*@|#.*", "", address.url))
     else:
         label = shlex.join(_clean_words(address.words))
@@ -90,9 +92,10 @@ def _clean(text: str) -> str:
 
 
 def _hide(name: str, value: str) -> str | None:
-    """Return what stands for the value of the setting `name`, unless it may be shown."""
+    """Return the mask or digest that replaces a setting's value, or `None` to show it."""
     name = name.lstrip("-")
-    if _CREDENTIAL.search(name) and not name.startswith(("no-", "use-", "ask-")):  # Switches.
+    # Names such as `--no-password` are switches, which have no value.
+    if _CREDENTIAL.search(name) and not name.startswith(("no-", "use-", "ask-")):
         return _MASK
     return _digest(value) if _PERHAPS_CREDENTIAL.search(name) else None
 

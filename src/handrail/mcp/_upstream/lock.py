@@ -21,7 +21,8 @@ from handrail.mcp._upstream.config import Config
 
 VERSION = 1
 
-# These are all that a model reads, and the hints that may make a client skip its confirmation.
+# These keys hold all that a model reads, and the hints that may make a client skip its
+# confirmation.
 _PINNED = ("title", "description", "inputSchema", "outputSchema", "annotations")
 _TOOLS = {"type": "object", "additionalProperties": table({key: {} for key in _PINNED})}
 _SCHEMA = table({"version": {"const": VERSION}, "tools": _TOOLS}, "version", "tools")
@@ -90,7 +91,8 @@ class Lock:
         return cls(checked(result.data, _SCHEMA, path)["tools"])
 
     def write(self, path: File) -> None:
-        draft = Path(f"{path}.new")  # A full disk must not destroy the existing lock.
+        # Write a draft first, so that a full disk cannot destroy the existing lock.
+        draft = Path(f"{path}.new")
         try:
             draft.write_bytes(_show({"version": VERSION, "tools": self.tools}).encode())
             draft.replace(path)

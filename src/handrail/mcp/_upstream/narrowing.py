@@ -25,8 +25,8 @@ _FORMATS = (
 )
 _SELF = {"$ref": "#/$defs/narrowing"}
 _ONE = ("items", "contains", "additionalProperties", "propertyNames", "not", "if", "then", "else")
-# What a policy may write: the keywords that drafts 7 and later agree on. JSON Schema ignores
-# any other, so a misspelt one would narrow nothing.
+# This schema lists what a policy may write: the keywords that drafts 7 and later agree on. JSON
+# Schema ignores unknown keywords, so a misspelt one would silently narrow nothing.
 NARROWING = {
     "type": ["object", "boolean"],
     "properties": {
@@ -54,7 +54,7 @@ def narrow(schema: Node, extra: Node) -> Node:
     narrowed: Node = closed(schema)
     extra = as_dict(extra)
     embed = {} if draft_of(schema).has_conditionals else {"$schema": _DRAFT_7}
-    if "$ref" in narrowed:  # Before 2019, nothing beside a reference counts.
+    if "$ref" in narrowed:  # Before draft 2019-09, keywords beside a `$ref` are ignored.
         narrowed.setdefault("allOf", []).append({"$ref": narrowed.pop("$ref")})
     own = narrowed.get("properties", {})
     if extra.get("properties", {}).keys() <= own.keys() and "additionalProperties" not in extra:

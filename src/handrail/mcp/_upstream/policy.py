@@ -89,7 +89,8 @@ class Policy:
         if path is not None and self.journal and "://" not in self.journal:
             # A desktop client starts its servers in a folder of its own choosing.
             self.journal = str(Path(path).parent / Path(self.journal).expanduser())
-        self._rules: list[tuple[str, str, PolicyRule]] = []  # Each with its table and its key.
+        # Each entry is the name of the rule's table, its key for error messages, and the rule.
+        self._rules: list[tuple[str, str, PolicyRule]] = []
         for name, terms in self._tables.items():
             for at, rule in enumerate(terms.pop("rules", ())):
                 with self._blaming(key := f"{_key(name)}.rules[{at}]"):
@@ -106,7 +107,7 @@ class Policy:
                 Contract.from_schema(terms.get("schema", {}))
         for name in self._tables:
             if not _WILDCARD.search(name):
-                self.terms(name)  # Two globs may disagree about it.
+                self.terms(name)  # This raises if two globs disagree about the tool.
 
     def allows(self, name: str) -> bool:
         allowed = self._file.get("allow", ["*"])
@@ -119,7 +120,7 @@ class Policy:
             DefinitionError: Two globs disagree about a setting that the tool's own table lacks.
         """
         own = self._tables.get(name, {})
-        found: dict[str, str] = {}  # The first glob that has each setting.
+        found: dict[str, str] = {}  # This maps each setting to the first glob that has it.
         for glob, terms in self._tables.items():
             for term in sorted(terms.keys() - own.keys()) if fnmatchcase(name, glob) else ():
                 first = found.setdefault(term, glob)
@@ -135,7 +136,7 @@ class Policy:
         return [rule.build(rename) for table, _, rule in self._rules if _matches(name, [table])]
 
     def input_schema(self, definition: Json) -> NormalSchema:
-        """Return a tool's own input schema. A key that the policy requires gains no null."""
+        """Return a tool's input schema. Keys that the policy requires are not made nullable."""
         nodes = SchemaGraph(self.terms(definition["name"]).get("schema", {})).nodes
         required = {key for node in nodes for key in node.get("required", ())}
         return NormalSchema(definition.get("inputSchema"), never_null=required)
@@ -147,7 +148,8 @@ class Policy:
         options["input"] = contract = Contract.from_schema(schema)
         if extra := options.pop("schema", None):
             options["input"] = Contract.from_schema(self._narrow(name, contract.schema, extra))
-        options |= {key: int(options[key]) for key in _COUNTS if key in options}  # Such as 1e6.
+        # TOML reads a count such as 1e6 as a float.
+        options |= {key: int(options[key]) for key in _COUNTS if key in options}
         if rate := options.get("rate"):
             options["rate"] = (int(rate["calls"]), rate["seconds"])
         options["approval"] = bool(options.get("approval"))
@@ -176,7 +178,8 @@ class Policy:
         used = [d for d in definitions if self.allows(d["name"]) or d["name"] in self._tables]
         tools = [self._check_tool(definition) for definition in used]
         for table_name, where, rule in self._rules:
-            others = tools + [ListedTool(name) for name in rule.tools]  # They were checked above.
+            # The names in the rule were already checked above, so each one counts as present.
+            others = tools + [ListedTool(name) for name in rule.tools]
             for tool in tools:
                 if _matches(tool.name, [table_name]):
                     with self._blaming(where):

@@ -29,7 +29,7 @@ _STREAM_ERRORS = (anyio.BrokenResourceError, anyio.ClosedResourceError)
 
 
 class Rpc:
-    """Exchanges messages on the write stream of one of the SDK's transports, and on `run`'s."""
+    """Exchanges JSON-RPC messages on the streams of one of the SDK's transports."""
 
     def __init__(self, write: Any, on_request: OnRequest, on_notification: OnNotification) -> None:
         self._write, self._on_request, self._on_notification = write, on_request, on_notification

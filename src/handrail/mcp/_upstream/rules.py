@@ -12,12 +12,12 @@ from handrail._tools.rules import ReadyMadeRule, Rule
 from handrail.mcp._files import NAME, table
 from handrail.mcp._messages import Json
 
-# Gives the toolbox's names for one name or glob of the policy.
+# A rename maps one name or glob of the policy to the toolbox's names for it.
 Rename = Callable[[str], list[str]]
 
 _ONE_OR_MORE = {"type": ["string", "array"], "minLength": 1, "items": NAME}
 _PATHS = {"type": ["string", "array"], "items": {"type": "string"}, "minItems": 1}
-# Each kind of rule, and the keys that may stand beside it.
+# Maps each kind of rule to the other keys that its table may have.
 _KINDS = {
     "after": ("same",),
     "at_most": ("total", "per"),
@@ -83,7 +83,7 @@ class PolicyRule:
         return rules.watch(rule) if self._terms.get("watch") else rule
 
     def check(self, own: ListedTool, others: Sequence[ListedTool]) -> None:
-        """Raise `DefinitionError` if the rule of `own` names a tool or an argument in vain."""
+        """Raise `DefinitionError` if the rule of `own` names an unknown tool or argument."""
         rule = self._unwatched(lambda name: [name])
         assert isinstance(rule, ReadyMadeRule)
         rule.check_arguments(own)

@@ -24,15 +24,15 @@ from handrail.mcp._upstream.connection import HttpError, NoAnswer
 from handrail.mcp._upstream.lock import Lock
 from handrail.mcp._upstream.policy import Policy
 
-# Sends a `tools/call` with these parameters and HTTP headers.
+# A `Send` makes a `tools/call` request with the given parameters and HTTP headers.
 Send = Callable[[Json, Mapping[str, str]], Awaitable[Json]]
 ListTools = Callable[[], Awaitable[list[Json]]]
 
 _RESULT_LIMITS = Limits(max_bytes=256 * 2**20)
-# In the 2026 protocol these refuse a request before it is processed. Earlier versions leave the
-# same numbers to the server's own use.
+# In the 2026 protocol, these codes mean that a request was refused before it was processed. Earlier
+# versions leave the same numbers to the server's own use.
 _MODERN_REFUSALS = (types.HEADER_MISMATCH, types.UNSUPPORTED_PROTOCOL_VERSION)
-# With these a server says that it crashed, or that its own request was cut off or timed out.
+# These codes mean that the server crashed, or that a request of its own was cut off or timed out.
 _BREAKDOWNS = (types.INTERNAL_ERROR, types.CONNECTION_CLOSED, types.REQUEST_TIMEOUT)
 _SPACE = re.compile(r"\s*")
 
@@ -44,7 +44,7 @@ class NoValue(ToolError):
 
 
 class Breakdown(NoValue, OutcomeUnknown):
-    """The answer says that the server or a gateway failed, and so nothing of how the tool ended."""
+    """The server or a gateway reported its own failure, so the tool's outcome is unknown."""
 
 
 class RemoteTool:
@@ -53,9 +53,9 @@ class RemoteTool:
     Attributes:
         definition: The definition, as the server listed it.
         options: The options of `Toolbox.tool`, except the name and the output.
-        may_ask_client: An approval or a review may be asked for by elicitation.
-        may_need_person: A call may need an approval or a review.
-        may_delay: A call may wait before it is sent: for a person, a slot or a retry.
+        may_ask_client: Whether an approval or a review may be asked for by elicitation.
+        may_need_person: Whether a call may need an approval or a review.
+        may_delay: Whether a call may wait before it is sent, for a person, a slot or a retry.
         output_schema: The normalized schema of the structured content, if the tool has one.
 
     Raises:
@@ -77,10 +77,11 @@ class RemoteTool:
     def define(
         self, dispatcher: Dispatcher, function: Any, server: Server, options: ToolOptions
     ) -> Tool:
-        """Return the toolbox's tool, whose requests and keys are bound to `server`."""
+        """Return the toolbox's tool, whose approvals and keys are bound to `server`."""
         tool = dispatcher.define(function, {**self.options, **options})
         tool.server = server
-        tool.names_are_checked = True  # The policy does that, as it knows which may be missing.
+        # The policy checks the names in rules, because it knows which tools may be missing.
+        tool.names_are_checked = True
         return tool
 
     async def call(self, params: Json, send: Send, list_tools: ListTools | None) -> Json:
@@ -187,9 +188,10 @@ def fields_of(data: Any) -> Any:
 
 
 def _failure_of(error: MCPError, modern: bool) -> ToolError:
-    """Return the failure for a protocol error. It is "no" only where MCP says that nothing ran.
+    """Return the `ToolError` for a protocol error.
 
-    Even "invalid params" is no proof: servers also send it for a result that they refuse.
+    `executed` is "no" only where MCP guarantees that nothing ran. Even "invalid params" is no
+    proof, because servers also send it when they refuse a tool's result.
     """
     if isinstance(error, NoAnswer):
         return OutcomeUnknown(error.message, retryable=True, executed=error.executed)
@@ -228,7 +230,8 @@ def _value_of(result: Json) -> Json:
         failure = NoValue("The MCP server goes on with the call in the background.")
     elif result.get("isError"):
         text, structured = "\n".join(texts_of(result)), result.get("structuredContent")
-        said = meta_of(result).get(ERROR)  # As a server of handrail's own describes a failure.
+        # A server that runs handrail describes its failure in this `_meta` key.
+        said = meta_of(result).get(ERROR)
         failure = NoValue(
             text or (to_json(structured).decode() if structured else "The tool failed."),
             executed="no" if isinstance(said, dict) and said.get("executed") == "no" else "unknown",
