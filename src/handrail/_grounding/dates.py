@@ -111,7 +111,7 @@ def _with_names(text: str, plain: str) -> Iterator[Reading]:
 
 
 def _fullness(match: re.Match[str]) -> tuple[int, bool]:
-    """Rank a reading by its year, and then below one with no comma before its month."""
+    """Return a reading's rank: a longer year wins, and then having no comma before the month."""
     return len(match["year"] or ""), "," not in match.string[match.start() : match.start("month")]
 
 

@@ -116,7 +116,8 @@ def _written_numbers(plain: str) -> Iterator[tuple[int, int, str]]:
 
 def _grouped_by_spaces(plain: str) -> dict[int, int]:
     """Return the start and end of each number such as 1 250,00 that is clearly not two numbers."""
-    if _GROUPED_BY_MARKS.search(plain):  # This text has another way to write thousands.
+    # This text groups thousands with a mark, so its spaces separate numbers.
+    if _GROUPED_BY_MARKS.search(plain):
         return {}
     return {
         match.start(): match.end()

@@ -51,7 +51,7 @@ def source_text(fields: Fields, name: str) -> str:
     text = required_field(fields, name)
     if type(text) is not str:
         raise BadRow(Fault((name,), "type", "expected the source as text"))
-    if not text.strip():  # A table has no other way to say that it is missing.
+    if not text.strip():  # A table has no null, so blank text means that the field is missing.
         raise BadRow(Fault((name,), "missing", "the source is empty"))
     return text
 

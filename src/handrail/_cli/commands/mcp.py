@@ -216,7 +216,10 @@ def _servers(
     config: str | None,
     tokens: Tokens | None,
 ) -> Address | Config:
-    """Return the server or the servers. A command gets no variable that holds one of `tokens`."""
+    """Return the address of one server, or the configuration of several.
+
+    A command does not inherit any environment variable whose value is one of `tokens`.
+    """
     from handrail.mcp._upstream.addresses import Command, Url
     from handrail.mcp._upstream.config import read_config
 

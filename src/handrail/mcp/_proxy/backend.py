@@ -156,7 +156,8 @@ class Backend:
         if answer.get("isError"):
             return {**with_note(answer, note), "_meta": error_meta(result) | meta_of(answer)}
         if answer.get("resultType") == "input_required":
-            if self.relay.envelope and not is_modern(client.params):  # It could not be answered.
+            # A client older than 2026 could not answer this question from a server of 2026.
+            if self.relay.envelope and not is_modern(client.params):
                 return error_result(result)
             return await approver.keep_approval(answer, result, catalog.journal)
         return answer
@@ -257,7 +258,7 @@ def name_of_call(client: Request) -> str:
 def refuse_call(
     client: Request, caller: Caller | None, error: MCPError | None, started: float | None = None
 ) -> Json:
-    """Log and answer a call whose tool could not be listed for `error`, or is on no server."""
+    """Log and answer a call that no server can take. `error` is why the listing failed."""
     name, started = name_of_call(client), started or perf_counter()
     if error is None:
         failure = failed("unknown_tool", f"There is no tool named {show_key(name)}.", started)

@@ -121,13 +121,15 @@ class Catalog:
         if self._awaited:
             if policy.server:
                 raise policy.error("server", "with --config, that file names the servers")
-            policy.check_against([], self._awaited)  # A name may belong to none of them.
+            # Refuse at once a name in the policy that matches none of the servers' prefixes.
+            policy.check_against([], self._awaited)
         self.conversations = Conversations()
         self.journal = Journal(policy.journal) if policy.journal else None
         self._known: dict[tuple[str, str], Entry] = {}
         self._throttles: dict[str, Throttle | None] = {}
         self._building = threading.Lock()
-        # By the server's name: the tools that the policy fitted, or why it does not fit.
+        # These map a server's name to the tools that the policy was checked against, and to the
+        # reason if that check failed.
         self._fitted: dict[str, list[Json]] = {}
         self._faults: dict[str, str] = {}
         self._latest: dict[str, _Compiled] = {}
@@ -168,7 +170,8 @@ class Catalog:
         server, entries = server_at(address, self.policy.server), {}
         box = Toolbox(journal=self.journal, approver=_undecided)
         with self._building:
-            if whole and address.name not in self._fitted:  # Later, a missing tool is no typo.
+            # Check only until the policy first fits. A tool that disappears later is not a typo.
+            if whole and address.name not in self._fitted:
                 self._check_policy(address.name, offered)
             for name, definition in {tool["name"]: tool for tool in allowed}.items():
                 source = to_json([definition, own_names[name], withheld.get(name)])

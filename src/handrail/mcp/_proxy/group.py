@@ -25,12 +25,13 @@ from handrail.mcp._proxy.member import PROMPTS, RESOURCES, TEMPLATES, TOOLS, Kin
 from handrail.mcp._proxy.relay import LISTEN
 from handrail.mcp._upstream.addresses import Address
 
-# How long a client waits for the first server to come up, and then for each further one.
+# A client waits this many seconds for the first server to come up, and then for each further one.
 FIRST_SECONDS, NEXT_SECONDS = 20, 5
 _LISTS = {kind.method: kind for kind in (TOOLS, PROMPTS, RESOURCES, TEMPLATES)}
 _FOR_A_RESOURCE = ("resources/read", "resources/subscribe", "resources/unsubscribe")
 _NOT_CACHED = {"ttlMs": 0, "cacheScope": "private"}
-# A server may come up after the handshake, so all that any server may have is declared.
+# A server may come up after the handshake, so the proxy declares every capability that any server
+# might have.
 _CAPABILITIES = {
     "tools": {"listChanged": True},
     "prompts": {"listChanged": True},
@@ -182,7 +183,8 @@ class Group:
         """Return the server that a name or a URI belongs to.
 
         A URI belongs to the first server that lists it. A name belongs to the server with the
-        longest prefix, unless that is known to lack it: no call may go elsewhere while it is down.
+        longest matching prefix, unless that server is known to lack it. So a call never goes to
+        another server merely because its own is down.
         """
         if kind.id != "name":
             return next((m for m in self._members if id in m.lists.get(kind, ())), None)

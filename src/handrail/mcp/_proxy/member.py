@@ -56,7 +56,7 @@ _MODELS: dict[Kind, Any] = {
 
 
 class Member:
-    """A server of a group, to which the proxy is a client in whichever version it speaks.
+    """One server of a group. The proxy is its client, in whichever MCP version it speaks.
 
     Args:
         address: The server.
@@ -67,7 +67,8 @@ class Member:
         greeting: The server's answer to the handshake or the probe, once it is up.
         listing: Its latest tools.
         lists: The items of each of its latest lists, by the id that clients see.
-        is_late: The client was answered without this server, and must be told when it is up.
+        is_late: Whether the client was answered without this server, and so must be told when it is
+            up.
     """
 
     def __init__(
@@ -101,7 +102,7 @@ class Member:
         return not self.trouble and (is_declared or capability == "tools")
 
     def start(self, client: Request, hello: Json, is_modern: bool) -> None:
-        """Greet the server in the background, in the client's version if it has that."""
+        """Connect in the background, preferring the client's protocol version."""
         self._spawn(self._start(client, hello, is_modern))
 
     async def close(self) -> None:
@@ -111,7 +112,8 @@ class Member:
 
     async def _start(self, client: Request, hello: Json, is_modern: bool) -> None:
         connection = self.relay.connection
-        # A program reads its greeting in the end. A URL is tried again until it answers.
+        # A program on stdio eventually reads the handshake, so it gets no timeout. A URL is retried
+        # until it answers.
         own = Client(connection, self._timeout if connection.is_http else inf)
         for retries in count():
             try:
@@ -123,7 +125,7 @@ class Member:
                 )
             if not retries:
                 self.first_attempt.set_result(None)
-                if not connection.down:  # The connection reports its own end.
+                if not connection.down:  # A connection that is down has already logged the reason.
                     logger.error("%s", self._trouble.message)
             if connection.down or not connection.is_http:
                 return
@@ -137,7 +139,8 @@ class Member:
             self._spawn(self._listen(dict.fromkeys(wanted, True)))
         if self.is_late:
             logger.info("the MCP server %r is up", self.name)
-            await self._fetch(TOOLS, client)  # This checks the policy's names under the server.
+            # Listing the tools checks the names that the policy has for this server.
+            await self._fetch(TOOLS, client)
             for kind in (TOOLS, PROMPTS, RESOURCES):
                 if self.offers(kind.capability):
                     self._announce(kind.changed, None)
@@ -145,7 +148,8 @@ class Member:
     async def refresh(self, kind: Kind, client: Request) -> bool:
         """Bring a list up to date, and return whether there is one to show.
 
-        A slow server's last list stands in, and the client is told if the late one differs.
+        If the server is slow, its previous list is used, and the client is notified if the new list
+        turns out to differ.
         """
         if not self.offers(kind.capability):
             return False
@@ -185,7 +189,10 @@ class Member:
         return True
 
     def _items_of(self, kind: Kind, page: Json) -> list[Json]:
-        """Return the valid items of a page. For a malformed one, a client refuses all servers'."""
+        """Return the valid items of a page.
+
+        One malformed item would make a client refuse the items of all the servers.
+        """
         listed = page.get(kind.key)
         valid: list[Json] = []
         for item in listed if isinstance(listed, list) else [{}]:

@@ -33,7 +33,7 @@ class Proxy:
 
     Attributes:
         server: The SDK's server, for a transport to run.
-        lost_server: The shared connections had all ended before the proxy did.
+        lost_server: Whether the shared connections had all ended before the proxy did.
     """
 
     def __init__(self, servers: Address | list[Address], catalog: Catalog, caller: Caller) -> None:
@@ -62,7 +62,8 @@ class Proxy:
 
     async def _backend_over_http(self, client: Request) -> Backend | Group:
         if is_shared(client):
-            if (old := self._shared).is_down:  # It had no session to lose.
+            # A shared client has no session to lose, so a dead connection can simply be replaced.
+            if (old := self._shared).is_down:
                 self._shared = self._connect()
                 await old.close()
             return self._shared

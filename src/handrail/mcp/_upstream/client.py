@@ -84,7 +84,8 @@ class Client:
     async def start(self, capabilities: Json) -> None:
         """Agree on a protocol version and list the tools, or raise `MCPError` with the cause."""
         await self.agree({"capabilities": capabilities}, modern_capabilities=capabilities)
-        if not self.envelope:  # In the 2026 protocol, a listing has served as the test.
+        # In the 2026 protocol, `agree` has already listed the tools to test the connection.
+        if not self.envelope:
             self.tools = await self.list_tools()
 
     async def agree(

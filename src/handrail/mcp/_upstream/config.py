@@ -1,4 +1,4 @@
-"""Reads the `mcpServers` JSON of a desktop client. A faulty entry costs only its own server."""
+"""Reads a desktop client's `mcpServers` JSON. A faulty entry disables only its own server."""
 
 from __future__ import annotations
 
@@ -15,7 +15,8 @@ from handrail.mcp._files import NAME, File, checked, read_text, table
 from handrail.mcp._messages import Json, logger
 from handrail.mcp._upstream.addresses import Address, Command, Url, prefix_of
 
-# Tells a proxy among the servers which files are in use above it, so that none starts itself.
+# This variable lists the files that enclosing proxies use, so that a proxy which is named in its
+# own file does not start itself again.
 _IN_USE = "HANDRAIL_MCP_CONFIGS"
 _VARIABLE = re.compile(r"\$\{(?:env:)?([\w:.-]+?)(?::-([^}]*))?\}")
 _URL_KEYS = ("url", "serverUrl", "httpUrl")

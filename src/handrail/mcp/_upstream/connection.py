@@ -177,7 +177,8 @@ class Connection:
         if self._scope.cancel_called:
             return
         logger.error("the MCP server %s", f"{self._name!r} {why}" if self._name else why)
-        if self._name and not self._starting_until:  # Its tools leave its group's listing.
+        # The group's listing loses this server's tools, so announce a change.
+        if self._name and not self._starting_until:
             self._on_notification(TOOLS_CHANGED, None)
 
     async def request(

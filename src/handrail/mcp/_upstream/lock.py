@@ -54,7 +54,7 @@ class Lock:
     async def renewed(self, config: Config, timeout: float) -> tuple[Lock, list[str]]:
         """Return the lock of several servers, and the names of those that could not be asked.
 
-        They keep the pins that this lock has for them, as disabled servers do.
+        Servers that could not be asked keep their pins from this lock, as disabled servers do.
         """
         failed = []
 
