@@ -49,7 +49,8 @@ _MAY_BECOME_EITHER = re.compile(r"""(["'`])[{\[]\1?|"[{\[]{1,8} {0,4}\\?""")
 
 # After this many brackets and markers, a complete text is scanned with `_scan_pieces`.
 _MANY_LANDMARKS = 100
-# After this many unknown pieces in a row, `_STRETCH` characters are scanned normally.
+# If `_scan_pieces` meets this many new pieces in a row, it stops matching pieces for the next
+# `_STRETCH` characters.
 _MANY_MISSES = 50
 # This length is also the longest repetition that is detected, and the gap between checks for one.
 _STRETCH = 4000

@@ -37,7 +37,10 @@ RULE = table(
 
 @dataclass
 class ListedTool:
-    """A tool as a rule checks it. With no `schema` it is not known yet, and may take anything."""
+    """The name and schema of a tool, against which a rule's names are checked.
+
+    `schema` is `None` if it is not known yet. The tool is then assumed to take any argument.
+    """
 
     name: str
     schema: Json | None = None
