@@ -227,7 +227,7 @@ def model(options):
     rows = [json.loads(line) for line in LABELLED.read_text(encoding="utf-8").splitlines()]
     rows = [row for row in rows if {*row["kinds"].values()} <= {"string", "number"}]
     counts = Counter()
-    for row in random.Random(4).sample(rows, options.rows):
+    for done, row in enumerate(random.Random(4).sample(rows, options.rows), 1):
         properties = {name: {"type": kind} for name, kind in row["kinds"].items()}
         schema = {"type": "object", "properties": properties, "required": list(properties)}
         schema |= {"additionalProperties": False, "x-grounded": {"otherwise": "keep"}}
@@ -245,7 +245,7 @@ def model(options):
             counts[f"{'right' if is_right else 'wrong'} and {verdict}"] += 1
             if options.verbose and not (is_right and verdict == "found"):
                 print(f"  {verdict}: {value!r} for {labels[0]!r} in {row['text']!r}", flush=True)
-    print(f"{options.rows} rows, {counts.total()} fields: {dict(sorted(counts.items()))}")
+        print(f"{done} rows, {counts.total()} fields: {dict(sorted(counts.items()))}", flush=True)
 
 
 def main():
