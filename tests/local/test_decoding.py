@@ -14,6 +14,7 @@ from pydantic import BaseModel, Field
 import handrail
 from handrail import Attachment, Caller, DefinitionError, Message, Request, Toolbox
 from handrail.models import Local
+from tests.execution.helpers import until
 from tests.support import faults
 
 pytestmark = pytest.mark.outside
@@ -247,6 +248,8 @@ def test_cancelling_stops_the_work(babbler):
         task.cancel()
         await asyncio.wait([task])
         release.set()
+        await asyncio.to_thread(until, lambda: model.passes)  # The pass under way still ends.
+        await asyncio.sleep(0.1)
 
     asyncio.run(cancel())
     assert len(model.passes) == 1

@@ -88,7 +88,7 @@ async def test_origin_looks_into_results_and_the_person_is_shown_why(shop):
         denied = await client.call("mail_send", {"to": "eve@a.example"})
         assert outcome(denied) == ("approval_denied", "no")
         [(_, question)] = client.questions
-        assert "The value of to did not come from a result of say." in question["message"]
+        assert "The argument 'to' did not come from a result of say." in question["message"]
 
 
 @pytest.mark.parametrize(

@@ -119,8 +119,11 @@ def is_job_file(path: str | os.PathLike[str], output: str | os.PathLike[str]) ->
     """Return whether `path` is, or would be, the output or a file that a job keeps beside it."""
     real, stem = os.path.realpath(path), os.path.realpath(output)
     files = [stem + suffix for suffix in ("", *SUFFIXES)]
-    existing = filter(os.path.exists, files) if os.path.exists(real) else ()
-    return real in files or any(os.path.samefile(file, real) for file in existing)
+    for file in files:
+        with suppress(OSError):  # The file may be missing, or another run may remove it just now.
+            if file == real or os.path.samefile(file, real):
+                return True
+    return False
 
 
 def digest(value: object) -> str:

@@ -47,7 +47,7 @@ class Origin(ReadyMadeRule):
         if not (sources or user):
             raise DefinitionError("rules.origin needs a source: user=True, or results")
         sources = ["the user"] * user + sources
-        self._review = Review(f"The value of {path} did not come from {' or '.join(sources)}.")
+        self._review = Review(f"The argument {path!r} did not come from {' or '.join(sources)}.")
 
     def check_arguments(self, tool: NamedTool) -> None:
         check_argument(self.name, tool, self._path)
