@@ -16,6 +16,7 @@ from weakref import WeakSet
 from handrail._core.errors import DefinitionError
 from handrail._runtime.deadline import deadline_after, has_passed
 from handrail._runtime.forking import reset_after_fork
+from handrail._runtime.waiting import Waiter
 
 if TYPE_CHECKING:
     from concurrent.futures import Future
@@ -125,6 +126,17 @@ class Database(ABC):
         else:
             after.add_done_callback(enqueue)
         return future
+
+    async def run(self, waiter: Waiter, work: Callable[..., T], *arguments: Any) -> T:
+        """Run `work(transaction, *arguments)` with `transact` or `submit`, as `waiter` needs."""
+
+        def bound(transaction: Transaction) -> T:
+            return work(transaction, *arguments)
+
+        if waiter.may_block:
+            return self.transact(bound)
+        await waiter.wait(future := self.submit(bound), None)
+        return future.result()
 
     def flush(self) -> None:
         """Wait until every queued transaction has ended."""

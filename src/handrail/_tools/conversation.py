@@ -141,9 +141,4 @@ async def record_user_texts(
             id = digest_of(source, str(at))
             conversations.add_entry(transaction, *name, id, id, None, json.dumps(text))
 
-    database = conversation._store.database
-    if waiter.may_block:
-        database.transact(work)
-    else:
-        await waiter.wait(future := database.submit(work), None)
-        future.result()
+    await conversation._store.database.run(waiter, work)

@@ -12,7 +12,7 @@ from contextlib import suppress
 from contextvars import ContextVar
 from functools import partial
 from threading import Lock
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from handrail._core.errors import DefinitionError, OutcomeUnknown, ToolError
 from handrail._core.results import Result
@@ -39,8 +39,6 @@ from handrail.integrations._bridge import Origin, dispatch, request_for
 from handrail.integrations._guards.options import Options
 from handrail.integrations._guards.tool import Definition, GuardedTool, Returned, text_of
 from handrail.integrations._identity import CallerSource, ConversationSource, Identity
-
-T = TypeVar("T")
 
 # A tool's schema or description may differ from run to run, and this many versions are kept.
 _MAX_VERSIONS = 16
@@ -205,7 +203,7 @@ class GuardedCall:
     async def find_wait(self) -> Wait | None:
         """Look up what this call waited for, if it has paused before and there is a journal."""
         if self._store and self._request.derived_key:
-            self.wait = await transact(self._store, self._waiter, find_wait, self._id())
+            self.wait = await self._store.database.run(self._waiter, find_wait, self._id())
         return self.wait
 
     async def save_wait(self, wait: Wait) -> None:
@@ -215,7 +213,7 @@ class GuardedCall:
         """
         self.wait = wait
         if self._store and self._request.derived_key:
-            await transact(self._store, self._waiter, write_wait, self._id(), wait)
+            await self._store.database.run(self._waiter, write_wait, self._id(), wait)
 
     async def needs_person(self) -> tuple[bool, str | None]:
         """Return whether the call must wait for a person, and its approval request's id."""
@@ -303,7 +301,7 @@ def reported_error(message: str, error: BaseException | None) -> ToolError:
 
 async def read_request(store: Store, id: str) -> Approval:
     """Return the approval request that a paused run waits for, or raise `DefinitionError`."""
-    request: Approval | None = await transact(store, ASYNC, listing.find, listing.REQUESTS, id)
+    request: Approval | None = await store.database.run(ASYNC, listing.find, listing.REQUESTS, id)
     if request is None:
         raise DefinitionError(f"request {id} is not in this journal, or has been pruned")
     return request
@@ -316,13 +314,3 @@ def denial(request: Approval) -> str:
         f"{request.tool} did not run, because approval was denied. Do not repeat this call."
         f"{reason}\n[approval_denied; executed: no]"
     )
-
-
-async def transact(store: Store, waiter: Waiter, work: Callable[..., T], *arguments: Any) -> T:
-    def bound(transaction: Any) -> T:
-        return work(transaction, *arguments)
-
-    if waiter.may_block:
-        return store.database.transact(bound)
-    await waiter.wait(future := store.database.submit(bound), None)
-    return future.result()
