@@ -103,8 +103,13 @@ def test_an_item_keeps_the_fields_that_were_left_alone(edit):
 
 @pytest.mark.parametrize(
     ("sent", "changes"),
-    [({"amounts": [1, 3]}, {"amounts": [2]}), ({}, {"admin": login("other")})],
-    ids=["doubled twice", "a mask for a secret"],
+    [
+        ({"amounts": [1, 3]}, {"amounts": [2]}),
+        ({}, {"admin": login("other")}),
+        ({"amount": 50}, {"amount": 30}),
+        ({"lines": [line("a", 1, 5)]}, {"lines": [line("a", 1, 3)]}),
+    ],
+    ids=["doubled twice", "a mask for a secret", "a typed number", "a typed number in a list"],
 )
 def test_an_edit_that_would_change_more_than_was_typed_does_not_run(edit, sent, changes):
     assert verdict(edit(sent, changes)) == ("input_validation", "no")

@@ -103,8 +103,8 @@ class Journal:
             reason: Why, for the history.
             args: Arguments to run in place of those that were shown, as JSON. A masked secret
                 that is left alone keeps its value. They are checked against the stored schema
-                now, and against the tool's contract, `allow` and rules before it runs. A
-                changed value passes through the tool's validators, as the model's would.
+                now, and against the tool's contract, `allow` and rules before it runs. If a
+                validator would change a number in them, the call does not run.
             expected: The request as the person saw it. If it has changed, nothing is decided.
 
         Raises:

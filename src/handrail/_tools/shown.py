@@ -8,7 +8,10 @@ the reviewer saw, and `edit` is what the reviewer put in its place.
 from __future__ import annotations
 
 import json
+import re
 from collections import Counter
+from collections.abc import Iterator
+from decimal import Decimal
 from functools import partial
 from typing import Any
 
@@ -20,6 +23,8 @@ from handrail._tools.arguments import are_equal, canonical, comparable, show
 from handrail._tools.outcomes import CallStopped
 from handrail._tools.tool import Tool
 
+_NUMBER = re.compile(r"-?[0-9]+(\.[0-9]+)?([eE][-+]?[0-9]{1,4})?")
+
 
 def check_edit(
     tool: Tool, arguments: Any, sent: bytes, request: StoredRequest
@@ -27,7 +32,7 @@ def check_edit(
     """Return an approval request's edit as validated arguments and their JSON.
 
     Raises `CallStopped` if the tool's contract refuses the edit, or if applying it would also
-    change values that the reviewer left alone.
+    change values that the reviewer left alone, or a number that they typed.
     """
     refusal = CallStopped(
         "input_validation",
@@ -41,7 +46,10 @@ def check_edit(
             refusal = stop
             continue
         result = show(tool.inputs, edited)
-        if _keeps_items(request.edit, request.shown, result):
+        if not _keeps_numbers(request.edit, result):
+            reason = "did not run, because the tool would change a number that a reviewer typed."
+            refusal = CallStopped("input_validation", reason)
+        elif _keeps_items(request.edit, request.shown, result):
             found.append((_count_differences(request.edit, result), edited, as_json))
     if not found:
         raise refusal
@@ -76,6 +84,29 @@ def _inputs_for_edit(
     in_order, as_typed = _merge(*parts), _merge(*parts, in_order=False)
     found = [in_order] if are_equal(in_order, as_typed) else [in_order, as_typed]
     return [each for each in found if _count_masks(each) <= _count_masks(parts[-1])]
+
+
+def _keeps_numbers(edit: Any, result: Any) -> bool:
+    """Return whether each number of an edit is the same after validation.
+
+    A reviewer sees an amount after a validator has turned it into cents, say, and types cents. That
+    validator would multiply the new amount again, and the tool would get a sum that nobody saw.
+    """
+    typed, validated = set(_numbers_in(edit, ())), set(_numbers_in(result, ()))
+    fields = {keys for keys, _ in validated}
+    return not any(keys in fields for keys, _ in typed - validated)
+
+
+def _numbers_in(value: Any, keys: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...], Decimal]]:
+    """Yield each number with the keys that lead to it. A `Decimal` is a string in JSON."""
+    if isinstance(value, dict):
+        for key, item in value.items():
+            yield from _numbers_in(item, (*keys, key))
+    elif isinstance(value, list):
+        for item in value:
+            yield from _numbers_in(item, keys)
+    elif _NUMBER.fullmatch(text := str(value)):
+        yield keys, Decimal(text)
 
 
 def _keeps_items(edit: Any, shown: Any, result: Any, in_list: bool = False) -> bool:
