@@ -211,7 +211,10 @@ def test_numpy_is_not_imported():
 
 
 def test_fraction_is_exact_and_complex_is_finite():
-    assert parse('[0.1, "1/3", 2]', list[Fraction]).data == [Fraction(1, 10), Fraction(1, 3), 2]
+    exact = [Fraction(1, 10), Fraction(1, 3), 2]
+    assert parse('["0.1", "1/3", "2"]', list[Fraction]).data == exact
+    takes_numbers = Contract(Fraction).schema.get("type") != "string"  # Pydantic 2.12 takes none.
+    assert parse('[0.1, "1/3", 2]', list[Fraction]).data == (exact if takes_numbers else None)
     for text in ["[0.12345678901234567890123]", '["1e999999999"]', '["1/0"]']:
         assert parse(text, list[Fraction]).error.category == "output_validation", text
     assert parse('"1+2j"', complex).data == 1 + 2j

@@ -22,7 +22,7 @@ FORMAT = "handrail.transcript"
 VERSION = 2
 
 _STILL_WAITS = (
-    "This call has no result yet. It still waits for a person's approval, or for a call before it."
+    "This call has no result yet. It still waits for a person's approval, or for its run to go on."
 )
 _REASKS_OF_VERSION_1 = (
     "Send the JSON again, corrected:",
