@@ -51,6 +51,7 @@ _JSON_SCALARS = (str, int, float, bool, type(None))
 _LARGE_TEXT = 8000
 _REWRITTEN_KEYS = frozenset({"validation_alias", "multiple_of"})
 _VALIDATOR = "__pydantic_validator__"
+_ZERO_DENOMINATOR = re.compile(r"/\s*+[0_]++\s*+\Z")
 _HUGE_EXPONENT = re.compile(r"[eE][+-]?[0_]*[1-9](_?\d){3}")
 
 
@@ -270,6 +271,8 @@ def _exact_fraction(value: Any) -> Any:
     """Return a float as its digits, so that 0.1 is a tenth. Refuse a power too large to compute."""
     if isinstance(value, str) and _HUGE_EXPONENT.search(value):
         raise _own_error(Fault((), "limit", "the exponent has too many digits"))
+    if isinstance(value, str) and _ZERO_DENOMINATOR.search(value):  # Pydantic 2.12 would crash.
+        raise _own_error(Fault((), "constraint", "must not divide by zero"))
     return repr(value) if type(value) is float else value
 
 
