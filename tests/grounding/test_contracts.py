@@ -19,6 +19,7 @@ from pydantic import (
     ConfigDict,
     Field,
     Json,
+    WithJsonSchema,
     model_validator,
 )
 from typing_extensions import TypeAliasType
@@ -318,3 +319,12 @@ def test_matcher_is_loaded_only_for_grounded_fields():
     code = "import handrail, sys; handrail.parse('1', int, source='1', context=1)"
     code += "; print('handrail._grounding' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "False"
+
+
+def test_a_replaced_schema_does_not_lose_its_mark():
+    replaced = Annotated[str, Grounded(), WithJsonSchema({"type": "string"})]
+    assert not handrail.parse('["invented"]', list[replaced], source="real text")
+    assert handrail.parse('["real"]', list[replaced], source="real text")
+    hidden = Annotated[list[Annotated[str, Grounded()]], WithJsonSchema({"type": "array"})]
+    with pytest.raises(handrail.DefinitionError, match="hides"):
+        handrail.Contract(hidden)

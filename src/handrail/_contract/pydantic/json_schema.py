@@ -6,7 +6,7 @@ import json
 from contextlib import suppress
 from typing import Any
 
-from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
+from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue, WithJsonSchema
 from pydantic_core import core_schema
 
 from handrail._contract.numbers import NUMBER_KEYWORD
@@ -21,10 +21,12 @@ from handrail._contract.pydantic.core_schema import (
     rewritten,
     without_metadata,
 )
+from handrail._core.errors import DefinitionError
 from handrail._json.values import same
 from handrail._schema.describe import DECIMAL, PATTERNS
 from handrail._schema.draft import WHOLE_NUMBER
 from handrail._schema.keywords import DECIMAL_BOUNDS, DECIMAL_DIGITS, DECIMAL_KEYWORD
+from handrail._schema.marks import Grounded
 
 KEYS_KEYWORD = "x-handrail-keys"  # This keyword's value is an index into `Enforced.key_types`.
 # This keyword's value lists the paths that lead to one field.
@@ -57,6 +59,8 @@ class Advertised(GenerateJsonSchema):
         if self.mode == "validation" and (layout := self._layout(schema, made.get("format"))):
             del made["format"]
             made["pattern"] = PATTERNS[layout]
+        if any(each.mode in (None, self.mode) for each in _annotations(schema, WithJsonSchema)):
+            return _with_grounded_mark(made, schema)
         return made
 
     def _layout(self, schema: Part, format: str | None) -> str | None:
@@ -293,3 +297,19 @@ def _only(made: JsonSchemaValue, *keywords: str) -> JsonSchemaValue:
 
 def _config_of(schema: Any) -> Any:
     return getattr(schema.get("cls"), "__pydantic_config__", {})
+
+
+def _annotations(part: Part, kind: type) -> list[Any]:
+    """Return the instances of `kind` in the `Annotated` that a part was made from."""
+    hooks = part.get("metadata", {}).get("pydantic_js_annotation_functions", ())
+    owners = (getattr(hook, "__self__", None) for hook in hooks)
+    return [owner for owner in owners if isinstance(owner, kind)]
+
+
+def _with_grounded_mark(made: JsonSchemaValue, part: Part) -> JsonSchemaValue:
+    """Put back the `Grounded` mark of a part whose schema `WithJsonSchema` has replaced."""
+    if marks := _annotations(part, Grounded):
+        return marks[-1].__get_pydantic_json_schema__(part, lambda _: made)  # type: ignore[no-any-return]
+    if any(_annotations(inner, Grounded) for inner in parts_of(part)):
+        raise DefinitionError("WithJsonSchema hides a Grounded inside it: put Grounded after it")
+    return made
