@@ -310,9 +310,6 @@ def test_command_line(tmp_path, monkeypatch):
     assert run("parse --source mail.txt", BAD).exit_code == 1
     assert "--source" in run("parse", GOOD).stderr
     assert "cannot read" in run("parse --source none.txt", GOOD).stderr
-    (tmp_path / "names.json").write_text('["a"]')
-    line = ["parse", "--schema", f"{__file__}:Allowed", "--context", "names.json"]
-    assert [CliRunner().invoke(cli, line, input=f'"{name}"').exit_code for name in "ab"] == [0, 1]
 
 
 def test_matcher_is_loaded_only_for_grounded_fields():

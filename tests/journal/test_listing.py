@@ -41,6 +41,22 @@ def test_pages_add_up_to_the_whole_list(journal, ask, sql, same_time):
     assert in_pages(journal.history, newest_first=True) == journal.history()[::-1]
 
 
+def test_claims_are_filtered_as_requests_are(journal, box):
+    @box.tool
+    def send() -> None:
+        raise ConnectionError
+
+    for caller, id in [("ana", "one"), ("ana", "two"), ("ben", "one"), (None, "one")]:
+        box.call("send", {}, conversation=box.conversation(id, caller=caller and Caller(caller)))
+
+    def listed(**filters):
+        return {(claim.caller, claim.conversation) for claim in journal.claims(**filters)}
+
+    assert listed(caller="ana") == {("ana", "one"), ("ana", "two")}
+    assert listed(conversation="two") == {("ana", "two")}
+    assert listed(caller="", conversation="one") == {(None, "one")}
+
+
 @pytest.mark.parametrize("options", [{"limit": 0}, {"limit": True}, {"after": "an id"}])
 def test_unusable_paging_is_misuse(journal, options):
     with pytest.raises(DefinitionError):

@@ -29,9 +29,8 @@ def returned_types():
     """Return the classes that users are handed, but do not construct."""
     from handrail._ask.stream import AsyncStream, Stream
     from handrail._journal.journal import Approval, Claim
-    from handrail._run.stream import AsyncRunStream, RunStream
 
-    return Answers, Approval, AsyncRunStream, AsyncStream, Claim, RunStream, Stream
+    return Answers, Approval, AsyncStream, Claim, Stream
 
 
 def parameters(owner, function):
@@ -66,8 +65,8 @@ def library():
             value, owner = getattr(module, name), f"{module.__name__}.{name}"
             yield owner + " (async)" * inspect.iscoroutinefunction(value)
             if inspect.isclass(value):
-                # A stream's constructor takes internal objects, and is no part of the API.
-                hidden = f"{owner}(" if name.endswith("Stream") else None
+                # These constructors take internal objects, and are no part of the API.
+                hidden = f"{owner}(" if name.endswith(("Stream", "Conversation")) else None
                 facts = members(owner, value)
                 yield from (fact for fact in facts if not (hidden and fact.startswith(hidden)))
             elif inspect.isfunction(value):

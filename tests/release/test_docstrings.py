@@ -11,7 +11,7 @@ from typing import get_origin
 import pytest
 from docstring_parser import DocstringStyle, parse
 
-from handrail import Conversation
+from handrail import AsyncRunStream, Conversation, RunStream
 from tests.release.surface import MODULES, returned_types
 from tests.support import ROOT
 
@@ -64,7 +64,8 @@ def undescribed(value):
             fields = [field.name for field in dataclasses.fields(value)]
             return [name for name in fields if name not in known and not name.startswith("_")]
         function = value.__init__
-        if not is_ours(function) or value in (Conversation, *returned_types()):
+        handed_out = AsyncRunStream, Conversation, RunStream, *returned_types()
+        if not is_ours(function) or value in handed_out:
             return []  # Users do not call this constructor.
     elif not inspect.getdoc(value):
         return ["the docstring"]

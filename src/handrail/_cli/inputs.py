@@ -24,9 +24,6 @@ from handrail._tools import Toolbox
 
 SCHEMA_HELP = "A JSON file (schema or shorthand), or MODULE:TYPE."
 schema_option = click.option("--schema", required=True, metavar="S", help=SCHEMA_HELP)
-context_option = click.option(
-    "--context", metavar="FILE", help="A JSON file, whose value validators get as info.context."
-)
 
 
 class Misuse(click.ClickException):

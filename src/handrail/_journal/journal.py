@@ -141,19 +141,28 @@ class Journal:
         decisions.answer(self._database, id, "denied", by, reason, expected=expected)
 
     def claims(
-        self, *, all: bool = False, limit: int | None = None, after: Claim | None = None
+        self,
+        *,
+        all: bool = False,
+        caller: str | None = None,
+        conversation: str | None = None,
+        limit: int | None = None,
+        after: Claim | None = None,
     ) -> list[Claim]:
         """List the unsettled claims, whose calls are running or have an unknown outcome.
 
         Args:
             all: Whether to list the settled claims too.
+            caller: The id of the only caller to list.
+            conversation: The id of the only conversation to list.
             limit: The most to list, or `None` for all.
             after: The last record of the previous page. The list starts after it.
 
         Returns:
             The claims, oldest first.
         """
-        return self._page(CLAIMS, Query(all), limit, after)
+        query = Query(all, {"caller": caller, "conversation": conversation})
+        return self._page(CLAIMS, query, limit, after)
 
     def resolve(
         self,

@@ -13,15 +13,7 @@ import click
 
 from handrail._ask.api import ask
 from handrail._ask.model_client import PROVIDERS, from_name
-from handrail._cli.inputs import (
-    Misuse,
-    context_option,
-    load_contract,
-    read_json,
-    read_source,
-    read_text,
-    schema_option,
-)
+from handrail._cli.inputs import Misuse, load_contract, read_source, read_text, schema_option
 from handrail._cli.logs import log_option
 from handrail._cli.output import finish, on_terminal, printable
 from handrail._contract.contract import bind
@@ -79,7 +71,6 @@ _FRAMES_A_SECOND = 15
     metavar="FILE",
     help="The text that grounded values must be in, or - for the prompt. A file is not sent.",
 )
-@context_option
 @click.argument("prompt", required=False)
 @log_option
 def command(
@@ -92,7 +83,6 @@ def command(
     timeout: float | None,
     streamed: bool,
     source: str | None,
-    context: str | None,
     prompt: str | None,
 ) -> None:
     """Ask a model for a value that meets a schema. Without PROMPT, or with -, stdin is read."""
@@ -101,7 +91,7 @@ def command(
         raise Misuse("--base-url needs --model, the name by which that server knows the model")
     messages = _messages(system, prompt, tuple(map(Attachment.from_path, attach)))
     text = messages[-1].content if source == "-" else read_source(source, contract)
-    contract = bind(contract, text, read_json(context) if context else None)
+    contract = bind(contract, text, None)
     live = streamed and on_terminal()
     with redirect_stdout(sys.stderr):
         named = (model_and_options(name, base_url) for name in names or [DEFAULT_MODEL])

@@ -52,12 +52,8 @@ def command() -> None:
 def list_claims(where: str, everything: bool, caller: str | None, conversation: str | None) -> None:
     """Show the claims that are running, crashed or unknown, oldest first."""
     with open_journal(where) as journal:
-        claims = journal.claims(all=everything)
-    entries = [
-        asdict(claim)
-        for claim in claims
-        if caller in (None, claim.caller or "") and conversation in (None, claim.conversation or "")
-    ]
+        claims = journal.claims(all=everything, caller=caller, conversation=conversation)
+    entries = [asdict(claim) for claim in claims]
     print_entries(entries, ("id", "state", "tool"), "No claim is unsettled.")
 
 

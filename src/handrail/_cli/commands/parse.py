@@ -8,14 +8,7 @@ from typing import BinaryIO
 
 import click
 
-from handrail._cli.inputs import (
-    context_option,
-    load_contract,
-    read_json,
-    read_source,
-    read_text,
-    schema_option,
-)
+from handrail._cli.inputs import load_contract, read_source, read_text, schema_option
 from handrail._cli.logs import log_option
 from handrail._cli.output import finish
 
@@ -24,15 +17,12 @@ from handrail._cli.output import finish
 @schema_option
 @click.option("--no-repair", is_flag=True, help="Accept only one plain JSON document.")
 @click.option("--source", metavar="FILE", help="The text that grounded values must be in.")
-@context_option
 @click.argument("reply", type=click.File("rb"), default="-")
 @log_option
-def command(
-    schema: str, no_repair: bool, source: str | None, context: str | None, reply: BinaryIO
-) -> None:
+def command(schema: str, no_repair: bool, source: str | None, reply: BinaryIO) -> None:
     """Check a model's reply, from a file or stdin."""
     contract = load_contract(schema)
-    text, value = read_source(source, contract), read_json(context) if context else None
+    text = read_source(source, contract)
     with redirect_stdout(sys.stderr):
-        result = contract.parse(read_text(reply), repair=not no_repair, source=text, context=value)
+        result = contract.parse(read_text(reply), repair=not no_repair, source=text)
     finish(result)
