@@ -3,7 +3,8 @@
 A page's `python` blocks run as they are, in one namespace. Its `py` blocks name a model or a client
 that the reader supplies, so they run beside the stand-ins below. Its `output` blocks are all that
 the `python` blocks print, with … for what is left out. Its `console` blocks run in a shell, in
-their place among the `python` blocks and in the same folder.
+their place among the `python` blocks and in the same folder. In a command, `ID` stands for the first
+id that the last listing printed.
 """
 
 import ast
@@ -62,14 +63,21 @@ def matches(shown, printed):
     return re.fullmatch(".*".join(map(re.escape, shown.split("…"))), printed, re.DOTALL)
 
 
-def check_terminal_session(session):
+def in_shell(command):
     path = {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
+    return subprocess.run(
+        command, shell=True, env=os.environ | path, capture_output=True, text=True
+    )
+
+
+def check_terminal_session(session):
+    id = "ID"
     for example in re.split(r"^\$ ", session, flags=re.MULTILINE)[1:]:
         command, shown = example.split("\n", 1)
-        done = subprocess.run(
-            command, shell=True, env=os.environ | path, capture_output=True, text=True
-        )
-        assert matches(shown, done.stdout), done
+        done = in_shell(command.replace(" ID ", f" {id} "))
+        assert done.returncode in (0, 1) and matches(shown, done.stdout), done
+        if listed := re.match(r'\[\{"id":"([^"]+)"', done.stdout):
+            id = listed[1]
 
 
 @pytest.mark.parametrize("page", pages_with("python", "console"))
@@ -152,6 +160,23 @@ def test_the_sketches_of_frameworks(execute):
 @pytest.mark.outside
 def test_the_sketch_of_the_embedded_model(execute):
     assert execute(blocks("local-model", "py")).result.data == {"name": "Mara", "age": 34}
+
+
+@pytest.mark.outside
+def test_the_guide_from_mails_to_a_workbook(tmp_path, monkeypatch):
+    import openpyxl
+
+    monkeypatch.chdir(tmp_path)
+    shutil.copytree(ROOT / "examples", "examples")
+    for command in blocks("mails-to-workbook", "sh"):
+        done = in_shell(command.replace("scripts/run", "handrail"))
+        assert done.returncode == 0, done
+    page = PAGES["mails-to-workbook"].read_text(encoding="utf-8")
+    shown = [line.split("|")[1:-1] for line in page.splitlines() if line.startswith("| ")]
+    rows = openpyxl.load_workbook("refunds.xlsx").active.values
+    for cells, values in zip(shown, rows, strict=True):
+        for cell, value in zip(cells, values, strict=True):
+            assert matches(cell.strip().replace(" …", "…"), str(value or "")), (cell, value)
 
 
 @pytest.mark.parametrize("page", pages_with("sh"))
