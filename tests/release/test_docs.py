@@ -3,8 +3,8 @@
 A page's `python` blocks run as they are, in one namespace. Its `py` blocks name a model or a client
 that the reader supplies, so they run beside the stand-ins below. Its `output` blocks are all that
 the `python` blocks print, with … for what is left out. Its `console` blocks run in a shell, in
-their place among the `python` blocks and in the same folder. In a command, `ID` stands for the first
-id that the last listing printed.
+their place among the `python` blocks and in the same folder. In a command, `ID` stands for the
+first id that the last listing printed.
 """
 
 import ast
