@@ -7,14 +7,17 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from handrail import Delta, Request
-from handrail.models._local.grammar import AnswerSoFar, write_call
 from tests.asking import run_stream
 from tests.run.bank import bank
 from tests.run.test_streaming import shown
 
+pytestmark = pytest.mark.outside
+
 
 @given(st.text(), st.booleans(), st.booleans(), st.integers(1, 7))
 def test_the_pieces_add_up_to_the_answer(text, is_typed, is_ascii, size):
+    from handrail.models._local.grammar import AnswerSoFar, write_call
+
     arguments = json.dumps({"text": text}, ensure_ascii=is_ascii)
     written = write_call("answer", arguments)
     answer = AnswerSoFar(Request((), {} if is_typed else None))
@@ -22,8 +25,9 @@ def test_the_pieces_add_up_to_the_answer(text, is_typed, is_ascii, size):
     assert "".join(pieces) == (arguments if is_typed else text)
 
 
-@pytest.mark.outside
 def test_an_answer_is_streamed_and_a_call_is_not(babbler, is_async):
+    from handrail.models._local.grammar import write_call
+
     model = babbler(wants=write_call("answer", '{"text": "It is\\npaid."}'))
     seen, running = run_stream(is_async, model, "Pay.", bank([]))
     assert shown(seen) == [running.result.data] == ["It is\npaid."] and seen[0] == Delta((), "I")
