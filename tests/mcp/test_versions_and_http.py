@@ -2,6 +2,7 @@
 
 import json
 import socket
+import sys
 from urllib.parse import urlsplit
 
 import anyio
@@ -120,6 +121,19 @@ async def test_a_real_server_that_restarts_gets_a_new_session(tmp_path):
             first.wait()
             with listening([*serve, urlsplit(url).port], tmp_path / "second"):
                 assert (await box.call_async("add", {"a": 1})).data == {"result": 2}
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows ends a process without a signal.")
+@pytest.mark.parametrize("words", [["serve", BOX], ["proxy"]])
+async def test_a_terminated_http_server_stops_without_a_traceback(words, upstream, tmp_path):
+    source = ["--url", upstream] if words == ["proxy"] else []
+    command = [*HANDRAIL, "mcp", *words, *source, "--http", "0"]
+    with listening(command, tmp_path / "stderr") as (url, process):
+        async with sdk_client(Url(url, {})) as client:
+            assert (await client.call_tool("add", {"a": 1})).structured_content == {"result": 2}
+        process.terminate()
+        assert process.wait() == 0
+    assert "Traceback" not in (tmp_path / "stderr").read_text()
 
 
 async def test_a_clients_token_is_never_forwarded(upstream, fake):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import os
 import re
 import socket
@@ -10,6 +11,7 @@ from hashlib import sha256
 from ipaddress import ip_address
 from typing import Any
 
+import anyio
 import uvicorn
 from mcp.server.auth.middleware.bearer_auth import BearerAuthBackend
 from mcp.server.auth.provider import AccessToken
@@ -103,7 +105,7 @@ class Http:
         config = uvicorn.Config(app, log_config=None, access_log=False, timeout_graceful_shutdown=1)
         with self._bind() as listener:
             logger.info("listening on http://%s:%d/mcp", self._host, listener.getsockname()[1])
-            await uvicorn.Server(config).serve([listener])
+            await _serve_until_cancelled(uvicorn.Server(config), listener)
 
     def _bind(self) -> socket.socket:
         family = socket.AF_INET6 if self._host.startswith("[") else socket.AF_INET
@@ -114,6 +116,17 @@ class Http:
         # asyncio sets this option only on its own sockets. Without it, replies wait 40 ms.
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         return listener
+
+
+async def _serve_until_cancelled(server: uvicorn.Server, listener: socket.socket) -> None:
+    """Run the server. Cancelling asks it to stop, since uvicorn skips its shutdown if cancelled."""
+    serving = asyncio.create_task(server.serve([listener]))
+    try:
+        await asyncio.shield(serving)
+    finally:
+        server.should_exit = True
+        with anyio.CancelScope(shield=True):
+            await serving
 
 
 def _is_loopback(name: str) -> bool:
