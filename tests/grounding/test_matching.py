@@ -49,6 +49,8 @@ def check(kind, marked, right, wrong):
         ("請求元は«東京商事»です。«ｶﾞｽ»", "東京商事|ガス", "東京工事|カス"),
         ("«서울»에서 ไป«กรุงเทพ»แล้ว «काम»", "서울|กรุงเทพ|काम", "서우|กรงเทพ|कम|क"),
         ("«ＡＢ１２» «١٢٣» 5 «€»", "ab12|123|€", "$| |-"),
+        ("To «ann.lee@x.org»,", "Ann.Lee@x.org|<ann.lee@x.org>.", "annlee@x.org|ann_lee@x.org"),
+        ("«ann\\_lee @ exam-\nple.org»", "ann_lee@example.org", "ann-lee@example.org"),
         ("a,1042,foo\n7,1043,2,9", "1042|1043", "104"),
     ],
 )
@@ -177,6 +179,32 @@ def test_times(source, right, wrong):
 )
 def test_dates_with_times(source, right, wrong):
     check(datetime, source, right, wrong)
+
+
+@pytest.mark.parametrize(
+    "around",
+    [
+        "Due:{}",
+        "Due....{}",
+        "due,{},no",
+        "Day 1: {}",
+        "_{}_",
+        "日付:{}です",
+        "7|{}|12",
+        "{}: 12 items",
+    ],
+)
+@pytest.mark.parametrize(
+    ("kind", "spellings", "right", "wrong"),
+    [
+        (date, "5 June 2031|05.06.31|2031-06-05|20310605|5/6", "2031-06-05", "2031-06-15"),
+        (time, "17:15|5.15pm|17h15|17.15 Uhr", "17:15:00", "01:17:00"),
+        (Decimal, "1250.50|1,250.50|1 250,50", "1250.5", "250.5"),
+    ],
+)
+def test_a_label_may_touch_its_value(kind, spellings, right, wrong, around):
+    for written in spellings.split("|"):
+        check(kind, around.format(written), right, wrong)
 
 
 NOISE = [

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from handrail._grounding.characters import Span
-from handrail._grounding.numbers import ORDINAL, whole_number
+from handrail._grounding.numbers import NUMBER_START, ORDINAL, whole_number
 
 # English, German, French, Spanish, Italian, Portuguese and Dutch, without accents.
 _MONTH_NAMES = (
@@ -34,7 +34,9 @@ _MONTHS = {
 }
 
 _GAP = r"(?:\s{0,20}+[-/.,_|\\]{0,2}+\s{0,20}+)"
-_DAY = rf"(?:(?<![\d:])\d\d?(?!\d|:\d| ?[ap]\.?m\b)|\b{ORDINAL})"
+# Digits after a colon belong to a time in "10:05", but not in "Date:05".
+_NOT_IN_TIME = r"(?<!\d)(?<!\d:)"
+_DAY = rf"(?:{_NOT_IN_TIME}\d\d?(?!\d|:\d| ?[ap]\.?m\b)|\b{ORDINAL})"
 _SUFFIX = r"(?: ?(?:st|nd|rd|th|er|o)\b|°)?"
 _MONTH = rf"(?<![a-z])(?P<month>{'|'.join(sorted(_MONTHS, key=len, reverse=True))})(?![a-z])"
 _UNTIL = r"\s?(?:-|&|to|and|until)\s?"
@@ -55,12 +57,13 @@ _YEAR_FIRST = re.compile(rf"(?<!\d)(?P<year>[12]\d{{3}}){_GAP}{_MONTH}{_GAP}(?P<
 # Matches three numbers with the same separator between them. The lookahead lets matches overlap, as
 # in "2 03 04 2031".
 _NUMERIC = re.compile(
-    r"(?<![\d:])(?=((\d{4}|\d\d?)(?:\s{0,3}([^\w\s:]|_)\s{0,20}(\d\d?)\s{0,3}\3\s{0,20}"
+    _NOT_IN_TIME + r"(?=((\d{4}|\d\d?)(?:\s{0,3}([^\w\s:]|_)\s{0,20}(\d\d?)\s{0,3}\3\s{0,20}"
     r"|\s{1,2}(\d\d?)\s{1,2})'?(\d{4}|\d\d?))(?!\d|[:.]\d\d(?![\d.:])))"
 )
-_COMPACT = re.compile(r"(?<![\d.,])\d{8}(?![.,]?\d)")
+_COMPACT = re.compile(NUMBER_START + r"\d{8}(?![.,]?\d)")
 _WITHOUT_YEAR = re.compile(
-    r"(?<![\d/.:])(?<!/\s)(\d\d?)(?:/(\d\d?)(?!\d|\s{0,3}/|[-.,]\d)|\.(\d\d?)\.(?!\s{0,20}\d))"
+    r"(?<![\d/])(?<!\d[.:])(?<!/\s)"
+    r"(\d\d?)(?:/(\d\d?)(?!\d|\s{0,3}/|[-.,]\d)|\.(\d\d?)\.(?!\s{0,20}\d))"
 )
 _EAST_ASIAN = re.compile(
     r"(?<!\d)(?:(\d{4}|\d\d)\s?[年년]\s?)?(\d\d?)\s?[月월]\s?(\d\d?)\s?[日일号]"

@@ -49,12 +49,15 @@ _IN_WORDS = re.compile(
 )
 _WORD = re.compile("|".join(sorted([*_WORD_VALUES, *_POWERS, "hundred"], key=len, reverse=True)))
 
+_LEADING_POINT = r"(?<![\w.,)])\."
+# Matches where a number may start: not inside "1.5" or ".5", but after the dots of "Total....15".
+NUMBER_START = rf"(?<!\d)(?<!\d[.,])(?<!{_LEADING_POINT})"
 _GROUP = rf"{NO_BREAK_SPACE}\d{{3}}(?!\d)"
-_IN_DIGITS = re.compile(rf"(?:(?<![\w.,)])\.)?\d++(?:[.,']\d++|{_GROUP})*+")
+_IN_DIGITS = re.compile(rf"(?:{_LEADING_POINT})?\d++(?:[.,']\d++|{_GROUP})*+")
 # Matches a number that is split by a space, a line break or a stray space from OCR. Such a gap may
 # also separate two numbers, so both readings are indexed.
 _WITH_SPACES = re.compile(
-    r"(?<![\d.,])(?=(\d{1,3}(?: \d{3}){1,6}(?:[.,]\d++)?"
+    NUMBER_START + r"(?=(\d{1,3}(?: \d{3}){1,6}(?:[.,]\d++)?"
     r"|\d[\d.,]{0,30}(?:(?: ?\. | [.,]| , )\d\d|[.,] ?\n{1,2} {0,20}\d[\d.,]{0,30}(?<=\d)))"
     r"(?![.,]?\d))"
 )
@@ -73,12 +76,14 @@ _MINUS = re.compile(rf"(?:(?<![\w)%-])-(?:{_CURRENCY}\s?)?|{_CURRENCY}-|\bminus 
 _PERHAPS_MINUS = re.compile(rf"(?:- ?|\()(?:{_CURRENCY}\s?)?\Z")
 _MINUS_AFTER = re.compile(r"-(?!\w)| ?cr\b")
 _CLOSES = re.compile(rf"\s?(?:{_CURRENCY}|%)?\)")
-_SPACED = re.compile(r"(?<![\d.,])(?<!\d[:/])[1-9]\d{0,2}(?: \d{3}){1,6}(?:[.,]\d\d?)?(?![.,]?\d)")
+_SPACED = re.compile(
+    NUMBER_START + r"(?<!\d[:/])[1-9]\d{0,2}(?: \d{3}){1,6}(?:[.,]\d\d?)?(?![.,]?\d)"
+)
 _CLEARLY_ONE = re.compile(r",| 0| \d{3} ")
 _CURRENCY_AFTER = re.compile(rf"(?<!\.\d\d)\s?{_CURRENCY}(?![a-z])")
 _SIGN_BEFORE = re.compile(r"[$£¥\u20a0-\u20bf]")
 _GROUPED_BY_MARKS = re.compile(r"\d[.,']\d{3}[.,]\d\d(?!\d)")
-_AMOUNT = {mark: re.compile(rf"(?<![\d.,])\d+\{mark}\d\d(?![.,]?\d)") for mark in ".,"}
+_AMOUNT = {mark: re.compile(rf"{NUMBER_START}\d+\{mark}\d\d(?![.,]?\d)") for mark in ".,"}
 
 
 def index_numbers(plain: str) -> dict[str, Span]:

@@ -14,18 +14,22 @@ _PERIOD = "morning|afternoon|evening|night|tonight"
 _EAST_ASIAN_PERIOD = "午前|上午|오전|午後|下午|晚上|오후"
 _BEFORE_NOON = ("a", "morning", "午前", "上午", "오전")
 _S = r"\s{1,20}"
+_WORD_END = r"(?![a-z\d])"  # Unlike \b, this also matches before an underscore or Japanese text.
 _TIME = re.compile(
     rf"(?:\b(?P<at>at|um){_S}|(?P<before>\b(?:{_PERIOD})(?={_S})|{_EAST_ASIAN_PERIOD})\s{{0,20}}(?:at{_S})?)?"
     rf"(?:\b(?P<offset>half|quarter|\d\d?|{CARDINAL})(?:{_S}minutes)?[-\s]{{1,4}}"
     rf"(?P<direction>past|after|to|before)[-\s]{{1,4}})?"
     rf"(?:\b(?P<named>noon|midday|midnight)\b"
     rf"|(?P<hour>(?<![\d+])(?<!\d[:.,])\d\d?(?!\d)|\b{CARDINAL})"
-    rf"(?:(?P<mark> ?: ?|[.h])(?P<minute>[0-5]\d)(?:[:.](?P<second>[0-5]\d)(?:[.,]\d+)?)?(?!\d)"
+    # In "Day 1: 17:15", the first colon ends a label.
+    rf"(?:(?P<mark> ?:(?: (?!\d\d[:.h]\d\d))?|[.h])"
+    rf"(?P<minute>[0-5]\d)(?:[:.](?P<second>[0-5]\d)(?:[.,]\d+)?)?(?!\d)"
     rf"(?:(?<=:\d\d:\d\d)-[01]\d:[03]0(?!:))?"
     rf"|(?P<asian>\s?[時时点시])(?:\s?(?P<asian_minute>[0-5]?\d|半)[分분]?)?"
     rf"|(?<=[a-z])[-\s]{{1,4}}(?:oh{_S})?(?P<spoken>{CARDINAL}))?"
-    rf"(?P<unit>\s?(?:o\W?\s?clock|uhr|hrs|h)\b)?"
-    rf"(?:\s{{0,20}}(?P<meridiem>[ap])\.?\s?m\b|{_S}(?:(?:in{_S}the|at|this){_S})?(?P<after>{_PERIOD})\b)?)"
+    rf"(?P<unit>\s?(?:o\W?\s?clock|uhr|hrs|h){_WORD_END})?"
+    rf"(?:\s{{0,20}}(?P<meridiem>[ap])\.?\s?m{_WORD_END}"
+    rf"|{_S}(?:(?:in{_S}the|at|this){_S})?(?P<after>{_PERIOD})\b)?)"
 )
 
 

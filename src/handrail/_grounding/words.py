@@ -24,6 +24,8 @@ _DIGITS_APART = re.compile(r"(?<=\d)\W+(?=\d)")
 # address.
 _NUMBER_GOES_ON = re.compile(r"\d[-./:]\d|\d,\d(?:\d\d(?!\d)|\d?(?![\d,]))")
 _ADDRESS_GOES_ON = re.compile(r"\w[-._+]\w")
+_ADDRESS = re.compile(r"[^\s@]+@[^\s@]+")
+_NOT_IN_ADDRESS = re.compile(r"[^\w.+@-]")
 
 
 class Words:
@@ -67,9 +69,9 @@ class Words:
         for at in self._candidates(len(wanted)).get(wanted[:_LONGEST_KEY], ()):
             if self._skeleton.startswith(wanted, at):
                 start, end = self._starts[at], self._ends[at + len(wanted)]
-                if self._is_whole(plain, start, end) and _same_numbers(
-                    plain, self._plain[start:end]
-                ):
+                found = self._plain[start:end]
+                is_same = _same_numbers(plain, found) and _same_address(plain, found)
+                if is_same and self._is_whole(plain, start, end):
                     return self._with_symbols(plain, start, end)
         return None
 
@@ -104,6 +106,15 @@ def _same_numbers(value: str, found: str) -> bool:
     if not (_offsets(value, _DECIMAL, 1) <= found_gaps and _offsets(found, _DECIMAL, 1) <= gaps):
         return False
     return gaps <= found_gaps or found_gaps <= gaps or sum(map(str.isdecimal, value)) > _FEW_DIGITS
+
+
+def _same_address(value: str, found: str) -> bool:
+    """Return whether an e-mail address keeps its punctuation: ann.lee@ is not annlee@."""
+    if "@" not in found or not _ADDRESS.fullmatch(value):
+        return True
+    spellings = value, found, _HYPHENATION.sub("", found)
+    wanted, *readings = (_NOT_IN_ADDRESS.sub("", text).strip(".") for text in spellings)
+    return wanted in readings
 
 
 def _offsets(text: str, pattern: re.Pattern[str], group: int) -> set[int]:
