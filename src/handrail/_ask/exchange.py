@@ -14,7 +14,7 @@ from handrail._core.errors import DefinitionError
 from handrail._core.faults import Fault
 from handrail._core.logging import record
 from handrail._core.messages import Reply, Request, tool_message
-from handrail._core.results import Result, failed, stamp
+from handrail._core.results import Result, failed, milliseconds, stamp
 from handrail._runtime.deadline import check_timeout, deadline_after, time_left
 from handrail._runtime.waiting import Waiter
 
@@ -105,7 +105,7 @@ class Exchange:
         return self._finish(failed("cancelled", "The answer was not waited for.", self.started))
 
     def _finish(self, result: Result[Any]) -> Result[Any]:
-        elapsed = round((perf_counter() - self.started) * 1000, 4)
+        elapsed = milliseconds(perf_counter() - self.started)
         meta = replace(
             result.meta,
             attempts=self._attempts,

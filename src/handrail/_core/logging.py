@@ -15,7 +15,7 @@ from pydantic_core import PydanticSerializationError, to_json
 
 from handrail._core.errors import DefinitionError, Executed
 from handrail._core.faults import Fault
-from handrail._core.results import Result, Success, new_id, usage_fields
+from handrail._core.results import Result, Success, meta_to_log, new_id, usage_fields
 
 RECORD_VERSION = 1
 _MAX_FAULTS = 100
@@ -69,32 +69,33 @@ def record(
     """
     if not logging_on():
         return
-    meta, error = result.meta, result.error
+    id, attempts, elapsed_ms, repairs, usage, replayed = meta_to_log(result)
+    error = result.error
     words = (operation, name, error.category if error else "success")
     # `logger.info` would spend time searching the stack for its caller, which is always this line.
     entry = logger.makeRecord(logger.name, logging.INFO, "handrail", 0, "%s %r: %s", words, None)
-    entry.handrail = {
+    entry.handrail = fields = {
         "v": RECORD_VERSION,
         "time": _time_of(entry),
-        "run_id": _run_id.get() or meta.id,
-        "id": meta.id,
+        "run_id": _run_id.get() or id,
+        "id": id,
         "operation": operation,
         "name": name,
         "caller": caller,
         "success": error is None,
         "category": error.category if error else None,
         "executed": error.executed if error else executed,
-        "attempts": meta.attempts,
-        "elapsed_ms": meta.elapsed_ms,
+        "attempts": attempts,
+        "elapsed_ms": elapsed_ms,
         "faults": _masked(error.faults, declared) if error else [],
-        "repairs": list(meta.repairs),
+        "repairs": list(repairs),
         "usage": None,
-        "replayed": meta.replayed,
+        "replayed": replayed,
     }
-    if meta.usage:
-        entry.handrail |= usage_fields(meta)  # type: ignore[attr-defined]
+    if usage:
+        fields |= usage_fields(result.meta)
     if further:
-        entry.handrail |= further  # type: ignore[attr-defined]
+        fields |= further
     logger.handle(entry)
 
 
@@ -114,7 +115,7 @@ def _masked(faults: Sequence[Fault], declared: Container[str]) -> list[dict[str,
 
 
 def _time_of(entry: logging.LogRecord) -> str:
-    return f"{_second(int(entry.created))}.{int(entry.msecs):03}+00:00"
+    return f"{_second(int(entry.created))}.{str(int(entry.msecs)).zfill(3)}+00:00"
 
 
 @lru_cache(maxsize=1)

@@ -42,6 +42,11 @@ def new_id() -> str:
     return os.urandom(12).hex()
 
 
+def milliseconds(seconds: float) -> float:
+    """Return a duration in milliseconds, to four places. `round(x, 4)` is three times as slow."""
+    return round(seconds * 1e7) / 1e4
+
+
 def worst(*states: Executed) -> Executed:
     """Return whether a tool ran, over several attempts or calls. "unknown" outweighs "yes"."""
     return "unknown" if "unknown" in states else "yes" if "yes" in states else "no"
@@ -183,9 +188,10 @@ class UnwrapError(Exception):
 class _Result:
     # Results have read-only properties over private slots, because building a frozen dataclass
     # takes longer than checking a small reply. For the same reason `_meta` starts as the tuple
-    # (seconds, repairs), and becomes a `Meta` when it is first read.
+    # (seconds, repairs, id), and becomes a `Meta` when it is first read. The id is `None` until
+    # something needs it.
     __slots__ = ("_meta", "_raw", "_transcript")
-    _meta: Meta | tuple[float, tuple[str, ...]]
+    _meta: Meta | tuple[float, tuple[str, ...], str | None]
     _raw: str | None
     _transcript: Any
 
@@ -194,7 +200,8 @@ class _Result:
         """How the result came about. It is left out of comparisons."""
         meta = self._meta
         if isinstance(meta, tuple):
-            meta = self._meta = Meta(new_id(), 1, round(meta[0] * 1000, 4), meta[1])
+            seconds, repairs, id = meta
+            meta = self._meta = Meta(id or new_id(), 1, milliseconds(seconds), repairs)
         return meta
 
     @property
@@ -388,7 +395,7 @@ def succeeded(
     result._data = data
     result._snapshot = snapshot
     result._raw = raw
-    result._meta = (perf_counter() - started, repairs)
+    result._meta = (perf_counter() - started, repairs, None)
     return result
 
 
@@ -411,7 +418,7 @@ def failed(
     result._error = Error(category, message, executed, retryable, tuple(faults))
     result._exception = exception
     result._raw = raw
-    result._meta = (perf_counter() - started, repairs)
+    result._meta = (perf_counter() - started, repairs, None)
     return result
 
 
@@ -437,7 +444,8 @@ def as_text(result: Result[Any]) -> str:
 
 def note_of_edit(result: Result[Any]) -> str | None:
     """Return what a model is told if a reviewer has changed the arguments of its call."""
-    if (edited := result.meta.edited_args) is None:
+    meta = result._meta
+    if isinstance(meta, tuple) or (edited := meta.edited_args) is None:
         return None
     return f"[A reviewer changed the arguments of this call to: {to_json(edited).decode()}]"
 
@@ -453,7 +461,12 @@ def as_json_line(result: Result[Any]) -> bytes:
         return to_json(result.to_dict())
     data = text.replace(b"\n", b"").replace(b"\r", b"")
     if type(lazy := result._meta) is tuple:
-        fields = (new_id().encode(), lazy[0] * 1000, to_json(lazy[1]) if lazy[1] else b"[]")
+        seconds, repairs, id = lazy
+        fields = (
+            (id or new_id()).encode(),
+            milliseconds(seconds),
+            to_json(repairs) if repairs else b"[]",
+        )
         meta = b'{"id":"%b","attempts":1,"elapsed_ms":%.4f,"repairs":%b}' % fields
     else:
         meta = to_json(result._meta_dict())
@@ -464,6 +477,17 @@ def repairs_and_usage(result: Result[Any]) -> tuple[tuple[str, ...], Usage | Non
     """Return `meta.repairs` and `meta.usage` of a result, without building its lazy `Meta`."""
     meta = result._meta
     return (meta[1], None) if isinstance(meta, tuple) else (meta.repairs, meta.usage)
+
+
+def meta_to_log(result: Result[Any]) -> tuple[str, int, float, tuple[str, ...], Usage | None, bool]:
+    """Return the first six fields of `result.meta`, without building its lazy `Meta`."""
+    meta = result._meta
+    if not isinstance(meta, tuple):
+        return meta.id, meta.attempts, meta.elapsed_ms, meta.repairs, meta.usage, meta.replayed
+    seconds, repairs, id = meta
+    id = id or new_id()
+    result._meta = seconds, repairs, id
+    return id, 1, milliseconds(seconds), repairs, None, False
 
 
 def stamp(result: R, meta: Meta, transcript: Any = None) -> R:

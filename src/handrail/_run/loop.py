@@ -37,6 +37,7 @@ from handrail._core.results import (
     Meta,
     Result,
     failed,
+    milliseconds,
     new_id,
     replace_error,
     stamp,
@@ -260,7 +261,7 @@ class Loop:
             # Retrying a run that has had an effect would repeat the effect. It must be resumed.
             retryable = result.error.retryable and executed == "no"
             replace_error(result, replace(result.error, executed=executed, retryable=retryable))
-        elapsed_ms = round((perf_counter() - self._started) * 1000, 4)
+        elapsed_ms = milliseconds(perf_counter() - self._started)
         meta = Meta(new_id(), budget.steps, elapsed_ms, result.meta.repairs, self._client.usage)
         meta = replace(
             meta,

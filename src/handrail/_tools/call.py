@@ -16,7 +16,7 @@ from time import perf_counter, time
 from typing import Any
 
 from handrail._core.logging import logging_on, record
-from handrail._core.results import Failure, Result, failed, stamp, succeeded
+from handrail._core.results import Failure, Result, failed, milliseconds, stamp, succeeded
 from handrail._runtime.deadline import deadline_after, has_passed
 from handrail._runtime.offload import is_large, offload
 from handrail._runtime.waiting import Waiter
@@ -239,7 +239,7 @@ def finish(call: CallState, result: Result[Any]) -> Result[Any]:
             result.meta,
             id=call.result_id or result.meta.id,
             attempts=call.attempts or 1,
-            elapsed_ms=round((perf_counter() - call.started) * 1000, 4),
+            elapsed_ms=milliseconds(perf_counter() - call.started),
             replayed=call.replayed,
             approvals=call.approvals,
             edited_args=call.edited_args,
