@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Coroutine
 from contextlib import nullcontext
 from copy import copy
+from dataclasses import dataclass
 from functools import cache, partial
-from typing import Any, NamedTuple
+from typing import Any
 
 from handrail._core import tracing
 from handrail._core.errors import DefinitionError
@@ -29,7 +30,8 @@ from handrail._tools.tool import Tool
 _NO_JOURNAL = "{} needs a journal to remember it: Toolbox(journal=Journal(path))"
 
 
-class Pipeline(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class Pipeline:
     """A tool and its stages, for sync and for async calls, outside and inside a conversation."""
 
     tool: Tool
@@ -176,10 +178,11 @@ class Dispatcher:
         if request.key is not None:
             self._check_key(request.key)
         pipeline = self._pipelines.get(name) if isinstance(name, str) else None
-        tool, stages, in_conversation = pipeline or self._pipeline_for_unknown(name)
+        pipeline = pipeline or self._pipeline_for_unknown(name)
+        tool, stages = pipeline.tool, pipeline.stages
         if conversation is not None:
             request = request._replace(caller=caller_in(conversation, request.caller))
-            settings, stages = self._settings_in(conversation), in_conversation
+            settings, stages = self._settings_in(conversation), pipeline.in_conversation
         elif request.caller is not None:
             check_caller(request.caller)
         if tool.rules:
@@ -223,8 +226,8 @@ def _refuse_unknown(dispatcher: Dispatcher, call: CallState) -> None:
 async def _run_observed(call: CallState, stages: tuple[Stage, ...]) -> Result[Any]:
     """Run the pipeline inside the run scope of the `CallRequest` and the call's span."""
     tool, request = call.tool, call.request
-    with (
-        run_scope(request.run_id) if request.run_id and not current_run_id() else nullcontext(),
-        tool_span(tool.name, tool.description, request.call_id) as call.span,
-    ):
-        return await run_pipeline(call, stages)
+    with run_scope(request.run_id) if request.run_id and not current_run_id() else nullcontext():
+        if tracing.tracer is None:
+            return await run_pipeline(call, stages)
+        with tool_span(tool.name, tool.description, request.call_id) as call.span:
+            return await run_pipeline(call, stages)

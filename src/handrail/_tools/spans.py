@@ -14,7 +14,7 @@ from handrail._tools.arguments import show
 
 
 def tool_span(name: str, description: str, call_id: str | None) -> AbstractContextManager[Span]:
-    """Return the span to open around a call. It does nothing while tracing is off."""
+    """Return the span to open around a call."""
     attributes = {
         "gen_ai.operation.name": "execute_tool",
         "gen_ai.tool.name": name,
