@@ -130,6 +130,7 @@ class Plain(BaseModel):
         ({"name": "x" * 1000}, Limits(max_bytes=100)),
         ({"rows": [[1]]}, Limits(max_depth=2)),
         ({"count": 10**5000}, Limits()),
+        ({"name": "x" * 199, "count": 2**14_000}, Limits()),
         ({"name": "caf\udce9.txt"}, Limits()),
     ],
 )

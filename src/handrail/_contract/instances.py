@@ -110,7 +110,7 @@ def plain_sizer(part: Part, most: int, in_list: bool = False) -> Sizer | None:
     if kind == "nullable":
         return lambda values: inner([value for value in values if value is not None])
     if kind in ("model", "dataclass"):
-        read = attrgetter("root") if part.get("root_model") else vars
+        read = attrgetter("root" if part.get("root_model") else "__dict__")
         return lambda values: inner(list(map(read, values)))
     return inner
 

@@ -119,7 +119,10 @@ class Outputs:
         # `warnings="error"` triples the cost of a small dump. If all fields are scalars, whether
         # Pydantic warns depends only on their classes, so each combination of classes is dumped
         # with `warnings="error"` just once.
-        kinds = (*vars(data), *map(type, vars(data).values())) if self._has_only_scalars else None
+        kinds = None
+        if self._has_only_scalars:
+            fields = data.__dict__
+            kinds = (*fields, *map(type, fields.values()))
         try:
             if kinds in self._dumped_cleanly:
                 dump = self._dump(data, by_alias=True, warnings=False)
@@ -138,7 +141,9 @@ class Outputs:
     def _check_limits(self, dump: Any, raw: bytes) -> None:
         """Inspect a dump value by value, but only if its text shows that it may be past a limit."""
         limits = self.checker.limits
-        if self._may_be_deep or len(raw) > limits.max_bytes or has_long_number(raw):
+        # An integer that is too long has thousands of digits, so it is long even in this sample.
+        sample = raw[::200]
+        if self._may_be_deep or len(raw) > limits.max_bytes or has_long_number(sample):
             encode_value(dump, limits)
 
     def instance(self, value: Any) -> Any:

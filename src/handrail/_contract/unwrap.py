@@ -47,8 +47,12 @@ class Unwrapper:
         """Return whether the text is worth reading again for these repairs."""
         if is_call:
             return bool(_QUOTED_OPENER.search(text))
+        return bool(self.wrapper_keys and self._wrapper_start.search(text))
+
+    @cached_property
+    def _wrapper_start(self) -> re.Pattern[str]:
         keys = "|".join(map(re.escape, self.wrapper_keys))
-        return bool(keys and re.search(rf"""[{{｛]\s*+["'“]?(?:{keys})["'”]?\s*+[:：]""", text))
+        return re.compile(rf"""[{{｛]\s*+["'“]?(?:{keys})["'”]?\s*+[:：]""")
 
     def unwrap_answer(self, checker: Checker, document: Document) -> None:
         """Replace a wrapper by the answer in it, if only that answer is valid."""
@@ -115,6 +119,4 @@ _unwrappers: WeakKeyDictionary[Checker, Unwrapper] = WeakKeyDictionary()
 
 def unwrapper_of(checker: Checker) -> Unwrapper:
     """Return the unwrapper of a contract, which is made on first use."""
-    if checker not in _unwrappers:
-        _unwrappers[checker] = Unwrapper(checker)
-    return _unwrappers[checker]
+    return _unwrappers.get(checker) or _unwrappers.setdefault(checker, Unwrapper(checker))

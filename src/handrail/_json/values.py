@@ -14,6 +14,7 @@ from handrail._core.faults import Fault, Path, Refused
 
 DEEPEST = 200  # The compiled parsers and validators accept no deeper nesting.
 _LONGEST_EXPONENT = 3
+_MOST_BITS = 14_000  # An integer may have this many bits, which is about 4,200 digits.
 _SMALL_OBJECT = 256
 NOT_FINITE = "must be a finite number"
 NOT_UNICODE = "holds half of a surrogate pair, which is not text"
@@ -164,7 +165,7 @@ class _Inspection:
                     raise NotJson(Fault(path, "type", "an object's keys must be strings"))
                 self.room -= len(key)
             self._visit_all(value, value.items(), path)
-        elif isinstance(value, list | tuple):
+        elif isinstance(value, (list, tuple)):
             self._visit_all(value, enumerate(value), path)
         elif isinstance(value, str):
             self._spend(len(value))
@@ -172,7 +173,7 @@ class _Inspection:
             if not isfinite(value):
                 raise Refused(Fault(path, "type", NOT_FINITE))
         elif isinstance(value, int):
-            if value.bit_length() > 14_000:
+            if value.bit_length() > _MOST_BITS:
                 raise Refused(Fault(path, "limit", "the number has too many digits"))
         elif value is not None:
             raise NotJson(
@@ -186,7 +187,7 @@ class _Inspection:
         for step, item in items:
             if type(item) is str:
                 self._spend(len(item))
-            else:
+            elif type(item) is not int or item.bit_length() > _MOST_BITS:
                 self.visit(item, (*path, step))
 
     def _spend(self, size: int) -> None:
