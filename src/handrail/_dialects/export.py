@@ -18,10 +18,11 @@ from handrail._schema.marks import without_marks
 
 @dataclass(frozen=True)
 class Export:
-    """A schema as it is sent. It is shared between requests, so it must not be changed.
+    """A schema in the form that is sent to a provider. Requests share it, so never change it.
 
-    If the export is strict, `unenforced` has the path and keyword of each constraint that only
-    handrail enforces. Otherwise `why_not_strict` has the reason, and the provider enforces nothing.
+    If the export is strict, `unenforced` has a (path, keyword) for each constraint that the
+    provider does not enforce, and only handrail checks. If it is not strict, `why_not_strict` has
+    the reason, and the provider enforces nothing.
     """
 
     schema: Node
@@ -38,7 +39,11 @@ class Export:
 def export(
     schema: Node, dialect: Dialect, *, tool: bool = False, why_not_strict: str | None = None
 ) -> Export:
-    """Export the schema of an answer or a `tool`. Passing `why_not_strict` disables strict mode."""
+    """Convert `schema` to `dialect`, in strict mode if that can express it.
+
+    `tool` says that the schema is for a tool's arguments rather than for an answer. Passing a
+    reason as `why_not_strict` disables strict mode.
+    """
     return _export(to_json(schema), dialect, tool, why_not_strict)
 
 

@@ -45,7 +45,10 @@ _MOST_FORMS = 20_000
 
 
 class Flattener(Expander):
-    """Makes each form once, so that a recursive schema becomes a finite graph."""
+    """Turns a schema into places and forms, starting at `root`.
+
+    Equal forms are one shared object, so a recursive schema becomes a finite graph.
+    """
 
     def __init__(self, schema: Schema) -> None:
         super().__init__(SchemaGraph(schema), _MOST_ALTERNATIVES)
@@ -59,7 +62,11 @@ class Flattener(Expander):
         return [() if _CONSTRAINING.isdisjoint(node) else (node,)]
 
     def splits(self, node: Node, union: str) -> bool:
-        """Return whether to expand a union. One that names only its object's keys is left out."""
+        """Return whether each branch of `node[union]` becomes an alternative.
+
+        A union is not expanded if its branches name only keys that `node` already lists, as in
+        `"anyOf": [{"required": ["email"]}, {"required": ["phone"]}]` beside those two properties.
+        """
         listed = node.get("properties")
         return not (listed and self.stays_within(children(node, (union,)), listed))
 
@@ -83,7 +90,7 @@ class Flattener(Expander):
         return [v for v in lists[0] if all(v in other for other in lists[1:])] if lists else None
 
     def stays_within(self, nodes: Iterable[Node], keys: Iterable[str]) -> bool:
-        """Return whether an object's schemas name only these keys, and no keys further down."""
+        """Return whether the schemas `nodes` name only `keys`, and no key of any nested object."""
         members = self.graph.members(nodes, _IN_PLACE)
         named = {key for node in members.values() for key in _keys_named(node)}
         below = self.graph.reachable(c for node in members.values() for c in children(node, _BELOW))
@@ -95,7 +102,10 @@ class Flattener(Expander):
 
 
 class Place:
-    """A location in a value, such as one property. What is there must meet one of `options`."""
+    """A location in a value, such as one property.
+
+    Each of `options` is a tuple of schemas. The value here must meet every schema of one tuple.
+    """
 
     def __init__(self, flattener: Flattener, options: list[All], path: str) -> None:
         self._flattener, self.options, self.path = flattener, options, path
@@ -119,7 +129,10 @@ class Place:
 
 
 class Form:
-    """The values of one `kind` that meet all of `nodes`. `values` is its enum, if it has one."""
+    """One alternative at a place: the values of the JSON type `kind` that meet all of `nodes`.
+
+    `values` holds the choices of an `enum` or `const`, or is `None` if there is neither.
+    """
 
     def __init__(
         self,
@@ -134,7 +147,7 @@ class Form:
         self.description = _description(nodes)
 
     def constraints(self) -> Iterator[tuple[str, Any]]:
-        """Yield each keyword that constrains more than the value's shape, with its setting."""
+        """Yield (keyword, setting) for each constraint beyond type and shape, such as `minimum`."""
         for node in self.nodes:
             bounded = with_numeric_bounds(node)
             for keyword in (*_CONSTRAINTS.get(self.kind, ()), *_CONDITIONS):
@@ -174,7 +187,7 @@ class Form:
 
     @cached_property
     def others(self) -> Place | None:
-        """The place of the values of unlisted keys, or `None` if the schema expects none."""
+        """The place that describes the values of unlisted keys, or `None` if none is expected."""
         if self.is_closed:
             return None
         declared = [_others(node) for node in self.nodes if _others(node) is not None]
@@ -187,7 +200,11 @@ class Form:
         return Place(self._flattener, [maps], f"{self.path}.*")
 
     def _lists_its_keys(self) -> bool:
-        """Return whether the listed keys are enough for the conditions and `minProperties`."""
+        """Return whether an object needs no keys beyond those that the schema lists.
+
+        It may need others if a condition such as `if` names an unlisted key, or if `minProperties`
+        is more than the number of listed keys.
+        """
         conditions = [
             {
                 keyword: node[keyword]
@@ -202,7 +219,7 @@ class Form:
 
     @cached_property
     def _positions(self) -> tuple[list[All], All]:
-        """The schemas of each leading position of an array, and those of every later item."""
+        """A pair: (the schemas for each leading item of an array, those for every later item)."""
         items = [self._flattener.graph.draft.item_schemas(node) for node in self.nodes]
         positions = [
             tuple(first[at] if at < len(first) else rest for first, rest in items)
@@ -224,7 +241,7 @@ class Form:
 
     @cached_property
     def any_item(self) -> Place:
-        """One place for the items at every position."""
+        """A place that accepts whatever the array allows at any of its positions."""
         return Place(self._flattener, [*self._positions[0], self._positions[1]], f"{self.path}[]")
 
 

@@ -31,7 +31,10 @@ def wrap(schema: Node, key: str) -> Node:
 
 
 def loosen(schema: Node, wrapper: str | None) -> Node:
-    """Return a modern copy of `schema` with local references, under the key `wrapper` if any."""
+    """Return a draft 2020-12 copy of `schema`, in which each `$ref` is a local JSON pointer.
+
+    If `wrapper` is given, the copy describes an object that holds the value under that key.
+    """
     root = as_dict(schema)
     graph = SchemaGraph(root)
     targets = [(node, graph.target(node)) for node in graph.nodes if "$ref" in node]
@@ -65,7 +68,10 @@ def _modernize(node: Node, old_draft: bool) -> None:
 
 
 def _avoid_refused_spellings(node: Node) -> None:
-    """Rewrite what is valid JSON Schema, but what servers refuse even outside strict mode."""
+    """Rewrite valid JSON Schema that servers refuse even outside strict mode.
+
+    An example is an array without `items`.
+    """
     kinds = node.get("type", ())
     if "array" in kinds and not isinstance(node.get("items"), dict):
         if node.get("items") is False:

@@ -47,9 +47,9 @@ class ToolNames:
         self._sent = {name: sent for sent, name in self._original.items()}
 
     def sent(self, name: str) -> str:
-        """Return the name to send for a tool, which need not be one of the set."""
+        """Return the name to send for the tool `name`, even if it was not among `names`."""
         return self._sent.get(name) or self._rule.apply(name)
 
     def original(self, name: str) -> str:
-        """Return the toolbox's name for a name that a model called. An unknown one is unchanged."""
+        """Return the toolbox's name for a tool that a model called, or `name` if it is unknown."""
         return self._original.get(name, name)

@@ -47,7 +47,7 @@ class Size(NamedTuple):
         return Size(*(max(a, b) if name in _NOT_SUMMED else a + b for name, a, b in pairs))
 
     def excess_over(self, limits: Size) -> str | None:
-        """Return the first of `limits` that this size exceeds, in words, or `None`."""
+        """Return a message about the first of `limits` that this size exceeds, or `None`."""
         for name, count, limit in zip(self._fields, self, limits, strict=True):
             if count > limit:
                 return f"it is past the limit of {limit} on {name.replace('_', ' ')}"
@@ -121,7 +121,7 @@ class Dialect:
 
 
 def is_python_pattern(pattern: str) -> bool:
-    """Return whether Python compiles `pattern`. OpenAI refuses a schema with any other."""
+    """Return whether Python compiles `pattern`. If it does not, OpenAI refuses the schema."""
     try:
         with warnings.catch_warnings(action="ignore"):
             re.compile(pattern)

@@ -1,4 +1,4 @@
-"""The schemas and tool names of one request in a provider's dialect, and restoring its reply."""
+"""Converts one request's schemas and tool names to a provider's dialect, and its reply back."""
 
 from __future__ import annotations
 
@@ -23,7 +23,10 @@ class ExportedTool:
 
 
 class RequestSchemas:
-    """What one request sends. `answer` is `None` if no schema is sent for the answer."""
+    """The exported schemas and tool names of one request.
+
+    `answer` is `None` if no schema is sent for the answer.
+    """
 
     def __init__(
         self, dialect: Dialect, schema: Node | None, specs: Sequence[ToolSpec], strict: bool = True

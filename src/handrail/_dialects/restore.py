@@ -30,9 +30,11 @@ _MOST_HELD = 1024
 
 @dataclass(eq=False)
 class NullMap:
-    """Says which nulls in a value stand for omitted keys.
+    """Says which nulls in a reply stand for omitted keys.
 
-    `absent` holds those keys for one object. `members` and `items` hold the maps of nested values.
+    A provider that requires every key makes the model write null for a key that it would omit.
+    `absent` holds such keys of one object. `members` has a `NullMap` for the value of each key, and
+    `items` has one for the items of an array.
     """
 
     absent: set[str] = field(default_factory=set)
@@ -41,7 +43,7 @@ class NullMap:
 
 
 def map_nulls(root: Place) -> NullMap | None:
-    """Return where a null stands for a key that was left out, or `None` if it never does.
+    """Return the `NullMap` of a schema, or `None` if no null stands for an omitted key.
 
     The branches of a union share one map, so that a reply can be restored as it streams.
     """
@@ -88,7 +90,7 @@ class Undo:
     nulls: NullMap | None = None
 
     def restore(self, text: str) -> str:
-        """Return the reply as the contract's own schema has it."""
+        """Return `text` without the wrapper, and without the nulls that stand for omitted keys."""
         if not self.wrapper and not (self.nulls and any(null in text for null in _NULLS)):
             return text
         if loaded := load(text.encode(errors="surrogatepass"), DEEPEST, keep_digits=False):
@@ -130,8 +132,9 @@ class Undo:
     def _can_unwrap(self, documents: list[Document], text: str, answer_start: int) -> bool:
         """Return whether the reader would reach the same verdict with the wrappers removed.
 
-        The verdict could differ if two answers no longer shared a key, or if a bare scalar were
-        left inside prose.
+        The verdict could change in two cases. Two different answers would no longer share the
+        wrapper's key, and so might not be seen as rivals. And a scalar would be lost in prose, as
+        when `Here: {"value": 5}` becomes `Here: 5`.
         """
         if not documents or not self._applies_to(value := documents[0].value):
             return False
@@ -141,7 +144,10 @@ class Undo:
         return alone or isinstance(value[self.wrapper], dict | list)
 
     def _edit_document(self, document: Document, text: str) -> str:
-        """Return a document's text, edited only if the parser confirms the edit."""
+        """Return a document's edited text, or its original text if the edit would be unsafe.
+
+        An edit is safe if the new text parses to the intended value, with the same repairs.
+        """
         written = text[document.start : document.end]
         if document.fault:
             return written
@@ -175,7 +181,9 @@ class _Level:
 
 
 class Editor:
-    """Edits text as it arrives, holding back each member until its value shows whether it stays.
+    """Removes the wrapper, and the nulls that stand for omitted keys, from text as it arrives.
+
+    Each member of an object is held back until its value shows whether to keep the member.
 
     The editor has its own tokenizer, because the parser gives values rather than the text as
     written, and stops at a fault, whereas a stream's preview must go on. The tokenizer handles only
@@ -192,7 +200,7 @@ class Editor:
         self._tail = ""  # The next chunk may continue this word or escape.
 
     def feed(self, chunk: str) -> str:
-        """Return the edited text that this chunk completes."""
+        """Take the next chunk, and return the edited text that no longer needs holding back."""
         if not (self._wrapper or self._nulls):
             return chunk
         text, at, self._tail = self._tail + chunk, 0, ""

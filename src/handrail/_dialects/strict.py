@@ -26,8 +26,8 @@ _LONGEST_NOTE = 300
 class StrictWriter:
     """Writes one schema in a dialect's strict subset.
 
-    `unenforced` is an ordered set of the path and keyword of each constraint that only handrail
-    enforces.
+    The keys of `unenforced` are a (path, keyword) for each constraint that the provider does not
+    enforce, and only handrail checks. It is a dict so that it keeps their order.
     """
 
     def __init__(self, dialect: Dialect, root: Place) -> None:
@@ -51,7 +51,7 @@ class StrictWriter:
         if not place.forms:
             raise inexpressible(place.path, "admits no value")
         self._check_overlap(place)
-        if place.is_one_of and not all(_exclude(*pair) for pair in combinations(place.forms, 2)):
+        if place.is_one_of and not all(_disjoint(*pair) for pair in combinations(place.forms, 2)):
             self.unenforced[place.path, "oneOf"] = None
         branches = [self._form(form, optional) for form in place.forms]
         branches += [{"type": "null"}] * or_null
@@ -105,7 +105,7 @@ class StrictWriter:
         return _described(node, form.description, *notes)
 
     def _constrain(self, form: Form, node: Node) -> list[str]:
-        """Add the constraints that the provider enforces, and return the others in words."""
+        """Add to `node` the constraints that the provider enforces. Return the rest in words."""
         left = []
         for keyword, value in form.constraints():
             if node.get(keyword, value) == value and self.dialect.enforces(keyword, value):
@@ -161,7 +161,7 @@ class StrictWriter:
         for a, b in combinations(objects, 2):
             for mixed, other in ((a, b), (b, a)):
                 new_keys = other.properties.keys() - mixed.properties.keys()
-                if new_keys and not (mixed.is_closed or mixed.others or _exclude(a, b)):
+                if new_keys and not (mixed.is_closed or mixed.others or _disjoint(a, b)):
                     raise inexpressible(place.path, "may mix the keys of several open objects")
 
     def _count_uses(self, root: Place) -> Counter[Form]:
@@ -183,14 +183,14 @@ def _places_in(form: Form) -> Iterator[Place]:
         yield form.any_item
 
 
-def _exclude(a: Form, b: Form) -> bool:
-    """Return whether it is certain that no value has both forms."""
+def _disjoint(a: Form, b: Form) -> bool:
+    """Return whether `a` and `b` are certainly disjoint, so that no value fits both."""
     if a.kind != b.kind:
         return {a.kind, b.kind} != {"integer", "number"}
     if a.values and b.values:
         return not any(value in b.values for value in a.values)
     return a.kind == "object" and any(
-        x.kind != "object" and _exclude(x, y)
+        x.kind != "object" and _disjoint(x, y)
         for key in a.properties.keys() & b.properties.keys() & (a.required | b.required)
         if len(a.properties[key].forms) == len(b.properties[key].forms) == 1
         for x, y in [(a.properties[key].forms[0], b.properties[key].forms[0])]

@@ -32,7 +32,7 @@ class Expander:
         """Handle a part of the schema that cannot be expanded."""
 
     def own_alternatives(self, node: Node) -> list[Nodes]:
-        """Return what `node` contributes by itself, apart from its applicators."""
+        """Return the alternatives of `node` alone, ignoring its `$ref`, `allOf` and unions."""
         return [(node,)]
 
     def splits(self, node: Node, union: str) -> bool:
@@ -42,7 +42,7 @@ class Expander:
     def expand(self, schemas: Iterable[Node | bool], where: str = "") -> list[Nodes]:
         """Return the alternatives of a value that must meet all of `schemas`.
 
-        `where` is the value's path, for the reason that is passed to `give_up`.
+        `where` is the value's path. It is used only in the message that is passed to `give_up`.
         """
         return self._combine(map(self.expand_one, schemas), where)
 
@@ -59,7 +59,10 @@ class Expander:
         return alternatives
 
     def _factors(self, node: Node) -> Iterator[list[Nodes]]:
-        """Yield lists of alternatives. A valid value meets one alternative from each list."""
+        """Yield one list of alternatives for each part of `node`, such as a union or a `$ref`.
+
+        A valid value meets at least one alternative from each list.
+        """
         target = self.graph.target(node)
         if ("$ref" in node and target is None) or node.keys() & {"$dynamicRef", "$recursiveRef"}:
             self.give_up("a reference is dynamic, or leaves the document")

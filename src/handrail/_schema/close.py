@@ -32,7 +32,10 @@ _SHAPING = {*_PARTS, *_ABOUT_UNKNOWN_KEYS, *_ITEMS, *_VALUES, "$ref", "if", "pro
 
 
 def closed(schema: Node | bool, keyword: str = "additionalProperties") -> Any:
-    """Return a closed copy. With another `keyword`, the objects to close are only marked by it."""
+    """Return a copy of `schema` whose objects refuse unknown keys.
+
+    Pass another `keyword` to mark those objects with it, without closing them.
+    """
     copy = copy_json(schema)
     if isinstance(copy, dict):
         close_objects(copy, keyword)
@@ -61,11 +64,19 @@ def close_objects(schema: Node, keyword: str = "additionalProperties") -> None:
 
 
 class _Survey:
-    """Finds the sites. All its collections hold, or are keyed by, the ids of nodes.
+    """Walks a schema to find the sites that should be closed.
 
-    `parts` holds the nodes that describe only part of an object. A site that forwards to such a
-    node is closed itself. `open` holds the nodes that apply to an object with its own rule for
-    unknown keys. `companions` maps a node to the nodes that declare keys of the same object.
+    The examples are for the schema `S = {"allOf": [A, B]}`, where A and B list properties. Every
+    collection holds the ids of nodes, or is keyed by them.
+
+    Attributes:
+        sites: The sites whose object has listed properties. Here that is S.
+        parts: The nodes that describe only part of an object, here A and B. A part must stay open,
+            so a site that forwards to a part is closed in its place.
+        open: The nodes that must stay open because their object has its own rule for unknown keys.
+            If B had `additionalProperties`, these would be S, A and B.
+        companions: For each node, all the nodes that may declare keys of the same object. Here S
+            maps to S, A and B, so S is given the keys of A and B when it is closed.
     """
 
     def __init__(self, graph: SchemaGraph, parts: set[int]) -> None:
@@ -100,7 +111,10 @@ class _Survey:
         return targets
 
     def _join(self, sites: list[Node]) -> list[list[Node]]:
-        """Record what applies together at one location, and return the sites directly under it."""
+        """Record the schemas that apply together at one location, whose sites are `sites`.
+
+        Return one list of sites for each location directly below, such as a property.
+        """
         members = self.graph.members(sites, _PARTS)
         declaring = self.graph.members(sites, (*_PARTS, "if"))
         self.parts |= members.keys() - set(map(id, sites))

@@ -25,7 +25,7 @@ PATTERNS = {
 }
 DECIMAL = r"^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?$"
 
-# What a fault says, by the keyword that failed and its setting. Each completes "must be …".
+# Maps (the keyword that failed, its setting) to the words that follow "must be" in the fault.
 IN_WORDS = {
     ("format", "date"): "a valid date, as YYYY-MM-DD",
     ("format", "date-time"): "a valid date-time, as YYYY-MM-DDTHH:MM:SS with Z or an offset",

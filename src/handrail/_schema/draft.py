@@ -19,7 +19,7 @@ class Draft(NamedTuple):
     id_keyword: str = "$id"
 
     def item_schemas(self, node: dict[str, Any]) -> tuple[list[Any], Any]:
-        """Return the schemas of an array's first items, and the schema of every later item."""
+        """Return (the schemas of an array's leading items, the schema of every later item)."""
         items = node.get("items", True)
         if isinstance(items, list):
             return items, node.get("additionalItems", True)

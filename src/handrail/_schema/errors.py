@@ -49,10 +49,11 @@ _WORDING = {
 
 
 class Explanation:
-    """Explains the errors of one value, `root`.
+    """Turns the validator's errors for one value, `root`, into faults.
 
-    `key_errors(index, key)` returns a key's errors under the `propertyNames` of the graph's node at
-    that index. `written_patterns` maps each respelt pattern to its original.
+    `key_errors(index, key)` checks `key` against the `propertyNames` of `graph.nodes[index]`, and
+    returns the errors. `written_patterns` maps each pattern that `patterns.py` rewrote to the
+    user's original, which is the one that a fault quotes.
     """
 
     def __init__(
@@ -72,7 +73,11 @@ class Explanation:
         self.choices: dict[Fault, list[str]] = {}
 
     def of(self, errors: Iterable[ValidationError]) -> list[Fault]:
-        """Return one fault for each path. A wrong type ranks first, and an unknown key last."""
+        """Return the faults for `errors`, at most one for each path.
+
+        Where a path has several faults, a wrong type is preferred, and an unknown key is kept only
+        if there is no other fault.
+        """
         by_path: dict[Path, Fault] = {}
         for error in errors:
             for fault in self._explain(error):
@@ -145,9 +150,10 @@ class Explanation:
         return fault
 
     def _options(self, error: ValidationError, at: int | None = None) -> tuple[list[str], str]:
-        """Return the choices of an `enum` or a `const`, worded once for all its errors.
+        """Return (the choices as JSON texts, the message) for an `enum` or `const` error.
 
-        `at` is the index of the schema node that has the choices, if the error lacks them.
+        The result is cached for the keyword's other errors. The error of a long `enum` does not
+        carry the choices, so `at` then gives the index of their node in `graph.nodes`.
         """
         if (key := tuple(error.evaluation_path)) not in self.worded:
             detail = (
@@ -195,7 +201,7 @@ class _Candidates:
     """The parts of a value that one of the library's error paths could mean.
 
     The paths of jsonschema-rs are ambiguous: they give 7 for both of the keys "7" and "07", and
-    omit the key "".
+    omit the key "". `parts` holds a (true path, value) pair for each possible reading.
     """
 
     def __init__(self, parts: list[tuple[Path, Any]]) -> None:

@@ -46,7 +46,7 @@ def as_dict(schema: Node | bool) -> Node:
 
 
 def children(node: Node, keywords: Iterable[str] = _BY_NAME + _ONE_OR_MANY) -> Iterator[Node]:
-    """Yield the subschemas directly under some keywords, except the boolean ones."""
+    """Yield the subschemas directly under `keywords` in `node`, skipping `true` and `false`."""
     for keyword in filter(node.__contains__, keywords):
         held = node[keyword]
         if isinstance(held, dict):
@@ -111,7 +111,7 @@ class SchemaGraph:
         return found
 
     def members(self, starts: Iterable[Any], keywords: Iterable[str]) -> dict[int, Node]:
-        """Return, by id, `starts` and all that they reach through `$ref` and `keywords`."""
+        """Return {id: node} for `starts` and every node reached through `$ref` or `keywords`."""
         found: dict[int, Node] = {}
         waiting = list(starts)[::-1]
         while waiting:
@@ -122,7 +122,10 @@ class SchemaGraph:
         return found
 
     def value_schemas(self, starts: Iterable[Any]) -> list[Node]:
-        """Return the schemas that may apply to one value, or to its items if it is a list."""
+        """Return `starts` and the schemas under their references, `allOf`, unions and items.
+
+        These are the schemas that may apply to one value, or to its items if it is a list.
+        """
         found: dict[int, Node] = {}
         waiting = list(starts)
         while waiting:
@@ -134,7 +137,10 @@ class SchemaGraph:
         return list(found.values())
 
     def allows_path(self, keys: Iterable[str]) -> bool:
-        """Return whether a value may have these nested keys, looking through lists."""
+        """Return whether the schema allows a path of nested keys, such as ("lines", "price").
+
+        A path has no list indexes: if "lines" is a list, "price" is looked up in its items.
+        """
         held: list[Any] = [self.root]
         for key in keys:
             nodes = self.value_schemas(held)
@@ -150,7 +156,7 @@ class SchemaGraph:
         return True
 
     def reachable(self, starts: Iterable[Node]) -> set[int]:
-        """Return the ids of these nodes and of all that they hold or refer to."""
+        """Return the ids of `starts` and of every node that they contain or refer to."""
         return set(self.members(starts, _BY_NAME + _ONE_OR_MANY))
 
     @cached_property
@@ -169,7 +175,7 @@ def keys_of(node: Node) -> list[str]:
 
 
 def pointers(root: Any) -> dict[int, str]:
-    """Return the JSON pointer, as a URI fragment, of each object and array in `root`, by id."""
+    """Map the id of each object and array in `root` to its pointer, such as "#/$defs/Item"."""
     found = {}
     waiting = [(root, "#")]
     while waiting:

@@ -39,7 +39,7 @@ def _decimal_validator(rules: tuple[tuple[str, Any], ...]) -> SchemaValidator:
 
 
 def _check_unique_items(required: Any, value: Any) -> None:
-    """Replace the library's check, which takes quadratic time on integers beyond 2**53."""
+    """Check `uniqueItems`. The library's check takes quadratic time on integers beyond 2**53."""
     if required and isinstance(value, (list, tuple)) and len(value) > 1:
         kinds = set(map(type, value))
         are_keys = kinds == {str} or (kinds == {int} and max(map(abs, value)) < 2**64)
@@ -48,9 +48,9 @@ def _check_unique_items(required: Any, value: Any) -> None:
 
 
 def equality_key(value: Any) -> Any:
-    """Return a hashable key that is equal for values that JSON Schema calls equal.
+    """Return a hashable key. Two values get the same key if JSON Schema calls them equal.
 
-    A number's key is text, because large integers can be chosen to share one hash.
+    A number's key is text, because an attacker could choose large integers that share one hash.
     """
     if type(value) is int:
         return b"%x" % value

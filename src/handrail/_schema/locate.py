@@ -1,7 +1,7 @@
-"""Finds the parts of a valid value that some subschemas apply to, such as numbers for a Decimal.
+"""Finds the parts of a valid value that chosen subschemas apply to.
 
-Unlike a list of faults, this search has no cap. It visits a part of the value once for each
-subschema that applies to it.
+For example, it finds each number whose schema is that of a Decimal. Unlike a list of faults, this
+search has no cap. It visits a part of the value once for each subschema that applies to that part.
 """
 
 from __future__ import annotations
@@ -21,7 +21,11 @@ _NEVER_MATCHED = (str, int, bool, type(None))
 
 
 class Match(NamedTuple):
-    """A match: the member at `step` of the container with this id, and the matcher's label."""
+    """A part of a value that a matcher picked out.
+
+    `container` is the id of the dict or list that holds the part, and `step` is its key or index
+    there. `label` is the matcher's name for this kind of match.
+    """
 
     container: int
     step: Step
@@ -70,7 +74,10 @@ class SchemaWalk:
     def members(
         self, node: Node, value: Any, skipped: tuple[type, ...] = ()
     ) -> Iterator[tuple[Any, Step]]:
-        """Yield the schema and step of each member of `value`, except those of `skipped` types."""
+        """Yield (schema, key or index) for each member of the dict or list `value`.
+
+        A key that has several schemas is yielded with each. Members of `skipped` types are omitted.
+        """
         if type(value) is list:
             first, rest = self._graph.draft.item_schemas(node)
             start = len(first)
@@ -105,9 +112,11 @@ class Locator(SchemaWalk):
         self._matcher = matcher
 
     def find(self, holder: list[Any], cost: Callable[[set[Match]], Any] = len) -> set[Match]:
-        """Return the matches in `holder[0]`. The list gives the root value a container too.
+        """Return the matches in the value `holder[0]`.
 
-        Of the branches of a union that accept a value, the first with the lowest `cost` counts.
+        The value is passed in a list so that it has a container, like every other match. If several
+        branches of a union accept a value, only one branch's matches are kept: those with the
+        lowest `cost`, and the first on a tie.
         """
         # A stack of generators replaces recursion, which could overflow even within `max_depth`.
         known: dict[tuple[int, int, Step], set[Match]] = {}
@@ -128,7 +137,10 @@ class Locator(SchemaWalk):
         cost: Callable[[set[Match]], Any],
         known: dict[tuple[int, int, Step], set[Match]],
     ) -> Generator[_Visit, set[Match], set[Match]]:
-        """Return the matches of one visit. Yields each further visit, and is sent its matches."""
+        """Return the matches at and below one visit, which is a (schema, container, step).
+
+        Instead of calling itself, this yields the next visit, and `find` sends back its matches.
+        """
         node, container, step = visit
         if not isinstance(node, dict):
             return set()
@@ -162,9 +174,10 @@ class Locator(SchemaWalk):
 def edited(
     holder: list[Any], found: set[Match], changes: Mapping[str, Callable[[Any], Any] | None]
 ) -> Any:
-    """Return a copy of `holder` in which each match is changed by the function for its label.
+    """Return a copy of `holder` with each matched value replaced by `changes[label](value)`.
 
-    A key whose label has `None` is dropped. A match whose label is not in `changes` is left.
+    If `changes[label]` is `None`, the matched key is deleted. If the label is not in `changes`, the
+    value is left as it is.
     """
     edits: dict[int, dict[Any, Callable[[Any], Any] | None]] = {}
     for container, step, label in found:

@@ -52,7 +52,10 @@ class Grounded:
 
 
 def mark_of(setting: Any) -> Grounded | None:
-    """Return the mark for the keyword's setting. `false` exempts a part of a marked value."""
+    """Return the `Grounded` that an "x-grounded" setting stands for.
+
+    Return `None` for `false`, which exempts one part of a value that is marked as a whole.
+    """
     if isinstance(setting, bool):
         return Grounded() if setting else None
     if not (isinstance(setting, dict) and setting.keys() <= {"otherwise", "dates"}):
@@ -70,7 +73,10 @@ def has_marks(schema: Node | bool) -> bool:
 
 
 def without_marks(schema: Any) -> Any:
-    """Return `schema`, or a copy without its marks, for a model or another program."""
+    """Return `schema` without "x-grounded", for sending to a model or another program.
+
+    The schema is copied only if it has that keyword.
+    """
     if _AS_KEY in to_json(schema):
         for node in _nodes(schema := copy_json(schema)):
             node.pop(GROUNDED_KEYWORD, None)

@@ -1,8 +1,8 @@
-"""Rewrites a server's schema, as people write them, into JSON Schema that says what was meant.
+"""Rewrites an MCP server's loosely written schema into valid JSON Schema with the same meaning.
 
 Servers generate their schemas from OpenAPI, from older drafts and from Python signatures. Only
-spellings with one meaning are rewritten. Anything else that is invalid stays so, and its tool is
-withheld.
+spellings with one meaning are rewritten. Anything else that is invalid stays invalid, and the tool
+with that schema is withheld.
 """
 
 from __future__ import annotations
@@ -104,9 +104,11 @@ class NormalSchema:
         return found
 
     def omit_null_defaults(self, value: Any) -> Any:
-        """Return `value` without each null that stands for an optional key's default.
+        """Return `value` without the optional keys that are null and whose default is null.
 
-        The server's own schema refuses such a null, and leaving the key out means the same.
+        This affects only keys that were made nullable here, such as one with the schema `{"type":
+        "string", "default": null}`. The server's own schema refuses their null, and leaving the key
+        out means the same.
         """
         return self._omit(value, [self.schema])
 
@@ -181,7 +183,11 @@ def _respell(node: Node, draft: Draft) -> None:
 
 
 def _respell_bounds(node: Node, draft: Draft) -> None:
-    """Write an exclusive bound as a flag beside the bound in draft 4, and as a number later."""
+    """Write `exclusiveMinimum` and `exclusiveMaximum` as `draft` expects them.
+
+    Draft 4 writes `{"minimum": 0, "exclusiveMinimum": true}`. Later drafts write
+    `{"exclusiveMinimum": 0}`.
+    """
     for inclusive, exclusive, stricter in _BOUNDS:
         given: Any = node.get(exclusive)
         if draft.has_const and isinstance(given, bool):

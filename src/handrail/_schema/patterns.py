@@ -38,7 +38,7 @@ _ANYTHING = r"\x00-\U0010FFFF"
 
 
 def respelt(schema: Node | bool) -> tuple[Node | bool, dict[str, str]]:
-    """Return a copy with patterns that the validator takes, and what each new pattern replaces."""
+    """Return (a copy of `schema` with usable patterns, {rewritten pattern: original})."""
     graph = SchemaGraph(copy_json(schema))
     written: dict[str, str] = {}
 
@@ -67,7 +67,7 @@ def respelt(schema: Node | bool) -> tuple[Node | bool, dict[str, str]]:
 
 @lru_cache(1024)
 def usable(pattern: str) -> str:
-    """Return `pattern` as the validator must be given it. An invalid one is returned unchanged."""
+    """Return `pattern` in the validator's syntax, or unchanged if it cannot be rewritten."""
     if _compiles(pattern) and not MISREAD.search(pattern):
         return pattern
     with suppress(ValueError, KeyError):
@@ -116,7 +116,10 @@ def _respell_token(token: re.Match[str]) -> str:
 
 
 def _members(inside: str) -> tuple[list[tuple[int, int]], str]:
-    """Return the ranges of characters in a set, and its classes such as `\\w`."""
+    r"""Return (code point ranges, class escapes) for the text inside a set's brackets.
+
+    For example, `a-c\w` gives the ranges `[(97, 99)]` and the escapes `\w`.
+    """
     waiting = _MEMBER.findall(inside)[::-1]
     ranges, classes = [], ""
     while waiting:
@@ -151,7 +154,10 @@ def _joined(high: int, low: int) -> int:
 
 
 def _set(ranges: list[tuple[int, int]], classes: str = "", is_negated: bool = False) -> str:
-    """Return a character class. A high surrogate matches every character that starts with it."""
+    """Return the regex `[...]` that matches the code point `ranges` and the escapes `classes`.
+
+    A high surrogate in a range stands for every character whose UTF-16 form starts with it.
+    """
     for first, last in ranges:
         if first > last:
             raise ValueError("a range is out of order")

@@ -168,8 +168,8 @@ class SchemaValidator:
         """The validator that lists the faults of large values.
 
         It gives one error for all the bad keys of an object, and a small error for a long `enum`.
-        The library's own checks copy the whole object into the error of each key, which is
-        quadratic, and every choice into the error of each value.
+        The library's own checks are too costly here. They copy the whole object into each bad key's
+        error, which is quadratic, and all of an enum's choices into each bad value's error.
         """
         copy = SchemaGraph(copy_json(self.schema))
         keywords = {}
@@ -203,9 +203,10 @@ class SchemaValidator:
 
     @cached_property
     def fan_out(self) -> int:
-        """The most branches of one union that lead back to that union.
+        """The largest number of recursive branches in any one union.
 
-        The library explains every branch, so its work is this number to the power of the depth.
+        A branch is recursive if it leads back to its own union. The library explains every branch,
+        so listing faults costs about `fan_out ** depth` for a value nested `depth` deep.
         """
         graph = self.graph
         unions = ((node, list(children(node, UNIONS))) for node in graph.nodes)
