@@ -99,7 +99,7 @@ def ask_all(
     concurrency: int,
     tick: Callable[[], None],
 ) -> None:
-    """Ask for every row that the budget has room for, calling `tick` while waiting."""
+    """Ask the model about each row until the budget is spent, calling `tick` while waiting."""
     ended: SimpleQueue[Future[Lines]] = SimpleQueue()
     running = 0
 

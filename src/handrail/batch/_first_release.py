@@ -1,7 +1,8 @@
-"""The schema that 0.1.0 advertised for a Python type, by which its jobs are recognised.
+"""Rebuilds the schema that 0.1.0 advertised for a Python type, so that its jobs can resume.
 
-A job holds a digest of the advertised schema, and some of those schemas have been corrected since.
-This file must keep giving the old ones, so it shares no rule with the present generator.
+A job file holds a digest of the advertised schema, and some of those schemas have been corrected
+since. This module must keep giving the old schemas, so it shares no rule with the present
+generator.
 """
 
 from __future__ import annotations

@@ -35,12 +35,12 @@ class Job:
     Attributes:
         identity: Everything that decides the results, with digests in place of long texts.
         mark: The `meta.id` of one output line, by which the output is recognised.
-        retrying: The failures have been dropped from the output, and are not all redone yet.
-        dropped: What the dropped failures had cost.
+        retrying: Whether `retry_failed` has removed failed rows that are not all redone yet.
+        dropped: The usage of the failed rows that were removed.
         schema_rules: 1 if the job was started by 0.1.0, whose schemas for some types differ.
         dropped_by_model: The part of `dropped` for each model.
-        contract: The contract's JSON Schema, which gives a table its columns. It is `None` where
-            each row has its own, and in format 1.
+        contract: The contract's JSON Schema, which gives a table its columns. It is `None` if
+            each row has its own schema, or if the job file is of format 1.
         input: The input as the latest run read it. Format 1 has only a digest, in `identity`.
     """
 
@@ -86,8 +86,11 @@ class Job:
                     changed.remove("schema")
         return changed
 
-    def read_first_format(self, path: Path) -> bool:
-        """Return whether `path` starts with the exact input that this job of format 1 read."""
+    def matches_format_1_input(self, path: Path) -> bool:
+        """Return whether `path` is the input that this job read, perhaps with rows appended.
+
+        This is for a job file of format 1, which identifies its input only by a digest.
+        """
         if not path.is_file():
             return False
         so_far, wanted = hashlib.sha256(), self.identity.get("input")
@@ -131,7 +134,7 @@ def digest(value: object) -> str:
 
 
 def contract_digest(contract: Contract[Any], *, first_release: bool = False) -> str:
-    """Return the digest of a contract, or the one that 0.1.0 gave it."""
+    """Return a contract's digest. With `first_release`, return the digest that 0.1.0 computed."""
     checker, schema = checker_of(contract), contract.schema
     if first_release and checker.python:
         schema = first_release_schema(checker.python.annotation, checker.extra)
@@ -158,7 +161,10 @@ else:
 
 @contextmanager
 def locked(output: Path) -> Iterator[None]:
-    """Keep out any other run, in this process or another. The lock ends with its process."""
+    """Lock `output` against other runs, in this process or another.
+
+    The operating system releases the lock if the process dies.
+    """
     path = beside(output, _LOCK)
     try:
         file = path.open("ab", buffering=0)

@@ -39,7 +39,10 @@ class ModelSpec:
         return self.given if isinstance(self.given, str) else name_of(self.given)
 
     def __call__(self, request: Request) -> Any:
-        """Send one request. Errors are returned, so that they do not look like Dask's own."""
+        """Send one request, and return the reply or the error.
+
+        An error is returned and not raised, so that it is never mistaken for a failure of Dask.
+        """
         try:
             with _building:  # Otherwise the first requests would each load their own copy.
                 model = self.model
@@ -99,7 +102,10 @@ def _is_importable(model: object) -> bool:
 
 
 class PacedModel:
-    """A `Model` that keeps to the pace. An error that would fail every row ends the job."""
+    """A `Model` that waits for the job's `Pace` before each request.
+
+    An error that would fail every row, such as a refused key, ends the job.
+    """
 
     def __init__(
         self, spec: ModelSpec, pace: Pace, timeout: float | None, cluster: Cluster | None
@@ -114,7 +120,10 @@ class PacedModel:
 
     @property
     def usage_name(self) -> str:
-        """The name for usage. On a cluster it has no host, which only the worker knows."""
+        """The name under which this model's usage is recorded.
+
+        On a cluster the name lacks the server's host, because only the worker knows that.
+        """
         return self.name if self._local is None else usage_name_of(self._local)
 
     def complete(self, request: Request) -> Any:

@@ -37,7 +37,10 @@ _SUCCEEDED, _FAILED = 1, 2
 
 
 class Lines:
-    """Finished rows as output lines: the format version, the row, its id and its result."""
+    """Finished rows as lines of the output.
+
+    Each has a format version, row number, id and result.
+    """
 
     def __init__(self) -> None:
         self.lines: list[bytes] = []
@@ -139,7 +142,7 @@ class Output:
     ) -> Job:
         job = Job.load(self._path)
         changed = job.differences(identity, contract) if job else list(identity)
-        if job and not job.input and not job.read_first_format(source.path):
+        if job and not job.input and not job.matches_format_1_input(source.path):
             changed.insert(0, "input")
         if not self._path.exists() or (changed and not self._path.stat().st_size):
             job = Job(
@@ -157,7 +160,10 @@ class Output:
         return job
 
     def _check_done_rows(self, source: Input, drops_failures: bool) -> None:
-        """Refuse the input if a row has changed while its old result stays in the output."""
+        """Raise `DefinitionError` if an input row has changed since its result was written.
+
+        A failed row may change if `drops_failures` is set, since its result is about to be removed.
+        """
 
         def stays(row: int) -> bool:
             return self.has(row) and not (drops_failures and self._written[row] == _FAILED)
@@ -210,7 +216,11 @@ class Output:
             raise self._foreign(f"line {number} is not a result") from None
 
     def _drop_failures(self) -> None:
-        """Remove the failed rows. Once the job file is saved, this survives even a kill."""
+        """Remove the failed rows from the output, by replacing it with a copy that lacks them.
+
+        If the process is killed after the job file is saved, the next run completes the
+        replacement.
+        """
         job, dropped = self._job, Tally()
         job.mark = None
         with self._path.open("rb") as file, self._kept_path.open("wb") as kept:

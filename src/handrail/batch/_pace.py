@@ -34,7 +34,7 @@ class Pace:
         self._turn_lock = threading.Lock()  # One thread watches the clock, and the rest queue.
 
     def wait(self) -> float:
-        """Wait until a request may start, and return that time. Raise `Halted` if none may."""
+        """Wait until a request may start, and return that time. Raise `Halted` if the job stops."""
         with self._turn_lock:
             while not self.halted.is_set():
                 with self._state_lock:
@@ -47,7 +47,7 @@ class Pace:
         raise Halted
 
     def halt(self, error: Exception) -> NoReturn:
-        """Let no more requests start. The first such `error` is the one that the job ends with."""
+        """Stop further requests, and raise `Halted`. The job ends with the first `error` given."""
         self.error = self.error or error
         self.halted.set()
         raise Halted

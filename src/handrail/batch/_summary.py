@@ -68,7 +68,7 @@ class Tally:
         return self.succeeded + self.failures.total()
 
     def usage_for(self, rows: int) -> Usage:
-        """Return the usage of that many rows, at the average of those that are counted."""
+        """Estimate the usage of `rows` more rows, from the average of the rows counted so far."""
         return Usage(*(round(count * rows / (self.rows or 1)) for count in astuple(self.usage)))
 
     def count(self, line: dict[str, Any]) -> None:

@@ -24,8 +24,9 @@ class Template:
     """A prompt with slots.
 
     Attributes:
-        required: The fields that the input must have.
-        candidates: The other texts in braces. `bind` is told which of them are fields.
+        required: The plain names in braces, such as `{body}`. The input must have these fields.
+        candidates: The other texts in braces, such as `{Price ($)}`. Each is a slot only if the
+            input has a field of that name.
     """
 
     def __init__(self, prompt: Prompt) -> None:
@@ -38,7 +39,7 @@ class Template:
         self._other_fields: Set[str] = set()
 
     def bind(self, other_fields: Set[str]) -> None:
-        """Make slots of the candidates that the input has as fields."""
+        """Turn `other_fields` into slots. They are the candidates that the input has as fields."""
         self._other_fields = other_fields
         if not any(map(self._is_field, self._names)):
             raise DefinitionError(
@@ -47,7 +48,7 @@ class Template:
             )
 
     def check_attaching(self, name: str) -> None:
-        """Raise `DefinitionError` unless a file in the slot `name` could be attached."""
+        """Raise `DefinitionError` if the slot `name` is in a message that takes no attachments."""
         for message in self._messages:
             names = (match["name"] for match in _BRACES.finditer(message.content))
             if message.role != "user" and name in names:
@@ -57,8 +58,8 @@ class Template:
         parts = [
             [m.role, m.content, *(a.url or a.base64 for a in m.attachments)] for m in self._messages
         ]
-        # Release 0.1.0 left these other fields unfilled, so they are in the digest to keep its rows
-        # apart from new ones.
+        # Release 0.1.0 did not fill the slots in `_other_fields`, so it sent another prompt. Having
+        # them in the digest stops such a job from resuming with a mix of both prompts.
         return digest([*parts, *sorted(self._other_fields)])
 
     def fill(self, fields: Fields) -> tuple[Message, ...]:

@@ -100,7 +100,11 @@ class _Inbox:
         return name if is_name(name) else None
 
     def _visibility(self, name: str) -> Callable[[str | None], bool] | None:
-        """Return `may_see` for one HTTP request of one reviewer, to be called on its thread."""
+        """Return a function that says whether the reviewer `name` may see a given caller's calls.
+
+        It caches the answers of `may_see` for one HTTP request, and must be called on that
+        request's worker thread. Return `None` if every call is visible.
+        """
         if (may_see := self._may_see) is None:
             return None
 

@@ -26,7 +26,7 @@ _RECENT_ENTRIES = 20
 
 
 class _Refusal(NamedTuple):
-    """Why a form decided nothing."""
+    """The HTTP status and the message that say why a posted form was not acted on."""
 
     status: int
     message: str
@@ -52,7 +52,10 @@ def answer_request(visit: Visit, id: str) -> Response:
 
 
 def edit_request(visit: Visit, id: str) -> Response:
-    """Show the edit form, with its changes and faults once it is sent, or approve the edit."""
+    """Show the edit form, or approve the edited arguments if the posted form asks for that.
+
+    After a post that does not approve, the form is shown again with its changes and faults.
+    """
     request, is_sent = visit.find(REQUESTS, id), visit.request.method == "POST"
     refusal = _check_form(visit, request) if is_sent else None
     is_editable = request and request.state == "pending" and request.input_schema is not None
@@ -94,7 +97,10 @@ def resolve_claim(visit: Visit, id: str) -> Response:
 def _decide(
     visit: Visit, item: Approval | Claim | None, method: Callable[..., None] | None
 ) -> _Refusal | None:
-    """Decide with one of the journal's methods, or return why nothing was decided."""
+    """Check the form, and record the decision by calling `method`, such as `journal.approve`.
+
+    Return `None` if the decision was recorded, or else the reason that it was not.
+    """
     if refusal := _check_form(visit, item):
         return refusal
     if item is None or method is None:
@@ -117,7 +123,7 @@ def _check_form(visit: Visit, item: Approval | Claim | None) -> _Refusal | None:
 
 
 def _is_sent_again(visit: Visit, id: str, answer: str) -> bool:
-    """Return whether the last decision is the very one that this form asks for."""
+    """Return whether this form repeats the last decision on `id`, as after a double click."""
     return any(
         (last.executed or last.action, last.by, last.reason, last.edited_args)
         == (answer, visit.name, _reason(visit), None)
@@ -155,14 +161,17 @@ def _page(
 def _closed_page(
     visit: Visit, decisions: list[Decision], status: int, values: dict[str, Any]
 ) -> Response:
-    """Return the page of a freed claim or a pruned record, built from its decisions."""
+    """Return the page for a record that no longer exists, built from the decisions on it.
+
+    That happens when a claim has been freed, or when a record has been pruned.
+    """
     if not decisions:
         raise Problem("not_found")
     return visit.page("closed.html", status, item=decisions[-1], seen="", **values)
 
 
 def _conversation(visit: Visit, item: Approval | Claim) -> dict[str, Any]:
-    """Return what was said and done before a request or a claim was made, and since."""
+    """Return template values for the conversation's entries before `item` was made, and since."""
     history = visit.conversation_of(item)
     entries: list[Entry] = history.entries() if history else []
     made = item.created.timestamp()

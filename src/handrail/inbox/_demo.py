@@ -61,7 +61,7 @@ def _order(number: int) -> dict[str, Any]:
 
 
 def _tickets(number: int) -> list[_Ticket]:
-    """Return each kind of ticket, as it would be with this number."""
+    """Return one ticket of each kind, all filled in with the ticket number `number`."""
     order, product, total, email = _order(number).values()
     product, this = product.lower(), {"order": order}
     look_up, reviews = ("get_order", this), ("read_reviews", this)
@@ -207,11 +207,11 @@ class _Agent(Scripted):
 
 
 class Shop:
-    """Opens tickets, and reruns each one once none of its calls waits for a person.
+    """Opens tickets, and runs a ticket's agent again when a person has decided on its calls.
 
     Args:
-        journal: Where the shop keeps its state. It carries on from what is there.
-        report: Is given a line whenever an agent has finished a run.
+        journal: Where the shop keeps its state. The shop resumes from what is already there.
+        report: Called with a line of text whenever an agent has finished a run.
     """
 
     def __init__(self, journal: Journal, report: Callable[[str], None]) -> None:
@@ -235,7 +235,7 @@ class Shop:
 
     @contextmanager
     def running(self) -> Iterator[None]:
-        """Keep the agents at work on a thread, inside the block."""
+        """Run the agents on a background thread until the `with` block ends."""
         stop = threading.Event()
         thread = threading.Thread(target=self._keep_working, args=[stop], daemon=True)
         thread.start()
@@ -271,7 +271,7 @@ class Shop:
             self._report(f"{chat.id}: {result.data if result.success else result.error.message}")
 
     def _tickets_with(self, *states: str) -> set[int]:
-        """Return the tickets that have an unsettled claim, or a request in one of these states."""
+        """Return the numbers of the tickets with an unsettled claim, or a request in `states`."""
         requests = [each for each in self._journal.approvals(all=True) if each.state in states]
         names = [each.conversation for each in requests]
         names += [each.conversation for each in self._journal.claims()]

@@ -42,13 +42,14 @@ class Control:
     """The part of the form for one field.
 
     Attributes:
-        source: The field. Its value is `ABSENT` if the control can add it.
+        source: The field. Its value is `ABSENT` if the arguments lack it and an edit may add it.
         number: The number that identifies the control within its form.
-        kind: "string", "number", "secret", "choice", "json", "group", or "kept" if it is too long.
-        initial: Its text before any edit.
-        text: Its text now.
-        choices: For a choice, the value that each text stands for.
-        clearing: What its checkbox does, if it has one: "null" or "remove".
+        kind: "string", "number", "secret", "choice", "json", "group" or "kept". A "kept" value
+            cannot be edited, because it is too long or is a secret that is not a string.
+        initial: The control's text before any edit.
+        text: The control's text now.
+        choices: For a choice, the value that each option's text stands for.
+        clearing: What the control's checkbox does, if there is one: "null" or "remove".
     """
 
     source: Field
@@ -90,9 +91,9 @@ class EditForm:
 
     Attributes:
         controls: The controls of the top-level arguments.
-        args: The arguments that the form stands for.
+        args: The arguments with the posted edits applied.
         changes: How `args` differs from the arguments of the approval request.
-        errors: Each message, with the control that it is about, if any.
+        errors: Pairs of (control, message). The control is `None` if the error belongs to none.
     """
 
     def __init__(self, request: Approval, posted: dict[str, str]) -> None:
@@ -115,16 +116,21 @@ class EditForm:
         self.changes = [] if self.errors else changes(args, self.args, schema)
 
     def _controls(self, fields: list[Field], path: Path, value: Any, shape: Shape) -> list[Control]:
-        """Return controls for the parts of an object or a list, and for those that it lacks."""
+        """Return a control for each of `fields`, the members of the object or list `value`.
+
+        Add empty controls for what an edit may add: each absent property, or one more list item.
+        """
         if isinstance(value, list):
-            # A masked secret is known only by its position, so such a list must keep its items.
+            # A masked secret is matched to its real value by position. So no item may be added to,
+            # or removed from, a list that holds a secret.
             is_fixed = SECRET_MASK in json.dumps(value) or shape.first("prefixItems") is not None
             steps: list[Any] = [] if is_fixed else [len(value)]
             removable = set() if is_fixed else {each.path[-1] for each in fields}
         else:
             steps = [key for key in dict.fromkeys(shape.listed("properties")) if key not in value]
             optional = (each for each in fields if each.key not in shape.listed("required"))
-            # Leaving out an argument that has a default would run a value that nobody saw.
+            # An argument that has a default cannot be removed. The tool would then run with that
+            # default, which the reviewer did not see.
             removable = {each.path[-1] for each in optional if each.shape.first("default") is None}
         fields = fields + [Field((*path, step), ABSENT, shape.child(step)) for step in steps]
         return [
@@ -166,7 +172,10 @@ class EditForm:
         return list(parts.values()) if container is list else parts
 
     def _read(self, control: Control, path: Path) -> Any:
-        """Return the value that a control stands for, which will be at `path` in the arguments."""
+        """Return the edited value of `control`, or `ABSENT` if the value is to be left out.
+
+        `path` is where the value will be in the edited arguments.
+        """
         value = control.source.value
         self._by_path[path] = control
         if control.is_cleared:
@@ -182,7 +191,7 @@ class EditForm:
             return value
 
     def _check(self, shown: Any, schema: dict[str, Any] | None) -> None:
-        """Add the faults that the journal would find, each to the nearest control."""
+        """Run the journal's check of the edit, and attach each fault to the nearest control."""
         try:
             check_edit(self.args, shown, schema)
         except EditRefused as refused:
@@ -208,7 +217,10 @@ def read_json(text: str, subject: str) -> Any:
 
 
 def _kind(value: Any, shape: Shape) -> str:
-    """Return the kind of control for a value. It keeps the value's type, if it has one."""
+    """Return which kind of form control edits `value`.
+
+    Choose by the value's type, or by the schema's type if the value is absent or null.
+    """
     if value == SECRET_MASK or shape.first("writeOnly"):
         return "secret" if isinstance(value, str) or "string" in shape.listed("type") else "kept"
     if shape.choices:

@@ -40,7 +40,7 @@ class Shape:
         return next((node[keyword] for node in self.nodes if keyword in node), None)
 
     def listed(self, keyword: str) -> list[Any]:
-        """Return all that the subschemas list under `keyword`."""
+        """Return every subschema's entries under `keyword` in one list, such as all their types."""
         found = (node[keyword] for node in self.nodes if keyword in node)
         return [item for each in found for item in ([each] if isinstance(each, str) else each)]
 
@@ -51,7 +51,7 @@ class Shape:
 
     @property
     def choices(self) -> list[Any]:
-        """The only values allowed besides null, or an empty list if there is no such limit."""
+        """The non-null values of the schema's `enum` and `const`, or `[]` if others are allowed."""
         typed = [node for node in self.nodes if node.get("type") not in (None, "null")]
         if not all("enum" in node or "const" in node for node in typed):
             return []
@@ -61,7 +61,10 @@ class Shape:
 
 @dataclass(slots=True)
 class Field:
-    """One argument, or one part of it. `children` is `None` unless it is shown part by part."""
+    """One argument, or one member of an argument.
+
+    `children` has the fields inside an object or a list, or is `None` if the value is shown whole.
+    """
 
     path: Path
     value: Any
@@ -78,7 +81,7 @@ class Field:
 
     @property
     def unlike_key(self) -> bool:
-        """Whether the label hides the argument's real name, as a misleading title would."""
+        """Whether the label differs from the argument's real name, as with a misleading title."""
         return bool(self.key) and self.label.lower() != label_of(self.path[-1]).lower()
 
     @property
@@ -87,7 +90,7 @@ class Field:
 
 
 class Change(NamedTuple):
-    """One difference. `old` and `new` each hold one value, or are empty if it is absent."""
+    """One difference. `old` and `new` are each `(value,)`, or `()` where the value is absent."""
 
     label: str
     old: tuple[Any, ...]
@@ -113,7 +116,10 @@ def describe(args: Any, schema: dict[str, Any] | None = None) -> list[Field]:
 
 
 def summarize(args: Any) -> list[tuple[str, str]]:
-    """Return the first few arguments in brief, for a row of a list. An ellipsis marks each cut."""
+    """Return short (label, text) pairs for the first few arguments, to show in a list's row.
+
+    An ellipsis marks any text that was cut.
+    """
     parts = parts_of(args)
     summary = [
         (_brief(label_of(key)), _brief(value))

@@ -1,7 +1,7 @@
 """What protects the pages and their forms: headers, limits, and two checks against forgery.
 
-A browser says which site a form came from, and the form carries a token that only the holder of a
-cookie can have. Neither check needs a secret on the server.
+First, the browser's headers say which site a form came from. Second, the form carries a token that
+is computed from a key in the browser's cookie. Neither check needs a secret on the server.
 """
 
 from __future__ import annotations
@@ -73,7 +73,7 @@ async def read_form(request: Request) -> dict[str, str]:
 
 
 class FormKey:
-    """The random key in a browser's cookie, with which the tokens in its forms are made."""
+    """The random key in a browser's cookie. The tokens in that browser's forms are made from it."""
 
     def __init__(self, request: Request) -> None:
         self._request = request
@@ -89,7 +89,7 @@ class FormKey:
         return hmac.compare_digest(token.encode(), self.token(reviewer).encode())
 
     def keep(self, response: Response) -> None:
-        """Give the browser the key, unless it has it."""
+        """Set the key's cookie on `response`, unless the browser has the cookie already."""
         if self._is_new:
             path, secure = prefix_of(self._request) or "/", self._request.scope["scheme"] == "https"
             response.set_cookie(_COOKIE, self._key, path=path, secure=secure, httponly=True)

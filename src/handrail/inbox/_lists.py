@@ -51,7 +51,11 @@ def history_csv(visit: Visit) -> Response:
 
 
 def _page(visit: Visit, table: Table[Any]) -> dict[str, Any]:
-    """Return a page's rows, where the next one starts, and the decision that led here, if any."""
+    """Return the template values for one page of a list.
+
+    They hold the rows, the position at which the next page starts, and the decision that the
+    reviewer has just made, if any.
+    """
     _check_filters(visit)
     query = visit.request.query_params
     after = _read_position(query.get("after", ""), table)

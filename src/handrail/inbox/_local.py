@@ -56,7 +56,10 @@ class LocalInbox:
 
 
 class LocalServer:
-    """Listens from the moment it is made, so that its link works as soon as it is printed."""
+    """A web server for `LocalInbox`.
+
+    It opens its socket when it is constructed, so the link works as soon as it is printed.
+    """
 
     def __init__(self, journal: Journal, name: str, port: int) -> None:
         self._uvicorn = import_extra("uvicorn", "inbox")

@@ -36,13 +36,16 @@ def from_field(text: str) -> str:
 
 
 def to_html(text: object) -> Markup:
-    """Return `text` as HTML whose marks stand out, and which cannot reorder its neighbours."""
+    """Return `text` as HTML, with the marks for hidden characters highlighted.
+
+    The text is wrapped in `<bdi>`, so right-to-left writing cannot reorder the text around it.
+    """
     html = _MARKS.sub(r'<span class="mark">\g<0></span>', str(escape(to_field(str(text)))))
     return Markup(f"<bdi>{html}</bdi>")
 
 
 def to_json(value: Any, indent: int | None = None) -> str:
-    """Return JSON text that is readable in any script, with hidden characters as JSON's escapes."""
+    """Return JSON text with hidden characters escaped, and letters of any script left readable."""
     text = json.dumps(value, ensure_ascii=False, indent=indent)
     return _replace_hidden(text, lambda character: json.dumps(character)[1:-1])
 

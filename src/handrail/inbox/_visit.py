@@ -69,7 +69,10 @@ class Visit:
         return self._count(CLAIMS)
 
     def records(self, table: Table[T], batch: int, after: Any = None) -> Iterator[T]:
-        """Yield the records that match the filters: waiting ones, or decisions, newest first."""
+        """Yield the records of `table` that match the filters, reading `batch` at a time.
+
+        Requests and claims are yielded only if they still wait. Decisions come newest first.
+        """
         equal = {key: self.filters.get(key) for key in _FILTERS}
         if table is not DECISIONS:
             del equal["action"]
@@ -100,7 +103,11 @@ class Visit:
         return read_conversation(self._store, item.caller, item.conversation)
 
     def has_valid_token(self) -> bool:
-        """Return whether the form has its token. Raises `Problem` if it may be a stranger's."""
+        """Return whether the posted form has a valid token.
+
+        If the token is invalid and the browser does not say that the form came from our own page,
+        the form may be forged, so raise `Problem` instead.
+        """
         if self._key.accepts(self.form.get("token", ""), self.name):
             return True
         if not is_from_our_page(self.request):

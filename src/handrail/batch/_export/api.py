@@ -82,7 +82,10 @@ def export(
 
 
 def _check_target(target: Path, results: Results, input: str | PathLike[str] | None) -> None:
-    """Refuse to write over the job's files or its input, whether or not that was given."""
+    """Refuse a `target` that would overwrite the job's own files or its input.
+
+    The input is protected even if `input` is `None`, since the job file identifies it.
+    """
     job = results.job
     if is_job_file(target, results.path):
         raise DefinitionError("the table would overwrite the job's output")
@@ -91,7 +94,7 @@ def _check_target(target: Path, results: Results, input: str | PathLike[str] | N
     inputs = [] if input is None else [Path(input)]
     if job.input:
         inputs.append(results.path.resolve().parent / job.input.path)
-    if not job.input and job.read_first_format(target):
+    if not job.input and job.matches_format_1_input(target):
         inputs.append(target)
     for path in filter(Path.exists, inputs):
         if target.exists() and target.samefile(path):
@@ -106,7 +109,7 @@ def _open_same_input(path: Path, results: Results) -> Input:
     column, needs = job.identity.get("column"), None
     if record:
         needs = Needs(record.required, record.optional)
-    elif path.exists() and not job.read_first_format(path):
+    elif path.exists() and not job.matches_format_1_input(path):
         raise DefinitionError(f"{results.path} was written with another input than {path}")
     elif column:
         needs = Needs([column] if job.identity.get("schema") else [column, "schema"])
@@ -133,7 +136,10 @@ def _open_same_input(path: Path, results: Results) -> Input:
 
 
 def _rows_line_up(source: Input, results: Results) -> bool:
-    """Return whether the ids, or else the number of rows, confirm the assumed header."""
+    """Return whether the input's rows match the results, by their ids or else by their count.
+
+    A job of format 1 did not record its header, so this confirms that the right line was guessed.
+    """
     has_ids = False
     for row, cells in source.cells():
         if cells.get(ID) and (line := results.get(row)) and not line["error"]:
@@ -196,7 +202,11 @@ def _drop_empty_parents(table: Table) -> None:
 
 
 def _tell_apart(columns: list[Column]) -> None:
-    """Rename columns whose headings clash, ignoring case. Input columns are renamed first."""
+    """Rename columns whose headings are equal apart from case.
+
+    `id` and `error` always keep their names, and a result's column is preferred to an input's. So
+    if both have `total`, the input's column becomes `input.total`.
+    """
     taken: set[str] = set()
     wanted = {column.name.casefold() for column in columns}
     order = {_ID: 0, _ERROR: 0, _DATA: 1, _INPUT: 2}

@@ -42,9 +42,11 @@ class Field:
     """What the contract says about the value at one path.
 
     Attributes:
-        types: The Python types that it may have. With none, it has the type that it has in JSON.
-        children: The fields inside it, each of which gets columns of its own.
-        is_whole: Whether an object here stays in one cell, as a map of any keys does.
+        types: The Python types that the value may have. If this is empty, the value keeps the type
+            that it has in JSON.
+        children: The fields inside the value. Each gets columns of its own.
+        is_whole: Whether an object here is written into a single cell. That is the case for a map
+            with arbitrary keys.
     """
 
     types: frozenset[type] = frozenset()
@@ -86,7 +88,7 @@ _UNDECLARED = Field()
 
 
 def fields_of_schema(schema: Node | None) -> Field:
-    """Return the root of a contract's fields. With no contract, nothing is declared."""
+    """Return the root `Field` of a contract's schema, or an empty `Field` if there is no schema."""
     if schema is None:
         return _UNDECLARED
     expander, count = Expander(SchemaGraph(schema), _MAX_ALTERNATIVES), 0

@@ -16,7 +16,7 @@ from handrail.batch._output import LINE_VERSION
 
 
 class Results:
-    """The whole lines that the output had when it was opened. A run may still be adding more."""
+    """The complete lines that the output had when it was opened. A run may still be adding more."""
 
     def __init__(self, path: Path, file: BinaryIO, job: Job) -> None:
         self.path, self._file, self.job = path, file, job
@@ -51,7 +51,10 @@ class Results:
         return row < len(self._offsets) and self._offsets[row] != 0
 
     def get(self, row: int) -> dict[str, Any] | None:
-        """Return a row's line, in which a fraction is a `Decimal`, or `None` if it is not done."""
+        """Return a row's decoded line, or `None` if the row is not done.
+
+        Fractions are `Decimal`s.
+        """
         if not self.has(row):
             return None
         self._file.seek(self._offsets[row] - 1)

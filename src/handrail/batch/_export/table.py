@@ -26,16 +26,17 @@ class Column:
     """One column, and what its cells have in common.
 
     Attributes:
-        name: Its heading.
+        name: The heading.
         rank: Columns are ordered by rank, and then by first use.
-        index: Its number in the temporary file.
+        index: The column's number in the temporary file.
         declared: The types that the contract allows.
-        types: The types of its cells, apart from the empty ones.
-        has_zone: For each time in it, whether that has a time zone.
+        types: The types of the cells that are not empty.
+        has_zone: Holds `True` if some time in the column has a time zone, and `False` if some time
+            has none.
         largest: The largest absolute value of an integer in the column.
         digits: The most digits before the point in any `Decimal` or float.
-        places: The most digits after it.
-        width: The longest text among its first cells.
+        places: The most digits after the point.
+        width: The length of the longest text in the first `_WIDTH_FROM_ROWS` rows.
     """
 
     name: str
@@ -62,7 +63,7 @@ class Column:
 
 
 class Table:
-    """Rows that are added once, and can then be read in order."""
+    """A table kept in the temporary file `spool`. Add all the rows, then read them in order."""
 
     def __init__(self, spool: IO[bytes]) -> None:
         self._spool = spool
@@ -98,7 +99,7 @@ class Table:
 
 
 def as_text(cell: Any) -> str:
-    """Return a cell as a format without types writes it."""
+    """Return a cell's text, for a format that has no types, such as CSV."""
     if isinstance(cell, date | time):
         return cell.isoformat()
     if isinstance(cell, Decimal) and abs(cell.adjusted()) < 100:
@@ -107,7 +108,7 @@ def as_text(cell: Any) -> str:
 
 
 def _as_cell(value: Any) -> Any:
-    """Return a value as text, a number, a boolean or a time. NaN is an empty cell."""
+    """Convert a value to text, a number, a boolean, a date or a time. NaN becomes `None`."""
     if isinstance(value, str):
         return value if value.isascii() else _SURROGATE.sub("\ufffd", value)
     if isinstance(value, float) and not isfinite(value):

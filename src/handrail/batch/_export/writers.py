@@ -91,7 +91,10 @@ def _row_groups(rows: Iterator[list[Any]]) -> Iterator[list[list[Any]]]:
 
 
 def _arrow_type(arrow: Any, column: Column) -> tuple[Any, Any]:
-    """Return the narrowest type that holds every cell exactly, and the conversion to it."""
+    """Return (Arrow type, function that converts a cell to that type) for `column`.
+
+    The type is the narrowest that holds every cell exactly.
+    """
     declared = column.declared
     types = column.types or set(declared)
     if types <= {int} and float in declared and declared <= {int, float}:
@@ -154,7 +157,10 @@ def write_workbook(table: Table, file: IO[bytes]) -> list[str]:
 
 
 def _sheet_value(value: Any) -> tuple[Any, str] | None:
-    """Return a number or time and its format, or `None` if only text can hold it exactly."""
+    """Return (cell value, Excel number format), with a number given as a string of its digits.
+
+    Return `None` if the value must go in a text cell to stay exact.
+    """
     if type(value) is float:
         return repr(value), "General"
     if type(value) in (int, Decimal):
@@ -176,7 +182,10 @@ def _sheet_value(value: Any) -> tuple[Any, str] | None:
 
 
 def _sheet_text(text: str, column: Column, line: int, notes: _Notes) -> str:
-    """Return text as a sheet stores it. A sheet counts an emoji as two characters."""
+    """Return `text` cut to a cell's limit and escaped for a sheet, and note what was altered.
+
+    The limit is in UTF-16 units, so an emoji counts as two characters.
+    """
     if len(units := text.encode("utf-16-le")) > 2 * _CELL_CHARACTERS:
         mark = f" [cut here; {len(text):,} characters in all]"
         text = units[: 2 * (_CELL_CHARACTERS - len(mark))].decode("utf-16-le", "ignore") + mark

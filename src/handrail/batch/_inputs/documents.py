@@ -87,11 +87,15 @@ def _is_image(name: str) -> bool:
 
 
 def _decode(data: bytes, declared: str | None, fallback: str | None) -> str:
-    """Return text with plain line endings. A BOM beats `declared`, which beats `fallback`."""
+    """Decode `data`, and turn every line ending into a newline.
+
+    The encoding comes from a byte-order mark, or else from `declared`, or else from `fallback`.
+    """
     if data.startswith((codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         name = codec(None, data)
     elif declared and declared.lower() not in ("us-ascii", "ascii"):
-        # Browsers and mail programs read these labels as the larger sets that senders mean.
+        # Senders often name a smaller character set than the one they use. Read each of these
+        # labels as its superset, as browsers and mail programs do.
         larger = {"iso-8859-1": "cp1252", "gb2312": "gb18030", "ks_c_5601-1987": "cp949"}
         name = larger.get(declared.lower(), declared)
     else:
@@ -189,7 +193,10 @@ def _pdf_text(data: bytes) -> str:
 
 
 def _stream_sizes(holder: Any, seen: set[int]) -> Iterator[int]:
-    """Yield the unpacked size of a page's drawing commands, and of each form that it draws."""
+    """Yield the unpacked size of each content stream of a PDF page, and of the forms it embeds.
+
+    A form here is a Form XObject, which is a reusable drawing that may embed further forms.
+    """
     contents = holder["/Contents"] if "/Contents" in holder else holder  # noqa: SIM401
     for stream in contents if isinstance(contents, list) else [contents]:
         if hasattr(stream := stream.get_object(), "get_data"):
@@ -202,5 +209,8 @@ def _stream_sizes(holder: Any, seen: set[int]) -> Iterator[int]:
 
 
 def _entry(holder: Any, key: str) -> Any:
-    """Return a dictionary inside another. Only indexing follows a reference; `get` does not."""
+    """Return the PDF dictionary `holder[key]`, or `{}` if there is none.
+
+    pypdf follows an indirect reference only on indexing, so `holder.get(key)` would not do.
+    """
     return holder[key] if key in holder and isinstance(holder[key], dict) else {}

@@ -53,7 +53,7 @@ class FolderInput:
         self.keep_numbers([])
 
     def keep_numbers(self, files: Sequence[str]) -> None:
-        """Number the files as an earlier run did, and the new ones after them."""
+        """Keep the row numbers of `files`, from an earlier run. New files get later numbers."""
         self.files = [*files, *sorted(self._paths.keys() - files)]
         self.checksums = array("I", [self._checksums.get(name, _ABSENT) for name in self.files])
 
@@ -98,22 +98,29 @@ class FolderInput:
                 continue
             for entry in entries:
                 target = Path(os.path.realpath(entry))
-                if not self._holds(target) or os.path.isfile(target) or not os.path.exists(target):
+                if (
+                    not self._is_inside(target)
+                    or os.path.isfile(target)
+                    or not os.path.exists(target)
+                ):
                     yield entry
                 elif target == entry and entry.is_dir():
                     # Links to folders are not followed, because the real folder is read at its own
                     # path.
                     folders.append(entry)
 
-    def _holds(self, target: Path) -> bool:
-        """Return whether a link may lead to `target`: it is in the folder, and not hidden."""
+    def _is_inside(self, target: Path) -> bool:
+        """Return whether `target` is inside the folder, with no dot-file or dot-folder on its path.
+
+        A link is followed only if its target passes this test.
+        """
         return target.is_relative_to(self._root) and not any(
             part.startswith(".") for part in target.relative_to(self._root).parts
         )
 
     def _read(self, name: str) -> bytes | Fault:
         target = Path(os.path.realpath(self._paths[name]))
-        if not self._holds(target):
+        if not self._is_inside(target):
             return Fault((), "constraint", "a link that leads out of the folder is not followed")
         try:
             if target.stat().st_size > MAX_BYTES:

@@ -26,14 +26,17 @@ class Needs:
     optional: Sequence[str] = ()
 
     def met_by(self, headings: Collection[str]) -> bool:
-        """Return whether this is the header. If nothing is required, an optional field decides."""
+        """Return whether a row with these `headings` can be the table's header.
+
+        It must have every required field. If none is required, it must have some optional field.
+        """
         names = set(map(normalize, headings))
         if self.required:
             return names.issuperset(map(normalize, self.required))
         return not names.isdisjoint(map(normalize, self.optional))
 
     def unmet(self, where: object, start: str) -> DefinitionError:
-        """Return the error for a table that has no such header, and starts with `start`."""
+        """Return the error for a table that lacks the needed header. `start` is its first line."""
         return DefinitionError(
             f"{where} has no header with {' and '.join(map(repr, self.required))}; "
             + (f"it starts with {shorten(start, 200)!r}" if start else "it is empty")
@@ -57,7 +60,10 @@ class Header:
             self._keys[self.indexes["id"]] = ID
 
     def cells(self, values: Sequence[Any]) -> Cells:
-        """Return a row's values by column. A column with no heading counts only if it is filled."""
+        """Return a row's values by (position, heading).
+
+        A value in a column with no heading is included only if it is not empty.
+        """
         cells: Cells = {key: None for key in self._keys if key[1]}
         for index, value in enumerate(values):
             if index < len(self._keys) and self._keys[index][1]:

@@ -84,7 +84,11 @@ class FileInput:
         return array("I", (checksum(content) for _, content in self._reader.records()))
 
     def _check_unchanged(self) -> None:
-        """Raise if a part that was already read has been edited. A new timestamp is not enough."""
+        """Raise `DefinitionError` if the file's rows have been edited since the run started.
+
+        A new timestamp only prompts a comparison of the checksums, so touching the file is
+        harmless.
+        """
         if self._current_stamp() != self._stamp and self._read_checksums() != self.checksums:
             raise self._changed()
 
@@ -107,7 +111,10 @@ def open_input(
     sheet: str | None,
     is_own: Callable[[Path], bool],
 ) -> Input:
-    """Open and read through an input. In a folder, files that pass `is_own` are skipped."""
+    """Open a file or a folder, and read it once to take its checksums.
+
+    In a folder, the job's own files are skipped. `is_own` says which they are.
+    """
     if path.is_dir():
         return FolderInput(path, encoding, needs or Needs(()), is_own)
     return FileInput(path, encoding, sheet, needs)

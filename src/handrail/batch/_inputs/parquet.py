@@ -66,7 +66,7 @@ class Parquet:
 
 
 def _as_python(column: Any) -> list[Any]:
-    """Return a column's values. A time that Python cannot hold, as with nanoseconds, is text."""
+    """Return a column's values. A time that Python cannot hold exactly is returned as text."""
     values = []
     for scalar in column:
         try:

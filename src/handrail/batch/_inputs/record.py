@@ -11,7 +11,8 @@ from zlib import crc32
 
 from handrail.batch._inputs.input import Input
 
-# Each of the first rows has a checksum, and later rows share one, so that the job file stays small.
+# Each of the first `_SINGLE_ROWS` rows has its own checksum. Later rows share one for every
+# `_GROUP_ROWS`, so that the job file stays small.
 _SINGLE_ROWS, _GROUP_ROWS = 50_000, 1000
 _DIGITS = 8
 
@@ -60,7 +61,10 @@ class InputRecord:
         return len(self.files) or self.total
 
     def first_change(self, source: Input, is_done: Callable[[int], bool]) -> str | None:
-        """Return the name of the first row that is done, and has since changed or been removed."""
+        """Find the first row that is done and has since been changed or removed.
+
+        Return its name for a message, such as "row 7" or a file's name, or `None` if there is none.
+        """
         for index, rows in enumerate(_groups(self.last_row)):
             recorded = self.checksums[index * _DIGITS : (index + 1) * _DIGITS]
             if _group_checksum(source.checksums, rows) != recorded and any(map(is_done, rows)):

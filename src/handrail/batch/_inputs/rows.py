@@ -40,10 +40,10 @@ class FileReader(Protocol):
         """Return those of `names` that the header, or any row, has as a field."""
 
     def records(self) -> Iterator[tuple[int, Content]]:
-        """Yield the line of each row that is not empty, and the fields that the job needs."""
+        """Yield (line number, the fields that the job needs) for each row that is not empty."""
 
     def cells(self) -> Iterator[Cells]:
-        """Yield all the columns of the same rows."""
+        """Yield every column of each row, for the same rows that `records` yields."""
 
 
 class BadRow(Exception):
@@ -81,7 +81,7 @@ def fields_of(content: Content, *, exact: bool = False) -> Fields:
 
 
 def narrowed(value: Any) -> Any:
-    """Return a `Decimal` that came from JSON as a float, unless that would change a digit."""
+    """Convert a `Decimal` to a float if no digit is lost. Return any other value unchanged."""
     if type(value) is Decimal and (not value.is_finite() or Decimal(repr(float(value))) == value):
         return float(value)
     return value

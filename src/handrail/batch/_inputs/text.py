@@ -33,14 +33,20 @@ _TOO_LONG = Fault((), "limit", f"longer than the limit of {LONGEST_ROW} characte
 
 
 def text_reader(path: Path, encoding: str, needs: Needs | None) -> JsonLines | Csv:
-    """Return the reader for a text file. With no `needs`, a CSV header is the widest early row."""
+    """Return a CSV or JSON Lines reader for a text file.
+
+    If `needs` is `None`, the CSV header is taken to be the early row with the most filled cells.
+    """
     with _open(path, encoding) as file:
         head = file.read(_HEAD_CHARACTERS)
     return Csv(path, encoding, head, needs) if _is_csv(path, head) else JsonLines(path, encoding)
 
 
 def codec(name: str | None, start: bytes = b"") -> str:
-    """Return the codec that is named or, failing that, the form of Unicode that `start` is in."""
+    """Return the codec for the encoding `name`.
+
+    With no `name`, detect UTF-8, UTF-16 or UTF-32 from `start`, the first bytes of the file.
+    """
     name = name or json.detect_encoding(start)
     try:
         # `codecs.lookup` alone would also accept "hex" and "zlib", which are not text encodings.
@@ -177,7 +183,7 @@ class Csv:
 
 
 def _possible_layouts(lines: list[str]) -> Iterator[_Layout]:
-    """Yield each of the first records as a header, under each separator."""
+    """Yield every guess at the header: each early line, split at each possible separator."""
     for start, separator in product(range(HEADER_WITHIN_LINES), _SEPARATORS):
         reader = csv.reader(islice(lines, start, None), delimiter=separator, skipinitialspace=True)
         headings = next(reader, [])

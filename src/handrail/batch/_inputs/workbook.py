@@ -28,7 +28,10 @@ _NOT_COMPUTED = Fault(
 
 
 class Workbook:
-    """A `FileReader` for the sheet that is named, or the only visible one that meets `needs`."""
+    """A `FileReader` for one sheet of a workbook.
+
+    It reads the sheet named `sheet`, or else the only visible sheet whose header meets `needs`.
+    """
 
     def __init__(self, path: Path, sheet: str | None, needs: Needs) -> None:
         self._path = path
@@ -125,7 +128,7 @@ def _open(path: Path, *, values: bool) -> Iterator[Any]:
 
 
 def _chosen(sheets: list[Any], name: str | None, path: Path) -> list[Any]:
-    """Return the sheet of that name or, with no name, all that are visible."""
+    """Return the sheets that are called `name`, or all the visible sheets if `name` is `None`."""
     if name is None:
         return [each for each in sheets if each.sheet_state == "visible"]
     if named := [each for each in sheets if normalize(each.title) == normalize(name)]:
