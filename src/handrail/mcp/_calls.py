@@ -33,7 +33,10 @@ def caller_of(request: Request, default: Caller | None) -> Caller | None:
 
 
 async def call_tool(box: Toolbox, request: Request, call: CallRequest) -> Result[Any]:
-    """Dispatch `call` with the MCP request's key, and its arguments if `call` has none."""
+    """Run `call` through the toolbox, with the idempotency key from the request's `_meta`.
+
+    If `call.args` is `None`, the arguments are taken from the request too.
+    """
     args = await _raw_arguments(request) if call.args is None else call.args
     call = call._replace(args=args, key=meta_of(request.params).get(KEY))
     try:
@@ -48,8 +51,8 @@ async def call_tool(box: Toolbox, request: Request, call: CallRequest) -> Result
 async def _raw_arguments(request: Request) -> object:
     """Return the arguments as text, because the SDK's decoding loses repeated keys and digits."""
     message = current_line.get() if request.request is None else await request.request.body()
-    # Clear the line, so that an in-process server which the tool calls does not take it for its
-    # own.
+    # Clear the line. Otherwise, if the tool calls an in-process MCP server, that server would read
+    # its arguments from this request's line.
     current_line.set(None)
     decoded = (request.params or {}).get("arguments")
     if not (message and decoded):

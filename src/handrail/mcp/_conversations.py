@@ -36,7 +36,11 @@ class Conversations:
     def find(
         self, dispatcher: Dispatcher, request: Request, caller: Caller | None, has_rules: bool
     ) -> Conversation | None:
-        """Return the call's conversation. An implicit one is opened only if there are rules."""
+        """Return the conversation that the call's `_meta` names.
+
+        If `_meta` names none, return the implicit conversation of the connection or the caller.
+        Only rules need that, so without `has_rules` return `None` instead.
+        """
         if (named := meta_of(request.params).get(CONVERSATION)) is not None:
             try:
                 return dispatcher.conversation(named, caller, True, self._store)
@@ -58,7 +62,7 @@ class Conversations:
 
 
 def _id_of_connection(request: Request) -> str | None:
-    """Return the conversation id of the connection, or `None` if it serves only one request."""
+    """Return the id of the connection's implicit conversation, or `None` if it has no session."""
     # The SDK gives a handler no public access to a session's state.
     connection = request.session._connection
     if is_modern(request.params) or (request.request is not None and not connection.session_id):

@@ -97,9 +97,10 @@ class LineStream:
         return message
 
     async def _answer_unreadable(self, line: bytes) -> SessionMessage | None:
-        """Refuse an unreadable request, or return an error in place of an unreadable response.
+        """Handle a line that the SDK cannot decode, so that nobody waits for ever for an answer.
 
-        Otherwise the sender of the request would wait for ever.
+        If the line is a request, send an error back. If it is a response, return an error response
+        for our own waiting request to receive instead. In every other case return `None`.
         """
         logger.warning("a line of %d bytes is not an MCP message", len(line))
         try:

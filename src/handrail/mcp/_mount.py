@@ -182,7 +182,10 @@ class Mount:
         return tool
 
     def _names_in_box(self, pattern: str) -> list[str]:
-        """Return the toolbox's names for a name in a rule, whose globs cover only this server."""
+        """Return the toolbox's names, with the prefix, for a tool name or glob in a policy's rule.
+
+        A glob matches only this server's tools.
+        """
         listed = (tool["name"] for tool in self._client.tools)
         names = [name for name in listed if name == pattern or fnmatchcase(name, pattern)]
         return [self._prefix + name for name in names or [pattern]]
@@ -209,7 +212,8 @@ class Mount:
         raise ToolError(f"The MCP server had not finished the call after {_MAX_ROUNDS} repeats.")
 
     async def _send(self, params: Json, headers: Mapping[str, str]) -> Json:
-        # A new session may have other tools, so under a lock it must be listed first.
+        # Under a lock, do not resend the call in a new session. That session may have other tools,
+        # which must first be compared with the lock.
         return await self._client.connection.request(
             "tools/call", params, None, headers=headers, may_repeat=not self._lock
         )
@@ -232,7 +236,10 @@ class Mount:
 
 
 def _state_to_repeat(error: ToolError) -> str | None:
-    """Return the state to send back, if the server asks for nothing but a repeat of the call."""
+    """Return the `requestState` with which to repeat the call, or `None` not to repeat it.
+
+    A call is repeated only if the server answered `input_required` without asking any question.
+    """
     match error.answer if isinstance(error, NoValue) else None:
         case {"resultType": "input_required", "requestState": str(state), **rest}:
             return None if rest.get("inputRequests") else state
@@ -240,7 +247,11 @@ def _state_to_repeat(error: ToolError) -> str | None:
 
 
 def _data_of(result: Json, schema: Json | bool | None) -> Any:
-    """Return a result's structured content, or its other content where that holds more."""
+    """Return the `data` of an MCP result: its structured content, text or content blocks.
+
+    Structured content is preferred. If it is empty or absent, and `schema` does not prescribe a
+    shape, the text is returned, or the list of blocks if some block is not text.
+    """
     structured, blocks = result.get("structuredContent"), result.get("content")
     if _is_any_object(schema):
         if not isinstance(structured, dict):

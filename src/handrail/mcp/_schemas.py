@@ -8,7 +8,10 @@ from handrail._schema.graph import Node, SchemaGraph, as_dict, children
 
 
 def as_object(schema: Node) -> Node | None:
-    """Return `schema` in a form that every MCP version accepts, or `None` if not an object's."""
+    """Return an object's `schema` in a form that every MCP version accepts.
+
+    Return `None` if the schema does not describe an object.
+    """
     target = SchemaGraph(schema).target(schema)
     described = target if isinstance(target, dict) and "type" not in schema else schema
     if described.get("type") != "object":
@@ -28,7 +31,7 @@ def nested(schema: Node, key: str) -> Node:
 
 
 def without_formats(schema: Node, kept: Collection[str]) -> Node:
-    """Return a copy of `schema` whose formats, except `kept`, are only named in descriptions."""
+    """Return a copy of `schema` in which each `format` not in `kept` is moved to a description."""
     copy = as_dict(schema)
     for node in SchemaGraph(copy).nodes:
         if "format" in node and node["format"] not in kept:

@@ -1,7 +1,9 @@
 """Asks the person at the client to approve a call, through MCP elicitation.
 
-With the handshake, the proxy sends a request and waits. In the 2026 protocol it answers
-`input_required` with a ticket, and the client repeats the call with the answer and that ticket.
+In the protocol versions that have a handshake, the proxy sends the client a request and waits. In
+the 2026 protocol, the proxy answers the call with `input_required` and a ticket. The client then
+repeats the call, with the person's answer and that ticket. Each such request is a *round* of the
+call.
 """
 
 from __future__ import annotations
@@ -41,7 +43,8 @@ _FORM = {
 class _Shown(NamedTuple):
     """What a person was shown when asked to approve.
 
-    `arguments` is a digest, or `None` if the decision covers the ticket's own arguments.
+    `arguments` is a digest of the arguments, and `why` holds the reasons. `arguments` is `None` if
+    the person answered in the journal. The approval then covers the arguments of the ticket's call.
     """
 
     arguments: bytes | None
@@ -52,7 +55,7 @@ class _Shown(NamedTuple):
         return cls(_digest(arguments), frozenset(why))
 
     def covers(self, other: _Shown) -> bool:
-        """Return whether approving this approves `other` too. A new reason must be asked about."""
+        """Return whether this approval covers `other` too: same arguments, and no new reason."""
         return self.arguments in (None, other.arguments) and other.why <= self.why
 
 
@@ -64,8 +67,8 @@ class Ticket:
         call: A digest of the call that the ticket is for, and of its tool's definition.
         expires: When it expires, by the monotonic clock.
         shown: The arguments' digest and the reasons that a person was shown, if one was asked.
-        is_sent: Whether the call has reached the server, so that the open question is the server's
-            own.
+        is_sent: Whether the call has reached the server. If so, the client is answering the
+            server's question, and not the proxy's request for approval.
         server_state: The `requestState` that the server sent with its question.
         edit: The arguments after a reviewer's edit, and the note that tells the model of the edit.
     """
@@ -105,8 +108,8 @@ class ClientApprover:
         self._ticket: Ticket | None = None
         self._approved: _Shown | None = None
         state = params.get("requestState")
-        # A tool that needs no approval gets no ticket, so its state may belong to a second proxy
-        # and is left alone.
+        # This proxy issues no ticket for a tool that needs no approval. Such a call's
+        # `requestState` may be the ticket of another proxy behind this one, so pass it on.
         if self._is_needed and isinstance(state, str) and state.startswith(_PREFIX):
             ticket = tickets.pop(state, None)
             if ticket and ticket.call == self._call_digest() and monotonic() < ticket.expires:
@@ -145,7 +148,10 @@ class ClientApprover:
             return None
 
     async def keep_approval(self, question: Json, result: Failure, journal: Journal | None) -> Json:
-        """Return the server's question with a ticket, so that its answer needs no new approval."""
+        """Return the server's `input_required` result with a ticket as its `requestState`.
+
+        The ticket records the approval, so nobody is asked again when the client repeats the call.
+        """
         if not self._is_needed:
             return question
         edit, approved = self.edit, self._approved

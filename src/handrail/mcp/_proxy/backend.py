@@ -165,14 +165,18 @@ class Backend:
     async def _send(
         self, client: Request, entry: Entry | None, round: Json, arguments: Any
     ) -> Json:
-        """Send checked arguments to the server, with the answers and the state of their `round`."""
+        """Send the call to the server, with the checked `arguments`.
+
+        `round` holds the `inputResponses` and `requestState` to pass on, if the call is a repeat.
+        """
         assert entry and entry.remote and client.params
         params, policy, lock = client.params, self._catalog.policy, self._catalog.lock
         if lock and entry.remote.may_delay:  # The tool may have changed during the wait.
             await self._check_unchanged(client, params["name"])
 
         async def forward(sent: Json, headers: Mapping[str, str]) -> Json:
-            # A new session may have other tools, so under a lock it must be listed first.
+            # Under a lock, do not resend the call in a new session. That session may have other
+            # tools, which must first be compared with the lock.
             return await self.relay.forward(client, sent, None, headers, may_repeat=not lock)
 
         async def list_again() -> list[Json]:
@@ -225,7 +229,10 @@ class Backend:
 
 
 def _check_parameter_headers(client: Request, listed: Json) -> None:
-    """Refuse a call whose headers differ from its arguments: a gateway may have trusted them."""
+    """Refuse a call whose HTTP headers disagree with the arguments that they repeat.
+
+    A gateway in front of the proxy may have let the call through because of those headers.
+    """
     if client.request is not None and client.params and is_modern(client.params):
         arguments, headers = client.params.get("arguments") or {}, client.request.headers
         if refusal := validate_mcp_param_headers(listed["inputSchema"], arguments, headers):
@@ -238,10 +245,10 @@ def is_shared(client: Request) -> bool:
 
 
 def is_relayed(method: str) -> bool:
-    """Return whether a client's message with no id is passed on.
+    """Return whether a client's notification, a message with no id, is passed to the server.
 
-    A `tools/call` with no id is dropped, or it would pass unchecked. A cancellation reaches the
-    server when the SDK cancels the handler of its request.
+    A `tools/call` with no id is dropped, or it would pass unchecked. A cancellation is dropped too:
+    the SDK cancels the request's handler, and the handler then tells the server.
     """
     return method.startswith("notifications/") and method != "notifications/cancelled"
 
@@ -258,7 +265,11 @@ def name_of_call(client: Request) -> str:
 def refuse_call(
     client: Request, caller: Caller | None, error: MCPError | None, started: float | None = None
 ) -> Json:
-    """Log and answer a call that no server can take. `error` is why the listing failed."""
+    """Log a call that no server can take, and return its error result.
+
+    `error` says why the tools could not be listed. If it is `None`, no server has the tool, and
+    `MCPError` is raised instead.
+    """
     name, started = name_of_call(client), started or perf_counter()
     if error is None:
         failure = failed("unknown_tool", f"There is no tool named {show_key(name)}.", started)

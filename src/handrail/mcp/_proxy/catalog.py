@@ -66,15 +66,15 @@ class WrongPolicy(MCPError):
 
 @dataclass(frozen=True)
 class Entry:
-    """A compiled definition.
+    """One tool's definition from a server, compiled into a toolbox's tool or withheld.
 
     Attributes:
         source: The JSON that the entry was compiled from, which is compared to detect a change.
-        own_name: The server's name for the tool, which may be offered under a prefix.
-        tool: The tool, unless it is withheld.
+        own_name: The server's name for the tool. Clients may see the name with a prefix.
+        tool: The toolbox's tool, or `None` if the tool is withheld.
         remote: How the tool is called on the server.
         listed: The definition that clients are shown, with the schema that is enforced.
-        withheld: Why the tool is withheld, if it is.
+        withheld: Why the tool is withheld, or `None` if it is offered.
     """
 
     source: bytes
@@ -93,7 +93,10 @@ class Listing:
     entries: dict[str, Entry]
 
     def visible_to(self, caller: Caller | None, *, modern: bool) -> list[Json]:
-        """Return the definitions that `caller` has the scopes for, as its client can read them."""
+        """Return the definitions of the tools that `caller` has the scopes for.
+
+        Unless `modern` is set, they are adapted for a client older than the 2026 protocol.
+        """
         usable = (e for e in self.entries.values() if e.tool and e.tool.permits(caller))
         listed = [entry.listed for entry in usable if entry.listed]
         return listed if modern else list(map(_before_2026, listed))
@@ -109,10 +112,10 @@ class _Compiled(NamedTuple):
 
 
 class Catalog:
-    """Compiles listings.
+    """Compiles each server's list of tool definitions into a `Listing`.
 
     All connections share one catalog, so that no new connection or definition resets a rate limit.
-    `prefixes` are those of all the servers, if there are several.
+    If there are several servers, `prefixes` holds the prefix of each server's tool names.
     """
 
     def __init__(self, policy: Policy, lock: Lock | None, prefixes: Iterable[str] = ()) -> None:
@@ -142,8 +145,9 @@ class Catalog:
     async def compile(
         self, address: Address, definitions: list[Json], *, whole: bool, sends_headers: bool
     ) -> Listing:
-        """Compile a `whole` listing, or one page. An unchanged one is not compiled again.
+        """Return the `Listing` for `definitions`, reusing the last one if they have not changed.
 
+        `whole` says that `definitions` are all the server's tools, and not just one page.
         `sends_headers` is passed to `withheld_tools`.
         """
         old, kind = self._latest.get(address.name), (whole, sends_headers, len(definitions))
@@ -187,7 +191,7 @@ class Catalog:
         return Listing(box, entries)
 
     def _check_policy(self, server: str, definitions: list[Json]) -> None:
-        """Check the policy against a server's first listing, and those of the servers before it."""
+        """Check the policy against this server's first listing plus the other listings so far."""
         awaited = self._awaited - {prefix_of(server)}
         known = [tool for tools in (*self._fitted.values(), definitions) for tool in tools]
         try:
@@ -218,7 +222,7 @@ class Catalog:
 
 
 def _data_to_record(result: Json) -> Any:
-    """Return what a conversation keeps of a whole result: its structured content, or its text."""
+    """Return what a conversation keeps of an MCP result: its structured content, or its text."""
     return fields_of(result.get("structuredContent") or "\n".join(texts_of(result)))
 
 
@@ -238,7 +242,7 @@ def _withhold(name: str, source: bytes, why: str) -> Entry:
 
 
 def _output(remote: RemoteTool) -> Contract[Any]:
-    """Return the contract for a whole result."""
+    """Return the contract for a whole MCP result, with the output schema on its structured part."""
     if remote.output_schema is None:
         return result_contract({"type": "object"})
     schema = result_contract(remote.output_schema).schema

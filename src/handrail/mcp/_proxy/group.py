@@ -42,7 +42,10 @@ _CAPABILITIES = {
 
 
 class Group:
-    """The connections to several servers, for one client or for all those with no session."""
+    """The connections to several servers, offered as one server.
+
+    A client with a session has its own group. All clients without a session share one.
+    """
 
     def __init__(self, addresses: Sequence[Address], catalog: Catalog) -> None:
         self._catalog = catalog
@@ -115,7 +118,10 @@ class Group:
         return {**greeting, "capabilities": _CAPABILITIES, **more}
 
     async def _start(self, client: Request, hello: Json) -> None:
-        """Start all the servers, and wait for those that are not much slower than the others."""
+        """Start all the servers, and wait until each is up, has failed or is too slow.
+
+        The wait ends after `NEXT_SECONDS` without progress, or `FIRST_SECONDS` while none is up.
+        """
 
         async def start() -> None:
             for member in self._members:
@@ -151,7 +157,7 @@ class Group:
                 await member.relay.connection.notify(method, client.params)
 
     async def _refresh(self, kind: Kind, client: Request) -> list[Member]:
-        """Bring every server's list up to date, and return the servers that have one to show."""
+        """Fetch each server's list of `kind`, and return the servers whose list can be shown."""
         shown = await asyncio.gather(*(member.refresh(kind, client) for member in self._members))
         self._has_listed |= kind is TOOLS
         return [member for member, has_list in zip(self._members, shown, strict=True) if has_list]
@@ -183,8 +189,8 @@ class Group:
         """Return the server that a name or a URI belongs to.
 
         A URI belongs to the first server that lists it. A name belongs to the server with the
-        longest matching prefix, unless that server is known to lack it. So a call never goes to
-        another server merely because its own is down.
+        longest matching prefix, unless that server's list is known and lacks the name. So a call
+        never goes to another server merely because the right server is down.
         """
         if kind.id != "name":
             return next((m for m in self._members if id in m.lists.get(kind, ())), None)
@@ -234,7 +240,10 @@ class Group:
         raise MCPError(types.METHOD_NOT_FOUND, "Method not found")
 
     async def _forward(self, members: list[Member], client: Request, params: Json) -> Json:
-        """Return the result of the first of the servers that has one, or raise the first error."""
+        """Try `members` in order, and return the first result.
+
+        If all fail, raise the first error.
+        """
         errors = []
         for member in members:
             try:
@@ -255,7 +264,7 @@ class Group:
         return {"completion": {"values": []}}
 
     async def _find_prompt(self, client: Request, name: str) -> tuple[Member, str]:
-        """Return the server of a prompt, and the name that it has there."""
+        """Return (the server that has the prompt `name`, the server's own name for that prompt)."""
         member = self._owner(PROMPTS, name)
         if member and name not in member.lists.get(PROMPTS, ()):
             await self._refresh(PROMPTS, client)
@@ -266,7 +275,11 @@ class Group:
         return member, listed["name"] if listed else name.removeprefix(member.prefix)
 
     async def _find_resource(self, client: Request, uri: str) -> list[Member]:
-        """Return the server that lists a URI, else those with a template for it, else all."""
+        """Return the servers to ask for the resource `uri`.
+
+        That is the server that lists the URI, or else the servers with a matching template, or else
+        every server that offers resources.
+        """
 
         def known() -> list[Member]:
             if owner := self._owner(RESOURCES, uri) or self._owner(TEMPLATES, uri):
@@ -284,7 +297,7 @@ class Group:
         return any(RESOURCES in member.lists for member in self._members)
 
     async def _listen(self, client: Request) -> Json:
-        """Send a client of 2026 the changes that it asks for, until it stops listening."""
+        """Serve `subscriptions/listen`: send the client changes until it stops listening."""
         params = types.SubscriptionsListenRequestParams.model_validate(client.params)
         watching = [
             asyncio.create_task(member.watch(uri))
@@ -305,5 +318,5 @@ class Group:
 
 
 def _fits(uri: str, template: str) -> bool:
-    """Return whether `uri` has the fixed parts of a URI template."""
+    """Return whether `uri` matches a URI template, taking each `{variable}` to match any text."""
     return fnmatchcase(uri, "*".join(map(escape, re.split(r"\{[^{}]*\}", template))))

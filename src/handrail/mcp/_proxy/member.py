@@ -25,13 +25,14 @@ LISTING_SECONDS = 5
 
 
 class Kind(NamedTuple):
-    """One of the lists of a server.
+    """A kind of list that a server offers: tools, prompts, resources or resource templates.
 
     Attributes:
-        method: The request for the list.
+        method: The request for the list, such as "tools/list".
         key: The key of the list in the result.
-        capability: What a server that has the list declares.
-        id: The key that identifies an item. A `name` gets the server's prefix.
+        capability: The capability that a server declares if it has the list.
+        id: The key that identifies an item, such as "uri". If the key is "name", clients see its
+            value with the server's prefix.
     """
 
     method: str
@@ -60,15 +61,15 @@ class Member:
 
     Args:
         address: The server.
-        catalog: Compiles its tools.
-        publish: Passes a change on to the clients of 2026 that listen for it.
+        catalog: Compiles the server's tools.
+        publish: Passes a change on to the 2026-protocol clients that listen for it.
 
     Attributes:
-        greeting: The server's answer to the handshake or the probe, once it is up.
-        listing: Its latest tools.
-        lists: The items of each of its latest lists, by the id that clients see.
-        is_late: Whether the client was answered without this server, and so must be told when it is
-            up.
+        greeting: The server's answer to `initialize` or `server/discover`, once it is up.
+        listing: The server's latest tools.
+        lists: The latest items of each kind, by the id that clients see.
+        is_late: Whether the client's handshake was answered before this server was up. The client
+            must then be notified when the server comes up.
     """
 
     def __init__(
@@ -90,13 +91,16 @@ class Member:
 
     @property
     def trouble(self) -> NoAnswer | None:
-        """Why the server cannot be used now, if it cannot."""
+        """The error that says why the server cannot be used now, or `None` if it can be used."""
         if down := self.relay.connection.down:
             return NoAnswer(f"{self.name!r} {down}", "no")
         return self._trouble if self.greeting is None else None
 
     def offers(self, capability: str) -> bool:
-        """Return whether the server is up, and may have something of this capability."""
+        """Return whether the server is up and may have `capability`, such as "prompts".
+
+        Every server is assumed to have tools, whatever it declares.
+        """
         declared = (self.greeting or {}).get("capabilities")
         is_declared = not isinstance(declared, dict) or declared.get(capability) is not None
         return not self.trouble and (is_declared or capability == "tools")
@@ -146,7 +150,7 @@ class Member:
                     self._announce(kind.changed, None)
 
     async def refresh(self, kind: Kind, client: Request) -> bool:
-        """Bring a list up to date, and return whether there is one to show.
+        """Fetch the server's list of `kind`, and return whether `self.lists` has one to show.
 
         If the server is slow, its previous list is used, and the client is notified if the new list
         turns out to differ.

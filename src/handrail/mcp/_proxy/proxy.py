@@ -27,13 +27,13 @@ class Proxy:
     """The proxy. Each HTTP session has a backend of its own, and all other clients share one.
 
     Args:
-        servers: One server, or the list of those that are offered as one.
-        catalog: Compiles their tools.
+        servers: One server, or a list of servers that clients see as a single server.
+        catalog: Compiles the servers' tools.
         caller: The caller of every request that the transport has not authenticated.
 
     Attributes:
         server: The SDK's server, for a transport to run.
-        lost_server: Whether the shared connections had all ended before the proxy did.
+        lost_server: Whether the shared backend had lost all its servers when the proxy stopped.
     """
 
     def __init__(self, servers: Address | list[Address], catalog: Catalog, caller: Caller) -> None:

@@ -50,14 +50,15 @@ class Relay:
     """Forwards requests under new ids and progress tokens, as several clients may share a relay.
 
     Attributes:
-        only_client: A request of the relay's client, if it has just one. That client receives the
-            server's messages that belong to no request.
+        only_client: If the relay has just one client, any request of that client, kept as a way to
+            reach it. That client receives the server's messages that belong to no request.
         list_changes: How often the server has announced that its tools changed.
         progress_tokens: The tokens of the server's requests that the client is answering.
-        envelope: In a group, the `_meta` that the server needs: empty after a handshake.
-        on_change: In a group, takes the server's announcements of changes.
-        client_ready: In a group, set once the client may be sent messages. The server's handshake
-            ends before the client's does.
+        envelope: The `_meta` that a 2026-protocol server needs in each request, or `{}` for an
+            older server. It is `None` unless the relay is in a group.
+        on_change: In a group, called with each announcement of a change by the server.
+        client_ready: Set once the client may be sent messages. In a group that takes a while,
+            because the server's handshake ends before the client's does.
     """
 
     def __init__(self, address: Address) -> None:
@@ -81,7 +82,11 @@ class Relay:
         await self.connection.close()
 
     def keep_greeting(self, timeout: float) -> None:
-        """Repeat a failed handshake until the server is up, as a client may list only once."""
+        """Repeat a failed handshake in the background until the server is up.
+
+        A client may list the tools only once, so the proxy cannot wait for another request to
+        retry.
+        """
 
         async def greet() -> None:
             for retries in count():
@@ -93,7 +98,11 @@ class Relay:
         self._greeter = self._greeter or asyncio.create_task(greet())
 
     def translate(self, params: Json) -> Json:
-        """Return `params` with the envelope of the server's version, if the client's is another."""
+        """Return `params` with its `_meta` adapted to the server's protocol version.
+
+        The `ENVELOPE` keys are added for a 2026-protocol server, and removed for an older server.
+        Nothing changes if the client and the server are of the same kind, or outside a group.
+        """
         if self.envelope is None or is_modern(params) == bool(self.envelope):
             return params
         meta = {key: value for key, value in meta_of(params).items() if key not in ENVELOPE}
@@ -160,7 +169,7 @@ class Relay:
         return self._in_flight.get(number) if type(number) is int else None
 
     def _best_channel(self, client: Request) -> tuple[Request, bool]:
-        """Return the request to send a message through, and whether to use that request's stream.
+        """Return (a client's request, whether to use its response stream) for sending a message.
 
         An HTTP client may have no stream open except those of its requests in flight.
         """

@@ -119,7 +119,10 @@ class Http:
 
 
 async def _serve_until_cancelled(server: uvicorn.Server, listener: socket.socket) -> None:
-    """Run the server. Cancelling asks it to stop, since uvicorn skips its shutdown if cancelled."""
+    """Run `server` until this task is cancelled, then let it shut down in order.
+
+    The server is shielded, because uvicorn skips its shutdown if it is cancelled directly.
+    """
     serving = asyncio.create_task(server.serve([listener]))
     try:
         await asyncio.shield(serving)

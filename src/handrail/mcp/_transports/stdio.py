@@ -104,9 +104,10 @@ class Stdio:
             return b""
 
     def _feed(self, data: bytes) -> bool:
-        """Pass on what was read, and return whether stdin is still open.
+        """Pass `data` from stdin to the line reader, and return whether stdin is still open.
 
-        The stream is never ended, because the SDK would cancel the requests that still run.
+        The reader is never told that the input has ended, because the SDK would then cancel the
+        requests that are still running.
         """
         self._received.feed_data(data or b"\n")
         if not data:

@@ -38,9 +38,10 @@ class BadStatus(httpx2.RequestError):
 
 @dataclass(frozen=True)
 class Command:
-    """A server on stdio. Its first answer may take `start_seconds`, whatever the timeout.
+    """The command that runs a server on stdio.
 
-    `name` is the server's name in a `--config` file, here and in `Url`.
+    The server gets at least `start_seconds` for its first answer, even if the timeout is shorter.
+    `name` is the server's name in a `--config` file, as it is in `Url`.
     """
 
     words: Sequence[str] = field(repr=False)
@@ -101,7 +102,7 @@ Address = Command | Url
 
 
 def prefix_of(server: str) -> str:
-    """Return what the names of a server's tools start with. A server with no name adds nothing."""
+    """Return the prefix of a server's tool names: "git_" for "git", or "" if it has no name."""
     return server and re.sub(r"[^A-Za-z0-9_-]", "_", server) + "_"
 
 

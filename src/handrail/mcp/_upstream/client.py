@@ -1,4 +1,4 @@
-"""Lists a server's tools, and agrees on a protocol version when there is no client to relay."""
+"""handrail's own MCP client: it agrees on a protocol version, and lists a server's tools."""
 
 from __future__ import annotations
 
@@ -135,7 +135,11 @@ class Client:
         await self.connection.notify("notifications/initialized", None)
 
     async def _start_modern(self, refusal: MCPError) -> None:
-        """List the tools by the 2026 protocol, if that may be why the handshake was refused."""
+        """After a refused handshake, try to list the tools by the 2026 protocol.
+
+        A server that speaks only that protocol has no handshake. Raise `MCPError` if `refusal`
+        seems to have another cause, or if the listing fails too.
+        """
         status = refusal.status if isinstance(refusal, HttpError) else None
         usual = status in _UNKNOWN_REQUEST_STATUSES or refusal.code in _UNKNOWN_REQUEST_CODES
         message = f"The handshake failed. {refusal.message}"
@@ -161,7 +165,7 @@ class Client:
 async def open_client(
     address: Address, timeout: float, capabilities: Json
 ) -> AsyncIterator[Client]:
-    """Connect to a server for the length of a block, and give the started client."""
+    """Connect to a server, yield the started `Client`, and disconnect when the block ends."""
     client = Client(Connection(address), timeout)
     try:
         await client.start(capabilities)

@@ -82,7 +82,7 @@ def _entries(path: File) -> Json:
 
 
 def _address(name: str, entry: Any, folder: Path, env: Mapping[str, str]) -> Address | None:
-    """Return the address in an entry, or `None` if that is disabled."""
+    """Return the address in a server's entry, or `None` if the entry is disabled."""
     if not (isinstance(entry, dict) and name.strip() and name.isprintable()):
         raise DefinitionError("an entry is an object with a printable name")
     if entry.get("disabled") is True or entry.get("enabled") is False:

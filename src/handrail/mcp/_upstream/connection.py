@@ -82,7 +82,10 @@ class SharedRequest(Generic[T]):
     async def get(
         self, fetch: Callable[[], Awaitable[T]], cached: Callable[[], T | None] = lambda: None
     ) -> T:
-        """Return a result of `fetch`, unless `cached` has one when this call's turn comes."""
+        """Return a result of `fetch`, which may be shared with other callers.
+
+        `cached` is tried first, when this caller's turn comes. Any result but `None` is returned.
+        """
         arrived = self._requested
         async with self._turn:
             if (known := cached()) is not None:
@@ -193,7 +196,8 @@ class Connection:
     ) -> Json:
         """Return the server's result. On a timeout or a cancellation, tell the server to stop.
 
-        With `may_repeat`, a request that was refused for a lost session is sent in a new one.
+        With `may_repeat`, a request that was refused because the server had lost the session is
+        sent once more, in a new session.
 
         Raises:
             NoAnswer: The server could not be reached, went away or took too long.
@@ -225,7 +229,10 @@ class Connection:
             await self._rpc.notify(method, params, self._headers(method, {}))
 
     async def ensure_handshake(self, timeout: float | None) -> None:
-        """Repeat the client's handshake if that is due, or raise `NoAnswer` with the cause."""
+        """Repeat the client's handshake if it failed, or if the session has been lost.
+
+        Raise `NoAnswer` if the repeat fails.
+        """
 
         async def repeat() -> bool:
             try:

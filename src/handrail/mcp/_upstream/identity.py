@@ -44,7 +44,10 @@ _RANDOM = re.compile(
 
 
 def server_at(address: Address, name: str | None) -> Server:
-    """Return the server at `address`. `name` is the one that its policy gives it, if any."""
+    """Return the identity under which the journal records the server at `address`.
+
+    `name` is the name that the policy gives the server, if any.
+    """
     if name := address.name or name:
         return Server(name, True)
     # The user in a URL says who calls and not which server it is, so it is dropped.

@@ -52,9 +52,9 @@ class Lock:
         return cls(checked(tools, _TOOLS, "the server's list of tools"))
 
     async def renewed(self, config: Config, timeout: float) -> tuple[Lock, list[str]]:
-        """Return the lock of several servers, and the names of those that could not be asked.
+        """Return (a new lock for the servers in `config`, the names of those that failed to list).
 
-        Servers that could not be asked keep their pins from this lock, as disabled servers do.
+        A server that failed, or is disabled, keeps the pins that it has in this lock.
         """
         failed = []
 
@@ -108,7 +108,11 @@ class Lock:
         return None if matches else "it differs from the lock"
 
     def difference(self, now: Lock) -> Json:
-        """Return the names that were added, removed and changed, and a unified diff."""
+        """Compare this lock with `now`.
+
+        Return a dict with the tool names under "added", "removed" and "changed", and a unified diff
+        under "diff".
+        """
         old, new = self.tools, now.tools
         names = {
             "added": sorted(new.keys() - old.keys()),

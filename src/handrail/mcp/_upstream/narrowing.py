@@ -46,9 +46,9 @@ _DRAFT_7 = "http://json-schema.org/draft-07/schema#"
 
 
 def narrow(schema: Node, extra: Node) -> Node:
-    """Return a closed copy of `schema` that also enforces `extra`.
+    """Return a copy of `schema` that refuses unknown keys, and also enforces the schema `extra`.
 
-    The root gets an `allOf` only if it must, because providers refuse one there.
+    The root gets an `allOf` only if there is no other way, because providers refuse a root `allOf`.
     """
     _check_names(schema, extra)
     narrowed: Node = closed(schema)
@@ -97,6 +97,6 @@ def _check_names(schema: Node, extra: Node) -> None:
 
 
 def suggest(wrong: str, names: list[str]) -> str:
-    """Return `wrong` for an error message, followed by the nearest of `names` if one is near."""
+    """Return `wrong` for an error message, with "did you mean" if one of `names` is similar."""
     near = get_close_matches(wrong, names, n=1)
     return show_key(wrong) + (f"; did you mean {show_key(near[0])}?" if near else "")

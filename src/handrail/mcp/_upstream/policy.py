@@ -114,7 +114,10 @@ class Policy:
         return _matches(name, allowed) and not _matches(name, self._file.get("deny", ()))
 
     def terms(self, name: str) -> Json:
-        """Return a tool's settings. Its own table beats a glob's, and that beats the defaults.
+        """Return the settings of the tool `name`.
+
+        A setting comes from the tool's own table, or else from the table of a matching glob such as
+        `[tools."git_*"]`, or else from `[defaults]`.
 
         Raises:
             DefinitionError: Two globs disagree about a setting that the tool's own table lacks.
@@ -159,7 +162,9 @@ class Policy:
         return cast("ToolOptions", options)
 
     def check_against(self, definitions: list[Json], awaited: Collection[str] = ()) -> None:
-        """Refuse a tool or an argument that the server lacks: it is likely a typo.
+        """Raise `DefinitionError` if the policy names a tool or argument that the server lacks.
+
+        Such a name is likely a typo.
 
         Args:
             definitions: The tools that are known.
@@ -186,7 +191,7 @@ class Policy:
                         rule.check(tool, others)
 
     def _check_tool(self, definition: Json) -> ListedTool:
-        """Check a tool's settings, and return it as its rules see it."""
+        """Check a tool's settings, and return the name and schema to check its rules against."""
         name = definition["name"]
         extra = self.terms(name).get("schema")
         if not (extra or self._rules):
@@ -198,7 +203,7 @@ class Policy:
         return ListedTool(name, self._narrow(name, schema, extra) if extra else schema)
 
     def _mentions(self) -> Iterator[tuple[str, str]]:
-        """Yield the key and the text of each name or glob of a tool in the policy."""
+        """Yield (key in the file, tool name or glob) for each mention of a tool in the policy."""
         yield from ((_key(name), name) for name in self._tables)
         yield from ((key, name) for key in ("allow", "deny") for name in self._file.get(key, ()))
         yield from ((key, name) for _, key, rule in self._rules for name in rule.tools)
@@ -229,6 +234,6 @@ def _matches(name: str, patterns: list[str]) -> bool:
 
 
 def _may_start_with(pattern: str, prefixes: Collection[str]) -> bool:
-    """Return whether a name that `pattern` stands for may have one of the prefixes."""
+    """Return whether the name or glob `pattern` could match a name with one of `prefixes`."""
     start = _WILDCARD.split(pattern)[0]
     return any(start.startswith(p) or (start != pattern and p.startswith(start)) for p in prefixes)

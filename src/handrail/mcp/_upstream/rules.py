@@ -86,7 +86,10 @@ class PolicyRule:
         return rules.watch(rule) if self._terms.get("watch") else rule
 
     def check(self, own: ListedTool, others: Sequence[ListedTool]) -> None:
-        """Raise `DefinitionError` if the rule of `own` names an unknown tool or argument."""
+        """Raise `DefinitionError` if the rule names an unknown tool or argument.
+
+        `own` is the tool that the rule guards, and `others` are the tools that it may refer to.
+        """
         rule = self._unwatched(lambda name: [name])
         assert isinstance(rule, ReadyMadeRule)
         rule.check_arguments(own)

@@ -114,7 +114,10 @@ class RemoteTool:
         return mcp_param_headers(self._header_map, params["arguments"]) if is_modern(params) else {}
 
     async def _update_headers(self, name: str, list_tools: ListTools) -> bool:
-        """Read the headers' names from a new listing, and return whether the tool is in it."""
+        """List the tools again, to learn which arguments of the tool `name` go in headers.
+
+        Return whether the listing had a valid definition of the tool.
+        """
         with suppress(MCPError):
             for definition in await list_tools():
                 schema = definition.get("inputSchema")
@@ -127,9 +130,9 @@ class RemoteTool:
 def withheld_tools(
     definitions: list[Json], lock: Lock | None, *, sends_headers: bool = False
 ) -> dict[str, str]:
-    """Return the names of the tools to withhold whatever their schemas say, each with the reason.
+    """Return {name: reason} for the tools that must be withheld before their schemas are compiled.
 
-    `sends_headers` is for the 2026 protocol over HTTP, where a client must leave out a tool whose
+    Set `sends_headers` for the 2026 protocol over HTTP, where a client must leave out a tool whose
     header parameters are invalid.
     """
     found, seen = {}, set()
@@ -166,10 +169,11 @@ def texts_of(result: Json) -> list[str]:
 
 
 def fields_of(data: Any) -> Any:
-    """Return what a conversation keeps of structured content or text, for rules to look into.
+    """Return a tool's result in the form that a conversation stores, where rules can find fields.
 
-    Text that is JSON is decoded. SDKs send a tool's string as an object of one key, and a list as
-    one text block for each item, so those are decoded too.
+    Text that holds a JSON object or array is decoded. Two habits of SDKs are undone too: wrapping
+    such text as `{"result": text}` or `{"content": text}`, and sending a list as one text block for
+    each item.
     """
     is_wrapper = isinstance(data, dict) and data.keys() in ({"result"}, {"content"})
     text = next(iter(data.values())) if is_wrapper else data
