@@ -87,7 +87,10 @@ def over_rows(series: Row) -> bytes:
 
 
 def bars(rows: Sequence[tuple[str, Mapping[str, int]]], notes: Sequence[str] = ()) -> bytes:
-    """Return a chart with a stacked bar for each label, followed by its note or its total."""
+    """Return a chart with a stacked bar for each (label, {part: count}) in `rows`.
+
+    The text after each bar is its entry in `notes`, or its total if there are no notes.
+    """
     rows = rows[:BARS]
     axes = _labelled_axes([label for label, _ in rows])
     parts = list(dict.fromkeys(part for _, counts in rows for part in counts))[: 2 * len(_PALETTE)]

@@ -12,9 +12,10 @@ V = TypeVar("V")
 
 
 class Top(dict[K, V], Generic[K, V]):
-    """A `defaultdict` of at most `size` keys. When full, it drops the lowest-weighted half.
+    """A `defaultdict` that holds at most `size` keys, and keeps the heaviest.
 
-    Its counts are exact until `pruned` is set.
+    When it is full, it drops the half of its values with the lowest `weight`, and sets `pruned`.
+    Until then, its counts are exact.
     """
 
     def __init__(self, size: int, new: Callable[[], V], weight: Callable[[V], int]) -> None:
@@ -66,9 +67,10 @@ class Latencies:
 
 
 class Series:
-    """Counts labels along an axis, in any order. Buckets widen to stay within `MAX_BUCKETS`.
+    """A histogram that counts labels by position, such as "failed" by time.
 
-    Each of `widths` must divide the next. After the last of them, the width doubles.
+    Positions may be added in any order. The buckets take the next of `widths` whenever there would
+    be more than `MAX_BUCKETS`. Each width must divide the next. After the last, the width doubles.
     """
 
     MAX_BUCKETS = 100

@@ -68,7 +68,7 @@ class _Totals:
 
 
 class _FieldFaults:
-    """Counts the faults at one field, and keeps the location of the first."""
+    """Counts the faults at one field, and keeps the file and line of the first fault."""
 
     def __init__(self) -> None:
         self.kinds: Top[str, int] = Top(_MAX_KINDS, int, int)
@@ -247,7 +247,7 @@ def _unknown_call(outcome: Outcome, subject: Subject, category: str) -> dict[str
 
 
 def _field(path: list[int | str]) -> str:
-    """Return a path without its indexes, so that all the items of a list count together."""
+    """Return a path without its indexes, as in `items[].price`, so that items count together."""
     steps = (
         "[]" if isinstance(step, int) else ".*" if step == "*" else f".{show_key(step)}"
         for step in path

@@ -66,7 +66,7 @@ def timestamp(stamp: str | None) -> str:
 
 
 def subject(row: Row) -> str:
-    """Return the name of the tool, model or file that a row is about, and its operation."""
+    """Return a row's tool, model or file with its operation, such as "refund (call)"."""
     return f"{row['name']} ({row['operation']})" if row["name"] else str(row["operation"])
 
 
@@ -75,7 +75,10 @@ def subject_heading(summary: Row) -> str:
 
 
 def field(row: Row) -> str:
-    """Return the path of a failing field, and what it is part of where that is not obvious."""
+    """Return the path of a failing field, such as "total".
+
+    If the field is not in a reply or a call's arguments, say where it is: "total (result)".
+    """
     part = _FIELD_SOURCES.get((row["operation"], row["category"]))
     if not row["field"]:
         return f"(the whole {part})" if part else "(as a whole)"

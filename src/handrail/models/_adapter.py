@@ -172,7 +172,7 @@ class Adapter(ABC):
         raise failure
 
     def _prepare(self, client: Any, request: Request) -> tuple[RequestSchemas, Server, Json]:
-        """Return the schemas and server of `request`, and the arguments of the SDK's call."""
+        """Return (the exported schemas, the server, the SDK's keyword arguments) for `request`."""
         server = _server(self._url(client), self.name)
         hosted = self._is_hosted(server.host)
         sent = request.schema if not request.tools or self._mixes_tools_and_schema(hosted) else None
@@ -199,7 +199,7 @@ class Adapter(ABC):
         return schemas, server, arguments
 
     def _read(self, response: str | Json, schemas: RequestSchemas, server: Server) -> Reply:
-        """Return the reply in a response's text, or in the body assembled from a stream."""
+        """Return the `Reply` in `response`: a body's JSON text, or a dict built from a stream."""
         wire = self._wire
         body, text = (
             (json.loads(response), response) if isinstance(response, str) else (response, None)
@@ -230,7 +230,8 @@ class Adapter(ABC):
     def _client(self) -> Any:
         """The sync client of this process.
 
-        A forked child gets its own, because on shared connections it could read its parent's reply.
+        A forked child gets a new client. If it shared its parent's connections, it could read a
+        reply that was meant for the parent.
         """
         if self._given and self._given[0] is None:
             raise DefinitionError("an async client needs the _async form of this function")
@@ -264,7 +265,7 @@ class Adapter(ABC):
         return self._wire.dialect
 
     def _mixes_tools_and_schema(self, hosted: bool) -> bool:
-        """Return whether the model can still call tools when it is given an answer's schema."""
+        """Return whether the model can still call tools if a schema for its answer is sent too."""
         return hosted
 
     def _defaults(self, client: Any) -> Json:

@@ -181,10 +181,10 @@ def _read(wire: Wire, response: Any) -> tuple[Json, Reply]:
 
 
 def _journal_key(body: Json, position: int, call: Call) -> str | None:
-    """Return a key that is the same whenever this response is answered, if it has an id.
+    """Return the journal's key for a call, so that answering a response twice runs it only once.
 
-    The key combines several parts, because each part alone is repeated across responses by some
-    server.
+    Return `None` if the response has no id. The key combines the response's id and time with the
+    call's position and id, because some server or other reuses each of these across responses.
     """
     ids = [body.get(name) for name in _IDS]
     if not any(ids):

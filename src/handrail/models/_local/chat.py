@@ -60,7 +60,11 @@ class PromptBuilder:
         return text
 
     def _as_text(self, content: str) -> str:
-        """Mark a split inside each control token, so that it is tokenized as ordinary text."""
+        """Stop control tokens in `content`, such as `<|im_end|>`, from acting as control tokens.
+
+        This puts `_split_mark` inside each. `tokens` then encodes the two halves separately, so
+        they become ordinary text.
+        """
         content = content.encode(errors="replace").decode()
         return self._marker.sub(
             lambda found: found[0][0] + self._split_mark + found[0][1:], content
@@ -68,10 +72,11 @@ class PromptBuilder:
 
 
 def restart_after_repeat(request: Request) -> Request | None:
-    """Return the task without its failed attempts, if a refused reply has been repeated exactly.
+    """Return a fresh request if the model has repeated a refused reply exactly, or else `None`.
 
     A small model copies an earlier reply that it can see, even when told that the reply is wrong.
-    So that reply and all later messages are dropped, and the outline of the answer comes last.
+    So the fresh request drops that reply and all later messages, and ends with the answer's
+    outline.
     """
     if not request.repeats or request.tools or request.schema is None:
         return None

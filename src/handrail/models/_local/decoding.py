@@ -1,4 +1,8 @@
-"""The decoding loop. The grammar masks the tokens, and supplies those that it forces."""
+"""The decoding loop.
+
+A grammar masks the tokens that may not come next. Where it allows only one continuation, those
+tokens are added without asking the model.
+"""
 
 from __future__ import annotations
 
@@ -72,7 +76,7 @@ class Engine:
     def generate(
         self, prompt: list[int], grammar: str, limit: int, temperature: float
     ) -> Iterator[tuple[list[int], bool]]:
-        """Yield the tokens that each pass of the model adds, and whether they end the reply."""
+        """Yield (new tokens, whether the reply is complete) for each pass of the model."""
         matcher = LLMatcher(self.vocabulary, grammar, log_level=0)
         tokens, end = list(prompt), min(len(prompt) + limit, self.context)
         cache, read = self._resume(prompt)
@@ -106,7 +110,11 @@ class Engine:
         return tokens
 
     def _resume(self, prompt: list[int]) -> tuple[Any, int]:
-        """Return a cache and how many tokens of `prompt` it holds, which a re-ask can skip."""
+        """Return (the last attention cache, how many tokens at the start of `prompt` it holds).
+
+        A re-ask starts like the prompt before it, so those tokens need not be processed again.
+        Return `(None, 0)` if nothing can be reused.
+        """
         try:
             held, cache = self._last_cache.pop()
         except IndexError:

@@ -1,8 +1,9 @@
 """The grammar of one reply: an answer that fits the schema, or one call of a permitted tool.
 
-Where there are tools, the answer is written as a call too. A small model can choose a name from
-a list, but if it must begin a call by itself, it makes up the result instead. A reply holds one
-call, so that a model which falls into a loop does not repeat an effect.
+Where there are tools, the answer too is written as a call, of a tool named "answer". A small model
+can choose a tool's name from a list. But if it is free to write prose, it makes up the tool's
+result instead of calling it. A reply holds only one call, so that a model which falls into a loop
+does not repeat an effect.
 """
 
 from __future__ import annotations
@@ -49,7 +50,10 @@ def write_call(name: str, arguments: str) -> str:
 
 
 def read_call(reply: str, request: Request) -> tuple[str, tuple[Call, ...]]:
-    """Return a whole reply's answer or call. Arguments stay text, so that no digit is lost."""
+    """Return `(answer, ())` for a call of the answer tool, or `("", (call,))` for another tool.
+
+    A call's arguments stay text, so that no digit is lost.
+    """
     name, _ = json.JSONDecoder().raw_decode(reply, len('{"name": '))
     arguments = reply[len(_head(name)) : -1]
     if name != answer_tool(request).name:
@@ -58,7 +62,10 @@ def read_call(reply: str, request: Request) -> tuple[str, tuple[Call, ...]]:
 
 
 class AnswerSoFar:
-    """Extracts an answer's text while it streams as a call. Other calls give no text."""
+    """Extracts the answer's text from a streamed call of the answer tool.
+
+    A call of any other tool gives no text.
+    """
 
     def __init__(self, request: Request) -> None:
         self._head, self._is_text = _head(answer_tool(request).name), request.schema is None

@@ -35,7 +35,11 @@ _OWN_SHAPE = {"properties", "additionalProperties", "items", "prefixItems"}
 
 @lru_cache(maxsize=256)
 def relax(schema: str) -> str:
-    """Return the strictest of three forms of `schema` that compiles, as JSON text."""
+    """Return the strictest version of `schema` that llguidance compiles. Both are JSON text.
+
+    The first try keeps schemas that apply together, as in `allOf`. The second keeps only one of
+    them in each place. The last resort keeps only the root's type.
+    """
     root = json.loads(schema)
     for node in SchemaGraph(root).nodes:
         if node.get("unevaluatedProperties") is False:

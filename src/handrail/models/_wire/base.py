@@ -56,7 +56,7 @@ class Server:
 
 
 class Assembler(Protocol):
-    """Builds, from a stream's events, the body that would have come without streaming."""
+    """Rebuilds a response body from a stream's events, as if it had not been streamed."""
 
     def add(self, event: Json) -> str:
         """Take an event, and return the text that it adds to the answer."""
@@ -99,7 +99,10 @@ class Wire(ABC):
 
     @abstractmethod
     def with_calls(self, turn: list[Json], calls: Iterator[Call | None]) -> list[Json]:
-        """Return a copy of `turn` whose calls have these ids and names. `None` removes a call."""
+        """Return a copy of `turn` in which each call takes the id and name of the next of `calls`.
+
+        Where `calls` gives `None`, that call is removed from the turn.
+        """
 
     @abstractmethod
     def reply(self, body: Json) -> Reply:
@@ -163,7 +166,7 @@ class Wire(ABC):
     def _assistant_turn(
         self, message: Message, schemas: RequestSchemas, server: Server, used_ids: set[str]
     ) -> tuple[list[Call], list[Json]]:
-        """Return the calls of `message` as they are sent, and the turn that holds them.
+        """Return (the calls with the ids and names to send, the API's messages) for `message`.
 
         The server that wrote a turn gets it back as stored, with its reasoning. For any other
         server, the turn is rebuilt from the message's text and calls.
@@ -176,7 +179,9 @@ class Wire(ABC):
         for call in message.calls:
             id = self._unique_id(call.id, bool(own), server, used_ids)
             calls.append(Call(id, schemas.names.sent(call.name), call.arguments))
-        if stored.get("paused"):  # Only the server that paused a turn can continue it.
+        # Replay a paused turn unchanged. `own` is empty if another server paused the turn, so the
+        # turn is then dropped.
+        if stored.get("paused"):
             return calls, own
         has_content = calls or message.content.strip() or self.replays_empty_turns
         if own and has_content and not _has_surrogate(message.content):
@@ -184,7 +189,7 @@ class Wire(ABC):
         return calls, self.assistant(_with_text(replace(message, calls=tuple(calls))), server)
 
     def allowed_id(self, id: str, server: Server) -> str:
-        """Return a call's id in the characters that `server` takes, or "" if it needs a new one."""
+        """Return a call's `id` in characters that `server` accepts, or "" to get a new id."""
         return id
 
     def _unique_id(self, id: str, is_own: bool, server: Server, used: set[str]) -> str:
@@ -225,9 +230,10 @@ def _with_text(message: Message) -> Message:
 
 
 def _objects_under(key: str, text: str) -> list[tuple[Any, str]]:
-    """Return each outermost object under `key`, with its text.
+    """Return (decoded object, its exact text) for each object under `key` in the JSON `text`.
 
-    The key cannot match inside a string, where its quotes would be escaped.
+    An object nested inside an earlier match is not reported. The key cannot match inside a string,
+    where its quotes would be escaped.
     """
     start = re.compile(rf'"{key}"\s*:\s*(?=\{{)')
     found, end = [], 0
@@ -307,5 +313,8 @@ def answer_format(schema: Node, strict: bool) -> Json:
 
 
 def result_text(answer: Message) -> str:
-    """Return a tool's result for an API that has no flag for a failure."""
+    """Return a tool's result as text, with "Error: " before a failure.
+
+    This is for APIs that have no separate flag for a failed call.
+    """
     return f"Error: {answer.content}" if answer.is_error else answer.content

@@ -275,7 +275,10 @@ class _Assembler:
 
 
 def _starts_again(called: Json, earlier: _Merged) -> bool:
-    """Return whether a fragment starts a new call after the earlier arguments are complete."""
+    """Return whether the streamed fragment `called` starts a new call.
+
+    It does if it has a name and opens an object, while the arguments of `earlier` are complete.
+    """
     if not (called.get("name") and str(called.get("arguments")).startswith("{")):
         return False
     written = earlier.whole().get("arguments", "")
@@ -283,7 +286,7 @@ def _starts_again(called: Json, earlier: _Merged) -> bool:
 
 
 def _join_fragments(fragments: list[Json]) -> list[Json]:
-    """Return streamed reasoning as whole blocks, since a signature is valid only for its block."""
+    """Join streamed fragments of reasoning into blocks. A signature covers only a whole block."""
     blocks: list[Json] = []
     for (kind, _), group in groupby(fragments, lambda each: (each.get("type"), each.get("index"))):
         if kind not in ("text", "reasoning.text", "reasoning.summary"):

@@ -119,7 +119,7 @@ def _text_of(parts: list[Json]) -> str:
 
 
 def _identified(call: Call) -> Json:
-    """Return the name of a call, and its id if a server gave it one."""
+    """Return a dict with the call's "name", and with its "id" unless handrail made that up."""
     has_id = call.id and not call.id.startswith(base.GENERATED_ID)
     return {"id": call.id, "name": call.name} if has_id else {"name": call.name}
 
