@@ -33,7 +33,10 @@ class Connection:
         self._deadline = deadline_after(request.timeout)
 
     async def read(self) -> object:
-        """Return the next piece of text, the reply or a raised exception, or `None` at the end."""
+        """Return the next piece of text, or the final `Reply`, or `None` if the stream has ended.
+
+        An exception is returned and not raised.
+        """
         try:
             return TimeoutError() if has_passed(self._deadline) else await self._next_piece()
         except Exception as error:
@@ -65,7 +68,11 @@ class _AsyncConnection(Connection):
 
 
 class _SyncConnection(Connection):
-    """Reads on a thread if the caller is async, or if a stalled read could outlast a timeout."""
+    """Reads a model's sync `stream`.
+
+    It reads on a thread if the caller is async, or if there is a timeout that a stalled read could
+    overrun.
+    """
 
     def __init__(self, model: Any, request: Request, waiter: Waiter) -> None:
         super().__init__(model, request, waiter)

@@ -76,9 +76,11 @@ class Exchange:
     async def handle_reply(
         self, reply: Reply | NoReply, waiter: Waiter, verdict: Result[Any] | None = None
     ) -> tuple[Fault, ...]:
-        """Finish with `reply`, or prepare a re-ask and return the faults that the re-ask reports.
+        """Check `reply`, and either set `result` or prepare a re-ask.
 
-        A stream that was closed early passes the `verdict` that it already has.
+        Return the faults that the re-ask reports, or `()` if there is no re-ask. If a stream was
+        closed early because of a fault, pass that failure as `verdict`, and the reply is not
+        checked again.
         """
         if isinstance(reply, NoReply):
             self._finish(reply.failure(self.started))

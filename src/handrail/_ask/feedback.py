@@ -51,7 +51,11 @@ async def check_reply(
 
 
 class Corrections:
-    """Writes the re-asks of one operation. Pass its `repeats` in the next `Request`."""
+    """Writes the messages that ask a model to correct its reply, for one `ask` or `run`.
+
+    `repeats` counts how often the model has sent a refused reply again. Pass it in the next
+    `Request`.
+    """
 
     def __init__(self) -> None:
         self.repeats = 0

@@ -17,14 +17,17 @@ _EVENTS_PER_TURN = 1024
 
 
 class EventSource(Protocol[E]):
-    """An operation that advances only while it is read, and waits only through its `Waiter`."""
+    """A streamed `ask` or `run`, which makes progress only during calls of `read`.
+
+    It waits only through its `Waiter`, so both sync and async iterators can drive it.
+    """
 
     @property
     def result(self) -> Result[Any] | None:
         """The final result, which is set once `read` has returned no events, or after `close`."""
 
     async def read(self) -> list[E]:
-        """Go on until there are events, and return them. At the end, there are none."""
+        """Run until there are events, and return them. Return `[]` once the operation has ended."""
 
     async def close(self) -> None: ...
 

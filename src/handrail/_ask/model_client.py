@@ -54,7 +54,10 @@ class NoReply:
 
 
 class ModelClient:
-    """Sends the model requests of one operation. After a fallback, it keeps the new model."""
+    """Sends the model requests of one `ask` or `run`.
+
+    After it has fallen back to another model, it uses that model for the later requests too.
+    """
 
     def __init__(self, model: object) -> None:
         self.models = resolve(model)
@@ -76,7 +79,7 @@ class ModelClient:
         return name_of(self.models[0])
 
     async def send(self, request: Request, waiter: Waiter) -> Reply | NoReply:
-        """Return the first reply to `request`. Its `usage` counts every try."""
+        """Send `request`, with retries and fallbacks. The reply's `usage` counts every try."""
         tries = Tries(self, request)
         while await tries.start_next(waiter):
             with chat_span(self.models[0], self.name, tries.request) as describe:
@@ -117,7 +120,11 @@ class Tries:
         return not self.finished
 
     def record(self, outcome: Reply | Exception) -> None:
-        """Finish with a reply. After an error, plan a retry, else a fallback, else give up."""
+        """Record the outcome of a try, and decide what comes next.
+
+        A reply ends the tries. After an error, retry the same model if possible, or else fall back
+        to the next model, or else give up.
+        """
         self._pause = None
         usage = outcome.usage if isinstance(outcome, Reply | ModelError) else ONE_REQUEST
         self._client.count(usage)

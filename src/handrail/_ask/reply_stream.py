@@ -32,8 +32,8 @@ class ReplyStream:
     """Streams requests one after another, and reads each reply against a contract or as prose.
 
     Attributes:
-        outcome: The outcome of the latest model request, set once its steps are exhausted.
-        faults: The faults that stopped that reply from being read to its end, if any.
+        outcome: The outcome of the latest request. It is set once `steps` has been read to its end.
+        faults: The faults for which the latest reply was abandoned before its end, if any.
         has_events: Whether there have been events since the last `restart`.
     """
 
@@ -50,7 +50,10 @@ class ReplyStream:
         self._length = self._trailing_blanks = 0
 
     async def steps(self, request: Request, *, stop_if_invalid: bool) -> Steps:
-        """Yield the events of `request`. A try that fails after some text ends in a `Restart`."""
+        """Send `request`, and yield a list of events for each piece of the reply.
+
+        If a try fails after giving some text, a `Restart` is yielded before the next try.
+        """
         client = self._client
         tries = Tries(client, request)
         while await tries.start_next(self._waiter):
@@ -127,7 +130,10 @@ class ReplyStream:
     async def _end(
         self, last: object, events: list[Event]
     ) -> tuple[Reply | Exception, list[Event]]:
-        """Return the outcome of a try whose last piece was `last`, and its last events."""
+        """Return (the reply or the error, the final events) of a try.
+
+        `last` is what the connection's last `read` returned.
+        """
         text = "".join(self._pieces)
         if self.faults:
             return Reply(text.rstrip()), events

@@ -20,7 +20,7 @@ T = TypeVar("T")
 def chat_span(
     model: Model, name: str, request: Request
 ) -> Iterator[Callable[[Reply | Exception], None]]:
-    """Open the span of one try, and give a function that adds the outcome to it."""
+    """Open the span of one try, and yield a function that records the try's outcome in it."""
     if tracing.tracer is None:
         yield lambda outcome: None
         return
@@ -38,7 +38,11 @@ def chat_span(
 
 @contextmanager
 def detached(span: AbstractContextManager[T]) -> Iterator[T]:
-    """Open `span` without making it current, as the user's code runs between a stream's events."""
+    """Open `span` without making it the current span.
+
+    The user's code runs between a stream's events, and its spans must not become children of this
+    one.
+    """
     context = copy_context()
     try:
         yield context.run(span.__enter__)

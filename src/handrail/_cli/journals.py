@@ -34,14 +34,14 @@ journal_option = click.option(
 
 
 def filter_options(command: F) -> F:
-    """Add `--caller` and `--conversation` to a command that lists."""
+    """Add the filters `--caller` and `--conversation` to a command that lists entries."""
     caller = click.option("--caller", metavar="ID", help='Only this caller\'s. "" is no caller.')
     conversation = click.option("--conversation", metavar="ID", help="Only this conversation's.")
     return caller(conversation(command))
 
 
 def decision_options(reason_help: str) -> Callable[[F], F]:
-    """Return a decorator that adds `--by`, `--reason` and `--log` to a command that decides."""
+    """Return a decorator that adds `--by`, `--reason` and `--log` to a command like `approve`."""
     by = click.option("--by", metavar="NAME", help="Who decides, for the history.")
     reason = click.option("--reason", metavar="TEXT", help=reason_help)
     return lambda command: by(reason(log_option(command)))
@@ -58,7 +58,7 @@ def read_json(text: str, option: str) -> Any:
 
 @contextmanager
 def open_journal(where: str) -> Iterator[Journal]:
-    """Open an existing journal, so that a mistyped path does not look like an empty one."""
+    """Open a journal without creating it, so that a mistyped path is reported as an error."""
     with Journal(where, create=False) as journal:
         try:
             yield journal
@@ -67,7 +67,11 @@ def open_journal(where: str) -> Iterator[Journal]:
 
 
 def print_entries(entries: Sequence[Entry], heading: Sequence[str], if_none: str) -> None:
-    """Print entries as JSON. On a terminal, each starts with a line of its `heading` fields."""
+    """Print `entries` as JSON or, on a terminal, as blocks of text.
+
+    Each block starts with a line of the fields named in `heading`. If there are no entries, a
+    terminal shows `if_none`.
+    """
     if not on_terminal():
         print_json([as_json(entry) for entry in entries])
         return
@@ -109,5 +113,5 @@ def _readable(value: object) -> str:
 
 
 def _escape_hidden(text: str) -> str:
-    """Escape characters that hide or reorder text, since a person approves what they read."""
+    """Escape characters that hide or reorder text, so that a person sees what they approve."""
     return "".join(char if char.isprintable() else json.dumps(char)[1:-1] for char in text)

@@ -61,7 +61,10 @@ def print_result(result: Result[Any], *, of_tool: bool = False) -> None:
 
 
 def finish(result: Result[Any], *, of_tool: bool = False) -> NoReturn:
-    """Print a result and exit with its status. A masked exception is named on stderr."""
+    """Print a result, and exit with 0 for a success or 1 for a failure.
+
+    If an exception caused the failure, it is printed on stderr, since the result may not show it.
+    """
     print_result(result, of_tool=of_tool)
     if (cause := result.exception) is not None:
         click.echo(printable(f"cause: {type(cause).__name__}: {cause}"), err=True)

@@ -40,7 +40,11 @@ _CALL_KEYS = {"name", "parameters", "arguments", "type", "id"}
 def check_answer(
     text: str, contract: Contract[Any] | None, tools: Callable[[], Collection[str]], started: float
 ) -> Result[Any]:
-    """Return the verdict on a complete reply's text. `tools` gives the names that were offered."""
+    """Check a complete reply's text as the run's answer, and return the result.
+
+    `tools()` returns the names of the offered tools. They are needed to recognise a call that the
+    model wrote as text.
+    """
     try:
         answer, has_call = strip_markup(text, is_prose=not contract)
     except ParseError as error:
@@ -59,7 +63,11 @@ def check_answer(
 
 
 def feedback_for(faults: Sequence[Fault], is_typed: bool) -> str | None:
-    """Return what to tell the model, or `None` if it should be sent the list of faults."""
+    """Return the message that tells the model why its answer was refused.
+
+    Return `None` if the model should get the usual list of faults. `is_typed` says whether the
+    answer has a contract.
+    """
     if faults[0] == CALL_AS_TEXT:
         return _NOT_A_CALL
     if is_typed:
@@ -70,7 +78,10 @@ def feedback_for(faults: Sequence[Fault], is_typed: bool) -> str | None:
 
 
 def _name_called(text: str) -> str | None:
-    """Return the tool's name, if the text is nothing but calls written without markup."""
+    """Return the tool's name if `text` is only a call written as text, or else `None`.
+
+    Examples are `stock(sku="A1")` and `{"name": "stock", "arguments": {"sku": "A1"}}`.
+    """
     if written := _NAME_THEN_ARGUMENTS.fullmatch(text):
         return written[1]
     if not text.startswith(("{", "[")) or "name" not in text:

@@ -39,7 +39,7 @@ _GRACE = 1.0
 
 
 class CallMaker:
-    """Makes one run's calls in order, with adjacent idempotent ones at the same time."""
+    """Makes one run's calls in order. Adjacent calls of idempotent tools run concurrently."""
 
     def __init__(
         self,
@@ -58,7 +58,10 @@ class CallMaker:
         self._links = Links(state.transcript)
 
     async def make_pending(self) -> Failure | None:
-        """Answer the last message's calls in order. Return any failure that stops the run."""
+        """Make the last message's unanswered calls, in order.
+
+        Return the failure that pauses or stops the run, or `None` to go on.
+        """
         calls = self._state.transcript.messages[-1].calls
         waiting = [at for at, answer in enumerate(self._state.transcript.answers) if answer is None]
         stop, had_effect = self._budget.check_calls(len(waiting)), False
@@ -71,9 +74,8 @@ class CallMaker:
                 return unsaved
             waiting, had_effect = waiting[len(batch) :], has_effect
             await self._state.emit(*(CallStarted(calls[at]) for at in batch))
-            if (
-                self._state.is_abandoned
-            ):  # The calls stay in the transcript, for a resumption to make.
+            if self._state.is_abandoned:
+                # The calls stay in the transcript, and are made if the run is resumed.
                 return self._state.cancelled()
             if self._state.is_streamed and (late := self._budget.check_deadline()) is not None:
                 self._state.unsent += (CallFinished(calls[at], copy(late)) for at in batch)
@@ -120,7 +122,10 @@ class CallMaker:
         return stops[min(stops)] if stops else self._state.cancelled() if running else None
 
     def _record_interrupted(self, position: int, idempotent: bool, result: Result[Any]) -> None:
-        """Record an interrupted call. If it may have had an effect, resuming will not repeat it."""
+        """Record a call that was interrupted, as by a cancellation.
+
+        If it may have had an effect, it gets an answer, so that resuming does not repeat it.
+        """
         if idempotent or executed_by(result) == "no":
             self._state.update(executed=worst(self._state.transcript.executed, executed_by(result)))
         elif self._record_result(position, result, idempotent) is not None:
@@ -129,9 +134,10 @@ class CallMaker:
     def _record_result(
         self, position: int, result: Result[Any], idempotent: bool
     ) -> Failure | None:
-        """Put a call's result in the transcript. Return it, if the run must pause or stop.
+        """Put a call's result in the transcript.
 
-        The `CallFinished` event is only queued here. It is emitted once the transcript and the
+        Return the failure if the run must pause or stop because of it, or else `None`. The
+        `CallFinished` event is only queued here. It is emitted once the transcript and the
         checkpoint reflect the result.
         """
         call = self._state.transcript.messages[-1].calls[position]
@@ -153,15 +159,19 @@ class CallMaker:
         return None if result.success or executed == "no" or idempotent else copy(result)
 
     async def _request_ahead(self, positions: Iterable[int]) -> None:
-        """Store approval requests for the calls after a paused one, to be reviewed together."""
+        """Store approval requests for the calls after the one that paused the run.
+
+        A person can then review all of the reply's calls at once.
+        """
         for position in positions:
             request = await self._tools.request_ahead(self._request(position), self._waiter)
             self._wait_for(position, request)
 
     def _wait_for(self, position: int, request: str | None) -> None:
-        """Record the approval request that a call waits for, unless another call already has it.
+        """Note that the call at `position` waits for the approval request with the id `request`.
 
-        An identical call must ask for its own approval when its turn comes.
+        Do nothing if another call of this reply already waits for that request. The two calls are
+        then identical, and this one must ask for its own approval when its turn comes.
         """
         tracking = list(self._state.transcript.tracking)
         if request is not None and all(each.get("request") != request for each in tracking):
@@ -170,7 +180,10 @@ class CallMaker:
             self._state.update(tracking=tuple(tracking))
 
     def _close_turn(self) -> None:
-        """Add the answers to the messages. A call that has none is answered as not run."""
+        """Move the calls' answers into the messages.
+
+        A call with no answer is reported as not run.
+        """
         calls, reason = (
             self._state.transcript.messages[-1].calls,
             "The run stopped before this call.",

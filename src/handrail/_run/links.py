@@ -1,4 +1,4 @@
-"""Ties each call of a run to the journal, so that a resumption or follow-up repeats no effect."""
+"""Ties each call of a run to the journal, so that resuming or following up repeats no effect."""
 
 from __future__ import annotations
 
@@ -13,18 +13,18 @@ from handrail._tools import RunLink
 
 
 class Links:
-    """Derives the key and the alias of each call, so that every resumption agrees on them.
+    """Derives the journal key and the alias of each call, the same each time a run is resumed.
 
-    A model that is asked twice picks other call ids, and may take other steps. So the key of a call
-    with an effect says how many calls of its tool have succeeded before it. The second payment of
-    a run then has one key however it is reached: the journal replays it if the arguments are the
-    same, and refuses it if not. A failure does not advance the count, so the model cannot repeat a
-    call that may have had its effect.
+    A model that is asked twice picks other call ids, and may take other steps. So a call with an
+    effect is keyed by how many calls of its tool have succeeded before it. For example, the second
+    payment of a run always has the key "RUN_ID/1". If that key is in the journal already, the
+    payment is replayed if its arguments are the same, and refused if not. A failure does not
+    advance the count, so the model cannot repeat a call that may have had its effect.
 
-    A follow-up is another run, with other keys. If it repeats a call that still waits in the
-    earlier run, the repeat gets the original's run id and alias. The two calls therefore share one
-    claim in the journal, and an unknown outcome of either locks the tool in the follow-ups of both
-    runs.
+    A follow-up is another run, with other keys. An *alias* is a second name for a call, which holds
+    across runs. If a follow-up repeats a call that still waits in the earlier run, the repeat gets
+    the original's run id and alias. The two calls therefore share one claim in the journal. If the
+    outcome of either is unknown, the tool is locked in the follow-ups of both runs.
     """
 
     def __init__(self, transcript: Transcript) -> None:
@@ -62,7 +62,7 @@ class Links:
 
     @staticmethod
     def answered(tracking: Tracking) -> Tracking:
-        """Return the tracking for the answer to a call, which no longer waits."""
+        """Return a copy of a call's `tracking` without "waits", to store with the call's answer."""
         kept = tracking.copy()
         kept.pop("waits", None)
         return kept
@@ -70,7 +70,10 @@ class Links:
     def track(
         self, calls: Sequence[Call], turn: int, are_same: Callable[[str, object, object], bool]
     ) -> tuple[Tracking, ...]:
-        """Return the tracking of each call in a new reply, which is message number `turn`."""
+        """Return the tracking of each call in a new reply, which is message number `turn`.
+
+        A call that repeats one that still waits in an earlier run takes over that call's tracking.
+        """
         waiting, found = dict(self._waiting), []
         for position, call in enumerate(calls):
             tracking = own_tracking(self._id, call, turn, position)

@@ -187,7 +187,10 @@ class Loop:
         return replies.outcome
 
     async def _leave_reply(self, reply: Reply, verdict: Result[Any] | None) -> None:
-        """Void the events of a reply that is not the answer, unless it is prose before calls."""
+        """In a streamed run, prepare for the next reply after one that was not the final answer.
+
+        Emit a `Restart` to void this reply's events, unless they were prose followed by tool calls.
+        """
         if (replies := self._replies) is None:
             return
         has_typed_events = self._contract is not None and replies.has_events
@@ -238,9 +241,10 @@ class Loop:
         return [tool.name for tool in self._box.describe(caller=self._caller)]
 
     async def _record_prompt(self) -> Failure | None:
-        """Record the user's messages at the end of the prompt in the conversation.
+        """Record in the conversation the user's messages that end the prompt.
 
-        A run that has already begun does not end in such messages, so resuming records nothing.
+        The transcript of a run that has already begun does not end with the user's messages, so
+        resuming records nothing. Return a failure if the journal cannot be written.
         """
         said = takewhile(_is_from_user, reversed(self.state.transcript.messages))
         texts = [message.content for message in said][::-1]

@@ -43,7 +43,7 @@ class RunState:
         self.update(messages=self.transcript.messages + messages, **changes)
 
     async def emit(self, *events: RunEvent) -> None:
-        """Hand the unsent events and then `events` to the reader, and wait until more is wanted."""
+        """Hand the unsent events and `events` to the reader, and wait until it asks for more."""
         ready, self.unsent = [*self.unsent, *events], []
         if ready and self.is_streamed and not self.is_abandoned:
             await pause_with(ready)

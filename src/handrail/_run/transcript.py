@@ -188,17 +188,20 @@ class Transcript:
 
 
 def own_tracking(run: str, call: Call, turn: int, position: int) -> Tracking:
-    """Return the tracking of a call that is made for the first time.
+    """Return the tracking of a new call: the id of its run, and its alias.
 
-    The alias covers the call's arguments too, because a run that is started twice may get two
-    different replies.
+    The alias is a digest of the call's place in the run, its name and its arguments. The place
+    alone would not do, because a run that is started twice may get two different replies.
     """
     parts = json.dumps([run, turn, position, call.name, call.arguments], default=repr)
     return {"run": run, "alias": sha256(parts.encode()).hexdigest()[:32]}
 
 
 def waiting_calls(transcript: Transcript) -> tuple[Tracking, ...]:
-    """Return the tracking of each call of the last message, marked as having waited."""
+    """Return the tracking of each call of the last message, with "waits" set.
+
+    Return `()` if the last message has no calls that are still to be answered.
+    """
     last, turn = transcript.messages[-1], len(transcript.messages)
     known = transcript.tracking or (
         own_tracking(transcript.id, call, turn, position)
@@ -208,7 +211,11 @@ def waiting_calls(transcript: Transcript) -> tuple[Tracking, ...]:
 
 
 def _from_version_1(transcript: Transcript) -> Transcript:
-    """Mark what handrail wrote, and tie failed calls to the run, as version 2 does."""
+    """Convert a transcript of version 1, by filling in the fields that version 2 added.
+
+    Tool results and re-asks are marked as `generated`, and each result gets the run's id as its
+    `tracking`.
+    """
 
     def marked(message: Message) -> Message:
         if message.role == "tool":

@@ -72,7 +72,7 @@ class _Survey:
     Attributes:
         sites: The sites whose object has listed properties. Here that is S.
         parts: The nodes that describe only part of an object, here A and B. A part must stay open,
-            so a site that forwards to a part is closed in its place.
+            so when a site forwards to a part, the site itself is closed.
         open: The nodes that must stay open because their object has its own rule for unknown keys.
             If B had `additionalProperties`, these would be S, A and B.
         companions: For each node, all the nodes that may declare keys of the same object. Here S

@@ -140,7 +140,10 @@ class Replayer:
 
 
 def _digest(request: Request) -> str:
-    """Return a request's digest. Fields are listed by name, so a new one voids no recording."""
+    """Return the digest by which a recording identifies `request`.
+
+    Its fields are picked one by one, so adding a field to `Request` does not invalidate recordings.
+    """
     messages = [
         [turn.role, turn.content, [each.base64 or each.url for each in turn.attachments]]
         for turn in request.messages

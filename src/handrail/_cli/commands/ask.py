@@ -109,7 +109,7 @@ def command(
 
 
 def model_and_options(name: str, base_url: str | None) -> tuple[str, dict[str, Any]]:
-    """Return the PROVIDER:NAME and the options that `--model` and `--base-url` stand for."""
+    """Return ("PROVIDER:NAME", the model's options) for the flags `--model` and `--base-url`."""
     provider, _, rest = name.partition(":")
     if not base_url or provider == "local":
         return name, {}

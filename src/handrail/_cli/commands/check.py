@@ -74,7 +74,7 @@ def _fields(line: str) -> dict[str, str]:
 
 
 def _verdict(result: Result[Any], fields: list[str]) -> dict[str, Any]:
-    """Return the fields of the output line. An unreadable candidate lacks every key."""
+    """Return the object to print. If the candidate was unreadable, every key counts as missing."""
     faults = result.error.faults if result.error else ()
     unread = any(not f.path or f.kind not in ("missing", "type", "extra") for f in faults)
 

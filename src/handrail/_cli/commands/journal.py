@@ -134,7 +134,10 @@ def prune(where: str, older_than: float, history: bool) -> None:
 
 
 def _owner(id: str, given: str | None, callers: list[str | None]) -> str | None:
-    """Return the one caller whose conversation is meant."""
+    """Return which of `callers` owns the conversation `id`. `given` is the value of `--caller`.
+
+    Raise an error unless exactly one caller fits.
+    """
     found = [caller for caller in callers if given in (None, caller or "")]
     if not found:
         whose = "" if given is None else f" for the caller {given!r}"

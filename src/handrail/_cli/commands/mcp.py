@@ -149,6 +149,8 @@ def lock_command(
     words: tuple[str, ...],
 ) -> None:
     """Pin the descriptions and schemas of an MCP server's tools."""
+    # Import `handrail.mcp` before the SDK. If the SDK is missing, that import raises an error
+    # which names the extra to install.
     from handrail.mcp._upstream.lock import Lock  # isort: skip
     from mcp import MCPError
 
@@ -195,7 +197,7 @@ def lock_command(
 def _listener(
     scope: tuple[str, ...], http: str | None, tokens: str | None, allow_host: tuple[str, ...]
 ) -> tuple[Http | Stdio, Tokens | None]:
-    """Return the transport that the flags ask for, and its tokens."""
+    """Return (the transport that the flags ask for, its bearer tokens or `None`)."""
     from handrail.mcp._transports.http import Http, Tokens
     from handrail.mcp._transports.stdio import Stdio
 
@@ -218,7 +220,8 @@ def _servers(
 ) -> Address | Config:
     """Return the address of one server, or the configuration of several.
 
-    A command does not inherit any environment variable whose value is one of `tokens`.
+    A server's command inherits this process's environment, except for variables that hold one of
+    the proxy's own bearer `tokens`.
     """
     from handrail.mcp._upstream.addresses import Command, Url
     from handrail.mcp._upstream.config import read_config
@@ -255,7 +258,7 @@ class _OneLine(logging.Formatter):
 
 @contextmanager
 def _notices() -> Iterator[None]:
-    """Write notices to stderr, one to a line, for the length of a block."""
+    """Write the log messages of the MCP code to stderr, one to a line, inside the block."""
     notices = logging.StreamHandler()
     notices.setFormatter(_OneLine())
     with ExitStack() as undo:
