@@ -74,11 +74,17 @@ TANGLED = r'][a:"{\"}'
 COUNTS = ["[%d]", "{%x}", "{b:%d}"]
 # Junk in which new pieces alternate with very short ones.
 DENSE = ["[]{}[%d]", "{%x[][][][]}"]
+# The same, where the short pieces are not well-formed.
+DENSE_AND_BROKEN = ["{][}{%x}", "[1,][2,][%d]"]
 
 
 def text_of(parts, size):
     start, middle, end = parts
     return start + middle * ((size - len(start) - len(end)) // len(middle)) + end
+
+
+def counting(unit, size):
+    return "".join(unit % n for n in range(size))[:size]
 
 
 def tenfold(label, prepare):
@@ -108,8 +114,9 @@ def junk():
         "a random mixture": ["".join(mixed)[:size]],
         "other loops": [text_of((start, unit, ""), size) for start, unit in LOOPS],
         "a tangled loop": [text_of(("", TANGLED, ""), size)],
-        "no two alike": ["".join(unit % n for n in range(size))[:size] for unit in COUNTS],
-        "dense and new": ["".join(unit % n for n in range(size))[:size] for unit in DENSE],
+        "no two alike": [counting(unit, size) for unit in COUNTS],
+        "dense and new": [counting(unit, size) for unit in DENSE],
+        "dense and broken": [counting(unit, size) for unit in DENSE_AND_BROKEN],
     }
     for sort, texts in sorts.items():
         parses = {(text, c): partial(c.parse, text) for text in texts for c in contracts}

@@ -1,8 +1,9 @@
 import json
 from random import Random
+from unittest.mock import patch
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from handrail import Contract
@@ -89,6 +90,7 @@ PIECES = [
     ],
     *("<think>[1]</think>", "</think>", '"', " ", "[a,{a:1}]", r'"{\"a\":1}"', "/*", "*/", "["),
 ]
+SIMPLE_PARTS = [*'01,: "\\\n', "9" * 15, "true", "null", '"a"', '"a":', '"]"', '"é"', "1,", ".5"]
 
 
 def test_passing_over_repeated_pieces_changes_no_verdict(monkeypatch):
@@ -101,6 +103,17 @@ def test_passing_over_repeated_pieces_changes_no_verdict(monkeypatch):
         skipping = contract.parse(text)
         monkeypatch.setattr(scanner, "_MANY_LANDMARKS", len(text))
         assert skipping == contract.parse(text), text
+
+
+@settings(max_examples=400)
+@given(st.lists(st.sampled_from(SIMPLE_PARTS), max_size=5).map("".join), st.booleans())
+@example("1, true", True)
+@example('"a": null', False)
+def test_a_simple_document_in_prose_is_found_as_the_parser_finds_it(inside, is_array):
+    text = f"See [a [{inside}] b]" if is_array else f"See {{{inside}}}."
+    quickly = list(scanner.findings(text, 4))
+    with patch.object(scanner, "load_simple", return_value=None):
+        assert repr(quickly) == repr(list(scanner.findings(text, 4)))
 
 
 def test_skipping_a_loop_changes_no_verdict(monkeypatch):

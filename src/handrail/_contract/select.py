@@ -239,8 +239,8 @@ class DocumentSelector:
 
     def _follows_a_member(self, document: Document) -> bool:
         start = document.start
-        # This shortcut avoids the search when one document directly follows another.
-        if self._text[start - 1] in "]}":
+        # The search is slow, and the last character before the document usually decides it.
+        if (last := self._text[start - 1]) not in ",，{[:：" and not last.isspace():
             return False
         return bool(_LEADS_A_MEMBER.search(self._text, max(0, start - 64), start))
 

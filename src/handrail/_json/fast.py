@@ -35,6 +35,12 @@ _UP_TO_A_MISTAKE = re.compile(
     re.VERBOSE | re.DOTALL,
 )
 _SPELLINGS = {",": "", "True": "true", "False": "false", "None": "null"}
+_SIMPLE_STRING = r'"[^"\\\x00-\x1f]{0,64}+"'
+_SIMPLE = rf"(?:0|[1-9][0-9]{{0,14}}+|{_SIMPLE_STRING}|true|false|null)"
+# Matches a short, flat document that needs no repair and can have no fault, such as `[1]` or `{}`.
+_SIMPLE_DOCUMENT = re.compile(
+    rf"\[(?:{_SIMPLE}(?:, ?{_SIMPLE}){{0,16}}+)?\]|\{{(?:{_SIMPLE_STRING}: ?{_SIMPLE})?\}}"
+)
 _PUNCTUATION = re.compile(r"[\s:,]*")
 _decode_at = json.JSONDecoder().raw_decode
 _decode_with_digits = json.JSONDecoder(parse_float=read_float).decode
@@ -71,6 +77,11 @@ def load(raw: bytes, max_depth: int, keep_digits: bool) -> tuple[Any, bool] | No
     except ValueError:
         return None
     return value, False
+
+
+def load_simple(text: str, start: int) -> tuple[Any, int] | None:
+    """Return the value and the end of a short, flat document in a longer text, if one is here."""
+    return _decode_at(text, start) if _SIMPLE_DOCUMENT.match(text, start) else None
 
 
 def has_long_number(raw: bytes) -> bool:

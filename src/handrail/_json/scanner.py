@@ -20,6 +20,7 @@ from math import inf
 from typing import Any
 
 from handrail._core.faults import Fault
+from handrail._json.fast import load_simple
 from handrail._json.markup import (
     HELD_BACK,
     Markup,
@@ -49,8 +50,8 @@ _MAY_BECOME_EITHER = re.compile(r"""(["'`])[{\[]\1?|"[{\[]{1,8} {0,4}\\?""")
 
 # After this many brackets and markers, a complete text is scanned with `_scan_pieces`.
 _MANY_LANDMARKS = 100
-# If `_scan_pieces` meets this many new pieces in a row, it stops matching pieces for the next
-# `_STRETCH` characters.
+# Once `_scan_pieces` has scanned this many more pieces than it has skipped, it stops matching
+# pieces for the next `_STRETCH` characters.
 _MANY_MISSES = 50
 # This length is also the longest repetition that is detected, and the gap between checks for one.
 _STRETCH = 4000
@@ -158,7 +159,11 @@ class Scanner:
             elif landmark in OPENERS:
                 if self._markup.pending and type(self._markup.pending) is ReasoningEnd:
                     yield self._end_draft()
-                yield from self._document()
+                if source.closed and (simple := load_simple(source.text, source.pos)):
+                    start, (value, source.pos) = source.pos, simple
+                    yield Document(value, start, source.pos, in_stray=bool(strays))
+                else:
+                    yield from self._document()
             elif landmark in "\"'`":
                 yield from self._quote()
             else:
@@ -194,10 +199,12 @@ class Scanner:
                     if len(known) > _MOST_PIECES:
                         self._known.clear()
                 continue
-            last, misses = {}, 0
+            last, count = {}, 0
             while piece and (key := piece.groups()) in known:
-                last[key] = piece
+                last[key], count = piece, count + 1
                 piece = match(text, piece.end())
+            skipped = count - len(last)
+            misses = max(0, misses + len(last) - skipped)
             for source.pos, end in sorted(map(re.Match.span, last.values())):
                 yield from self._scan_to(end)
         yield from self._scan_to(inf)
