@@ -18,7 +18,7 @@ _LAZY = {
     "_streaming.events": ("Delta", "Event", "Invalid", "Item", "Restart", "Value"),
     "_contract.loading": ("load_result",),
     "_journal.conversations": ("PastCall",),
-    "_journal.listing": ("Approval", "Claim", "Decision"),
+    "_journal.records": ("Approval", "Claim", "Decision"),
     "_journal.journal": ("Journal",),
     "_core.messages": (
         *("Attachment", "Call", "Message", "Model", "ModelError"),
@@ -49,7 +49,7 @@ if TYPE_CHECKING:
     )
     from handrail._journal.conversations import PastCall
     from handrail._journal.journal import Journal
-    from handrail._journal.listing import Approval, Claim, Decision
+    from handrail._journal.records import Approval, Claim, Decision
     from handrail._run.api import run, run_async, run_stream, run_stream_async
     from handrail._run.events import CallFinished, CallStarted, RunEvent
     from handrail._run.stream import AsyncRunStream, RunStream

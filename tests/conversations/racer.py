@@ -21,7 +21,8 @@ def race(where, folder, seed, first_round):
         append(folder / f"holders {os.getpid()}", call.holder)
         return work(transaction, call, *rest)
 
-    store.start, store.hold = (partial(note_holder, work=w) for w in (store.start, store.hold))
+    store.start = partial(note_holder, work=store.start)
+    store.reserve = partial(note_holder, work=store.reserve)
 
     def perhaps_die():
         if rng.random() < 0.1:

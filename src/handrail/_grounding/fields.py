@@ -110,8 +110,8 @@ class GroundedFields:
         graph = self._graph
         for keyword in _NOT_VALUES:
             tests = [test for node in graph.nodes for test in children(node, [keyword])]
-            # References are not followed from a condition, which may share a marked definition with
-            # a real value.
+            # Under `if`, `not` and the like, `$ref` is not followed: its target may be a grounded
+            # definition that an ordinary field uses too.
             inside = graph.reachable(tests) if keyword in ("propertyNames", "contentSchema") else ()
             if any(map(has_marks, tests)) or self._marks.keys() & inside:
                 raise DefinitionError(

@@ -14,16 +14,8 @@ from handrail._core.results import Error, Failure, Success, new_id
 from handrail._journal.conversations import lock_conversation, settle_entry
 from handrail._journal.database import Database, Transaction, from_json_column, to_json_column
 from handrail._journal.edits import check_edit, masked, with_earlier_secrets
-from handrail._journal.listing import (
-    CLAIMS,
-    DECISION_COLUMNS,
-    REQUESTS,
-    Approval,
-    Claim,
-    Decision,
-    decision_from,
-    find,
-)
+from handrail._journal.listing import CLAIMS, REQUESTS, find
+from handrail._journal.records import DECISION_COLUMNS, Approval, Claim, Decision, decision_from
 from handrail._json.values import Limits, encode_value, same
 
 NO_RESULT: Any = object()

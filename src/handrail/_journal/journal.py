@@ -17,9 +17,10 @@ from handrail._journal.conversations import (
 )
 from handrail._journal.database import Database, Transaction
 from handrail._journal.decisions import NO_RESULT
-from handrail._journal.listing import CLAIMS, DECISIONS, REQUESTS, Decision, Query, Table
-from handrail._journal.listing import Approval as Approval
-from handrail._journal.listing import Claim as Claim
+from handrail._journal.listing import CLAIMS, DECISIONS, REQUESTS, Query, Table
+from handrail._journal.records import Approval as Approval
+from handrail._journal.records import Claim as Claim
+from handrail._journal.records import Decision
 from handrail._journal.schema import OPEN
 from handrail._journal.store import Store
 from handrail._journal.waits import prune_waits

@@ -13,159 +13,29 @@ import sys
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field
-from datetime import UTC, datetime
+from dataclasses import dataclass
 from functools import partial
 from itertools import islice
-from typing import Any, Generic, Literal, NamedTuple, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 from handrail._core.errors import DefinitionError
-from handrail._journal.database import Database, Transaction, from_json_column
-from handrail._journal.edits import masked
-from handrail._journal.schema import OPEN
+from handrail._journal.database import Database, Transaction
+from handrail._journal.records import (
+    APPROVAL_COLUMNS,
+    CLAIM_COLUMNS,
+    DECISION_COLUMNS,
+    approval_from,
+    claim_from,
+    decision_from,
+)
 
 T = TypeVar("T")
 
-DECISION_COLUMNS = """
-    time, action, decided_by, reason, tool, caller, conversation, server, id, arguments, edit,
-    executed
-"""
 _WINDOW = 5_000  # One transaction of a search reads at most this many rows.
 # A search sleeps this many seconds between transactions, so that others can take SQLite's lock.
 _PAUSE = 0.002
 _FEW_CALLERS = 200
-
-
-@dataclass(frozen=True, slots=True)
-class Approval:
-    """A stored request for approval.
-
-    Attributes:
-        id: The id to pass to `Journal.approve` or `deny`.
-        tool: The name of the tool.
-        args: The arguments as JSON, with defaults filled in and secrets masked. After an edit,
-            they are the edited ones.
-        caller: The id of the caller, if there is one.
-        state: A request is open while it is pending, approved or denied. It is spent once its
-            call has started.
-        created: When the request was made.
-        expires: When the request expires. Its answer is void from then on too.
-        conversation: The id of the conversation that the request is bound to, if any.
-        server: The MCP server that the request is bound to, if any.
-        why: The reasons of the rules that asked for a review.
-        by: Who answered, if that was given.
-        reason: The reason for the answer, if one was given.
-        description: The tool's description at the time. A request of format 1 has none.
-        input_schema: The tool's input schema at the time. A request of format 1 has none.
-    """
-
-    id: str
-    tool: str
-    args: Any
-    caller: str | None
-    state: Literal["pending", "approved", "denied", "spent", "withdrawn", "expired"]
-    created: datetime
-    expires: datetime
-    conversation: str | None = None
-    server: str | None = None
-    why: tuple[str, ...] = ()
-    by: str | None = None
-    reason: str | None = None
-    description: str | None = field(default=None, repr=False)
-    input_schema: dict[str, Any] | None = field(default=None, repr=False)
-
-
-@dataclass(frozen=True, slots=True)
-class Claim:
-    """The record that a call has started, which keeps it from running twice.
-
-    Attributes:
-        id: The id to pass to `Journal.resolve`.
-        tool: The name of the tool.
-        key: The call's idempotency key. A call that has none is given a random one.
-        caller: The id of the caller, if there is one.
-        state: "running", "unknown" or "done". Only "done" is settled. A claim whose process crashed
-            stays "running".
-        created: When the key was claimed.
-        updated: When the state last changed.
-        conversation: The id of the call's conversation, if it has one.
-        server: The MCP server behind the tool, if there is one.
-    """
-
-    id: str
-    tool: str
-    key: str
-    caller: str | None
-    state: Literal["running", "unknown", "done"]
-    created: datetime
-    updated: datetime
-    conversation: str | None = None
-    server: str | None = None
-
-
-@dataclass(frozen=True, slots=True)
-class Decision:
-    """One answer to an approval request, or the settling of one claim.
-
-    Attributes:
-        time: When it was decided.
-        action: What was decided.
-        by: Who decided, if that was given. It is "approver" for a toolbox's approver.
-        reason: Why, if that was given.
-        tool: The name of the tool.
-        caller: The id of the call's caller, if it has one.
-        conversation: The id of the call's conversation, if it has one.
-        server: The MCP server behind the tool, if there is one.
-        id: The id of the request or the claim.
-        args: The arguments as they were shown. A claim has them only in a conversation.
-        edited_args: The arguments that were approved in their place, if they were edited.
-        executed: For "resolve", whether the tool had run.
-    """
-
-    time: datetime
-    action: Literal["approve", "deny", "resolve"]
-    by: str | None
-    reason: str | None
-    tool: str
-    caller: str | None
-    conversation: str | None
-    server: str | None
-    id: str
-    args: Any
-    edited_args: Any
-    executed: Literal["yes", "no"] | None
-
-
-def _approval(row: Any) -> Approval:
-    id, tool, caller, state, created, expires, conversation, server, by, *texts = row
-    shown, edit, why, reason, description, input_schema = map(from_json_column, texts)
-    args = shown if edit is None else masked(edit, shown, input_schema)
-    return Approval(
-        *(id, tool, args, caller or None, state, _moment(created), _moment(expires)),
-        *(conversation or None, server or None, tuple(why or ()), by, reason),
-        *(description, input_schema),
-    )
-
-
-def _claim(row: Any) -> Claim:
-    id, tool, key, caller, state, created, updated, conversation, server = row
-    times = _moment(created), _moment(updated)
-    return Claim(
-        id, tool, json.loads(key), caller or None, state, *times, conversation, server or None
-    )
-
-
-def _moment(seconds: float) -> datetime:
-    return datetime.fromtimestamp(seconds, UTC)
-
-
-def decision_from(row: Any) -> Decision:
-    seconds, action, by, reason, tool, caller, conversation, server, id, args, edit, executed = row
-    return Decision(
-        *(datetime.fromtimestamp(seconds, UTC), action, by, from_json_column(reason), tool),
-        *(caller or None, conversation or None, server or None, id),
-        *(from_json_column(args), from_json_column(edit), executed),
-    )
+_EVERY_ROW = "1 = 1"
 
 
 @dataclass(frozen=True, slots=True)
@@ -193,32 +63,30 @@ class Table(Generic[T]):
 
 
 REQUESTS = Table(
-    "handrail_approvals",
-    f"""id, tool, caller, CASE WHEN {OPEN} AND expires <= {{now}} THEN 'expired' ELSE state END,
-    created, expires, conversation, server, decided_by,
-    arguments, edit, why, reason, description, input_schema""",
-    _approval,
-    ("created", "id"),
-    "state = 'pending' AND expires > {now}",
-    "tool caller conversation server arguments why",
-    "state = 'pending'",
+    name="handrail_approvals",
+    columns=APPROVAL_COLUMNS,
+    build=approval_from,
+    order=("created", "id"),
+    waiting="state = 'pending' AND expires > {now}",
+    searched="tool caller conversation server arguments why",
+    by_caller="state = 'pending'",
 )
 CLAIMS = Table(
-    "handrail_claims",
-    "id, tool, key, caller, state, created, updated, conversation, server",
-    _claim,
-    ("created", "id"),
-    "state != 'done'",
-    "tool caller conversation server key",
+    name="handrail_claims",
+    columns=CLAIM_COLUMNS,
+    build=claim_from,
+    order=("created", "id"),
+    waiting="state != 'done'",
+    searched="tool caller conversation server key",
 )
 DECISIONS = Table(
-    "handrail_decisions",
-    DECISION_COLUMNS,
-    decision_from,
-    ("time", "id", "action"),
-    "1 = 1",
-    "tool caller conversation server arguments edit decided_by reason",
-    "1 = 1",
+    name="handrail_decisions",
+    columns=DECISION_COLUMNS,
+    build=decision_from,
+    order=("time", "id", "action"),
+    waiting=_EVERY_ROW,
+    searched="tool caller conversation server arguments edit decided_by reason",
+    by_caller=_EVERY_ROW,
 )
 
 
@@ -242,29 +110,6 @@ class Query(NamedTuple):
     callers: list[str] | None = None
     after: tuple[Any, ...] | None = None
     newest_first: bool = False
-
-
-class ClaimDetails(NamedTuple):
-    """What is known of a claim's call.
-
-    Attributes:
-        args: The arguments as they are shown, if a conversation or a request has kept them.
-        error: The message of the failure that the call ended in, if that was stored.
-        locks: Whether the claim locks its tool, in its conversation or its run.
-        holds: Whether the claim holds an `exclusive` value.
-        has_key: Whether the claim has a key that a repeat of the call would have too.
-        is_hold: Whether the claim only holds an `exclusive` value while rules are judged, before
-            any tool runs.
-        request: The approval request that the call spent, if any.
-    """
-
-    args: Any
-    error: str | None
-    locks: bool
-    holds: bool
-    has_key: bool
-    is_hold: bool
-    request: Approval | None
 
 
 def position(table: Table[T], record: T) -> tuple[Any, ...]:
@@ -306,27 +151,6 @@ def find(transaction: Transaction, table: Table[T], id: str) -> T | None:
     """Return the approval request or claim with this id, in whatever state it is."""
     sql = _at_present(f"SELECT {table.columns} FROM {table.name} WHERE id = ?")
     return next(map(table.build, transaction.query(sql, id)), None)
-
-
-def claim_details(transaction: Transaction, claim: Claim) -> ClaimDetails | None:
-    """Return what is known of the call that holds a claim, or `None` if the claim is gone."""
-    id = claim.id
-    sql = "SELECT caller, conversation, run, holder, key, result, locks, holds FROM handrail_claims"
-    for row in transaction.query(f"{sql} WHERE id = ?", id):
-        caller, conversation, run, holder, key, result, locks, holds = row
-        sql = "SELECT id FROM handrail_approvals WHERE claim = ? AND holder = ?"
-        spent = transaction.query(sql, id, holder)
-        request = find(transaction, REQUESTS, spent[0][0]) if spent else None
-        sql = "SELECT content FROM handrail_entries WHERE caller = ? AND conversation = ?"
-        entry = transaction.query(f"{sql} AND holder = ?", caller, conversation, holder)
-        args = json.loads(entry[0][0]) if entry else request.args if request else None
-        error = (from_json_column(result) or {}).get("error") or {}
-        key = json.loads(key)
-        return ClaimDetails(
-            *(args, error.get("message"), bool(locks and (conversation or run)), bool(holds)),
-            *(holder not in key, key == f"exclusive/{holder}", request),
-        )
-    return None
 
 
 def _rows(
@@ -394,7 +218,7 @@ class _Scan(NamedTuple):
 
 def _conditions(table: Table[Any], query: Query) -> tuple[list[_Condition], list[_Condition]]:
     """Return the conditions that an index serves, and those that need each row to be read."""
-    indexed = [_Condition("1 = 1" if query.all else table.waiting, [])]
+    indexed = [_Condition(_EVERY_ROW if query.all else table.waiting, [])]
     others: list[_Condition] = []
     if query.callers is not None:
         sql = f"caller IN ({_marks(query.callers)})" if query.callers else "1 = 0"

@@ -39,7 +39,7 @@ class Changed(Enum):
 
     HISTORY = auto()
     APPROVAL = auto()
-    HOLD = auto()
+    RESERVATION = auto()
 
 
 class Findings(NamedTuple):
@@ -59,11 +59,11 @@ class Start(NamedTuple):
         approval: The approval request to spend.
         edited_args: The arguments that run, as they are shown, if a person edited them.
         arguments: The arguments as JSON text, for the conversation.
-        has_hold: Whether the call has taken its `exclusive` value beforehand, with `hold`.
+        has_reserved: Whether the call has taken its `exclusive` value beforehand, with `reserve`.
         has_looked_up: Whether the call has already looked for an approval request. If it has not,
             an open request is an obstacle.
         histories: Where to read the conversation, if the call's rules or tool can read it.
-        rules_still_hold: Says whether the rules' verdicts hold for the history as it is now.
+        verdicts_still_apply: Says whether the rules' verdicts apply to the history as it is now.
     """
 
     claim: NewClaim | None
@@ -71,23 +71,31 @@ class Start(NamedTuple):
     approval: StoredRequest | None
     edited_args: Any
     arguments: str
-    has_hold: bool
+    has_reserved: bool
     has_looked_up: bool
     histories: Histories | None
-    rules_still_hold: Callable[[History], bool]
+    verdicts_still_apply: Callable[[History], bool]
 
 
 class Ending(NamedTuple):
-    """How a call ended: the state and result of its claim, and of its conversation's entry.
+    """How a call ended, as it is stored in its claim and in its conversation's entry.
 
-    If the tool has only paused, `reopens` is the approval request that the call spent.
+    Attributes:
+        claim: The claim as it is to be left, if the call has one.
+        entry_state: The state of the entry: "succeeded", "failed" (the tool ran), "not_run",
+            "unsettled" (the outcome is unknown, and a person must resolve the claim) or "lost"
+            (it is unknown, but nothing waits for a person).
+        claim_state: The state of the claim: "done" or "unknown".
+        result: The result to replay, as JSON text.
+        data: What the tool returned, as JSON text, for the conversation.
+        reopens: The approval request that the call spent, if the tool has only paused.
     """
 
     claim: NewClaim | None
-    state: str
-    result: str | None
     entry_state: str
-    data: str | None
+    claim_state: str = ""
+    result: str | None = None
+    data: str | None = None
     reopens: StoredRequest | None = None
 
 
@@ -131,19 +139,21 @@ def request_approval(
     return Findings(None, found or requests.add_request(transaction, call, new, ttl))
 
 
-def hold(transaction: Transaction, call: CallIdentity, value: str) -> Findings:
+def reserve(transaction: Transaction, call: CallIdentity, value: str) -> Findings:
     """Take an `exclusive` value, so that rules can be judged while it is held.
 
     The value is held by a claim of its own, so that a person can free it after a crash.
     """
-    if obstacle := _check_value(transaction, call, value, has_hold=False):
+    if obstacle := _check_value(transaction, call, value, has_reserved=False):
         return Findings(obstacle)
-    claims.write_claim(transaction, _apart(call), NewClaim(_hold_key(call), False, value))
+    claims.write_claim(
+        transaction, _apart(call), NewClaim(reservation_key(call.holder), False, value)
+    )
     return Findings()
 
 
-def release_hold(transaction: Transaction, call: CallIdentity) -> None:
-    claims.release_claim(transaction, _apart(call), _hold_key(call))
+def release_reservation(transaction: Transaction, call: CallIdentity) -> None:
+    claims.release_claim(transaction, _apart(call), reservation_key(call.holder))
 
 
 def start(transaction: Transaction, call: CallIdentity, what: Start) -> Findings:
@@ -159,8 +169,8 @@ def start(transaction: Transaction, call: CallIdentity, what: Start) -> Findings
     if not (obstacle or what.has_looked_up) and requests.find_open(transaction, call):
         obstacle = Changed.APPROVAL
     if not obstacle and claim and claim.holds:
-        obstacle = _check_value(transaction, call, claim.holds, what.has_hold)
-    if not obstacle and history and not what.rules_still_hold(history):
+        obstacle = _check_value(transaction, call, claim.holds, what.has_reserved)
+    if not obstacle and history and not what.verdicts_still_apply(history):
         obstacle = Changed.HISTORY
     if not obstacle and what.approval:
         lock_request(transaction, what.approval.id)
@@ -168,8 +178,8 @@ def start(transaction: Transaction, call: CallIdentity, what: Start) -> Findings
             obstacle = Changed.APPROVAL
     if obstacle:
         return Findings(obstacle, None, history)
-    if what.has_hold:
-        release_hold(transaction, call)
+    if what.has_reserved:
+        release_reservation(transaction, call)
     if claim:
         claims.write_claim(transaction, call, claim)
     if call.conversation is not None:
@@ -187,9 +197,9 @@ def settle(transaction: Transaction, call: CallIdentity, ending: Ending) -> None
     if claim and ending.entry_state == "not_run":
         claims.release_claim(transaction, call, claim.key)
         if claim.holds:
-            release_hold(transaction, call)
+            release_reservation(transaction, call)
     elif claim:
-        claims.write_claim(transaction, call, claim, ending.state, ending.result)
+        claims.write_claim(transaction, call, claim, ending.claim_state, ending.result)
     if call.conversation is not None:
         entry = (call.holder, ending.entry_state, ending.data)
         conversations.settle_entry(transaction, call.caller, call.conversation, *entry)
@@ -229,12 +239,13 @@ def _find_obstacle(
 
 
 def _check_value(
-    transaction: Transaction, call: CallIdentity, value: str, has_hold: bool
+    transaction: Transaction, call: CallIdentity, value: str, has_reserved: bool
 ) -> ValueHeld | Changed | None:
     transaction.lock("value", value)
     holders = claims.find_holders(transaction, value)
-    if has_hold and not any(holder == call.holder for _, holder, _ in holders):
-        return Changed.HOLD  # A person assumed that the call had crashed, and freed the value.
+    if has_reserved and not any(holder == call.holder for _, holder, _ in holders):
+        # A person assumed that the call had crashed, and freed the value.
+        return Changed.RESERVATION
     others = (ValueHeld(id, state == "running") for id, by, state in holders if by != call.holder)
     return next(others, None)
 
@@ -248,9 +259,10 @@ def _read(
 
 
 def _apart(call: CallIdentity) -> CallIdentity:
-    """Return the call without its conversation and run, so that its hold locks no tool."""
+    """Return the call without its conversation and run, so that its reservation locks no tool."""
     return call._replace(conversation=None, link=RunLink())
 
 
-def _hold_key(call: CallIdentity) -> str:
-    return f"exclusive/{call.holder}"
+def reservation_key(holder: str) -> str:
+    """Return the key of the claim with which the call `holder` reserves an `exclusive` value."""
+    return f"exclusive/{holder}"

@@ -193,7 +193,7 @@ async def claim(call: CallState) -> None:
     changed, reviews_left = None, _MAX_FURTHER_REVIEWS
     while call.result is None:
         if call.exclusive and len(tool.rules) > len(tool.ready_made_rules):
-            await journaling.hold_value(call)
+            await journaling.reserve_value(call)
             call.rules_are_current = False
         if changed or (tool.rules and not call.rules_are_current):
             if store:

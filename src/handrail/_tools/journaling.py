@@ -20,7 +20,7 @@ from handrail._runtime.deadline import deadline_after, has_passed
 from handrail._runtime.offload import offload
 from handrail._tools.arguments import fingerprints
 from handrail._tools.attempts import GRACE
-from handrail._tools.judging import rules_still_hold
+from handrail._tools.judging import verdicts_still_apply
 from handrail._tools.outcomes import CRASHES, CallStopped
 from handrail._tools.replay import replay, serialize
 from handrail._tools.state import CallState
@@ -83,18 +83,18 @@ def identity_to_look_up(call: CallState) -> tuple[CallIdentity, str | None]:
     return identity, call.key
 
 
-async def hold_value(call: CallState) -> None:
+async def reserve_value(call: CallState) -> None:
     """Take the call's `exclusive` value before its claim, so rules are judged while it is held."""
     identity = await _identify(call)
     # Set the flag first, so that cleanup releases the value if the call is cancelled.
-    call.has_hold = True
-    await _wait_for_value(call, store.hold, identity, digest_of(call.exclusive))
+    call.has_reserved = True
+    await _wait_for_value(call, store.reserve, identity, digest_of(call.exclusive))
 
 
 async def release_value(call: CallState) -> None:
-    if call.has_hold:
-        await transact(call, store.release_hold, call.identity, outlast_restart=True)
-        call.has_hold = False
+    if call.has_reserved:
+        await transact(call, store.release_reservation, call.identity, outlast_restart=True)
+        call.has_reserved = False
 
 
 async def start(call: CallState) -> Changed | None:
@@ -127,7 +127,7 @@ async def start(call: CallState) -> Changed | None:
             call.answers = ()
         await answer_from(call, found.obstacle)
     else:
-        call.history, call.has_hold = found.history, False
+        call.history, call.has_reserved = found.history, False
         call.approvals = (call.approval.id,) if call.approval else ()
     return None
 
@@ -153,10 +153,10 @@ async def settle_interrupted(call: CallState, cancelled: Result[Any], cause: Bas
     identity = call.identity
     if identity is None:
         return
-    if not (call.claimed or call.has_hold):
+    if not (call.claimed or call.has_reserved):
         under_way.discard(identity.holder)
         return
-    work = partial(store.release_hold, call=identity)
+    work = partial(store.release_reservation, call=identity)
     if call.claimed:
         ending = _ending(call, cancelled if call.result is None else call.result)
         work = partial(store.settle, call=identity, ending=ending)
@@ -268,15 +268,15 @@ def _what_to_start(call: CallState, identity: CallIdentity) -> Start:
             claim = claim._replace(edited=edited.validated or edited.sent)
     stored_under = key or call.key
     return Start(
-        claim,
-        identity.claim_id(stored_under) if stored_under else None,
-        approval,
-        call.edited_args,
-        json.dumps(call.shown_arguments()) if call.conversation else "",
-        call.has_hold,
-        not call.skipped_lookup,
-        store_of(call).histories if tool.rules or tool.context_name else None,
-        partial(rules_still_hold, call),
+        claim=claim,
+        claim_id=identity.claim_id(stored_under) if stored_under else None,
+        approval=approval,
+        edited_args=call.edited_args,
+        arguments=json.dumps(call.shown_arguments()) if call.conversation else "",
+        has_reserved=call.has_reserved,
+        has_looked_up=not call.skipped_lookup,
+        histories=store_of(call).histories if tool.rules or tool.context_name else None,
+        verdicts_still_apply=partial(verdicts_still_apply, call),
     )
 
 
@@ -285,7 +285,7 @@ def _ending(call: CallState, result: Result[Any]) -> Ending:
     claim, executed = call.claim, executed_by(result)
     if executed == "no":
         reopens = call.approval if isinstance(result.exception, ToolPaused) else None
-        return Ending(claim, "", None, "not_run", None, reopens)
+        return Ending(claim, "not_run", reopens=reopens)
     if call.key is not None and call.key_is_optional and result.success:
         claim = NewClaim(call.key, locks=False)
     envelope, data = result.to_dict(), None
@@ -293,7 +293,7 @@ def _ending(call: CallState, result: Result[Any]) -> Ending:
         data = json.dumps(call.tool.data_to_record(envelope["data"]))
     entry_state = "succeeded" if result.success else "failed" if executed == "yes" else "lost"
     if claim is None:
-        return Ending(None, "", None, entry_state, data)
+        return Ending(None, entry_state, data=data)
 
     # A tool that was given up has not finished, so it has no result of its own to replay.
     has_finished = result.success or result.error.category not in ("timeout", "cancelled")
@@ -303,8 +303,11 @@ def _ending(call: CallState, result: Result[Any]) -> Ending:
         # The claim is left for a person to resolve only if the tool may still be running, or if a
         # key, a lock or an exclusive value depends on the outcome.
         if not has_finished or call.key or locks or claim.holds:
-            return Ending(claim._replace(locks=locks), "unknown", stored, "unsettled", None)
-    return Ending(claim._replace(locks=False, holds=None), "done", stored, entry_state, data)
+            return Ending(
+                claim._replace(locks=locks), "unsettled", claim_state="unknown", result=stored
+            )
+    claim = claim._replace(locks=False, holds=None)
+    return Ending(claim, entry_state, claim_state="done", result=stored, data=data)
 
 
 def _failure_locks(call: CallState, result: Result[Any]) -> bool:

@@ -54,8 +54,8 @@ def pass_at_once(call: CallState) -> bool:
     return call.rules_are_current
 
 
-def rules_still_hold(call: CallState, history: History) -> bool:
-    """Return whether the rules' answers hold for the conversation as it is now.
+def verdicts_still_apply(call: CallState, history: History) -> bool:
+    """Return whether the rules' answers apply to the conversation as it is now.
 
     This runs inside the claim's transaction. Ready-made rules are simply asked again. A user's rule
     cannot run inside a transaction, so if one has read the history, the history must be unchanged.

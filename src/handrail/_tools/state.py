@@ -116,7 +116,8 @@ class CallState:
     claim: NewClaim | None = None
     # True if the journal may hold a claim or a conversation entry that this call must settle.
     claimed = False
-    has_hold = False  # True if the call may have taken its `exclusive` value ahead of its claim.
+    # True if the call may have taken its `exclusive` value ahead of its claim.
+    has_reserved = False
     # This is the future of the call's latest queued transaction, which cleanup must wait for.
     pending_write: Any = None
     replayed = False

@@ -17,7 +17,8 @@ from handrail._journal.conversations import Entry
 from handrail._journal.database import JournalError
 from handrail._journal.decisions import NO_RESULT
 from handrail._journal.identity import digest_of
-from handrail._journal.listing import CLAIMS, REQUESTS, Approval, Claim, Decision
+from handrail._journal.listing import CLAIMS, REQUESTS
+from handrail._journal.records import Approval, Claim, Decision
 from handrail.inbox._editing import EditForm, read_json
 from handrail.inbox._rendering import Problem
 from handrail.inbox._visit import Visit

@@ -18,7 +18,7 @@ from handrail._contract.contract import Contract
 from handrail._contract.rebuild import SECRET_MASK
 from handrail._core.faults import Path
 from handrail._journal.edits import EditRefused, check_edit
-from handrail._journal.listing import Approval
+from handrail._journal.records import Approval
 from handrail._json.values import same
 from handrail.inbox._fields import ABSENT, Field, Shape, changes, describe
 from handrail.inbox._text import from_field, to_field, to_json

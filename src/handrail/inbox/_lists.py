@@ -11,7 +11,8 @@ from typing import Any
 
 from starlette.responses import Response, StreamingResponse
 
-from handrail._journal.listing import CLAIMS, DECISIONS, REQUESTS, Decision, Table, position
+from handrail._journal.listing import CLAIMS, DECISIONS, REQUESTS, Table, position
+from handrail._journal.records import Decision
 from handrail.inbox._rendering import Problem
 from handrail.inbox._text import to_cell, to_json
 from handrail.inbox._visit import Visit

@@ -11,19 +11,11 @@ from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 
 from handrail._journal import listing
+from handrail._journal.claim_details import ClaimDetails, claim_details
 from handrail._journal.conversations import History
 from handrail._journal.journal import Journal, read_conversation, store_of
-from handrail._journal.listing import (
-    CLAIMS,
-    DECISIONS,
-    REQUESTS,
-    Approval,
-    Claim,
-    ClaimDetails,
-    Decision,
-    Query,
-    Table,
-)
+from handrail._journal.listing import CLAIMS, DECISIONS, REQUESTS, Query, Table
+from handrail._journal.records import Approval, Claim, Decision
 from handrail.inbox._guards import MAX_FORM_BYTES, FormKey, is_from_our_page
 from handrail.inbox._rendering import Problem, prefix_of, render, url
 
@@ -94,7 +86,7 @@ class Visit:
 
     def details_of(self, claims: list[Claim]) -> list[ClaimDetails | None]:
         return self._store.database.transact(
-            lambda transaction: [listing.claim_details(transaction, claim) for claim in claims]
+            lambda transaction: [claim_details(transaction, claim) for claim in claims]
         )
 
     def conversation_of(self, item: Approval | Claim) -> History | None:
