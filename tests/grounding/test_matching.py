@@ -1,6 +1,7 @@
 """Which spellings hold a value, and which near misses do not."""
 
 import random
+import tracemalloc
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from typing import Annotated
@@ -244,3 +245,19 @@ def test_value_planted_in_noise_is_found_and_its_neighbour_is_not():
         source = noise()
         value = source.replace("\ud800", "")
         assert not value.strip() or found(str, value, value), value
+
+
+def test_quotes_of_many_lengths_take_no_more_memory_than_one():
+    rng, contract = random.Random(0), Contract(list[Annotated[str, Grounded()]])
+    words = ["".join(rng.choices("abcdefgh", k=rng.randint(1, 8))) for _ in range(5000)]
+
+    def peak(count):
+        quotes = [" ".join(words[length : 2 * length]) for length in range(1, count + 1)]
+        tracemalloc.start()
+        result = contract.validate(quotes, source=" ".join(words))
+        most = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        assert result.success
+        return most
+
+    assert peak(100) < 2 * peak(1)

@@ -1,4 +1,4 @@
-"""A text that values are looked up in. Each index is built on first use, in linear time."""
+"""A text that values are looked up in. Each index is built once, on first use."""
 
 from __future__ import annotations
 

@@ -7,7 +7,7 @@ skeleton occurs between the start of one word and the end of another.
 from __future__ import annotations
 
 import re
-from collections import defaultdict
+from bisect import bisect_left, bisect_right
 
 from handrail._grounding.characters import CLASSES, CURRENCIES, FOLDED, PLAIN, Span
 
@@ -36,7 +36,7 @@ class Words:
         # These map a word's start and end in the skeleton to its start and end in the text.
         self._starts: dict[int, int] = {}
         self._ends: dict[int, int] = {}
-        self._by_length: dict[int, dict[str, list[int]]] = {}
+        self._by_prefix: dict[str, list[int]] = {}
         classes = text.translate(CLASSES)
         pieces, length, last_end, last_class = [""], 0, 0, "u"
         for run in _RUN.finditer(classes):
@@ -58,7 +58,9 @@ class Words:
             pieces.append(piece)
             length, last_end, last_class = length + len(piece), end, kind
             self._ends[length] = end
-        self._skeleton = "".join(pieces)
+        self._skeleton = skeleton = "".join(pieces)
+        # In this order, the words at which any one prefix starts are neighbours.
+        self._sorted = sorted(self._starts, key=lambda at: skeleton[at : at + _LONGEST_KEY])
 
     def find(self, value: str) -> Span | None:
         """Return the first span of the text that holds `value`."""
@@ -66,8 +68,8 @@ class Words:
         if not wanted:  # The value is empty, or has only symbols, such as "€".
             at = self._plain.find(plain) if plain else -1
             return None if at < 0 else (at, at + len(plain))
-        for at in self._candidates(len(wanted)).get(wanted[:_LONGEST_KEY], ()):
-            if self._skeleton.startswith(wanted, at):
+        for at in self._candidates(wanted[:_LONGEST_KEY]):
+            if at + len(wanted) in self._ends and self._skeleton.startswith(wanted, at):
                 start, end = self._starts[at], self._ends[at + len(wanted)]
                 found = self._plain[start:end]
                 is_same = _same_numbers(plain, found) and _same_address(plain, found)
@@ -75,14 +77,17 @@ class Words:
                     return self._with_symbols(plain, start, end)
         return None
 
-    def _candidates(self, length: int) -> dict[str, list[int]]:
-        """Return the offsets of the runs of whole words of this length, keyed by their prefix."""
-        if length not in self._by_length:
-            found = self._by_length[length] = defaultdict(list)
-            skeleton, ends, key_length = self._skeleton, self._ends, min(length, _LONGEST_KEY)
-            for at in [at for at in self._starts if at + length in ends]:
-                found[skeleton[at : at + key_length]].append(at)
-        return self._by_length[length]
+    def _candidates(self, prefix: str) -> list[int]:
+        """Return the offsets of the words at which `prefix` starts in the skeleton, in order."""
+
+        def text_at(at: int) -> str:
+            return self._skeleton[at : at + len(prefix)]
+
+        if prefix not in self._by_prefix:
+            first = bisect_left(self._sorted, prefix, key=text_at)
+            end = bisect_right(self._sorted, prefix, first, key=text_at)
+            self._by_prefix[prefix] = sorted(self._sorted[first:end])
+        return self._by_prefix[prefix]
 
     def _is_whole(self, value: str, start: int, end: int) -> bool:
         goes_on = _ADDRESS_GOES_ON if "@" in value else _NUMBER_GOES_ON
