@@ -1,23 +1,25 @@
 """What must hold between the ways of reading, for the property tests and the fuzzer."""
 
 import json
+from unittest.mock import patch
 
 from handrail import Contract, Invalid, Restart
-from handrail._contract.read import _read_leniently
-from handrail._core.faults import Refused
+from handrail._contract import read
+from handrail._json import scanner
+from handrail._json.markup import strip_markup
+from handrail._json.parser import ParseError
+from handrail._streaming.prose import ProseReader
 
 ANY = Contract.from_schema(True)
 
 
 def assert_both_paths_agree(text, contract=ANY):
     result = contract.parse(text)
-    try:
-        _, snapshot, repairs = _read_leniently(contract._checker, text, False)
-    except Refused as refused:
-        assert not result.success and result.error.faults == refused.faults
-    else:
-        assert json.dumps(result.to_dict()["data"]) == json.dumps(json.loads(snapshot))
-        assert sorted(result.meta.repairs) == sorted(repairs)
+    with patch.object(read, "load", lambda *_: None):
+        slow = contract.parse(text)
+    assert result.error == slow.error
+    assert json.dumps(result.to_dict()["data"]) == json.dumps(slow.to_dict()["data"])
+    assert sorted(result.meta.repairs) == sorted(slow.meta.repairs)
     return result
 
 
@@ -32,3 +34,22 @@ def assert_streaming_agrees(text, size, contract, result):
         assert not any(isinstance(event, Invalid) for event in standing)
         if isinstance(result.data, dict | list):
             assert json.dumps(reader.snapshot()) == json.dumps(result.data)
+
+
+def assert_skipping_junk_agrees(text, contract, result):
+    """The verdict is the same whether repetitions are skipped from the start, or never."""
+    for landmarks in (8, len(text) + 1):
+        with patch.object(scanner, "_MANY_LANDMARKS", landmarks):
+            assert contract.parse(text) == result
+
+
+def assert_streamed_prose_agrees(text, size):
+    reader, shown = ProseReader(), ""
+    events = [e for at in range(0, len(text), size) for e in reader.feed(text[at : at + size])]
+    for event in events + reader.finish(text):
+        shown = "" if isinstance(event, Restart) else shown + event.text
+    try:
+        answer, has_call = strip_markup(text, is_prose=True)
+    except ParseError:
+        return
+    assert has_call or shown == answer
