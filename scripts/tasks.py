@@ -77,7 +77,10 @@ def extras_for(arguments):
         needed.add("local")
     if "--base-url" in options and not needed:
         needed.add("openai")
-    if any(word.startswith(("postgresql://", "postgres://")) for word in options):
+    if options[:1] == ["report"] or (options[:1] == ["batch"] and needed - {"local"}):
+        needed.add("prices")
+    places = [*options, os.environ.get("HANDRAIL_JOURNAL", "")]
+    if any(word.startswith(("postgresql://", "postgres://")) for word in places):
         needed.add("postgres")
     if {"batch", "export"}.intersection(options):
         folders = [Path(word) for word in options if word and os.path.isdir(word)]

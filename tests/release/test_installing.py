@@ -1,4 +1,7 @@
-"""A new user's first minutes, outside the checkout. pip needs its index for these."""
+"""A new user's first minutes, outside the checkout. pip needs its index for these.
+
+Three small extras are tried, from the wheel. With `EVERY_EXTRA=1` all are, from a git URL too.
+"""
 
 import json
 import os
@@ -9,9 +12,17 @@ import venv
 
 import pytest
 
+from handrail._core.errors import OLDEST_VERSIONS as EXTRAS
 from tests.support import ROOT
 
 pytestmark = pytest.mark.outside
+SOURCES = ["wheel", "git_url"]
+EVERY_EXTRA = bool(os.environ.get("EVERY_EXTRA"))
+
+
+@pytest.fixture(autouse=True)
+def hide_the_checkout(monkeypatch):
+    monkeypatch.delenv("PYTHONPATH", raising=False)
 
 
 def output_of(*command, **options):
@@ -20,14 +31,18 @@ def output_of(*command, **options):
     return done.stdout
 
 
-def wheel(folder):
-    output_of(sys.executable, "-m", "build", "--outdir", folder / "dist", ROOT)
-    return next(folder.glob("dist/*.whl"))
+@pytest.fixture(scope="module")
+def wheel(tmp_path_factory):
+    """The wheel is built from the source distribution, so a file missing there is missing here."""
+    folder = tmp_path_factory.mktemp("dist")
+    output_of(sys.executable, "-m", "build", "--outdir", folder, ROOT)
+    return next(folder.glob("*.whl")).as_uri()
 
 
-def git_url(folder):
+@pytest.fixture(scope="module")
+def git_url(tmp_path_factory):
     """A repository of the working tree, so that changes not yet committed are tested too."""
-    repository = folder / "repository"
+    repository = tmp_path_factory.mktemp("repository")
     shutil.copytree(ROOT / "src", repository / "src")
     for name in ("pyproject.toml", "README.md", "LICENSE", ".gitignore"):
         shutil.copy(ROOT / name, repository)
@@ -37,14 +52,26 @@ def git_url(folder):
     return f"git+{repository.as_uri()}"
 
 
-@pytest.mark.parametrize("source", [wheel, git_url])
-def test_the_core_alone(source, tmp_path):
-    venv.create(tmp_path / "env")
-    programs = tmp_path / "env" / ("Scripts" if os.name == "nt" else "bin")
-    pip = (sys.executable, "-m", "pip", "--python", tmp_path / "env")
-    output_of(*pip, "install", "--constraint", ROOT / "requirements/pins.txt", source(tmp_path))
-    assert len(json.loads(output_of(*pip, "list", "--format", "json"))) <= 20
-    assert list(tmp_path.glob("env/**/handrail/py.typed"))
+def install(requirement, folder):
+    """Install into a new environment. Return its folder of programs, and its distributions."""
+    venv.create(folder)
+    pip = (sys.executable, "-m", "pip", "--python", folder)
+    output_of(*pip, "install", "--constraint", ROOT / "requirements/pins.txt", requirement)
+    distributions = json.loads(output_of(*pip, "list", "--format", "json"))
+    return folder / ("Scripts" if os.name == "nt" else "bin"), distributions
+
+
+def files_in(package):
+    files = (path for path in package.rglob("*.*") if "__pycache__" not in path.parts)
+    return {path.relative_to(package) for path in files if not path.name.startswith(".")}
+
+
+@pytest.mark.parametrize("source", SOURCES)
+def test_the_core_alone(source, request, tmp_path):
+    programs, distributions = install(request.getfixturevalue(source), tmp_path / "env")
+    assert len(distributions) <= 15
+    [package] = tmp_path.glob("env/[lL]ib/**/site-packages/handrail")
+    assert files_in(package) == files_in(ROOT / "src" / "handrail")
 
     handrail = programs / "handrail"
     assert "42" in output_of(handrail, "demo", cwd=tmp_path)
@@ -58,7 +85,18 @@ def test_the_core_alone(source, tmp_path):
         "local": ("ask", "--schema", "s.json", "Hello"),
         "mcp": ("mcp", "proxy", "--", "server"),
         "postgres": ("journal", "list", "--journal", "postgresql://127.0.0.1/none"),
+        "inbox": ("demo", "--inbox"),
     }
     for extra, arguments in needs.items():
         done = subprocess.run([handrail, *arguments], cwd=tmp_path, capture_output=True, text=True)
         assert done.returncode == 2 and f".[{extra}]" in done.stderr, done.stderr
+
+
+@pytest.mark.parametrize("source", SOURCES if EVERY_EXTRA else ["wheel"])
+@pytest.mark.parametrize("extra", EXTRAS if EVERY_EXTRA else ["inbox", "pdf", "excel"])
+def test_an_extra_alone(extra, source, request, tmp_path):
+    url = request.getfixturevalue(source)
+    programs, _ = install(f"handrail[{extra}] @ {url}", tmp_path / "env")
+    arguments = [request.getfixturevalue("server").new_url()] if extra == "postgres" else []
+    uses = ROOT / "tests" / "release" / "extras.py"
+    output_of(programs / "python", uses, extra, *arguments, cwd=tmp_path, timeout=600)
