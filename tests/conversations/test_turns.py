@@ -187,3 +187,25 @@ def test_a_checkpoint_that_fails_stops_the_run_before_the_effect(run):
     box, paid = desk(None)
     result = run(refunding(1), "Refund me.", box, checkpoint=lambda transcript: 1 / 0)
     assert verdict(result) == ("internal", "no") and paid == []
+
+
+@pytest.mark.parametrize(
+    ("answer", "note"),
+    [
+        ({"executed": "yes", "result": "paid €"}, 'ran. Do not repeat it. Its result: "paid €"]'),
+        ({"executed": "yes"}, "ran. Do not repeat it.]"),
+        ({"executed": "no"}, "[tool_error; executed: unknown]"),
+    ],
+)
+def test_the_model_is_told_once_that_a_person_confirmed_a_call(box, chat, run, answer, note):
+    add_refund(box)
+    lost = run(refunding(LOST), "Refund.", box, conversation=chat)
+    waiting = run(done(), lost.transcript.follow_up("Well?"), box, conversation=chat)
+    assert told(waiting) == told(lost)
+
+    chat.resolve(chat.calls()[0].id, **answer)
+    model = done()
+    second = run(model, saved(waiting.transcript).follow_up("Try again."), box, conversation=chat)
+    assert model.requests[0].messages[2].content.endswith(note)
+    third = run(done(), second.transcript.follow_up("Thanks."), box, conversation=chat)
+    assert told(third) == told(second) == [model.requests[0].messages[2].content]

@@ -325,3 +325,21 @@ def test_a_replaced_schema_does_not_lose_its_mark():
     hidden = Annotated[list[Annotated[str, Grounded()]], WithJsonSchema({"type": "array"})]
     with pytest.raises(handrail.DefinitionError, match="hides"):
         handrail.Contract(hidden)
+
+
+@pytest.mark.parametrize("keyword", ["x-grounding", "x_grounded", "grounded", "X-Grounded"])
+def test_a_misspelt_mark_is_refused_once_there_is_a_source(keyword):
+    schema = {"type": "object", "properties": {"total": {"type": "integer", keyword: True}}}
+    assert parse('{"total": 1}', schema)
+    with pytest.raises(DefinitionError, match=f'"{keyword}"; write "x-grounded"'):
+        parse('{"total": 1}', schema, source="2")
+
+
+def test_a_property_may_be_named_like_the_mark():
+    schema = {"type": "object", "properties": {"grounded": {"type": "boolean"}}}
+    assert parse('{"grounded": true}', schema, source="2")
+
+
+def test_the_mark_needs_its_brackets():
+    with pytest.raises(DefinitionError, match="with its brackets"):
+        Contract(Annotated[int, Grounded])

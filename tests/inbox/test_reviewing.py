@@ -13,10 +13,12 @@ import pytest
 from fastapi import FastAPI
 from starlette.testclient import TestClient
 
+import handrail
 from handrail import Caller, DefinitionError, Journal, inbox, rules
 from handrail._journal.database import UNREACHABLE, JournalError
 from handrail._journal.journal import store_of
 from handrail.inbox import _lists, _visit
+from tests.conversations.helpers import LOST, desk, refunding
 from tests.inbox.helpers import PREFIX, Browser, Page, claim_for, refund, request_for, site
 from tests.support import ROOT
 
@@ -127,6 +129,16 @@ def test_an_unknown_outcome_says_what_is_known_and_what_it_blocks(ana, box, jour
     assert "has no result" in page.fill({"result": '"paid"'}).press("No, it did not run").text
     assert "Every outcome is known" in page.press("Yes, it ran").text
     assert box.call("pay", {"order": "A9"}, conversation=chat).data == "paid"
+
+
+def test_the_page_promises_no_replay_to_a_later_turn_without_a_key(ana, journal):
+    box, _ = desk(journal)
+    handrail.run(
+        refunding(LOST), "Refund.", box, conversation=box.conversation("c", caller=Caller("shop"))
+    )
+    page = ana.open(ana.open("/outcomes").rows[0])
+    assert "anew in a later turn, it will run" in page.text
+    assert "is told that it ran" not in page.text
 
 
 def test_a_freed_claim_still_has_a_page(ana, bo, box, journal):

@@ -1,7 +1,9 @@
 """A framework's retries and resumptions do not repeat an effect, nor swallow a new one."""
 
 import asyncio
+import logging
 import threading
+from logging.handlers import BufferingHandler
 
 import agents
 import pydantic_ai
@@ -47,6 +49,17 @@ def test_a_lost_reply_is_told_as_unknown_with_no_call_to_try_again(play, paid):
     [told] = play(box, [("lossy", "{}")]).told
     assert told.endswith("[tool_error; executed: unknown]") and "secret" not in told
     assert len(paid) == 1
+
+
+@everywhere
+def test_a_hidden_exception_is_logged_apart_from_the_records(play, paid, monkeypatch):
+    shown, records = BufferingHandler(100), BufferingHandler(100)
+    monkeypatch.setattr(logging.getLogger("handrail.exceptions"), "handlers", [shown])
+    monkeypatch.setattr(logging.getLogger("handrail"), "handlers", [records])
+    add_lossy_tool(box := Toolbox(), paid)
+    play(box, [("lossy", '{"order": 1}'), ("lossy", "{}")])
+    assert [str(entry.exc_info[1]) for entry in shown.buffer] == ["secret host went away"]
+    assert not any(entry.exc_info for entry in records.buffer)
 
 
 def test_pydantic_ai_retries_only_what_did_not_run(paid):

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import json
+import logging
 import re
 import sys
+import warnings
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import click
@@ -69,3 +71,9 @@ def finish(result: Result[Any], *, of_tool: bool = False) -> NoReturn:
     if (cause := result.exception) is not None:
         click.echo(printable(f"cause: {type(cause).__name__}: {cause}"), err=True)
     sys.exit(0 if result.success else 1)
+
+
+def silence_file_readers() -> None:
+    """Drop the notices of openpyxl and pypdf, which name no file. A failed row has its cause."""
+    warnings.filterwarnings("ignore", module="openpyxl")
+    logging.getLogger("pypdf").setLevel(logging.CRITICAL)

@@ -22,7 +22,7 @@ from handrail._core.logging import logging_on, record
 from handrail._core.results import Evidence, Failure, Result, failed, stamp, succeeded
 from handrail._json.values import Limits, NotJson
 from handrail._schema.graph import as_dict
-from handrail._schema.marks import has_marks, without_marks
+from handrail._schema.marks import has_marks, misspelt_mark, without_marks
 
 if TYPE_CHECKING:
     from handrail._contract.grounding import Grounding
@@ -215,6 +215,10 @@ class Contract(Generic[T]):
         return Outputs(self._checker)
 
     @cached_property
+    def _misspelt_mark(self) -> str | None:
+        return misspelt_mark(self._checker.schema)
+
+    @cached_property
     def _stream_checks(self) -> tuple[EarlyCheck, ItemCheck | None]:
         from handrail._contract.items import item_check
         from handrail._streaming.early_check import EarlyCheck
@@ -239,6 +243,8 @@ class _BoundContract(Contract[T]):
             raise DefinitionError("this contract has grounded fields, so it needs a source")
         if not isinstance(source, str | None):
             raise DefinitionError(f"source must be a str, not {type(source).__name__}")
+        if source is not None:
+            check_marks(contract)
         self._unbound, self._context = contract, context
         self._spec, self._checker, self._grounding = contract._spec, contract._checker, None
         self._source = contract._grounding and contract._grounding.against(source or "")
@@ -365,6 +371,15 @@ def outputs_of(contract: Contract[Any]) -> Outputs:
 def is_grounded(contract: Contract[Any]) -> bool:
     """Return whether a contract has grounded fields, and so needs a source."""
     return contract._grounding is not None
+
+
+def check_marks(contract: Contract[Any]) -> None:
+    """Raise `DefinitionError` for a misspelt mark, which would leave its value unchecked.
+
+    JSON Schema allows any unknown keyword, so this is checked only once a source is given.
+    """
+    if keyword := contract._misspelt_mark:
+        raise DefinitionError(f'the schema has the keyword "{keyword}"; write "x-grounded"')
 
 
 def bind(spec: object, source: str | None, context: Any) -> Contract[Any]:

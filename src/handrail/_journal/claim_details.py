@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import json
+import re
 from typing import Any, NamedTuple
 
 from handrail._journal.database import Transaction, from_json_column
 from handrail._journal.listing import REQUESTS, find
 from handrail._journal.records import Approval, Claim
 from handrail._journal.store import reservation_key
+
+_DERIVED_KEY = re.compile(r"[0-9a-f]{24}(/.*)?|[0-9a-f]{32}")
 
 
 class ClaimDetails(NamedTuple):
@@ -20,6 +23,8 @@ class ClaimDetails(NamedTuple):
         locks: Whether the claim locks its tool, in its conversation or its run.
         holds: Whether the claim holds an `exclusive` value.
         has_key: Whether the claim has a key that a repeat of the call would have too.
+        has_derived_key: Whether that key looks like one that a run or a guard has derived. It then
+            covers a resumption of that run, but not a new call in a later turn.
         is_reservation: Whether the claim only holds an `exclusive` value while rules are judged,
             before any tool runs.
         request: The approval request that the call spent, if any.
@@ -30,6 +35,7 @@ class ClaimDetails(NamedTuple):
     locks: bool
     holds: bool
     has_key: bool
+    has_derived_key: bool
     is_reservation: bool
     request: Approval | None
 
@@ -55,6 +61,7 @@ def claim_details(transaction: Transaction, claim: Claim) -> ClaimDetails | None
         locks=bool(locks and (conversation or run)),
         holds=bool(holds),
         has_key=holder not in claim.key,  # A call with no key is claimed under its own id.
+        has_derived_key=bool(run and _DERIVED_KEY.fullmatch(claim.key)),
         is_reservation=claim.key == reservation_key(holder),
         request=request,
     )

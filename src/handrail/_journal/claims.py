@@ -10,6 +10,7 @@ from __future__ import annotations
 import json
 import os
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -107,6 +108,18 @@ def find_lock(
         if state == "unknown" or holder not in under_way:
             return ToolLocked(id)
     return None
+
+
+def find_confirmed(transaction: Transaction, aliases: Sequence[str]) -> dict[str, str]:
+    """Return, by alias, the stored result of each of these calls that a person says has run."""
+    rows = transaction.query(
+        f"""SELECT alias, result FROM handrail_claims AS claim
+        WHERE alias IN ({marks_for(aliases)}) AND state = 'done' AND EXISTS (
+            SELECT 1 FROM handrail_decisions WHERE id = claim.id AND executed = 'yes'
+        )""",
+        *aliases,
+    )
+    return dict(rows)
 
 
 def find_holders(transaction: Transaction, value: str) -> list[tuple[str, str, str]]:

@@ -197,6 +197,8 @@ def _check_decision(kind: str, id: object, by: object, reason: object) -> None:
         raise DefinitionError(f"by must be a name of 1 to {_MAX_NAME} printable characters")
     if reason is not None and not (isinstance(reason, str) and len(reason) <= _MAX_REASON):
         raise DefinitionError(f"reason must be a string of at most {_MAX_REASON:,} characters")
+    if isinstance(id, Approval | Claim):
+        raise LookupError(f"pass the {kind}'s id, and not the {kind} itself")
     if not (isinstance(id, str) and id.isascii() and id.isalnum()):
         raise LookupError(f"{kind} {id!r} not found")
 

@@ -47,6 +47,7 @@ from handrail._journal.database import JournalError
 from handrail._run.answer import CUT_OFF, check_answer, feedback_for
 from handrail._run.budget import Budget
 from handrail._run.calls import CallMaker, Checkpoint, not_run
+from handrail._run.resolutions import with_resolutions
 from handrail._run.state import RunState
 from handrail._run.transcript import Transcript, waiting_calls
 from handrail._runtime.deadline import time_left
@@ -136,7 +137,7 @@ class Loop:
             return self.state.cancelled()
         if self.state.transcript.finished:
             return await self._check_answer(Reply(self.state.transcript.messages[-1].content))
-        if (stop := await self._record_prompt()) is not None:
+        if (stop := await self._sync_conversation()) is not None:
             return stop
         budget, was_cut_off = self._budget, False
         while True:
@@ -240,22 +241,25 @@ class Loop:
     def _tool_names(self) -> list[str]:
         return [tool.name for tool in self._box.describe(caller=self._caller)]
 
-    async def _record_prompt(self) -> Failure | None:
-        """Record in the conversation the user's messages that end the prompt.
+    async def _sync_conversation(self) -> Failure | None:
+        """Record the user's new words in the conversation, and read what people have resolved.
 
-        The transcript of a run that has already begun does not end with the user's messages, so
-        resuming records nothing. Return a failure if the journal cannot be written.
+        The new words are the user's messages that end the prompt. The transcript of a run that has
+        already begun does not end with those, so resuming records nothing. Return a failure if the
+        journal cannot be used.
         """
-        said = takewhile(_is_from_user, reversed(self.state.transcript.messages))
-        texts = [message.content for message in said][::-1]
+        if (conversation := self._conversation) is None:
+            return None
+        transcript, waiter = self.state.transcript, self._waiter
+        said = takewhile(_is_from_user, reversed(transcript.messages))
         try:
-            if self._conversation and texts:
-                await record_user_texts(
-                    self._conversation, texts, self.state.transcript.id, self._waiter
-                )
+            if texts := [message.content for message in said][::-1]:
+                await record_user_texts(conversation, texts, transcript.id, waiter)
+            messages = await with_resolutions(transcript.messages, conversation, waiter)
         except JournalError as error:
             message = f"The run did not start, because the journal {error.reason}."
             return failed("internal", message, self._started, exception=error)
+        self.state.update(messages=messages)
         return None
 
     def _finish(self, result: Result[Any]) -> Result[Any]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -12,6 +13,7 @@ from handrail._schema.graph import Node, SchemaGraph, children, copy_json
 
 GROUNDED_KEYWORD = "x-grounded"
 _AS_KEY = b'"x-grounded":'
+_LIKE_THE_KEYWORD = re.compile(r"(x[-_ ]?)?gro?u?nd\w*", re.IGNORECASE)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -45,7 +47,9 @@ class Grounded:
         if self.dates not in (None, "dmy", "mdy"):
             raise DefinitionError('dates must be "dmy", "mdy" or None')
 
-    def __get_pydantic_json_schema__(self, core_schema: Any, handler: Any) -> Node:
+    def __get_pydantic_json_schema__(self, core_schema: Any, handler: Any = None) -> Node:
+        if handler is None:  # Pydantic has called this on the class.
+            raise DefinitionError("write Grounded(), with its brackets")
         options: Node = {} if self.otherwise == "refuse" else {"otherwise": self.otherwise}
         options |= {"dates": self.dates} if self.dates else {}
         return {**handler(core_schema), GROUNDED_KEYWORD: options or True}
@@ -70,6 +74,12 @@ def has_marks(schema: Node | bool) -> bool:
     if _AS_KEY not in to_json(schema):
         return False
     return any(node.get(GROUNDED_KEYWORD, False) is not False for node in _nodes(schema))
+
+
+def misspelt_mark(schema: Node | bool) -> str | None:
+    """Return a keyword of the schema that was probably meant as "x-grounded", if there is one."""
+    keywords = (key for node in _nodes(schema) for key in node if key != GROUNDED_KEYWORD)
+    return next(filter(_LIKE_THE_KEYWORD.fullmatch, keywords), None)
 
 
 def without_marks(schema: Any) -> Any:

@@ -5,7 +5,12 @@ Other packages make a call with `dispatcher_of(box).dispatch(CallRequest(...), w
 
 from handrail._journal.identity import RunLink, Server
 from handrail._tools.context import ApprovalRequest, Caller, Context, check_caller
-from handrail._tools.conversation import Conversation, caller_in, record_user_texts
+from handrail._tools.conversation import (
+    Conversation,
+    caller_in,
+    confirmed_results,
+    record_user_texts,
+)
 from handrail._tools.dispatcher import Dispatcher
 from handrail._tools.policy import ToolOptions
 from handrail._tools.state import CallRequest
@@ -28,6 +33,7 @@ __all__ = [
     "Toolbox",
     "caller_in",
     "check_caller",
+    "confirmed_results",
     "dispatcher_of",
     "record_user_texts",
 ]

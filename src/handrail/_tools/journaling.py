@@ -178,8 +178,9 @@ async def answer_from(call: CallState, obstacle: object) -> None:
     if isinstance(obstacle, ToolLocked):
         raise CallStopped(
             "conflict",
-            "was not run: an earlier call of it in this conversation may have had its effect. It "
-            f"is locked until that ends, or a person resolves it (claim {obstacle.claim}). "
+            "was not run this time: an earlier call of it in this conversation may have had its "
+            "effect. It is locked until that ends, or a person resolves it "
+            f"(claim {obstacle.claim}). "
             "Tell the user, and do not try another way.",
             executed="unknown",
         )

@@ -109,7 +109,8 @@ def unusable_answer(who: str, answer: object, expected: str) -> CallStopped:
     """Return the refusal for a user's function that returned something other than `expected`."""
     discard(answer)
     stopped = CallStopped("internal", f"did not run, because {who} gave no usable answer.")
-    stopped.__cause__ = TypeError(f"{who} must return {expected}, not {type(answer).__name__}")
+    given = "False" if answer is False else type(answer).__name__
+    stopped.__cause__ = TypeError(f"{who} must return {expected}, not {given}")
     return stopped
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from jiter import from_json
 
-from handrail._contract.contract import Contract, as_contract, is_grounded
+from handrail._contract.contract import Contract, as_contract, check_marks, is_grounded
 from handrail._core.errors import DefinitionError
 from handrail._core.faults import Fault, shorten
 from handrail._core.results import Result
@@ -71,8 +71,10 @@ def row_contract(fields: Fields, source: str | None) -> Contract[Any]:
 
 
 def check_source(contract: Contract[Any], source: str | None) -> None:
-    """Raise `DefinitionError` if a contract has grounded fields, and the job names no source."""
-    if source is None and is_grounded(contract):
+    """Raise `DefinitionError` if a contract's grounded fields could not be checked in this job."""
+    if source is not None:
+        check_marks(contract)
+    elif is_grounded(contract):
         raise DefinitionError(
             "the schema has grounded fields, so name the field that holds their source, "
             "as in --source text"

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import json
+import logging
 from dataclasses import dataclass, replace
 from hashlib import sha256
 from time import perf_counter
 from typing import Any
 
+from handrail._core.errors import ToolError
 from handrail._core.logging import current_run_id, record, run_scope
 from handrail._core.messages import ToolSpec
 from handrail._core.results import Failure, Result, failed
@@ -16,6 +18,11 @@ from handrail._runtime.waiting import ASYNC, BLOCKING, Waiter, run_blocking
 from handrail._tools import Caller, CallRequest, Dispatcher, Tool, Toolbox, dispatcher_of
 from handrail.integrations._identity import CallerSource, ConversationSource, Identity
 from handrail.integrations._stops import Stop
+
+# A framework never shows the program a result, so an exception that is hidden from the model is
+# logged. Its text may hold private data, so it is kept out of the logger of the records.
+_exceptions = logging.getLogger("handrail.exceptions")
+_exceptions.propagate = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,9 +39,8 @@ class Origin:
     run_id: str | None = None
     turn: tuple[object, ...] | None = None
     stop: Stop | None = None  # This says how that reply ended, if it ended badly.
-    is_unique: bool = (
-        True  # If this is false, `turn` may repeat, and a guard gives the call a key of its own.
-    )
+    # If this is false, `turn` may repeat, and a guard gives the call a key of its own.
+    is_unique: bool = True
 
 
 class Bridge:
@@ -115,7 +121,10 @@ async def dispatch(
     """Make a call, unless the reply that holds it ended badly."""
     if origin.stop in ("refused", "unfinished"):
         return _not_run(request, origin.stop)
-    return await dispatcher.dispatch(request, waiter)
+    result = await dispatcher.dispatch(request, waiter)
+    if (error := result.exception) is not None and not isinstance(error, ToolError):
+        _exceptions.error("handrail: the call of %s failed", request.name, exc_info=error)
+    return result
 
 
 def _not_run(request: CallRequest, stop: Stop) -> Failure:

@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 import json
-import logging
 import re
 import sys
-import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stdout
 from dataclasses import asdict
@@ -20,7 +18,7 @@ import click
 from handrail._cli.commands.ask import model_and_options
 from handrail._cli.inputs import SCHEMA_HELP, Misuse, load_contract, read_text
 from handrail._cli.logs import LogFile, log_option
-from handrail._cli.output import console, on_terminal, print_json, printable
+from handrail._cli.output import console, on_terminal, print_json, printable, silence_file_readers
 from handrail._core.faults import shorten
 from handrail._core.logging import logger
 from handrail._core.prices import describe_cost, show_dollars
@@ -90,10 +88,9 @@ def command(
     If it is stopped or killed, the same command resumes.
     """
     _check_files(options["input"], options["output"])
-    # These libraries warn about parts of a file that are never read. A row that fails reports its
-    # own cause.
-    warnings.filterwarnings("ignore", module="openpyxl")
-    logging.getLogger("pypdf").setLevel(logging.CRITICAL)
+    if Path(options["output"]).suffix.lower() in (".xlsx", ".csv", ".parquet"):
+        click.echo("The output is JSON Lines. `handrail export` makes a table of it.", err=True)
+    silence_file_readers()
     if prompt_file:
         if prompt is not None:
             raise Misuse("give either --prompt or --prompt-file, not both")

@@ -7,7 +7,7 @@ import warnings
 import click
 
 from handrail._cli.inputs import Misuse
-from handrail._cli.output import on_terminal, print_json, printable
+from handrail._cli.output import on_terminal, print_json, printable, silence_file_readers
 from handrail.batch import export
 
 
@@ -17,6 +17,7 @@ from handrail.batch import export
 @click.option("--input", metavar="INPUT", help="The job's input, to include its other columns.")
 def command(output: str, table: str, input: str | None) -> None:
     """Write the OUTPUT of a batch as a TABLE: .xlsx, .csv or .parquet."""
+    silence_file_readers()
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", UserWarning)
         try:

@@ -6,6 +6,7 @@ import json
 import re
 from dataclasses import asdict
 from datetime import UTC, datetime
+from functools import partial
 from typing import Any, Literal
 
 import click
@@ -22,6 +23,7 @@ from handrail._cli.journals import (
     read_json,
 )
 from handrail._cli.output import on_terminal, print_json
+from handrail._journal.claim_details import claim_details
 from handrail._journal.conversations import Entry
 from handrail._journal.journal import (
     callers_with_conversation,
@@ -53,7 +55,12 @@ def list_claims(where: str, everything: bool, caller: str | None, conversation: 
     """Show the claims that are running, crashed or unknown, oldest first."""
     with open_journal(where) as journal:
         claims = journal.claims(all=everything, caller=caller, conversation=conversation)
-    entries = [asdict(claim) for claim in claims]
+        database = store_of(journal).database
+        details = [database.transact(partial(claim_details, claim=claim)) for claim in claims]
+    entries = [
+        asdict(claim) | {"args": known.args if known else None}
+        for claim, known in zip(claims, details, strict=True)
+    ]
     print_entries(entries, ("id", "state", "tool"), "No claim is unsettled.")
 
 
@@ -66,7 +73,7 @@ def list_claims(where: str, everything: bool, caller: str | None, conversation: 
     required=True,
     help="Whether the tool had its effect. After no, the key can run again.",
 )
-@click.option("--result", metavar="JSON", help="After yes: what a repeat of the call is given.")
+@click.option("--result", metavar="JSON", help="After yes: what a call with the same key is given.")
 @decision_options("Why, for the history.")
 def resolve(
     id: str,

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import codecs
 import email
+import email.errors
 import email.policy
 import io
 import re
@@ -16,7 +17,7 @@ from typing import Any
 from handrail._core.errors import DefinitionError, import_extra
 from handrail._core.faults import Fault, shorten
 from handrail._core.messages import PDF, Attachment, media_type_of
-from handrail.batch._inputs.rows import UNDECODABLE, BadRow
+from handrail.batch._inputs.rows import BadRow
 from handrail.batch._inputs.text import codec
 
 MAX_BYTES = 32 * 2**20
@@ -26,8 +27,16 @@ TOO_LARGE = Fault(
 
 _USE_FILE = "write {file} in the prompt, for a model that can see it"
 _OTHER_FORMAT = "not text, Markdown, HTML, a mail (.eml) or a PDF; save it as one of those"
-# Office files and archives start with these bytes.
-_PACKED = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"\x1f\x8b")
+# `--encoding` would garble the folder's UTF-8 files, so converting the one file is advised first.
+_UNDECODABLE = Fault(
+    (),
+    "syntax",
+    "not valid in the job's encoding; save it as UTF-8, and use --retry-failed. "
+    "Use --encoding cp1252 only if all the text files have that encoding",
+)
+# Office files, archives and RTF start with these bytes.
+_OTHER_FORMATS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"\x1f\x8b", b"{\\rtf")
+_CUT_BASE64 = (email.errors.InvalidBase64LengthDefect, email.errors.InvalidBase64PaddingDefect)
 _MAIL_HEADERS = ("From", "To", "Cc", "Date", "Subject")
 _MAX_HEADER = 30_000
 _CHARSET = re.compile(rb"<meta[^>]+charset\s*=\s*[\"']?([\w-]+)", re.IGNORECASE)
@@ -46,7 +55,9 @@ def text_of(name: str, data: bytes, encoding: str | None) -> str | Fault:
             text = _pdf_text(data)
         elif _is_image(name):
             return Fault((), "type", f"an image has no text to read; {_USE_FILE}")
-        elif data.startswith(_PACKED):
+        elif data.startswith(b"%PDF-"):
+            return Fault((), "type", "a PDF is read only if its name ends in .pdf")
+        elif data.startswith(_OTHER_FORMATS):
             return Fault((), "type", _OTHER_FORMAT)
         elif suffix == ".eml":
             raw = data.removeprefix(codecs.BOM_UTF8).lstrip()
@@ -61,7 +72,7 @@ def text_of(name: str, data: bytes, encoding: str | None) -> str | Fault:
     except BadRow as bad:
         return bad.fault
     except UnicodeError:
-        return UNDECODABLE
+        return _UNDECODABLE
     except DefinitionError:
         raise
     except Exception as error:  # A damaged file makes these parsers raise almost anything.
@@ -168,6 +179,8 @@ def _mail_text(part: Any, encoding: str | None) -> Iterator[str]:
 
 def _body_text(part: EmailMessage, encoding: str | None) -> str:
     data: Any = part.get_payload(decode=True)
+    if any(isinstance(defect, _CUT_BASE64) for defect in part.defects):
+        raise BadRow(Fault((), "syntax", "the mail is damaged: its body is cut off"))
     text = _decode(data, part.get_content_charset(), encoding)
     return _html_text(text) if part.get_content_subtype() == "html" else text.strip()
 

@@ -38,9 +38,14 @@ class FolderInput:
         self, path: Path, encoding: str | None, needs: Needs, is_own: Callable[[Path], bool]
     ) -> None:
         if unknown := set(needs.required) - {"id", "text", "file"}:
+            missing = min(unknown)
+            advice = (
+                "give a schema"
+                if missing == "schema"
+                else "give a model and a prompt with {text}, or --column text for saved replies"
+            )
             raise DefinitionError(
-                f"a folder's rows have the fields id, text and file, and no {min(unknown)!r}; "
-                "give a schema, and a prompt with {text} or the column text"
+                f"a folder's rows have the fields id, text and file, and no {missing!r}; {advice}"
             )
         self.path, self._root, self.needs = path, path.resolve(), needs
         self.encoding = encoding and codec(encoding)
