@@ -47,7 +47,8 @@ class Unwrapper:
         """Return whether the text is worth reading again for these repairs."""
         if is_call:
             return bool(_QUOTED_OPENER.search(text))
-        return bool(self.wrapper_keys and self._wrapper_start.search(text))
+        has_key = any(key in text for key in self.wrapper_keys)  # This is quicker than the pattern.
+        return has_key and bool(self._wrapper_start.search(text))
 
     @cached_property
     def _wrapper_start(self) -> re.Pattern[str]:
