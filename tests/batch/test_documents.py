@@ -1,6 +1,7 @@
 """Folders, workbooks and Parquet files, as people keep them."""
 
 import base64
+import io
 import os
 import zipfile
 from datetime import date, datetime
@@ -10,6 +11,7 @@ from email.message import EmailMessage
 import openpyxl
 import pyarrow as pa
 import pyarrow.parquet as pq
+import pypdf
 import pytest
 
 from handrail import DefinitionError, Message
@@ -39,6 +41,23 @@ def mail(text=None, html=None, attach=None, **encoding):
     return message
 
 
+def mail_in(label, body):
+    return f"Content-Type: text/plain; charset={label}\n\n".encode() + body
+
+
+def filled_form(**entries):
+    writer, file = pypdf.PdfWriter(io.BytesIO(pdf())), io.BytesIO()
+    name, text = pypdf.generic.NameObject, pypdf.generic.TextStringObject
+    dictionary = pypdf.generic.DictionaryObject
+    fields = pypdf.generic.ArrayObject(
+        dictionary({name("/T"): text(key), name("/FT"): name("/Tx"), name("/V"): text(value)})
+        for key, value in entries.items()
+    )
+    writer.pages[0][name("/Annots")] = fields
+    writer.write(file)
+    return file.getvalue()
+
+
 TEXTS = {
     "plain.txt": ("café\n12".encode(), "café\n12"),
     "notepad.TXT": ("café\r\n12".encode("utf-8-sig"), "café\n12"),
@@ -63,6 +82,16 @@ TEXTS = {
         "Subject: Café\n\nsee\n\nSubject: Café\n\ninner",
     ),
     "typed.eml": ("\ufeffFrom: Zoë <z@example.com>\r\n\r\né\r\n", "From: Zoë <z@example.com>\n\né"),
+    "outlook.eml": ("To: a@x.org; b@x.org\n\nhi", "To: a@x.org; b@x.org\n\nhi"),
+    "japanese.eml": (mail_in("Shift_JIS", "㈱髙".encode("cp932")), "㈱髙"),
+    "thai.eml": (mail_in("windows-874", "กา".encode("cp874")), "กา"),
+    "unlabelled.eml": (mail_in("unknown-8bit", "é".encode()), "é"),
+    "folded.eml": (
+        mail_in("utf-8; format=flowed; delsp=yes", b"pay  \r\n12 \r\n50\r\n-- \r\nAnn"),
+        "pay 1250\n-- \nAnn",
+    ),
+    "raised.html": ("$12<sup>50</sup> 1<sup>st</sup> <b>20</b>31", "$12 50 1st 2031"),
+    "form.pdf": (filled_form(Name="Ann Lee", Phone=""), "Total 12\nName: Ann Lee"),
     "bill.PDF": (pdf(), "Total 12"),
     "protected.pdf": (pdf(user_password="", owner_password="x", algorithm="AES-128"), "Total 12"),
 }
@@ -83,6 +112,7 @@ def test_a_file_that_cannot_be_read_fails_alone_with_its_cause(folder, out):
         "photo.png": (b"\x89PNG", "an image has no text to read; write {file}"),
         "letter.docx": (b"PK\x03\x04", "not text"),
         "program": (b"ab\0cd", "not text"),
+        "song.mp3": (b"ID3\x04\0\0\xff\xfb", "not text"),
         "latin.txt": (b"caf\xe9", "save it as UTF-8, and use --retry-failed"),
         "letter.rtf": (b"{\\rtf1\\ansi hello}", "not text"),
         "bill": (pdf(), "its name ends in .pdf"),
@@ -184,6 +214,28 @@ def test_a_workbook_gives_what_its_user_sees(book, out):
     assert by_id(out) == {f"r{n}": f"<{text}>" for n, text in enumerate(shown.values())}
 
 
+def test_a_code_keeps_the_zeros_and_text_of_its_format(book, out):
+    formats = ["00000\\-0000", '"INV-"0000', "0-00", "#,##0.00", "0.00", "00%"]
+    saved = openpyxl.load_workbook(write_workbook(book, [["text"], *[[501]] * len(formats)]))
+    for (cell,), number_format in zip(saved.active["A2:A7"], formats, strict=True):
+        cell.number_format = number_format
+    saved.save(book)
+    assert echo_batch(book, out).asked == ["00000-0501", "INV-0501", "5-01", "501", "501", "501"]
+
+
+@pytest.mark.parametrize(
+    ("rows", "asked"),
+    [
+        ([["Text"], [], ["No", "Text"], [1, "a"]], ["a"]),
+        ([["Text", "of March"], ["By", "Ann"], ["No", "Day", "Text"], [1, 2, "a"]], ["a"]),
+        ([[None, "Text"], ["first", "a"], ["second", "text"]], ["a", "text"]),
+        ([["Text"], ["a", "a note"], ["text", "a note"]], ["a", "text"]),
+    ],
+)
+def test_a_title_or_a_cell_that_names_a_column_is_not_the_header(book, out, rows, asked):
+    assert echo_batch(write_workbook(book, rows), out).asked == asked
+
+
 def test_a_cell_with_an_error_or_no_saved_value_fails_its_row(book, out):
     write_workbook(book, [["id", "text", "x"], ["a", "=1+1"], ["b", "#N/A"], ["#REF!", "ok", "=1"]])
     assert echo_batch(book, out).asked == ["ok"]
@@ -219,10 +271,11 @@ def test_parquet_values_reach_the_prompt_exactly(tmp_path, out):
         "day": [date(2031, 4, 3)] * 2,
         "at": pa.array([1, 2], pa.timestamp("ns")),
         "tags": [["a"], []],
+        "share": pa.array([0.1, None], pa.float32()),
     }
     pq.write_table(pa.table(columns), tmp_path / "in.parquet", row_group_size=1)
-    echo_batch(tmp_path / "in.parquet", out, "{text} {sum} {day} {tags} {at}")
-    assert by_id(out)[2**62].startswith('é 12345678901234567890.10 2031-04-03 ["a"] 1970-01-01')
+    echo_batch(tmp_path / "in.parquet", out, "{text} {sum} {day} {tags} {share} {at}")
+    assert by_id(out)[2**62].startswith('é 12345678901234567890.10 2031-04-03 ["a"] 0.1 1970-01-01')
     assert "text: missing or null" in by_id(out)[2]
 
 

@@ -14,6 +14,7 @@ from tests.support import cases, shared, shared_path
 
 ROWS = [("a", '{"s": "café, 5;6"}'), ("b", '{\n  "s": "two\\nlines"\n}')]
 DATED = [(5, *row, "Monday") for row in ROWS]
+WIDE = ("cost", "id", "reply", "paid")
 EXPECTED = [("a", {"s": "café, 5;6"}), ("b", {"s": "two\nlines"})]
 JSON_LINES = "".join(json.dumps({"id": i, "reply": r}, ensure_ascii=False) + "\n" for i, r in ROWS)
 
@@ -38,6 +39,7 @@ SAVED = {
     "hinted.csv": ("sep=;\r\n" + table(delimiter=";")).encode(),
     "unicode.txt": table(delimiter="\t").encode("utf-16"),
     "titled.csv": ("Replies, March\r\n,\r\n" + table((" ID", "Reply ")) + ",\r\n\r\n").encode(),
+    "named.csv": ("Reply\r\nBy;Ann\r\n" + table(WIDE, DATED, delimiter=";")).encode(),
     "wrapped.csv": table(("Cost\n(EUR)", "id", "reply", "Paid\non"), DATED).encode(),
     "typed.csv": table().replace("id,", "id, ").replace(',"', ', "').encode(),
     "padded.csv": table(("", "id", "reply", ""), [("", *row, "", "") for row in ROWS]).encode(),

@@ -40,7 +40,26 @@ _CUT_BASE64 = (email.errors.InvalidBase64LengthDefect, email.errors.InvalidBase6
 _MAIL_HEADERS = ("From", "To", "Cc", "Date", "Subject")
 _MAX_HEADER = 30_000
 _CHARSET = re.compile(rb"<meta[^>]+charset\s*=\s*[\"']?([\w-]+)", re.IGNORECASE)
+# Senders often name a smaller character set than the one they use. Each of these labels is read as
+# its superset, as browsers and mail programs do. Python does not know the last five by these names.
+_SUPERSETS = {
+    **dict.fromkeys(("iso-8859-1", "iso8859-1", "latin1"), "cp1252"),
+    **dict.fromkeys(("gb2312", "gbk"), "gb18030"),
+    **dict.fromkeys(("euc-kr", "ks_c_5601-1987"), "cp949"),
+    **dict.fromkeys(("shift_jis", "shift-jis"), "cp932"),
+    "iso-2022-jp": "iso2022_jp_ext",
+    "iso-8859-9": "cp1254",
+    "big5": "cp950",
+    "tis-620": "cp874",
+    "windows-874": "cp874",
+    "windows-31j": "cp932",
+    "x-sjis": "cp932",
+    "iso-8859-8-i": "iso8859_8",
+    "unicode-1-1-utf-7": "utf-7",
+}
+_SAYS_NOTHING = ("us-ascii", "ascii", "unknown-8bit", "x-unknown")
 _UNSEEN = {"script", "style", "template"}
+_RAISED = {"sup", "sub"}
 _BLOCK = re.compile(
     "p|div|br|hr|h[1-6]|li|[oud]l|d[td]|tr|table|caption|title|pre|blockquote|address|section"
     "|article|header|footer|aside|nav|main|figure|figcaption|form|fieldset|option|center|summary"
@@ -72,7 +91,7 @@ def text_of(name: str, data: bytes, encoding: str | None) -> str | Fault:
     except BadRow as bad:
         return bad.fault
     except UnicodeError:
-        return _UNDECODABLE
+        return Fault((), "type", _OTHER_FORMAT) if b"\0" in data else _UNDECODABLE
     except DefinitionError:
         raise
     except Exception as error:  # A damaged file makes these parsers raise almost anything.
@@ -104,11 +123,8 @@ def _decode(data: bytes, declared: str | None, fallback: str | None) -> str:
     """
     if data.startswith((codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         name = codec(None, data)
-    elif declared and declared.lower() not in ("us-ascii", "ascii"):
-        # Senders often name a smaller character set than the one they use. Read each of these
-        # labels as its superset, as browsers and mail programs do.
-        larger = {"iso-8859-1": "cp1252", "gb2312": "gb18030", "ks_c_5601-1987": "cp949"}
-        name = larger.get(declared.lower(), declared)
+    elif declared and declared.lower() not in _SAYS_NOTHING:
+        name = _SUPERSETS.get(declared.lower(), declared)
     else:
         name = codec(fallback, data)
     return io.TextIOWrapper(io.BytesIO(data), name).read()
@@ -122,22 +138,30 @@ class _HtmlText(HTMLParser):
         self.pieces: list[str] = []
         self._unseen: str | None = None
         self._preformatted = False
+        self._follows_digit = self._changed_height = False
 
     def handle_starttag(self, tag: str, attrs: object) -> None:
         if tag in _UNSEEN and not self._unseen:
             self._unseen = tag
         self._preformatted |= tag == "pre"
+        self._changed_height |= tag in _RAISED
         self.pieces.append("\n" if _BLOCK.fullmatch(tag) else "\t" * (tag in ("td", "th")))
 
     def handle_endtag(self, tag: str) -> None:
         if tag == self._unseen:
             self._unseen = None
         self._preformatted &= tag != "pre"
+        self._changed_height |= tag in _RAISED
         self.pieces.append("\n" if _BLOCK.fullmatch(tag) else "")
 
     def handle_data(self, data: str) -> None:
-        if not self._unseen:
-            self.pieces.append(data if self._preformatted else re.sub(r"\s+", " ", data))
+        if self._unseen:
+            return
+        # Raised cents or a footnote's number must not join a number: 12<sup>50</sup> is not 1250.
+        if self._changed_height and self._follows_digit and data[:1].isdecimal():
+            self.pieces.append(" ")
+        self._follows_digit, self._changed_height = data[-1:].isdecimal(), False
+        self.pieces.append(data if self._preformatted else re.sub(r"\s+", " ", data))
 
 
 def _html_text(html: str) -> str:
@@ -151,12 +175,18 @@ def _html_text(html: str) -> str:
 
 
 class _MailPolicy(email.policy.EmailPolicy):
-    """Refuses a huge header, which `email` would take quadratic time to parse."""
+    """Refuses a huge header, which `email` would take quadratic time to parse.
+
+    The headers that are shown are read as plain text. Parsed as addresses, they would lose all that
+    follows a semicolon, which is how Outlook separates them.
+    """
 
     def header_fetch_parse(self, name: str, value: str) -> Any:
         if len(value) > _MAX_HEADER:
             raise BadRow(Fault((), "limit", f"its {name} has more than {_MAX_HEADER} characters"))
-        return super().header_fetch_parse(name, value)
+        return super().header_fetch_parse(
+            "Subject" if name.title() in _MAIL_HEADERS else name, value
+        )
 
 
 def _mail_text(part: Any, encoding: str | None) -> Iterator[str]:
@@ -182,7 +212,12 @@ def _body_text(part: EmailMessage, encoding: str | None) -> str:
     if any(isinstance(defect, _CUT_BASE64) for defect in part.defects):
         raise BadRow(Fault((), "syntax", "the mail is damaged: its body is cut off"))
     text = _decode(data, part.get_content_charset(), encoding)
-    return _html_text(text) if part.get_content_subtype() == "html" else text.strip()
+    if part.get_content_subtype() == "html":
+        return _html_text(text)
+    # In such a mail, a space before a line break marks where a long line or word was folded.
+    if str(part.get_param("delsp")).lower() == "yes":
+        text = re.sub(r"(?<!\n--) \n", "", text)
+    return text.strip()
 
 
 def _pdf_text(data: bytes) -> str:
@@ -195,7 +230,7 @@ def _pdf_text(data: bytes) -> str:
             for size in _stream_sizes(page, seen):
                 if (unpacked := unpacked + size) > MAX_BYTES:
                     raise BadRow(TOO_LARGE)
-        text = "\n\n".join(page.extract_text() for page in pages).replace("\0", "")
+        text = "\n\n".join(map(_page_text, pages)).replace("\0", "")
     except pypdf.errors.LimitReachedError:
         raise BadRow(TOO_LARGE) from None
     except pypdf.errors.FileNotDecryptedError:
@@ -203,6 +238,21 @@ def _pdf_text(data: bytes) -> str:
     if not text.strip():
         raise BadRow(Fault((), "missing", f"the PDF has no text, as with a scan; {_USE_FILE}"))
     return text
+
+
+def _page_text(page: Any) -> str:
+    """Return the text of a PDF page, and then what was filled in on its form, which lies apart."""
+    entries = {}
+    annotations = page.annotations if isinstance(page.annotations, list) else []
+    for widget in (each.get_object() for each in annotations):
+        if not isinstance(widget, dict):
+            continue
+        field = widget if "/V" in widget else _entry(widget, "/Parent")
+        value = field["/V"] if "/V" in field else None  # noqa: SIM401
+        if isinstance(value, str) and value.strip() and value != "/Off":
+            # The value of a ticked box is a PDF name, such as /Yes.
+            entries[id(field)] = f"{field.get('/T', '')}: {value.removeprefix('/')}"
+    return "\n".join([page.extract_text(), *entries.values()])
 
 
 def _stream_sizes(holder: Any, seen: set[int]) -> Iterator[int]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -34,6 +34,19 @@ class Needs:
         if self.required:
             return names.issuperset(map(normalize, self.required))
         return not names.isdisjoint(map(normalize, self.optional))
+
+    def header_among(self, rows: Iterable[Sequence[str]]) -> int | None:
+        """Return the index of the header among the first rows of a table, or `None`.
+
+        It is the first row that meets the needs. But a title such as "Feedback" may name a column
+        too, so a later row that meets them wins if it is wider than every row since.
+        """
+        header, widest = None, 0
+        for index, row in enumerate(rows):
+            if width(row) > widest:
+                header = index if self.met_by(row) else header
+                widest = 0 if header is None else width(row)
+        return header
 
     def unmet(self, where: object, start: str) -> DefinitionError:
         """Return the error for a table that lacks the needed header. `start` is its first line."""
@@ -71,6 +84,11 @@ class Header:
             elif value not in (None, ""):
                 cells[index, f"column {index + 1}"] = value
         return cells
+
+
+def width(row: Sequence[str]) -> int:
+    """Return the number of cells in `row`, up to its last one that is not empty."""
+    return max((count for count, cell in enumerate(row, 1) if cell.strip()), default=0)
 
 
 def normalize(name: str) -> str:

@@ -67,6 +67,8 @@ class Parquet:
 
 def _as_python(column: Any) -> list[Any]:
     """Return a column's values. A time that Python cannot hold exactly is returned as text."""
+    if column.type == "float":  # Widened directly, a 32-bit 0.1 would be 0.10000000149011612.
+        column = column.cast("string").cast("double")
     values = []
     for scalar in column:
         try:

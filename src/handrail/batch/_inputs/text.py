@@ -14,7 +14,7 @@ from typing import NamedTuple, TextIO
 
 from handrail._core.errors import DefinitionError
 from handrail._core.faults import Fault
-from handrail.batch._inputs.header import HEADER_WITHIN_LINES, Header, Needs
+from handrail.batch._inputs.header import HEADER_WITHIN_LINES, Header, Needs, width
 from handrail.batch._inputs.rows import (
     ID,
     LONGEST_ROW,
@@ -123,21 +123,26 @@ class _Layout(NamedTuple):
     spaced: bool  # The file was typed by hand, with a space after each separator.
 
 
+_NO_HEADER = _Layout([], 0, ",", False)
+
+
 class Csv:
-    """A `FileReader` for CSV. Its header is the first record that meets `needs`."""
+    """A `FileReader` for CSV. Its header is an early record that meets `needs`."""
 
     def __init__(self, path: Path, encoding: str, head: str, needs: Needs | None) -> None:
         self._path, self._encoding = path, encoding
         csv.field_size_limit(max(csv.field_size_limit(), LONGEST_ROW))
         lines = io.StringIO(head).readlines()
-        layouts, layout = _possible_layouts(lines), None
+        layout: _Layout | None
         if needs is None:
+            guesses = product(range(HEADER_WITHIN_LINES), _SEPARATORS)
+            layouts = (next(_layouts(lines, *guess), _NO_HEADER) for guess in guesses)
             layout = max(layouts, key=lambda each: sum(map(bool, each.headings)))
-        elif not (layout := next((each for each in layouts if needs.met_by(each.headings)), None)):
+        elif not (layout := _find_header(lines, needs)):
             if needs.required:
                 raise needs.unmet(path, next(filter(None, map(str.strip, lines)), ""))
             # The prompt names no column, so `Template.bind` will refuse it.
-            layout = _Layout([], 0, ",", False)
+            layout = _NO_HEADER
         self._layout, self._header = layout, Header(layout.headings, needs or Needs(()))
 
     def find(self, names: Collection[str]) -> set[str]:
@@ -170,9 +175,9 @@ class Csv:
                         yield line, values
 
     def _content(self, values: list[str]) -> Content:
-        width = len(self._header.headings)
-        if any(map(str.strip, values[width:])):
-            counts = f"{len(values)} cells under a header of {width}"
+        columns = len(self._header.headings)
+        if any(map(str.strip, values[columns:])):
+            counts = f"{len(values)} cells under a header of {columns}"
             return Fault((), "syntax", f"{counts}; is a cell missing its quotes?")
         fields = {name: values[at] for name, at in self._header.indexes.items() if at < len(values)}
         try:
@@ -182,10 +187,24 @@ class Csv:
         return fields
 
 
-def _possible_layouts(lines: list[str]) -> Iterator[_Layout]:
-    """Yield every guess at the header: each early line, split at each possible separator."""
-    for start, separator in product(range(HEADER_WITHIN_LINES), _SEPARATORS):
-        reader = csv.reader(islice(lines, start, None), delimiter=separator, skipinitialspace=True)
-        headings = next(reader, [])
+def _find_header(lines: list[str], needs: Needs) -> _Layout | None:
+    """Return the header, trying each early line with each possible separator."""
+    for start in range(HEADER_WITHIN_LINES):
+        headers = []
+        for separator in _SEPARATORS:
+            if needs.met_by(next(_layouts(lines, start, separator), _NO_HEADER).headings):
+                layouts = list(_layouts(lines, start, separator))
+                headers.append(layouts[needs.header_among(each.headings for each in layouts) or 0])
+        if headers:
+            return max(headers, key=lambda each: width(each.headings))
+    return None
+
+
+def _layouts(lines: list[str], start: int, separator: str) -> Iterator[_Layout]:
+    """Yield each early record from the line `start` on, as a guess at the header."""
+    reader = csv.reader(islice(lines, start, None), delimiter=separator, skipinitialspace=True)
+    first = start
+    while first < HEADER_WITHIN_LINES and (headings := next(reader, None)) is not None:
         end = start + reader.line_num
-        yield _Layout(headings, end, separator, f"{separator} " in "".join(lines[start:end]))
+        yield _Layout(headings, end, separator, f"{separator} " in "".join(lines[first:end]))
+        first = end

@@ -20,7 +20,8 @@ from handrail.batch._inputs.rows import Cells, Content
 
 MAX_UNPACKED_BYTES = 256 * 2**20
 _MAX_LINES = 2**20
-_PADDED = re.compile("00+")  # Matches a number format that pads with zeros, and shows 7 as 007.
+# Matches one part of a number format such as 000 or "INV-"00-0000: a digit, or fixed text.
+_FORMAT_PART = re.compile(r'(0)|"([^"]*)"|\\(.)|([- ()])')
 _ESCAPE = re.compile("_x((?![Dd][89A-Fa-f])[0-9A-Fa-f]{4})_")
 _NOT_COMPUTED = Fault(
     (), "missing", "a formula with no saved value; open the workbook and save it again"
@@ -52,8 +53,8 @@ class Workbook:
             first = next(filter(any, rows), [])
             where = f"{path} ({', '.join(map(repr, starts))})"
             raise needs.unmet(where, ", ".join(filter(None, first)))
-        headers = (each for each in enumerate(rows, 1) if needs.met_by(each[1]))
-        self._header_line, headings = next(headers, (0, []))
+        at = needs.header_among(rows)
+        self._header_line, headings = (0, []) if at is None else (at + 1, rows[at])
         self._header = Header(headings, needs)
 
     def find(self, names: Collection[str]) -> set[str]:
@@ -154,11 +155,23 @@ def _value(cell: Any) -> Any:
         return _ESCAPE.sub(lambda code: chr(int(code[1], 16)), value)
     if isinstance(value, float):  # A sheet shows 15 digits, so its 0.1 + 0.2 is 0.3.
         value = int(value) if value.is_integer() and abs(value) < 2**53 else float(f"{value:.15g}")
-    if type(value) is int and _PADDED.fullmatch(cell.number_format):
-        return str(value).zfill(len(cell.number_format))
+    if type(value) is int and "00" in cell.number_format:
+        return _padded(value, cell.number_format)
     if isinstance(value, datetime) and value.time() == time():
         return value if "h" in cell.number_format.lower() else value.date()
     return value
+
+
+def _padded(number: int, number_format: str) -> int | str:
+    """Return the text that a format of zeros shows, such as "007", or else `number` itself."""
+    parts = _FORMAT_PART.findall(number_format)
+    places = sum(bool(part[0]) for part in parts)
+    if number < 0 or places < 2 or _FORMAT_PART.sub("", number_format):
+        return number
+    digits = str(number).zfill(places)
+    first = len(digits) - places + 1  # The first place takes any digits that are left over.
+    groups = iter([digits[:first], *digits[first:]])
+    return "".join(next(groups) if part[0] else "".join(part) for part in parts)
 
 
 def _field(value: Any) -> Any:
