@@ -6,33 +6,22 @@ import os
 import platform
 import subprocess
 import sys
-from collections import Counter
 from functools import partial
 from pathlib import Path
 
-from benchmarks.peers import tables
+from benchmarks.peers import durable, quotes, tables
 from benchmarks.peers.environments import CACHE, NAMES, ROOT, Contender
+from benchmarks.peers.turns import take_turns
 from benchmarks.peers.work import TASKS
 
-COMPARED = (*TASKS, "import", "replies", "probes")
+CHARTED = (*TASKS, "import", "replies", "probes")
+# Each part that compares, and the environments that it needs.
+COMPARED = {
+    **dict.fromkeys(CHARTED, NAMES),
+    **dict.fromkeys(("durable", "kill"), tuple(name for name, _ in durable.ROWS.values())),
+    "grounding": tuple(name for name, _ in quotes.ROWS.values()),
+}
 OWN = ("core", "ask")
-_PATIENCE = 6  # CPU seconds, after which a slow contender sits out the remaining rounds.
-
-
-def take_turns(measures, rounds):
-    """Each measure's best time. They take turns, so that a busy spell falls on all alike."""
-    best, spent = {}, Counter()
-    for _ in range(rounds):
-        for name, measure in measures.items():
-            if spent[name] > _PATIENCE:
-                continue
-            if isinstance(seconds := measure(), float):
-                best[name] = min(seconds, best.get(name, seconds))
-                spent[name] += seconds
-            else:
-                spent[name] = float("inf")
-                best |= {name: seconds} if seconds else {}
-    return best
 
 
 def answers(contenders, *request):
@@ -50,7 +39,7 @@ def times(contenders, kind, form, rounds):
 
 def first_uses(contenders, rounds):
     def first_use(contender):
-        contender.stop()
+        contender.close()
         return contender.ask("first_use")
 
     for contender in contenders:
@@ -59,6 +48,14 @@ def first_uses(contenders, rounds):
 
 
 def measure(contenders, part, rounds):
+    contenders = [contender for contender in contenders if contender.name in COMPARED[part]]
+    names = [contender.name for contender in contenders]
+    if part == "durable":
+        return durable.costs(names, rounds)
+    if part == "kill":
+        return durable.kills(names)
+    if part == "grounding":
+        return quotes.scores(names)
     if part in TASKS:
         return {form: times(contenders, part, form, rounds) for form in TASKS[part]}
     if part == "import":
@@ -66,6 +63,10 @@ def measure(contenders, part, rounds):
     if part == "replies":
         return [answers(contenders, "scores", strict) for strict in (False, True)]
     return answers(contenders, "probes")
+
+
+def environments_of(parts):
+    return list(dict.fromkeys(name for part in parts for name in COMPARED[part]))
 
 
 def compare(names, parts, rounds):
@@ -80,7 +81,7 @@ def compare(names, parts, rounds):
             print(tables.of_part(part, figures[part]), flush=True)
     finally:
         for contender in contenders:
-            contender.stop()
+            contender.close()
     print(tables.targets(figures), tables.lost(figures), sep="", end="", flush=True)
     (CACHE / "figures.json").write_text(json.dumps(figures, indent=1), encoding="utf-8")
     return figures
@@ -97,10 +98,12 @@ def main():
     known = (*COMPARED, *OWN)
     parser = argparse.ArgumentParser("scripts/bench", description=__doc__)
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"any of: {', '.join(known)}")
-    parser.add_argument("--peer", action="append", choices=NAMES[1:], help="only these peers")
+    peers = [name for name in environments_of(COMPARED) if not name.startswith("handrail")]
+    parser.add_argument("--peer", action="append", choices=peers, help="only these peers")
     parser.add_argument("--rounds", type=int, default=21, help="turns for each contender")
+    drawn = f"drawn if all peers run these parts: {', '.join(CHARTED)}"
     picture = ROOT / "docs" / "images" / "peers.png"
-    parser.add_argument("--chart", type=Path, default=picture, help="drawn after a whole run")
+    parser.add_argument("--chart", type=Path, default=picture, help=drawn)
     options = parser.parse_args()
     if unknown := set(options.parts) - set(known):
         parser.error(f"no part is named {min(unknown)}; choose from {', '.join(known)}")
@@ -110,11 +113,13 @@ def main():
 
     sys.stdout.reconfigure(encoding="utf-8")
     machine = f"{platform.system()} {platform.machine()}, {os.cpu_count()} cores"
-    print(f"Python {platform.python_version()} on {machine}. Times are CPU time, best round.\n")
+    method = "Times are CPU time and the best round, unless a note says otherwise."
+    print(f"Python {platform.python_version()} on {machine}. {method}\n")
     if parts := tuple(part for part in COMPARED if part in wanted):
-        names = [name for name in NAMES if name in ("handrail", *(options.peer or NAMES))]
+        left_out = set(peers) - set(options.peer or peers)
+        names = [name for name in environments_of(parts) if name not in left_out]
         figures = compare(names, parts, options.rounds)
-        if not options.peer and parts == COMPARED:
+        if not options.peer and set(CHARTED) <= set(parts):
             from benchmarks.peers.chart import draw
 
             draw(figures, options.chart)

@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -9,6 +10,7 @@ from pathlib import Path
 HERE = Path(__file__).resolve().parent
 ROOT = HERE.parent.parent
 CACHE = ROOT / ".cache" / "bench"
+# The contenders in the parts on replies and tools. `durable` and `quotes` name their own.
 NAMES = (
     "handrail",
     "pydantic",
@@ -42,8 +44,10 @@ _INHERITED = ("PATH", "SYSTEMROOT", "TEMP", "TMP", "TMPDIR", "LD_LIBRARY_PATH")
 
 class Contender:
     def __init__(self, name):
-        self.name = name
-        self._folder = CACHE / f"python{sys.version_info.major}.{sys.version_info.minor}" / name
+        """`name` is a distribution's. handrail's may have an extra, in brackets."""
+        self.name, self._library = name, name.partition("[")[0]
+        version = f"python{sys.version_info.major}.{sys.version_info.minor}"
+        self._folder = CACHE / version / name.replace("[", "-").rstrip("]")
         self._python = self._folder / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
         self._process = None
 
@@ -54,25 +58,35 @@ class Contender:
             venv = ["venv", "--clear", "--python", sys.executable, self._folder]
             self._run([*uv, *venv])
         wanted = ["--requirement", HERE / "pins" / f"{self.name}.txt"]
-        if self.name == "handrail":
-            wanted = ["--editable", ".", "--constraint", "requirements/pins.txt"]
+        if self._library == "handrail":
+            project = self.name.replace("handrail", ".")
+            wanted = ["--editable", project, "--constraint", "requirements/pins.txt"]
         install = ["pip", "install", "--exact", "--python", self._python, *wanted]
         self._run([*uv, *install])
         (self._folder / "stderr.txt").unlink(missing_ok=True)
 
     def ask(self, request, *arguments):
         """Call a function of `worker`. `None` means that the contender does not do such work."""
-        self._process = self._process or self._start()
-        print(json.dumps([request, *arguments]), file=self._process.stdin, flush=True)
-        answer = self._process.stdout.readline()
-        if not answer:
+        if not (answer := self._send(request, *arguments)):
             sys.exit(f"{self.name} broke down; see {self._folder / 'stderr.txt'}")
         return json.loads(answer)
 
-    def stop(self):
+    def ask_and_see_killed(self, request, *arguments):
+        """Call a function that must kill its process. The next request starts a new one."""
+        killed = signal.SIGTERM if os.name == "nt" else -signal.SIGKILL
+        if self._send(request, *arguments) or self._process.wait() != killed:
+            sys.exit(f"{self.name} was not killed; see {self._folder / 'stderr.txt'}")
+        self.close()
+
+    def close(self):
         if self._process:
             self._process.communicate()
             self._process = None
+
+    def _send(self, *request):
+        self._process = self._process or self._start()
+        print(json.dumps(request), file=self._process.stdin, flush=True)
+        return self._process.stdout.readline()
 
     def _run(self, command):
         if subprocess.call(command, cwd=ROOT, stdout=sys.stderr):
@@ -88,7 +102,7 @@ class Contender:
         env |= {"HOME": str(home), "USERPROFILE": str(home), "PYTHONPATH": str(ROOT)}
         with open(self._folder / "stderr.txt", "a") as errors:
             return subprocess.Popen(
-                [self._python, "-m", "benchmarks.peers.worker", self.name],
+                [self._python, "-m", "benchmarks.peers.worker", self._library],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=errors,

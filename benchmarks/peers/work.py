@@ -100,11 +100,11 @@ def _async_repeater(function, argument, read, expected):
             answer = await function(argument)
         return read(answer) == expected
 
-    return lambda count: _loop().run_until_complete(repeat(count))
+    return lambda count: event_loop().run_until_complete(repeat(count))
 
 
 @cache
-def _loop():
+def event_loop():
     import asyncio
 
-    return asyncio.new_event_loop()
+    return asyncio.SelectorEventLoop()  # psycopg cannot use the default loop of Windows.

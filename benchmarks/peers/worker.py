@@ -12,6 +12,7 @@ from time import process_time
 NAME = sys.argv[1]
 _ROUND = 0.3 if os.name == "nt" else 0.02  # Seconds. The CPU clock of Windows ticks at 64 Hz.
 _prepared = {}
+_durable = None
 
 
 def _contender():
@@ -71,6 +72,27 @@ def probes():
     return probe(_contender()) if hasattr(_contender(), "tool") else None
 
 
+def find(options, questions):
+    """What the contender finds for each (text, kind, value), and the mean of its CPU seconds."""
+    finder = _contender().finder(**options)
+    finder(*questions[0])  # It may import something.
+    start = process_time()
+    found = [finder(*question) for question in questions]
+    return found, (process_time() - start) / len(questions)
+
+
+def open_durable(role, *arguments):
+    """Make a class of `durable_work`, whose methods `durable` then calls."""
+    from benchmarks.peers import durable_work
+
+    global _durable
+    _durable = getattr(durable_work, role)(_contender().Durable, *arguments)
+
+
+def durable(method, *arguments):
+    return getattr(_durable, method)(*arguments)
+
+
 def _stay_offline(event, arguments):
     """A second defence, should a peer ignore the settings that switch its telemetry off."""
     host = None
@@ -87,9 +109,13 @@ def main():
     sys.addaudithook(_stay_offline)
     answers = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)  # Peers print.
-    for line in sys.stdin:
-        request, *arguments = json.loads(line)
-        print(json.dumps(globals()[request](*arguments)), file=answers, flush=True)
+    try:
+        for line in sys.stdin:
+            request, *arguments = json.loads(line)
+            print(json.dumps(globals()[request](*arguments)), file=answers, flush=True)
+    finally:
+        if _durable:
+            _durable.close()  # Its threads would keep the process alive.
 
 
 if __name__ == "__main__":

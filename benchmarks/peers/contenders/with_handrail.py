@@ -72,3 +72,46 @@ async def approve_and_resume_twice(function):
         journal.approve(journal.approvals()[0].id)
         for _ in range(2):
             (await handrail.run_async(model, paused.transcript, box)).unwrap()
+
+
+def finder():
+    from typing import Annotated
+
+    from benchmarks.grounding_cases import TYPES
+
+    mark = handrail.Grounded(dates="dmy")
+    contracts = {kind: handrail.Contract(Annotated[type, mark]) for kind, type in TYPES.items()}
+
+    def find(text, kind, value):
+        result = contracts[kind].validate(value, source=text)
+        return text[slice(*result.meta.evidence[()])] if result.success else None
+
+    return find
+
+
+class Durable:
+    def __init__(self, database, function, function_async):
+        self._journal = handrail.Journal(database)
+        self._box = _box(function, self._journal)
+        self._box_async = _box(function_async, self._journal)
+
+    def call(self, key, a, b):
+        return self._box.call("tool", {"a": a, "b": b}, key=key).unwrap()
+
+    def in_a_row(self, key, a, b, count):
+        return [self.call(f"{key}/{number}", a, b) for number in range(count)][-1]
+
+    async def call_async(self, key, a, b):
+        return (await self._box_async.call_async("tool", {"a": a, "b": b}, key=key)).unwrap()
+
+    def call_after_restart(self, key, a, b):
+        result = self._box.call("tool", {"a": a, "b": b}, key=key)
+        if result.success:
+            return f"returns {result.data}"
+        return f"fails as `{result.error.category}`, with executed `{result.error.executed}`"
+
+    def read_setting(self, sql):
+        return self._journal._database.transact(lambda transaction: transaction.query(sql))[0][0]
+
+    def close(self):
+        self._journal.close()

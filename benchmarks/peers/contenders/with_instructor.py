@@ -26,3 +26,17 @@ def parser(model):
 def streamer(model):
     partial = instructor.Partial[model]
     return lambda chunks: deque(partial.model_from_chunks(chunks), maxlen=1)[0].model_dump()
+
+
+def finder(unchanged=False):
+    """`CitationMixin` drops a quote that it cannot find, and replaces one that it finds.
+
+    It has no setting. `unchanged` is a check that a caller can add.
+    """
+
+    def find(text, kind, value):
+        reply, context = {"substring_quotes": [value]}, {"context": text}
+        quotes = instructor.CitationMixin.model_validate(reply, context=context).substring_quotes
+        return quotes[0] if quotes and (quotes == [value] or not unchanged) else None
+
+    return find
