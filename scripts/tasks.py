@@ -21,7 +21,10 @@ TESTED_EXTRAS = (
     "excel,parquet,pdf,langchain,pydantic-ai,openai-agents"
 )
 LOWEST_EXTRAS = ("openai", "anthropic", "gemini")
-LOWEST_TESTS = ("reading", "contracts", "tools", "streaming", "ask", "run", "models", "cli")
+LOWEST_TESTS = (
+    *("reading", "contracts", "tools", "streaming", "ask", "run", "models", "cli"),
+    "journal/test_replays.py",
+)
 EXTRA_OF = {
     "mcp": "mcp",
     "--workers": "dask",

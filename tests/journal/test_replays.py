@@ -13,6 +13,7 @@ from uuid import UUID, uuid4
 
 import pytest
 from pydantic import (
+    VERSION,
     AfterValidator,
     AnyUrl,
     Base64Str,
@@ -126,10 +127,13 @@ class Costed(BaseModel):
 
 LEAVES = [
     *(Decimal("1.10"), date(2031, 6, 5), datetime(2031, 6, 5, tzinfo=UTC), timedelta(1)),
-    *(UUID(int=1), Colour.RED, Path("/a/b"), IPv4Address("127.0.0.1"), b"abc"),
+    *(UUID(int=1), Colour.RED, Path("/a/b"), b"abc"),
     *(AnyUrl("https://example.com/a"), {1: (2, 3)}, {"$": 1}, frozenset([1])),
     *(OrderedDict(a=1), Counter("aab"), Cents(amount=5)),
 ]
+# These releases of Pydantic have no JSON form for an address under `Any`.
+if VERSION not in ("2.12.0", "2.12.1", "2.12.2", "2.12.3"):
+    LEAVES.append(IPv4Address("127.0.0.1"))
 RESULTS = {
     "validator": (Cents, Cents(amount=5)),
     "validator, given JSON": (Cents, {"amount": 5}),

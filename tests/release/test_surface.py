@@ -26,7 +26,11 @@ def test_every_other_module_is_private():
 
 
 def test_a_first_parse_loads_no_extra_and_no_command_line():
-    code = "import sys, handrail; handrail.parse('1', int).unwrap(); print(*sys.modules)"
+    """What Pydantic's core loads does not count: with an old typing-extensions, that is asyncio."""
+    code = (
+        "import sys, pydantic_core; before = set(sys.modules); import handrail; "
+        "handrail.parse('1', int).unwrap(); print(*set(sys.modules) - before)"
+    )
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     heavy = {"anthropic", "asyncio", "click", "mcp", "openai", "rich", "sqlite3", "torch"}
     assert "handrail" in loaded and heavy.isdisjoint(loaded)

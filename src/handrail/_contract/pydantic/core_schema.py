@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import deque
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -61,15 +62,35 @@ def choices_of(union: Part) -> list[Part]:
 
 def is_fraction(part: Part) -> bool:
     """Return whether a part is a `Fraction`, which older Pydantic checks with a function."""
-    function = part.get("function", {})
-    name = getattr(function.get("function"), "__name__", "") if type(function) is dict else ""
-    return part["type"] == "fraction" or name == "fraction_validator"
+    return part["type"] == "fraction" or _function_name(part) == "fraction_validator"
+
+
+def is_old_deque(part: Part) -> bool:
+    """Return whether a part is a `deque` of Pydantic before 2.14, which strict mode refuses."""
+    return _function_name(part) == "deque_validator"
+
+
+def with_strict_deques(original: Part, copy: Part) -> Part:
+    """A change for `rewritten` that lets an old `deque` take a deque in strict mode too."""
+    if not is_old_deque(original):
+        return copy
+    validate = original["function"]["function"]
+
+    def validate_as_list(value: Any, check_items: Callable[[Any], Any]) -> Any:
+        return validate(value, lambda v: check_items(list(v) if isinstance(v, deque) else v))
+
+    return copy | {"function": original["function"] | {"function": validate_as_list}}
 
 
 def named_fields(part: Part) -> list[tuple[str, Part]]:
     """Return the names and fields of a part that has `fields`."""
     fields = part["fields"]
     return list(fields.items()) if isinstance(fields, dict) else [(f["name"], f) for f in fields]
+
+
+def _function_name(part: Part) -> str:
+    function = part.get("function", {})
+    return getattr(function.get("function"), "__name__", "") if type(function) is dict else ""
 
 
 def _is_part(schema: Part) -> bool:

@@ -16,7 +16,14 @@ from pydantic.json_schema import JsonSchemaMode
 from pydantic_core import CoreSchema, ErrorDetails, SchemaError, ValidationError, core_schema
 
 from handrail._contract.pydantic.compile import compile_validator
-from handrail._contract.pydantic.core_schema import Part, choices_of, parts_of, rewritten
+from handrail._contract.pydantic.core_schema import (
+    Part,
+    choices_of,
+    is_old_deque,
+    parts_of,
+    rewritten,
+    with_strict_deques,
+)
 from handrail._contract.pydantic.json_schema import Advertised, Enforced
 from handrail._core.errors import DefinitionError
 from handrail._core.faults import Fault, Path, shorten
@@ -64,6 +71,9 @@ class PythonType:
         self.parts = list(parts_of(schema))
         if any(map(self._refuses_its_default, self.parts)):
             self._analyze(rewritten(schema, self._allow_null_default))
+            return
+        if any(map(is_old_deque, self.parts)):
+            self._analyze(rewritten(schema, with_strict_deques))
             return
         if any(p["type"] == "call" and not isinstance(p["function"], type) for p in self.parts):
             raise _unusable("it holds a function, which would be called with the model's values")
