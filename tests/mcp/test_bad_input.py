@@ -24,7 +24,7 @@ def test_an_unreadable_request_is_refused(fake):
         for params, request_id in [
             (surrogate, 1),
             (f'{{"count": {"9" * 5000}}}', 1),
-            ("[" * 5000 + "]" * 5000, None),
+            ("[" * 200_000 + "]" * 200_000, None),  # Python 3.13 decodes 10,000 levels.
         ]:
             answer = proxy.request("tools/call", params)
             assert (answer["id"], answer["error"]["code"]) == (request_id, -32600)
