@@ -9,8 +9,8 @@ import atheris
 
 with atheris.instrument_imports(include=["handrail._grounding"]):
     from handrail import Contract
-    from handrail._grounding.characters import FOLDED
     from handrail._grounding.source import Source
+    from handrail._grounding.words import skeleton_of
     from tests.fuzzing import decode, fuzz
 
 FORMATS = ("text", "decimal", "date", "time", "date-time")
@@ -41,7 +41,7 @@ def check(data):
     for spans in (evidence, *indexed):
         assert all(0 <= start < end <= len(text) for start, end in filter(None, spans.values()))
     if span := evidence[0,]:
-        assert text[slice(*span)].translate(FOLDED) == value.translate(FOLDED)
+        assert skeleton_of(text[slice(*span)]) == skeleton_of(value)
     assert not text.strip() or source.find_string(text)
 
 

@@ -37,6 +37,7 @@ def check(kind, marked, right, wrong):
         ("😀 «Große Straße»", "GROSSE STRASSE", "Gross|Strass"),
         ("«Cafe\u0301 ﬁve» «Łódź»", "café five|lodz", "caf"),
         ("«inter-\nnational» «co\u00adoperate»", "international|cooperate", "national|operate"),
+        ("«Press #\ufe0f\u20e3 now»", "press #\ufe0f\u20e3 now|press now", "press 1 now"),
         ("«ACME, Inc.» «A C E»", "Acme Inc.|ace", "Acme Incorporated|cm"),
         ("«INV-2031-004»", "inv 2031 004|INV2031004", "INV-2031|INV-2031-04|004|INV-2031-005"),
         ("«AB1234C»", "AB 1234 C", "1234|AB1234|AB123"),

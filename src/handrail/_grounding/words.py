@@ -64,7 +64,7 @@ class Words:
 
     def find(self, value: str) -> Span | None:
         """Return the first span of the text that holds `value`."""
-        plain, wanted = value.translate(PLAIN).strip(), value.translate(FOLDED)
+        plain, wanted = value.translate(PLAIN).strip(), skeleton_of(value)
         if not wanted:  # The value is empty, or has only symbols, such as "€".
             at = self._plain.find(plain) if plain else -1
             return None if at < 0 else (at, at + len(plain))
@@ -99,6 +99,12 @@ class Words:
         before, after = value[: len(value) - len(classes.lstrip())], value[len(classes.rstrip()) :]
         start -= len(before) * self._plain.endswith(before, 0, start)
         return start, end + len(after) * self._plain.startswith(after, end)
+
+
+def skeleton_of(text: str) -> str:
+    """Return the folded words of a text. A mark that follows no word is left out."""
+    runs = _RUN.finditer(text.translate(CLASSES))
+    return "".join(text[run.start() : run.end()] for run in runs).translate(FOLDED)
 
 
 def _same_numbers(value: str, found: str) -> bool:
