@@ -133,7 +133,10 @@ class PydanticAIStreamed(PydanticAI):
 
 class ChatModel(BaseChatModel):
     driver: object
-    _llm_type = "scripted"
+
+    @property
+    def _llm_type(self):
+        return "scripted"
 
     def bind_tools(self, tools, **_):
         return self
