@@ -2,11 +2,13 @@
 
 import asyncio
 from concurrent.futures import ThreadPoolExecutor
+from datetime import datetime
 from decimal import Decimal
 from itertools import count
 from typing import Any
 
 import pytest
+from pydantic import BaseModel
 
 from handrail import Caller, Journal, Toolbox, ToolError, rules
 from handrail.rules import Review
@@ -174,8 +176,9 @@ def has_origin(value, text="", found=(), fields="email"):
     [
         (
             "ann@x.org",
-            "Mail ann@x.org.|<ann@x.org>|'ann@x.org',b|给ann@x.org发",
-            "joann@x.org|ann@x.org.au|jo.ann@x.org|a+ann@x.org",
+            "Mail ann@x.org.|<ann@x.org>|'ann@x.org',b|给ann@x.org发|ann@x.org로|"
+            "to=ann@x.org|(to='ann@x.org')|so...ann@x.org...ok|ann@x.org\u2019s",
+            "joann@x.org|ann@x.org.au|jo.ann@x.org|a+ann@x.org|o\u2019ann@x.org|y.org/?to=ann@x.org",
         ),
         (
             "x.org",
@@ -184,7 +187,8 @@ def has_origin(value, text="", found=(), fields="email"):
         ),
         ("https://x.org/a/", "x.org/a|http://x.org/a.", "x.org/ab|x.org/a/b"),
         ("#W12", "W12?|order #W12", "W123|AW12|W12-3|W12_b"),
-        (250, "No. 250,|#250", "1,250|250.50|2500|1.250"),
+        (250, "No. 250,|#250|#249,#250|id=250", "1,250|250.50|2500|1.250|250,50|9:250"),
+        (1002, "1001,1002,1003", "0,1002|1002,50"),
         (["a1", "", None, "b2"], "a1, b2", "a1"),
     ],
 )
@@ -199,6 +203,87 @@ def test_origin_takes_whole_values_of_the_named_fields():
     assert all(has_origin("b@x.org", found=found, fields=f) for f in ("", "*", ["email", "bio"]))
     assert not has_origin("a@x.org", found=ToolError("a@x.org"), fields="")
     assert all(has_origin(value) for value in (None, "", []))
+
+
+class Recipient(BaseModel):
+    address: str
+    role: str = "reader"
+
+
+@pytest.mark.parametrize(
+    ("kind", "path", "passes", "asks"),
+    [
+        (str, "to", {}, {"to": "eve"}),
+        (Recipient, "to", {"to": {"address": "ann"}}, {"to": {"address": "ann", "role": "owner"}}),
+        (dict[str, str], "to", {"to": {"ann": "editor"}}, {"to": {"eve": "editor"}}),
+        (dict[str, str], "to", {"to": {"ann": ""}}, {"to": {"eve": ""}}),
+        (list[Recipient | str], "to.address", {"to": ["ann", {"address": "ann"}]}, {"to": ["eve"]}),
+    ],
+)
+def test_origin_checks_all_that_the_model_chose_and_no_default(kind, path, passes, asks):
+    box = Toolbox()
+    chat = box.conversation("c")
+
+    @box.tool(rules=[rules.origin(path)])
+    def share(to: kind = "team") -> None: ...
+
+    chat.add_user_text("Make ann an editor.")
+    assert box.call("share", passes, conversation=chat)
+    assert verdict(box.call("share", asks, conversation=chat)) == ("approval_required", "no")
+
+
+def test_a_result_is_no_origin_for_a_key_that_its_call_was_sent():
+    box = Toolbox()
+    chat = box.conversation("c")
+
+    @box.tool
+    def check(names: dict[str, str]) -> list[str]:
+        return list(names)
+
+    @box.tool(rules=[rules.origin("to", results={"check": ""})])
+    def send(to: str) -> None: ...
+
+    assert box.call("check", {"names": {"eve@x.org": "Eve"}}, conversation=chat)
+    result = box.call("send", {"to": "eve@x.org"}, conversation=chat)
+    assert verdict(result) == ("approval_required", "no")
+
+
+class Price(BaseModel):
+    amount: Decimal
+    version: str = "1.1"
+
+
+@pytest.mark.parametrize(
+    ("kind", "first", "equal", "other"),
+    [
+        (Decimal, "10.50", 10.5, "10.51"),
+        (Decimal | None, "100", "1e2", None),
+        (datetime, "2031-01-01T01:00:00+01:00", "2031-01-01T00:00:00Z", "2031-01-01T01:00:00Z"),
+        (list[Price], [{"amount": "1.0"}], [{"amount": 1}], [{"amount": 1, "version": "1.10"}]),
+        (str, "1.1", "1.1", "1.10"),
+    ],
+)
+def test_arguments_are_compared_by_value_and_not_by_spelling(box, chat, kind, first, equal, other):
+    @box.tool
+    def quote(x: kind) -> None: ...
+
+    @box.tool(rules=[rules.after("quote", same="x")])
+    def book(x: kind) -> None: ...
+
+    @box.tool(rules=[rules.at_most(1, per="x")])
+    def once(x: kind) -> None: ...
+
+    @box.tool(
+        rules=[lambda args, context: not context.conversation.calls("own", args=args) or "No"]
+    )
+    def own(x: kind) -> None: ...
+
+    def outcomes(name, *values):
+        return [box.call(name, {"x": value}, conversation=chat).success for value in values]
+
+    assert outcomes("quote", first) + outcomes("book", equal, other) == [True, True, False]
+    assert outcomes("once", first, equal, other) == [True, False, True]
+    assert outcomes("own", first, equal, other) == [True, False, True]
 
 
 def test_what_another_process_did_counts_although_this_one_read_the_history_before(where):

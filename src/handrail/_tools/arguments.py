@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 from collections import deque
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from copy import copy, deepcopy
 from dataclasses import fields, is_dataclass
 from datetime import UTC, date, datetime, time, timedelta
@@ -196,6 +197,25 @@ def as_json(value: Any) -> Any:
     elif isinstance(value, _COLLECTIONS):
         return [as_json(item) for item in value]
     return to_jsonable_python(value, fallback=str, inf_nan_mode="strings")
+
+
+def is_shown_as(value: Any, shown: Any) -> bool:
+    """Return whether a Python value equals JSON from `show`. A masked secret equals nothing.
+
+    Equal decimals, and equal times, may be shown differently: as "10.5" and "10.50", say.
+    """
+    if isinstance(value, BaseModel):
+        value = value.model_dump(by_alias=True, round_trip=True, warnings=False)
+    if isinstance(value, Decimal | datetime) and isinstance(shown, str):
+        read = Decimal if isinstance(value, Decimal) else datetime.fromisoformat
+        with suppress(ValueError, ArithmeticError):
+            return value == read(shown)
+    if isinstance(value, dict) and isinstance(shown, dict) and value.keys() == shown.keys():
+        return all(is_shown_as(item, shown[key]) for key, item in value.items())
+    if isinstance(value, _COLLECTIONS) and isinstance(shown, list):
+        return len(value) == len(shown) and all(map(is_shown_as, value, shown))
+    text = comparable(shown)
+    return text is not None and text == comparable(as_json(value))
 
 
 def are_equal(a: Any, b: Any) -> bool:

@@ -204,7 +204,7 @@ def context_for(call: CallState) -> Context[Any]:
         attempt=call.attempts or 1,
         deadline=call.deadline,
         conversation=snapshot,
-        _call=(call.tool.name, call.shown_arguments()) if snapshot else None,
+        _call=(call.tool.as_judged, call.shown_arguments()) if snapshot else None,
         # An isolated tool needs no flag, because its process is killed when the call is given up. A
         # lambda could not be pickled for that process either.
         _is_given_up=None if call.tool.pool else lambda: call.given_up,

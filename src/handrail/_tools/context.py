@@ -11,7 +11,8 @@ from typing_extensions import TypeVar
 
 from handrail._core.errors import DefinitionError
 from handrail._journal.conversations import History, PastCall
-from handrail._tools.arguments import as_json, comparable
+from handrail._tools.arguments import is_shown_as
+from handrail._tools.judged_tool import JudgedTool
 
 D = TypeVar("D", default=Any)
 
@@ -70,13 +71,13 @@ class ConversationSnapshot:
         """
         if not (all(isinstance(tool, str) for tool in tools) and isinstance(args, Mapping | None)):
             raise DefinitionError("calls takes the names of tools, and a dict as args")
-        wanted = {name: comparable(as_json(value)) for name, value in (args or {}).items()}
+        wanted = dict(args or {})
         found = (e.as_call() for e in self._read().calls() if not tools or e.tool in tools)
         return [
             call
             for call in found
             if all(
-                name in call.args and value is not None and comparable(call.args[name]) == value
+                name in call.args and is_shown_as(value, call.args[name])
                 for name, value in wanted.items()
             )
         ]
@@ -107,9 +108,9 @@ class Context(Generic[D]):
     attempt: int = 1
     deadline: float | None = None
     conversation: ConversationSnapshot | None = field(default=None, compare=False)
-    # This holds the tool's name and the arguments as JSON, so that a user's rule can call a
+    # This holds the tool and the arguments as JSON, so that a user's rule can call a
     # ready-made rule.
-    _call: tuple[str, Any] | None = field(default=None, repr=False, compare=False)
+    _call: tuple[JudgedTool, Any] | None = field(default=None, repr=False, compare=False)
     _is_given_up: Callable[[], bool] | None = field(default=None, repr=False, compare=False)
 
     @property
@@ -137,8 +138,8 @@ class ApprovalRequest:
     why: tuple[str, ...] = ()
 
 
-def judged_call_of(context: Context[Any]) -> tuple[str, Any, History] | None:
-    """Return the tool's name, its arguments as JSON and the history, if there is a conversation."""
+def judged_call_of(context: Context[Any]) -> tuple[JudgedTool, Any, History] | None:
+    """Return the tool, its arguments as JSON and the history, if there is a conversation."""
     if context.conversation is None or context._call is None:
         return None
     return *context._call, context.conversation._read()

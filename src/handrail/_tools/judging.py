@@ -48,7 +48,8 @@ def pass_at_once(call: CallState) -> bool:
     tool, history = call.tool, call.history
     if history is None or _gap_in(history):
         return False
-    answers = [r.judge(tool.name, call.shown_arguments(), history) for r in tool.ready_made_rules]
+    subject = tool.as_judged, call.shown_arguments(), history
+    answers = [rule.judge(*subject) for rule in tool.ready_made_rules]
     if all(answer is True for answer in answers):
         call.answers, call.rules_are_current = answers, True
     return call.rules_are_current
@@ -65,7 +66,7 @@ def verdicts_still_apply(call: CallState, history: History) -> bool:
     if call.rules_read_history or _gap_in(history) != _gap_in(call.history):
         return False
     return all(
-        rule.function.judge(call.tool.name, call.shown_arguments(), history) == answer
+        rule.function.judge(call.tool.as_judged, call.shown_arguments(), history) == answer
         for rule, answer in zip(call.tool.rules, call.answers, strict=True)
         if isinstance(rule.function, ReadyMadeRule) and not isinstance(answer, CallStopped)
     )
@@ -93,7 +94,7 @@ async def _ask(call: CallState, rule: ToolRule) -> bool | str | Review | CallSto
     try:
         if isinstance(rule.function, ReadyMadeRule):
             assert call.history is not None
-            subject = call.tool.name, call.shown_arguments(), call.history
+            subject = call.tool.as_judged, call.shown_arguments(), call.history
             answer = await offload(call.waiter, call.arguments_json, rule.function.judge, *subject)
         else:
             arguments = await offload(call.waiter, call.arguments_json, duplicate, call.arguments)

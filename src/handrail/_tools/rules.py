@@ -10,6 +10,7 @@ from typing import Any, Literal, NamedTuple, Protocol
 from handrail._core.errors import DefinitionError
 from handrail._journal.conversations import History
 from handrail._tools.context import Context, judged_call_of
+from handrail._tools.judged_tool import JudgedTool
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,7 +62,7 @@ class ReadyMadeRule(ABC):
         return f"<rule {self.name}>"
 
     @abstractmethod
-    def judge(self, tool: str, args: Any, history: History) -> Answer:
+    def judge(self, tool: JudgedTool, args: Any, history: History) -> Answer:
         """Return the verdict on a call whose arguments have the JSON form `args`."""
 
     def check_arguments(self, tool: NamedTool) -> None:  # noqa: B027

@@ -22,6 +22,7 @@ from handrail._runtime.offload import is_async
 from handrail._runtime.waiting import discard
 from handrail._schema.graph import SchemaGraph, as_dict
 from handrail._tools.context import Caller, Context
+from handrail._tools.judged_tool import JudgedTool
 from handrail._tools.outcomes import CRASHES, CallStopped, Outcome
 from handrail._tools.policy import Policy
 from handrail._tools.rules import ReadyMadeRule
@@ -86,6 +87,7 @@ class Tool:
         self.ready_made_rules = [rule for rule in functions if isinstance(rule, ReadyMadeRule)]
         for rule in self.ready_made_rules:
             rule.check_arguments(self)
+        self.as_judged = JudgedTool(self.name, self.inputs.schema)
         # The other tools that the rules name may be registered later, so they are checked on use.
         self.names_are_checked = not self.ready_made_rules
         # Only tools from an MCP server set these two. `data_to_record` picks the part of a result's

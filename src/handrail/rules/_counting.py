@@ -2,20 +2,31 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from decimal import Decimal, InvalidOperation
 from fractions import Fraction
-from typing import Any
+from typing import Any, NamedTuple
 
 from handrail._core.errors import DefinitionError
 from handrail._journal.conversations import History, PastCall
-from handrail._tools.arguments import comparable
+from handrail._tools.judged_tool import JudgedTool
 from handrail._tools.rules import Answer, NamedTool, ReadyMadeRule, Review
 from handrail.rules._names import check_argument, find_tools, is_named, read_names
+from handrail.rules._values import compared
 
 # This is more digits than any float has, and few enough for exact sums to stay quick.
 _MAX_DIGITS = 400
 _GIVE_UP = "Do not try again. Tell the user."
+
+
+class _Measure(NamedTuple):
+    """A rule's measure for one of its tools. Unlike two `partial`s, two of these can be equal."""
+
+    function: Callable[[JudgedTool, PastCall], Iterator[tuple[Hashable, Any]]]
+    tool: JudgedTool
+
+    def __call__(self, call: PastCall) -> Iterator[tuple[Hashable, Any]]:
+        return self.function(self.tool, call)
 
 
 class _AboutTools(ReadyMadeRule):
@@ -42,27 +53,25 @@ class After(_AboutTools):
         for tool in find_tools(self.name, self._tools, tools):
             self.check_arguments(tool)
 
-    def judge(self, tool: str, args: Any, history: History) -> Answer:
+    def judge(self, tool: JudgedTool, args: Any, history: History) -> Answer:
+        group = compared(tool, args, self._same) or object()
         # In a pruned conversation the earlier call may be gone. Passing is safe, because a person
         # then reviews every call.
-        if history.is_pruned or history.total(self._measure, self._group(args) or object()):
+        if history.is_pruned or history.total(_Measure(self._measure, tool), group):
             return True
         same = f" with the same {' and '.join(self._same)}" if self._same else ""
         return f"Call {' or '.join(self._tools)}{same} first. Once that has succeeded, try again."
 
-    def _measure(self, call: PastCall) -> Iterator[tuple[Hashable, int]]:
+    def _measure(self, tool: JudgedTool, call: PastCall) -> Iterator[tuple[Hashable, int]]:
         if call.success and is_named(call.tool, self._tools):
-            yield self._group(call.args), 1
-
-    def _group(self, args: Any) -> str | None:
-        return comparable([args.get(argument) for argument in self._same])
+            yield compared(tool, call.args, self._same), 1
 
 
 class ReviewAfter(_AboutTools):
     def __init__(self, tools: Sequence[str]) -> None:
         super().__init__("review_after", tools)
 
-    def judge(self, tool: str, args: Any, history: History) -> Answer:
+    def judge(self, tool: JudgedTool, args: Any, history: History) -> Answer:
         if not history.total(self._measure, None):
             return True
         return Review(f"It comes after a call of {' or '.join(self._tools)} in this conversation.")
@@ -89,11 +98,11 @@ class AtMost(ReadyMadeRule):
         for argument in self._arguments:
             check_argument(self.name, tool, [argument])
 
-    def judge(self, tool: str, args: Any, history: History) -> Answer:
+    def judge(self, tool: JudgedTool, args: Any, history: History) -> Answer:
         amount = self._amount_of(args)
         if amount is None:
             return f"Give {self._total} as a number, zero or more."
-        left = self._limit - history.total(self._measure, self._group(tool, args))
+        left = self._limit - history.total(_Measure(self._measure, tool), self._group(tool, args))
         if amount <= left:
             return True
         scope = "in this conversation" + (f" for each {self._per}" if self._per else "")
@@ -105,12 +114,13 @@ class AtMost(ReadyMadeRule):
             f"and {_in_digits(max(left, Fraction()))} is left. {advice}"
         )
 
-    def _measure(self, call: PastCall) -> Iterator[tuple[Hashable, Fraction]]:
-        yield self._group(call.tool, call.args), self._amount_of(call.args) or Fraction()
+    def _measure(self, tool: JudgedTool, call: PastCall) -> Iterator[tuple[Hashable, Fraction]]:
+        if call.tool == tool.name:
+            yield self._group(tool, call.args), self._amount_of(call.args) or Fraction()
 
-    def _group(self, tool: str, args: Any) -> Hashable:
+    def _group(self, tool: JudgedTool, args: Any) -> Hashable:
         """Return the group whose limit applies. Masked secrets look alike, so share one."""
-        return tool, self._per and comparable(args.get(self._per))
+        return self._per and compared(tool, args, [self._per])
 
     def _amount_of(self, args: Any) -> Fraction | None:
         return Fraction(1) if self._total is None else _amount(args.get(self._total))

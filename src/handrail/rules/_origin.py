@@ -10,6 +10,9 @@ from typing import Any
 from handrail._contract.rebuild import SECRET_MASK
 from handrail._core.errors import DefinitionError
 from handrail._journal.conversations import History, PastCall
+from handrail._json.values import same
+from handrail._schema.graph import Node
+from handrail._tools.judged_tool import JudgedTool
 from handrail._tools.rules import Answer, NamedTool, ReadyMadeRule, Review
 from handrail.rules._names import check_argument, find_tools, is_named, read_names
 
@@ -17,14 +20,18 @@ from handrail.rules._names import check_argument, find_tools, is_named, read_nam
 _PREFIX = r"(?:#|[A-Za-z][A-Za-z0-9+.-]{0,30}://)"
 _LEADING = re.compile(_PREFIX)
 _TRAILING = re.compile(rf"(?:(?<![\w+.-]){_PREFIX}|(?<!\w)#)\Z")
-# Chinese, Japanese and Thai are written without spaces, so their letters do not extend a token.
-_LETTER = r"(?:(?![\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff])[\w\u0300-\u036f])"
+# Chinese, Japanese and Thai are written without spaces, and Korean puts none before a particle. So
+# their letters do not extend a token.
+_LETTER = r"(?:(?![\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff\uac00-\ud7a3])[\w\u0300-\u036f])"
 # Between letters, these join the parts of one address, URL, id or number.
-_JOINERS = r"[.@/\\+\-'=%&?~#\u00ad\u200b-\u200d\u2060]"
-# These three match text beside a value that makes the value only part of a longer token.
+_JOINERS = r"[.@/\\+\-'\u2019=%&?~#\u00ad\u200b-\u200d\u2060]"
+# An ellipsis joins nothing, and neither does a label such as `order=` that begins a word.
+_BREAK_ON_LEFT = re.compile(r"(?:\.\.\.|(?<![^\s(,;])[\w-]{1,30}=['\u2019]?)\Z")
+# These match text beside a value that makes the value only part of a longer token.
 _CONTINUES_LEFT = re.compile(rf"(?:{_LETTER}{_JOINERS}*|@)\Z")
-_CONTINUES_RIGHT = re.compile(rf"(?!'s\b)(?:{_JOINERS}*{_LETTER}|:[0-9])")
-_WITHIN_A_NUMBER = re.compile(r"[0-9][,:][0-9]")
+_CONTINUES_RIGHT = re.compile(rf"(?!['\u2019]s\b|\.\.\.)(?:{_JOINERS}*{_LETTER}|:[0-9])")
+# With four digits on each side of a comma, as in "1001,1002", the text is a list and not a number.
+_WITHIN_A_NUMBER = re.compile(r"[0-9](?::|(?!(?<=[0-9]{4}),[0-9]{4}),)[0-9]")
 _NEARBY = 48  # This many characters are examined on each side of a value.
 
 
@@ -55,9 +62,9 @@ class Origin(ReadyMadeRule):
     def check_tools(self, tools: Sequence[NamedTool]) -> None:
         find_tools(self.name, self._results, tools)
 
-    def judge(self, tool: str, args: Any, history: History) -> Answer:
+    def judge(self, tool: JudgedTool, args: Any, history: History) -> Answer:
         texts = None
-        for value in set(_values_at(args, self._path)):
+        for value in set(_chosen_values(tool, args, self._path, tool.root)):
             if value == SECRET_MASK:
                 return self._review
             if self._results and history.total(self._measure, value):
@@ -77,10 +84,44 @@ class Origin(ReadyMadeRule):
             for path in self._results[tool]
         ]
         if call.success and paths:
-            sent = "\n".join(_values_at(call.args, [])).casefold()
+            sent = "\n".join(_all_texts(call.args)).casefold()
             for value in {value for path in paths for value in _values_at(call.data, path)}:
                 if not _has_token(sent, value.casefold()):
                     yield value, 1
+
+
+def _chosen_values(
+    tool: JudgedTool, value: Any, path: Sequence[str], schemas: Sequence[Node]
+) -> Iterator[str]:
+    """Yield what the model chose at or under `path` in the arguments, as the text that is compared.
+
+    That includes the keys of a mapping, and a plain value that stands in place of an object on the
+    path. It leaves out a default, which the program chose.
+    """
+    if any("default" in node and same(node["default"], value) for node in schemas):
+        return
+    if isinstance(value, list):
+        for item in value:
+            yield from _chosen_values(tool, item, path, schemas)
+    elif isinstance(value, dict):
+        for key, item in value.items():
+            if not (path or any(key in node.get("properties", ()) for node in schemas)):
+                yield from _values_at(key, [])
+            if not path or path[0] in (key, "*"):
+                yield from _chosen_values(tool, item, path[1:], tool.under(schemas, key))
+    else:
+        yield from _values_at(value, [])
+
+
+def _all_texts(value: Any) -> Iterator[str]:
+    """Yield every key and value in `value`, as the text that is compared."""
+    if isinstance(value, dict):
+        value = [*value, *value.values()]
+    if isinstance(value, list):
+        for item in value:
+            yield from _all_texts(item)
+    else:
+        yield from _values_at(value, [])
 
 
 def _values_at(value: Any, path: Sequence[str]) -> Iterator[str]:
@@ -113,10 +154,10 @@ def _has_token(text: str, value: str) -> bool:
         before = _TRAILING.sub("", text[max(0, start - _NEARBY) : start])
         after = text[end : end + _NEARBY]
         if not (
-            _CONTINUES_LEFT.search(before)
+            (_CONTINUES_LEFT.search(before) and not _BREAK_ON_LEFT.search(before))
             or _CONTINUES_RIGHT.match(after)
-            or _WITHIN_A_NUMBER.fullmatch(before[-2:] + value[0])
-            or _WITHIN_A_NUMBER.fullmatch(value[-1] + after[:2])
+            or (start > 1 and _WITHIN_A_NUMBER.match(text, start - 2))
+            or _WITHIN_A_NUMBER.match(text, end - 1)
             or (not value.isascii() and _touches_a_letter(before, value, after))
         ):
             return True
