@@ -209,3 +209,39 @@ def test_the_model_is_told_once_that_a_person_confirmed_a_call(box, chat, run, a
     assert model.requests[0].messages[2].content.endswith(note)
     third = run(done(), second.transcript.follow_up("Thanks."), box, conversation=chat)
     assert told(third) == told(second) == [model.requests[0].messages[2].content]
+
+
+@pytest.mark.parametrize("result", [{}, {"result": "refunded"}])
+@pytest.mark.parametrize("in_conversation", [False, True])
+def test_a_run_goes_on_once_a_person_has_confirmed_its_lost_call(
+    journal, run, result, in_conversation
+):
+    box, paid = desk(journal)
+    chat = box.conversation("c") if in_conversation else None
+    lost = run(refunding(LOST), "Refund both.", box, conversation=chat)
+    journal.resolve(journal.claims()[0].id, executed="yes", **result)
+
+    for model in (refunding(5), refunding(LOST, 5), refunding(5, LOST)):
+        resumed = run(model, saved(lost.transcript), box, conversation=chat)
+        assert "has since confirmed" in told(resumed)[0] and "conflict" not in str(told(resumed))
+    assert paid == [LOST, 5]
+
+
+def test_a_confirmed_call_has_the_same_place_among_the_keys_in_every_resumption(journal, run):
+    box, paid = desk(journal)
+    start = Transcript.start("Refund both.")
+    lost = run(refunding(LOST), start, box)
+    journal.resolve(journal.claims()[0].id, executed="yes", result="refunded")
+    assert run(refunding(5), lost.transcript, box) and run(refunding(LOST, 5), start, box)
+    assert paid == [LOST, 5]
+
+
+def test_a_lost_call_in_a_follow_up_locks_the_call_that_still_waits(journal, run):
+    box, paid = desk(journal, approval=over(100))
+    paused = run(refunding(500), "Refund.", box)
+    run(refunding(LOST), paused.transcript.follow_up("Make it less."), box)
+    journal.approve(*paused.meta.approvals)
+    assert run(done(), paused.transcript, box).error.category == "conflict" and paid == [LOST]
+
+    journal.resolve(journal.claims()[0].id, executed="no")
+    assert run(done(), paused.transcript, box) and paid == [LOST, 500]

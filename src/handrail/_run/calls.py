@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from copy import copy
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 from handrail._core.messages import Call, Message, Reply, answer_to, tool_message
@@ -55,7 +55,11 @@ class CallMaker:
         self._state, self._tools, self._caller, self._deps = state, dispatcher_of(box), caller, deps
         self._conversation, self._checkpoint = conversation, checkpoint
         self._budget, self._waiter = budget, waiter
-        self._links = Links(state.transcript)
+
+    @cached_property
+    def _links(self) -> Links:
+        """Read the transcript on first use, by when it has the notes on resolved calls."""
+        return Links(self._state.transcript)
 
     async def make_pending(self) -> Failure | None:
         """Make the last message's unanswered calls, in order.

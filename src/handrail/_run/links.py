@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from hashlib import sha256
 
 from handrail._core.messages import Call, Message, Tracking
+from handrail._run.resolutions import is_confirmed
 from handrail._run.transcript import Transcript, own_tracking
 from handrail._tools import RunLink
 
@@ -19,7 +20,8 @@ class Links:
     effect is keyed by how many calls of its tool have succeeded before it. For example, the second
     payment of a run always has the key "RUN_ID/1". If that key is in the journal already, the
     payment is replayed if its arguments are the same, and refused if not. A failure does not
-    advance the count, so the model cannot repeat a call that may have had its effect.
+    advance the count, so the model cannot repeat a call that may have had its effect. Once a
+    person confirms such a call, it counts, and the next repeat of it in this run is replayed.
 
     A follow-up is another run, with other keys. An *alias* is a second name for a call, which holds
     across runs. If a follow-up repeats a call that still waits in the earlier run, the repeat gets
@@ -41,6 +43,8 @@ class Links:
                 self._runs[message.tracking["run"]] = None
         # This maps an alias to the call that still waits under it.
         self._waiting: dict[str, tuple[Call, Tracking]] = {}
+        # This does the same for each confirmed call of this run, until it has been replayed.
+        self._confirmed: dict[str, tuple[Call, Tracking]] = {}
         calls = (call for message in transcript.messages for call in message.calls)
         answers = [*(m for m in transcript.messages if m.role == "tool"), *transcript.answers]
         for call, answer in zip(calls, answers, strict=False):
@@ -48,7 +52,7 @@ class Links:
                 self.record(call, answer)
 
     def record(self, call: Call, answer: Message) -> None:
-        self._successes[call.name] += not answer.is_error
+        self._count(call, answer)
         if (tracking := answer.tracking) is None:
             return
         if answer.is_error:
@@ -59,6 +63,16 @@ class Links:
             self._waiting[tracking["alias"]] = call, tracking
         elif not answer.is_error and "alias" in tracking:
             self._waiting.pop(tracking["alias"], None)
+
+    def _count(self, call: Call, answer: Message) -> None:
+        """Count a success. A confirmed call and its replay count as one."""
+        tracking = answer.tracking
+        alias = tracking.get("alias", "") if tracking else ""
+        if not answer.is_error:
+            self._successes[call.name] += self._confirmed.pop(alias, None) is None
+        elif tracking and tracking["run"] == self._id and is_confirmed(answer):
+            self._successes[call.name] += alias not in self._confirmed
+            self._confirmed[alias] = call, tracking
 
     @staticmethod
     def answered(tracking: Tracking) -> Tracking:
@@ -72,11 +86,16 @@ class Links:
     ) -> tuple[Tracking, ...]:
         """Return the tracking of each call in a new reply, which is message number `turn`.
 
-        A call that repeats one that still waits in an earlier run takes over that call's tracking.
+        A call that repeats one that still waits in an earlier run takes over that call's tracking,
+        as does one that repeats a confirmed call. Any other call of a waiting call's tool counts as
+        part of the earlier run, so that its unknown outcome locks the tool there too.
         """
-        waiting, found = dict(self._waiting), []
+        waiting, found = self._waiting | self._confirmed, []
         for position, call in enumerate(calls):
             tracking = own_tracking(self._id, call, turn, position)
+            for earlier, original in self._waiting.values():
+                if earlier.name == call.name:
+                    tracking["run"] = original["run"]
             for alias, (earlier, original) in waiting.items():
                 if earlier.name == call.name and are_same(
                     call.name, earlier.arguments, call.arguments

@@ -248,14 +248,13 @@ class Loop:
         already begun does not end with those, so resuming records nothing. Return a failure if the
         journal cannot be used.
         """
-        if (conversation := self._conversation) is None:
-            return None
-        transcript, waiter = self.state.transcript, self._waiter
+        transcript, conversation, waiter = self.state.transcript, self._conversation, self._waiter
         said = takewhile(_is_from_user, reversed(transcript.messages))
         try:
-            if texts := [message.content for message in said][::-1]:
+            if conversation and (texts := [message.content for message in said][::-1]):
                 await record_user_texts(conversation, texts, transcript.id, waiter)
-            messages = await with_resolutions(transcript.messages, conversation, waiter)
+            tools = dispatcher_of(self._box)
+            messages = await with_resolutions(transcript.messages, tools, conversation, waiter)
         except JournalError as error:
             message = f"The run did not start, because the journal {error.reason}."
             return failed("internal", message, self._started, exception=error)

@@ -11,7 +11,7 @@ from dataclasses import replace
 
 from handrail._core.messages import Message
 from handrail._runtime.waiting import Waiter
-from handrail._tools import Conversation, confirmed_results
+from handrail._tools import Conversation, Dispatcher
 
 _UNKNOWN = "; executed: unknown]"
 _CONFIRMED = "\n[A person has since confirmed that this call ran. Do not repeat it."
@@ -20,13 +20,16 @@ _MAX_CALLS = 100
 
 
 async def with_resolutions(
-    messages: tuple[Message, ...], conversation: Conversation, waiter: Waiter
+    messages: tuple[Message, ...],
+    tools: Dispatcher,
+    conversation: Conversation | None,
+    waiter: Waiter,
 ) -> tuple[Message, ...]:
     """Return `messages`, with a note on the result of each call that is now known to have run."""
     unknown = {at: alias for at, each in enumerate(messages) if (alias := _alias_if_unknown(each))}
     if not unknown:
         return messages
-    results = await confirmed_results(conversation, [*unknown.values()][-_MAX_CALLS:], waiter)
+    results = await tools.confirmed_results([*unknown.values()][-_MAX_CALLS:], conversation, waiter)
     noted = list(messages)
     for at, alias in unknown.items():
         if alias in results:
@@ -34,8 +37,13 @@ async def with_resolutions(
     return tuple(noted)
 
 
+def is_confirmed(message: Message) -> bool:
+    """Return whether a call's result has the note that a person has confirmed the call."""
+    return message.is_error and _UNKNOWN + _CONFIRMED in message.content
+
+
 def _alias_if_unknown(message: Message) -> str | None:
-    if message.is_error and _UNKNOWN in message.content and _CONFIRMED not in message.content:
+    if message.is_error and _UNKNOWN in message.content and not is_confirmed(message):
         return message.tracking.get("alias") if message.tracking else None
     return None
 

@@ -8,7 +8,6 @@ from handrail._tools.context import ApprovalRequest, Caller, Context, check_call
 from handrail._tools.conversation import (
     Conversation,
     caller_in,
-    confirmed_results,
     record_user_texts,
 )
 from handrail._tools.dispatcher import Dispatcher
@@ -33,7 +32,6 @@ __all__ = [
     "Toolbox",
     "caller_in",
     "check_caller",
-    "confirmed_results",
     "dispatcher_of",
     "record_user_texts",
 ]

@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 from handrail._core.errors import DefinitionError
 from handrail._core.results import new_id
-from handrail._journal import claims, conversations, decisions
+from handrail._journal import conversations, decisions
 from handrail._journal.conversations import PastCall
 from handrail._journal.database import Transaction
 from handrail._journal.decisions import NO_RESULT
@@ -142,10 +142,3 @@ async def record_user_texts(
             conversations.add_entry(transaction, *name, id, id, None, json.dumps(text))
 
     await conversation._store.database.run(waiter, work)
-
-
-async def confirmed_results(
-    conversation: Conversation, aliases: Sequence[str], waiter: Waiter
-) -> dict[str, str]:
-    """Return, by alias, the stored result of each of these calls that a person says has run."""
-    return await conversation._store.database.run(waiter, claims.find_confirmed, aliases)

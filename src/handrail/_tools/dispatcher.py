@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Sequence
 from contextlib import nullcontext
 from copy import copy
 from dataclasses import dataclass
@@ -14,6 +14,7 @@ from handrail._core.errors import DefinitionError
 from handrail._core.faults import shorten, show_key
 from handrail._core.logging import current_run_id, run_scope
 from handrail._core.results import Result, failed
+from handrail._journal.claims import find_confirmed
 from handrail._journal.journal import store_in_memory
 from handrail._journal.store import Store
 from handrail._runtime.waiting import ASYNC, BLOCKING, Waiter, check_no_running_loop
@@ -159,6 +160,13 @@ class Dispatcher:
             return False, None
         id = await request_ahead(call, stages)
         return call.is_waiting, id
+
+    async def confirmed_results(
+        self, aliases: Sequence[str], conversation: Conversation | None, waiter: Waiter
+    ) -> dict[str, str]:
+        """Return, by alias, the stored result of each of these calls that a person says has run."""
+        store = conversation._store if conversation else self._settings.store
+        return await store.database.run(waiter, find_confirmed, aliases) if store else {}
 
     def are_same_arguments(self, name: str, first: object, second: object) -> bool:
         """Return whether two calls of one tool have arguments that are valid and equal."""

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterator, Sequence
+from dataclasses import dataclass
 from decimal import Decimal, InvalidOperation
 from fractions import Fraction
-from typing import Any, NamedTuple
+from typing import Any
 
 from handrail._core.errors import DefinitionError
 from handrail._journal.conversations import History, PastCall
@@ -19,7 +20,8 @@ _MAX_DIGITS = 400
 _GIVE_UP = "Do not try again. Tell the user."
 
 
-class _Measure(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class _Measure:
     """A rule's measure for one of its tools. Unlike two `partial`s, two of these can be equal."""
 
     function: Callable[[JudgedTool, PastCall], Iterator[tuple[Hashable, Any]]]
