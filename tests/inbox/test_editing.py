@@ -1,15 +1,16 @@
 """The edit form, which is made from the tool's schema."""
 
 import json
-from datetime import date
+from datetime import date, datetime
 from decimal import Decimal
 from types import SimpleNamespace
 from typing import Annotated, Any, Literal
+from uuid import UUID
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from pydantic import BaseModel, Field, SecretStr
+from pydantic import BaseModel, Field, HttpUrl, SecretStr
 
 from handrail import Caller, rules
 from handrail._json.values import same
@@ -115,6 +116,26 @@ def test_a_mistake_is_named_and_loses_nothing(form, journal, typed):
     refused = form.press(APPROVE)
     assert refused.status == 422 and not journal.history()
     assert "Speed" in typed or refused.fields == form.fields
+
+
+@pytest.mark.parametrize(
+    ("kind", "sent", "wrong", "right"),
+    [
+        (date, "2031-04-23", "20310424", "2031-04-24"),
+        (datetime, "2031-04-23T10:00:00Z", "2031-04-24", "2031-04-24 10:00"),
+        (date | datetime, "2031-04-23", None, "2031-04-24T10:00:00Z"),
+        (date | str, "2031-04-23", None, "soon"),
+        (UUID | None, str(UUID(int=1)), "17", str(UUID(int=2))),
+        (HttpUrl, "https://a.example/", "b.example", "https://b.example/"),
+    ],
+)
+def test_a_wrong_format_is_refused_before_the_approval(ana, box, kind, sent, wrong, right):
+    def book(slot: kind) -> None: ...
+
+    form = ana.open(request_for(box, book, {"slot": sent}) + "/edit")
+    assert wrong is None or form.fill({"Slot": wrong}).press(APPROVE).status == 422
+    form.fill({"Slot": right}).press(APPROVE)
+    assert box.call("book", {"slot": sent}, caller=Caller("shop")).meta.edited_args
 
 
 def test_a_list_with_a_secret_keeps_its_items(form):

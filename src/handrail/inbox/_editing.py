@@ -10,7 +10,6 @@ from __future__ import annotations
 import json
 import re
 from dataclasses import dataclass, field
-from datetime import date, datetime
 from decimal import Decimal
 from typing import Any
 
@@ -21,12 +20,12 @@ from handrail._journal.edits import EditRefused, check_edit
 from handrail._journal.records import Approval
 from handrail._json.values import same
 from handrail.inbox._fields import ABSENT, Field, Shape, changes, describe
+from handrail.inbox._formats import format_of
 from handrail.inbox._text import from_field, to_field, to_json
 
 # These limits keep the posted form below `MAX_FORM_BYTES`, whatever its characters.
 _MAX_CHARACTERS, _MAX_CONTROLS = 60_000, 450
 _KINDS = {str: "string", int: "number", float: "number", bool: "boolean"}
-_DATES = {"date": (date, "2031-04-23"), "date-time": (datetime, "2031-04-23T14:30:00Z")}
 _BOUNDS = {
     "minimum": "at least {}",
     "exclusiveMinimum": "more than {}",
@@ -76,8 +75,8 @@ class Control:
         shape = self.source.shape
         if self.kind == "secret":
             return "Leave it empty to keep it as it is."
-        if shape.first("format") in _DATES:
-            return f"Such as {_DATES[shape.first('format')][1]}."
+        if format := format_of(shape):
+            return f"Such as {format.example}."
         words = ["JSON"] * (self.kind == "json") + ["a whole number"] * _is_whole(shape)
         for keyword, text in _BOUNDS.items():
             if type(bound := shape.first(keyword)) in (int, float):
@@ -254,14 +253,8 @@ def _parse(control: Control) -> Any:
             return _parse_number(text.strip(), control.source.value, shape)
         case "json":
             return read_json(text, "this")
-    # Check dates here, because the journal leaves formats to the tool, which would refuse only
-    # after the approval.
-    if shape.first("format") in _DATES:
-        reader, example = _DATES[shape.first("format")]
-        try:
-            reader.fromisoformat(text)
-        except ValueError:
-            raise ValueError(f"write a real date, such as {example}") from None
+    if format := format_of(shape):
+        format.check(text)
     return from_field(text)
 
 
