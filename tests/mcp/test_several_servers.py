@@ -61,7 +61,8 @@ def desktop(tmp_path):
 
 
 def test_a_file_is_read_as_clients_write_it(tmp_path, caplog):
-    text = """{ // Mine.
+    text = """// Was {"mcpServers": {}}.
+    { // Mine.
       "mcpServers": {
         "a": {"command": "./run", "args": [1, "${HERE}", "${KEY}", "${UNSET}"], "cwd": "sub",
               "env": {"KEY": "${env:HERE}", "ON": true}, "autoApprove": [], "url": null},
@@ -71,13 +72,17 @@ def test_a_file_is_read_as_clients_write_it(tmp_path, caplog):
         "old": {"type": "sse", "url": "http://127.0.0.1/sse"},
         "keyless": {"url": "http://127.0.0.1/mcp", "headers": {"X": "${UNSET}"}},
         "empty": {},
-      }}"""
+        "joined": {"command": "x", "env": {"KEY=1": ""}},
+      }}
+      /*
+      {"mcpServers": {"former": {"command": "x"}}}
+      */"""
     (path := tmp_path / "config.json").write_text(text, encoding="utf-16", newline="\r\n")
     (a, b), absent = read_config(path, {"HERE": "here"})
     assert (a.words, a.cwd) == (["./run", "1", "here", "${KEY}", "${UNSET}"], str(tmp_path / "sub"))
     assert (a.env["KEY"], a.env["ON"], b.headers) == ("here", "true", {"X": "none"})
-    assert absent == ["off", "unsure", "old", "keyless", "empty"]
-    assert len(caplog.records) == 4 and "UNSET is not set" in caplog.text
+    assert absent == ["off", "unsure", "old", "keyless", "empty", "joined"]
+    assert len(caplog.records) == 5 and "UNSET is not set" in caplog.text
     with pytest.raises(DefinitionError, match="names the proxy that reads it"):
         read_config(path, a.env)
 

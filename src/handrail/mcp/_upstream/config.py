@@ -19,13 +19,14 @@ from handrail.mcp._upstream.addresses import Address, Command, Url, prefix_of
 # own file does not start itself again.
 _IN_USE = "HANDRAIL_MCP_CONFIGS"
 _VARIABLE = re.compile(r"\$\{(?:env:)?([\w:.-]+?)(?::-([^}]*))?\}")
+_COMMENT_LINE = re.compile(r"^[ \t]*(?://.*|/\*(?s:.*?)\*/)", re.MULTILINE)
 _URL_KEYS = ("url", "serverUrl", "httpUrl")
 _VALUE = {"type": ["string", "number", "boolean"]}
 _VALUES = {"type": "object", "additionalProperties": _VALUE}
 _ENTRY = {
     **dict.fromkeys(("command", "cwd", *_URL_KEYS), NAME),
     "args": {"type": "array", "items": _VALUE},
-    "env": _VALUES,
+    "env": {**_VALUES, "propertyNames": {"pattern": "^[^=]+$"}},
     "headers": _VALUES,
     "disabled": {"type": "boolean"},
     "enabled": {"type": "boolean"},
@@ -71,8 +72,10 @@ def read_config(path: File, env: Mapping[str, str]) -> Config:
 
 
 def _entries(path: File) -> Json:
-    # Editors allow comments and trailing commas here, which the lenient reader repairs.
-    result = parse_unlogged(Contract({"type": "object"}), read_text(path), repair=True)
+    # Editors allow comments and trailing commas here, which the lenient reader repairs. It would
+    # take JSON in a comment before or after the settings for a second document.
+    text = _COMMENT_LINE.sub("", read_text(path))
+    result = parse_unlogged(Contract({"type": "object"}), text, repair=True)
     if not result.success:
         raise DefinitionError(f"{path} is not a JSON object: {result.error.faults[0]}")
     entries = result.data.get("mcpServers", result.data.get("servers"))
