@@ -205,6 +205,23 @@ def test_origin_takes_whole_values_of_the_named_fields():
     assert all(has_origin(value) for value in (None, "", []))
 
 
+def test_origin_looks_into_the_wrapper_that_an_mcp_server_puts_around_a_list():
+    found = {"result": [{"email": "a@x.org", "bio": "b@x.org"}]}
+    assert all(has_origin("a@x.org", found=found, fields=f) for f in ("email", "result.email"))
+    assert not has_origin("b@x.org", found=found)
+    assert not has_origin("a@x.org", found=found | {"email": "c@x.org"})
+
+
+def test_an_omitted_argument_shares_the_limit_of_its_default_in_a_json_schema(box, chat):
+    schema = {"type": "object", "properties": {"order": {"type": "string", "default": "A"}}}
+
+    @box.tool(input=schema, rules=[rules.at_most(1, per="order")])
+    def pay(args) -> None: ...
+
+    calls = ({}, {"order": "A"}, {"order": "B"})
+    assert [box.call("pay", a, conversation=chat).success for a in calls] == [True, False, True]
+
+
 class Recipient(BaseModel):
     address: str
     role: str = "reader"

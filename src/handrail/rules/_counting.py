@@ -13,7 +13,7 @@ from handrail._journal.conversations import History, PastCall
 from handrail._tools.judged_tool import JudgedTool
 from handrail._tools.rules import Answer, NamedTool, ReadyMadeRule, Review
 from handrail.rules._names import check_argument, find_tools, is_named, read_names
-from handrail.rules._values import compared
+from handrail.rules._values import compared, with_default
 
 # This is more digits than any float has, and few enough for exact sums to stay quick.
 _MAX_DIGITS = 400
@@ -122,7 +122,7 @@ class AtMost(ReadyMadeRule):
 
     def _group(self, tool: JudgedTool, args: Any) -> Hashable:
         """Return the group whose limit applies. Masked secrets look alike, so share one."""
-        return self._per and compared(tool, args, [self._per])
+        return self._per and compared(tool, with_default(tool, args, self._per), [self._per])
 
     def _amount_of(self, args: Any) -> Fraction | None:
         return Fraction(1) if self._total is None else _amount(args.get(self._total))

@@ -85,6 +85,9 @@ class Origin(ReadyMadeRule):
         ]
         if call.success and paths:
             sent = "\n".join(_all_texts(call.args)).casefold()
+            # An MCP server's structured result is an object, so SDKs put a list under "result".
+            if isinstance(call.data, dict) and call.data.keys() == {"result"}:
+                paths += [["result", *path] for path in paths]
             for value in {value for path in paths for value in _values_at(call.data, path)}:
                 if not _has_token(sent, value.casefold()):
                     yield value, 1

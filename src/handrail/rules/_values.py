@@ -23,6 +23,14 @@ def compared(tool: JudgedTool, args: Any, names: Iterable[str]) -> str | None:
     return comparable([_typed(tool, args.get(name), tool.under(tool.root, name)) for name in names])
 
 
+def with_default(tool: JudgedTool, args: Any, name: str) -> Any:
+    """Return `args` with the default of `name` filled in, which an MCP server does by itself."""
+    if name in args:
+        return args
+    defaults = (node["default"] for node in tool.under(tool.root, name) if "default" in node)
+    return args | {name: next(defaults, None)}
+
+
 def _typed(tool: JudgedTool, value: Any, schemas: Sequence[Node]) -> Any:
     """Return `value` with its decimals and times read, since "10.5" and "10.50" are one amount."""
     if isinstance(value, list):
