@@ -2,7 +2,7 @@
 
 import pytest
 
-from handrail import Caller, Context, Message, Transcript
+from handrail import Caller, Context, Message, ModelError, Transcript
 from handrail.testing import Scripted
 from tests.conversations.helpers import (
     LOST,
@@ -245,3 +245,14 @@ def test_a_lost_call_in_a_follow_up_locks_the_call_that_still_waits(journal, run
 
     journal.resolve(journal.claims()[0].id, executed="no")
     assert run(done(), paused.transcript, box) and paid == [LOST, 500]
+
+
+def test_words_are_recorded_once_whatever_follows_them(box, chat, run):
+    @box.tool
+    def said(context: Context) -> list[str]:
+        return context.conversation.user_texts
+
+    fetched, hint = Message("user", "A page.", generated=True), Message("system", "Be brief.")
+    failed = run(Scripted([ModelError("Down.")]), ["One.", fetched, hint], box, conversation=chat)
+    run(done(), failed.transcript.follow_up("Two.").follow_up("Three."), box, conversation=chat)
+    assert box.call("said", conversation=chat).data == ["One.", "Two.", "Three."]

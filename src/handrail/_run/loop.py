@@ -18,7 +18,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 from contextlib import aclosing
 from dataclasses import replace
-from itertools import takewhile
 from time import perf_counter
 from typing import Any
 
@@ -49,7 +48,7 @@ from handrail._run.budget import Budget
 from handrail._run.calls import CallMaker, Checkpoint, not_run
 from handrail._run.resolutions import with_resolutions
 from handrail._run.state import RunState
-from handrail._run.transcript import Transcript, waiting_calls
+from handrail._run.transcript import Transcript, new_user_texts, waiting_calls
 from handrail._runtime.deadline import time_left
 from handrail._runtime.offload import offload
 from handrail._runtime.waiting import Waiter
@@ -244,15 +243,13 @@ class Loop:
     async def _sync_conversation(self) -> Failure | None:
         """Record the user's new words in the conversation, and read what people have resolved.
 
-        The new words are the user's messages that end the prompt. The transcript of a run that has
-        already begun does not end with those, so resuming records nothing. Return a failure if the
-        journal cannot be used.
+        Return a failure if the journal cannot be used.
         """
         transcript, conversation, waiter = self.state.transcript, self._conversation, self._waiter
-        said = takewhile(_is_from_user, reversed(transcript.messages))
         try:
-            if conversation and (texts := [message.content for message in said][::-1]):
-                await record_user_texts(conversation, texts, transcript.id, waiter)
+            if conversation is not None:
+                for run, texts in new_user_texts(transcript).items():
+                    await record_user_texts(conversation, texts, run, waiter)
             tools = dispatcher_of(self._box)
             messages = await with_resolutions(transcript.messages, tools, conversation, waiter)
         except JournalError as error:
@@ -289,7 +286,3 @@ class Loop:
             further,
         )
         return result
-
-
-def _is_from_user(message: Message) -> bool:
-    return message.role == "user" and not message.generated

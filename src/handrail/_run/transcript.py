@@ -210,6 +210,23 @@ def waiting_calls(transcript: Transcript) -> tuple[Tracking, ...]:
     return tuple({**tracking, "waits": True} for tracking in known)
 
 
+def new_user_texts(transcript: Transcript) -> dict[str, list[str]]:
+    """Return the user's words that the model has not answered, by the id of their run.
+
+    A run that has had a reply has none, so resuming records nothing. If a run failed before any
+    reply, its follow-up finds the same words under the same id, so they are recorded once.
+    """
+    run, found = transcript.id, dict[str, list[str]]()
+    for message in reversed(transcript.messages):
+        if message.role in ("assistant", "tool"):
+            break
+        if message.role == "user" and not message.generated:
+            found.setdefault(run, []).append(message.content)
+        if message.tracking:  # This message begins a follow-up of the run that it names.
+            run = message.tracking["run"]
+    return {run: texts[::-1] for run, texts in reversed(found.items())}
+
+
 def _from_version_1(transcript: Transcript) -> Transcript:
     """Convert a transcript of version 1, by filling in the fields that version 2 added.
 
