@@ -7,7 +7,8 @@ from handrail._contract.contract import Contract, Reader, parse
 from handrail._core.errors import DefinitionError, ToolError
 from handrail._core.faults import Fault
 from handrail._core.logging import JsonFormatter, run_scope
-from handrail._core.results import Error, Failure, Meta, Result, Success, UnwrapError, Usage
+from handrail._core.results import Error, Failure, Meta, Result, Success, UnwrapError
+from handrail._core.usage import Usage
 from handrail._json.values import Limits
 from handrail._schema.marks import Grounded
 

@@ -6,8 +6,8 @@ from unittest.mock import patch
 from handrail import Contract, Invalid, Restart
 from handrail._contract import read
 from handrail._json import scanner
-from handrail._json.markup import strip_markup
 from handrail._json.parser import ParseError
+from handrail._json.strip import strip_markup
 from handrail._streaming.prose import ProseReader
 
 ANY = Contract.from_schema(True)

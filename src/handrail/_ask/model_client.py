@@ -13,7 +13,8 @@ from handrail._ask.prompts import as_text, without_given_fields
 from handrail._ask.spans import chat_span
 from handrail._core.errors import DefinitionError
 from handrail._core.messages import MAX_RETRIES, ONE_REQUEST, Model, ModelError, Reply, Request
-from handrail._core.results import Failure, Usage, failed
+from handrail._core.results import Failure, failed
+from handrail._core.usage import Usage
 from handrail._runtime.backoff import Backoff
 from handrail._runtime.deadline import deadline_after, has_passed, time_left
 from handrail._runtime.threads import submit

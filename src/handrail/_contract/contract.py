@@ -247,7 +247,7 @@ class _BoundContract(Contract[T]):
             check_marks(contract)
         self._unbound, self._context = contract, context
         self._spec, self._checker, self._grounding = contract._spec, contract._checker, None
-        self._source = contract._grounding and contract._grounding.against(source or "")
+        self._source_check = contract._grounding and contract._grounding.against(source or "")
 
     @property
     def schema(self) -> dict[str, Any]:
@@ -280,10 +280,10 @@ class _BoundContract(Contract[T]):
         result: Result[T]
         try:
             checked, is_dump = with_context(self._context, check)
-            if self._source:
+            if self._source_check:
                 again = self._unbound._outputs.check if is_dump else self._checker.check_value
                 checked = with_context(
-                    self._context, self._source.check, checked, again, is_dump, evidence
+                    self._context, self._source_check.check, checked, again, is_dump, evidence
                 )
             result = succeeded(*checked, started, raw)
         except Exception as error:
@@ -293,8 +293,8 @@ class _BoundContract(Contract[T]):
     @cached_property
     def _stream_checks(self) -> tuple[EarlyCheck, ItemCheck | None]:
         early, items = self._unbound._stream_checks
-        if items and self._source:
-            items = partial(self._source.check_item, items)
+        if items and self._source_check:
+            items = partial(self._source_check.check_item, items)
         return early, items and partial(with_context, self._context, items)
 
 

@@ -11,17 +11,8 @@ from handrail._contract.checker import Checker
 from handrail._contract.contract import Contract, as_contract, checker_of, outputs_of
 from handrail._contract.read import read
 from handrail._core.faults import Fault, Refused, summarize
-from handrail._core.results import (
-    USAGE_PARTS,
-    USAGE_TOTALS,
-    Error,
-    Failure,
-    Meta,
-    Result,
-    stamp,
-    succeeded,
-    usage_from,
-)
+from handrail._core.results import Error, Failure, Meta, Result, stamp, succeeded
+from handrail._core.usage import USAGE_PARTS, USAGE_TOTALS, usage_from
 from handrail._json.values import DEEPEST, Limits
 
 T = TypeVar("T")

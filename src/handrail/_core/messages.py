@@ -16,7 +16,8 @@ from typing import Any, Literal, NotRequired, Protocol
 from typing_extensions import TypedDict
 
 from handrail._core.errors import DefinitionError
-from handrail._core.results import Result, Usage, as_text
+from handrail._core.results import Result, text_for_model
+from handrail._core.usage import Usage
 
 Finish = Literal["stop", "length", "refusal", "pause"]
 
@@ -165,7 +166,7 @@ class Message:
 
 def answer_to(call: Call, result: Result[Any], tracking: Tracking | None = None) -> Message:
     """Return the message that tells the model the result of its call."""
-    return tool_message(call, as_text(result), not result.success, tracking)
+    return tool_message(call, text_for_model(result), not result.success, tracking)
 
 
 def tool_message(

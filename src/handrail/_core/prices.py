@@ -10,7 +10,7 @@ from functools import cache
 from typing import Any
 
 from handrail._core.errors import DefinitionError, import_extra
-from handrail._core.results import Usage, usage_from
+from handrail._core.usage import Usage, usage_from
 
 UNKNOWN_MODEL = "(unknown)"
 

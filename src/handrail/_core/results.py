@@ -12,6 +12,7 @@ from pydantic_core import from_json, to_json, to_jsonable_python
 
 from handrail._core.errors import Executed
 from handrail._core.faults import MAX_MESSAGE, Fault, Path, shorten, summarize
+from handrail._core.usage import Usage, usage_dict
 
 T = TypeVar("T")
 T_co = TypeVar("T_co", covariant=True)
@@ -50,58 +51,6 @@ def milliseconds(seconds: float) -> float:
 def worst(*states: Executed) -> Executed:
     """Return whether a tool ran, over several attempts or calls. "unknown" outweighs "yes"."""
     return "unknown" if "unknown" in states else "yes" if "yes" in states else "no"
-
-
-@dataclass(frozen=True, slots=True, repr=False)
-class Usage:
-    """The tokens and model requests used, summed over every attempt. `+` adds two usages.
-
-    `cached_tokens`, `reasoning_tokens` and `cache_write_tokens` are already included in the input
-    and output totals, and are left out of comparisons.
-
-    Attributes:
-        input_tokens: The tokens of the requests.
-        output_tokens: The tokens of the replies, hidden reasoning included.
-        requests: How many requests were sent, failed ones included.
-        cached_tokens: The input tokens that were read from the provider's cache.
-        reasoning_tokens: The output tokens that were reasoning, where the provider says so.
-        cache_write_tokens: The input tokens that were written to that cache.
-    """
-
-    input_tokens: int = 0
-    output_tokens: int = 0
-    requests: int = 0
-    cached_tokens: int = field(default=0, compare=False)
-    reasoning_tokens: int = field(default=0, compare=False)
-    cache_write_tokens: int = field(default=0, compare=False)
-
-    def __add__(self, other: Usage) -> Usage:
-        return Usage(
-            self.input_tokens + other.input_tokens,
-            self.output_tokens + other.output_tokens,
-            self.requests + other.requests,
-            self.cached_tokens + other.cached_tokens,
-            self.reasoning_tokens + other.reasoning_tokens,
-            self.cache_write_tokens + other.cache_write_tokens,
-        )
-
-    def __repr__(self) -> str:
-        return f"Usage({', '.join(f'{name}={n}' for name, n in usage_dict(self).items())})"
-
-
-USAGE_TOTALS = ("input_tokens", "output_tokens", "requests")
-USAGE_PARTS = ("cached_tokens", "reasoning_tokens", "cache_write_tokens")
-
-
-def usage_dict(usage: Usage) -> dict[str, int]:
-    """Return the stored form of `usage`, without the `USAGE_PARTS` counts that are zero."""
-    totals = {name: getattr(usage, name) for name in USAGE_TOTALS}
-    return totals | {name: count for name in USAGE_PARTS if (count := getattr(usage, name))}
-
-
-def usage_from(stored: Mapping[str, Any]) -> Usage:
-    """Return the `Usage` for a stored dict, ignoring any counts that a later release adds."""
-    return Usage(*(stored.get(name, 0) for name in USAGE_TOTALS + USAGE_PARTS))
 
 
 def usage_fields(meta: Meta) -> dict[str, Any]:
@@ -432,7 +381,7 @@ def executed_by(result: Result[Any]) -> Executed:
     return "yes" if result.success else result.error.executed
 
 
-def as_text(result: Result[Any]) -> str:
+def text_for_model(result: Result[Any]) -> str:
     """Return what a model is told of a call: its data, or its failure and whether the tool ran."""
     if error := result.error:
         text = f"{error.message}\n[{error.category}; executed: {error.executed}]"

@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 from handrail._core.faults import Fault
 from handrail._json.parser import ParseError
-from handrail._json.source import Reading, Source, finish
+from handrail._json.source import Reading, Source
 
 
 class Family(NamedTuple):
@@ -32,19 +32,19 @@ class Family(NamedTuple):
     framing: tuple[str, ...] = ()
 
 
-def _tags(*names: str) -> dict[str, tuple[str, ...]]:
+def tags(*names: str) -> dict[str, tuple[str, ...]]:
     return {f"<{name}>": (f"</{name}>",) for name in names}
 
 
 _HARMONY_ENDS = ("<|end|>", "<|channel|>final")
 FAMILIES = {
     "Qwen": Family(
-        _tags("think"),
+        tags("think"),
         ("<tool_call>", "</tool_call>", "<function=", "<parameter=", "✿FUNCTION✿"),
         ("<|im_end|>", "<|endoftext|>"),
     ),
     "DeepSeek": Family(
-        _tags("think"),
+        tags("think"),
         ("<｜tool▁call", "<｜tool▁sep｜>", "<|tool▁call", "<｜DSML｜", "<|DSML|"),
         ("<｜end▁of▁sentence｜>",),
     ),
@@ -70,65 +70,48 @@ FAMILIES = {
         ("<|start|>assistant", "<|constrain|>json", "<|message|>", "<|end|>", "<|return|>"),
     ),
     "GLM": Family(
-        _tags("think"),
+        tags("think"),
         ("<tool_call>", "<arg_key>"),
         ("<|begin_of_box|>", "<|end_of_box|>"),
     ),
     "Kimi": Family(
-        {"◁think▷": ("◁/think▷",)} | _tags("think"),
+        {"◁think▷": ("◁/think▷",)} | tags("think"),
         ("<|tool_calls_section_begin|>", "<|tool_call_begin|>", "<|tool_call_argument_begin|>"),
         ("<|im_end|>",),
     ),
     "others": Family(
-        _tags("thinking", "thought", "reasoning", "seed:think")
+        tags("thinking", "thought", "reasoning", "seed:think")
         | {"<|START_THINKING|>": ("<|END_THINKING|>",)},
         ("<tool_calls>", "<function_calls>", "<seed:tool_call>", "<minimax:tool_call>"),
     ),
 }
 
-_BLOCKS = {start: ends for row in FAMILIES.values() for start, ends in row.reasoning.items()}
+BLOCKS = {start: ends for row in FAMILIES.values() for start, ends in row.reasoning.items()}
 _CALLS = {marker for row in FAMILIES.values() for marker in row.calls}
-_FRAMING = {marker for row in FAMILIES.values() for marker in row.framing}
-_CLOSERS = {end for ends in _BLOCKS.values() for end in ends} - _FRAMING
-_MARKERS = {*_BLOCKS, *_CLOSERS, *_CALLS} - {"analysis"}
+FRAMING = {marker for row in FAMILIES.values() for marker in row.framing}
+CLOSERS = {end for ends in BLOCKS.values() for end in ends} - FRAMING
+MARKERS = {*BLOCKS, *CLOSERS, *_CALLS} - {"analysis"}
 # Matches gpt-oss's channel name joined to the first word of a sentence, as in "analysisWe need".
 # "analysis" is an ordinary word, so it opens a block only in this form, at the start of the reply.
 _BARE_ANALYSIS = r"analysis(?=(?:We|The|They|This|User|I|Need|Let|Okay)\b)"
 _FENCE = "```++|~~~++"
-# Matches a string in the position of a JSON key or value, so that a marker inside it is left alone.
-# The string may have single quotes or span lines only after a quoted key or an opening bracket,
-# because ordinary prose would otherwise often match.
-_JSON_STRING = (
-    r"""(?:(?:\A|(?<=[,:]))\s{0,64}+"(?:[^"\\\n]++|\\.)*+"|(?:(?<=[{\[])|(?<=["']:))\s{0,64}+"""
-    r"""(?:"(?:[^"\\]++|\\.)*+"|'(?:[^'\\]++|\\.)*+'))(?=\s*+(?:[,:\]}]|\Z))"""
-)
 # Matches if only indentation precedes the position on its line, as it must for a fence to open.
 _LINE_START = re.compile(r"(?:\A|\n)[ \t]*\Z")
 # Matches the backticks that open inline code just before a marker, which may then be only quoted.
 _INLINE_CODE = re.compile(r"(?:(?:\A|[\s(])`| ```)\Z")
 # Matches up to the closing backtick. The length is bounded so that a stream does not wait for long.
 _REST_OF_INLINE_CODE = re.compile(r"[^`\n]{0,200}+")
-# These tags usually mark reasoning, but a program may also ask for them in an XML answer.
-_EVERYDAY_TAGS = _tags("thinking", "thought", "reasoning")
-# These match the text before and after a marker that is mentioned in a sentence. The first matches
-# an unfinished sentence or an opening quote or bracket. The second matches a lower-case word or
-# closing punctuation.
-_SENTENCE_SO_FAR = re.compile(r"""(?:[^\s.!?>。][ \t]+|(?<!\S)[(*"'“‘]+|[「（])\Z""")
-_SENTENCE_GOES_ON = re.compile(r""" +[a-z(]|[.,;:!?)*"'”’]+(?:[\s<]|\Z)|[…」）。，]""")
 # A search of an unfinished text keeps this many final characters for the next search, because they
 # may be the start of a marker.
-HELD_BACK = max(map(len, _MARKERS))
+HELD_BACK = max(map(len, MARKERS))
 
 _CUT_OFF = Fault((), "truncated", "cut off while reasoning, before any answer")
 CALL_AS_TEXT = Fault(
     (), "syntax", "this is a tool call written as text, which is not run and is not an answer"
 )
-MARKER_IN_PROSE = Fault(
-    (), "ambiguous", "a reasoning tag may be markup or part of the answer; put it in backticks"
-)
 
 
-def _any_of(markers: Iterable[str]) -> str:
+def any_of(markers: Iterable[str]) -> str:
     """Return a pattern for these markers. A plain tag, such as `<think>`, may be in any case.
 
     Each branch of the pattern starts with a distinct literal, which lets `re` skip prose quickly.
@@ -143,39 +126,39 @@ def _any_of(markers: Iterable[str]) -> str:
 
 def marker_pattern() -> str:
     """Return the pattern for where `Markup.read` must be called: a marker or a code fence."""
-    return f"{_any_of(_MARKERS)}|{_FENCE}"
+    return f"{any_of(MARKERS)}|{_FENCE}"
 
 
 def marker_start_pattern() -> str:
     """Return a pattern for where a marker or a fence may start in an unfinished text."""
-    words = [marker for marker in _MARKERS if marker[0].isalpha()]
-    signs = {marker[0] for marker in _MARKERS if not marker[0].isalpha()} | {"`", "~"}
+    words = [marker for marker in MARKERS if marker[0].isalpha()]
+    signs = {marker[0] for marker in MARKERS if not marker[0].isalpha()} | {"`", "~"}
     starts = [rf"{word[0]}(?:{re.escape(word[1:3])}|{word[1]}?\Z)" for word in words]
     return "|".join(sorted({*starts, *map(re.escape, signs)}))
 
 
 def unbracketed_pattern() -> str:
     """Return a pattern for the markers that a search for `<` and `[` would miss."""
-    return f"{_any_of(m for m in _MARKERS if m[0] not in '<[')}|{_BARE_ANALYSIS}"
+    return f"{any_of(m for m in MARKERS if m[0] not in '<[')}|{_BARE_ANALYSIS}"
 
 
 @cache
 def _undecided() -> re.Pattern[str]:
     """Return a pattern for a bracket or a fence that more text may turn into something else."""
-    starts = {m[:end] for m in _MARKERS if m[0] in "[`" for end in range(1, len(m))}
-    return re.compile(f"{_any_of(starts)}|[`~]{{1,32}}")
+    starts = {m[:end] for m in MARKERS if m[0] in "[`" for end in range(1, len(m))}
+    return re.compile(f"{any_of(starts)}|[`~]{{1,32}}")
 
 
 @cache
 def closer_pattern() -> re.Pattern[str]:
     """Return the pattern for a marker that ends reasoning, even where none opened it."""
-    return re.compile(_any_of(_CLOSERS))
+    return re.compile(any_of(CLOSERS))
 
 
 @cache
 def framing_pattern() -> re.Pattern[str]:
     """Return the pattern for a marker that only delimits a turn or an answer."""
-    return re.compile(_any_of(_FRAMING))
+    return re.compile(any_of(FRAMING))
 
 
 @dataclass(slots=True)
@@ -226,8 +209,8 @@ class Markup:
         source = self._source
         before = source.before()
         source.pos += len(marker)
-        marker = marker if marker in _MARKERS else marker.lower()
-        if marker not in _MARKERS:
+        marker = marker if marker in MARKERS else marker.lower()
+        if marker not in MARKERS:
             unquoted = self._toggle_fence(marker[:4], before)
             # Leave the last backtick unread, because it may also quote a bracket after the fence.
             source.pos -= 1
@@ -239,7 +222,7 @@ class Markup:
             return None
         # Reasoning is skipped even inside a fence, because a draft must never be taken as the
         # answer.
-        if marker in _BLOCKS:
+        if marker in BLOCKS:
             return (yield from self._skip_block(marker))
         meaning = TextCall() if marker in _CALLS else ReasoningEnd(source.offset, lone=True)
         if not self.fence:
@@ -288,85 +271,4 @@ class Markup:
 
 @cache
 def _block_end(start: str, fence: str) -> re.Pattern[str]:
-    return re.compile(_any_of({*_BLOCKS[start], fence} - {""}))
-
-
-def strip_markup(text: str, *, is_prose: bool) -> tuple[str, bool]:
-    """Return the reply without reasoning and framing, and whether it has a tool call as text.
-
-    A reply with no markup is returned as it is. If the answer `is_prose`, a marker that a sentence
-    only mentions is kept. Raises `ParseError` if the reply ends in reasoning, or if it is unclear
-    whether a marker is only mentioned.
-    """
-    source = Source(text, closed=True)
-    markup = Markup(source)
-    kept: list[str] = []
-    own_closers: set[str] = set()  # These tags close XML elements that belong to the answer.
-    has_begun = False  # This becomes true once any text other than whitespace has been kept.
-    has_call = has_mention = has_reasoned = False
-    start = source.pos if finish(markup.read_start()) else 0
-    while found := _prose_pattern().search(text, source.pos):
-        source.pos, is_quoted = found.start(), bool(markup.fence)
-        tag = found[0].lower()
-        has_begun = has_begun or bool(text[start : found.start()].strip())
-        follows_tag = has_begun and source.before().rstrip().endswith(">")
-        if is_prose and tag in _EVERYDAY_TAGS and follows_tag:
-            source.pos = found.end()
-            own_closers.update(_EVERYDAY_TAGS[tag])
-        elif tag in own_closers:
-            source.pos = found.end()
-        elif is_prose and not is_quoted and _is_mentioned(found, has_mention):
-            source.pos, has_mention = found.end(), True
-        elif found["marker"]:
-            meaning = finish(markup.read(found[0]))
-            has_call |= isinstance(meaning, TextCall)
-            if not isinstance(meaning, ReasoningEnd) or is_quoted:
-                continue
-            kept.append(text[start : found.start()])
-            if meaning.lone:
-                # Treating the tag as a second end of reasoning would drop the start of the answer.
-                if is_prose and has_begun and has_reasoned:
-                    raise ParseError(MARKER_IN_PROSE)
-                kept, has_call, has_begun = [], False, False
-            has_reasoned = True
-            start = source.pos
-        else:
-            source.pos = found.end()
-            if not found["framing"] or is_quoted or text[found.start() - 1] == "`":
-                continue
-            kept.append(text[start : found.start()])
-            start = source.pos
-    return "".join([*kept, text[start:]]).strip() if start else text, has_call
-
-
-def _is_mentioned(found: re.Match[str], follows_mention: bool) -> bool:
-    """Return whether a reasoning or framing marker is only mentioned in a sentence.
-
-    A model writes real markup between sentences. A marker with a sentence on both sides is a
-    mention. If a reasoning marker has a sentence on one side only, either reading could be wrong,
-    and this raises `ParseError`.
-    """
-    marker = found[0] if found[0] in _MARKERS else found[0].lower()
-    if not (found["framing"] or marker in _BLOCKS or marker in _CLOSERS):
-        return False
-    text, (start, end) = found.string, found.span()
-    if (quote := text[start - 1 : start]) in ("`", '"', "'"):
-        if text.startswith(quote, end) or (marker in _BLOCKS and quote != "`"):
-            return True
-        if quote == "`":  # `Markup.read` handles inline code.
-            return False
-    is_led = follows_mention or bool(_SENTENCE_SO_FAR.search(text, max(0, start - 8), start))
-    goes_on = bool(_SENTENCE_GOES_ON.match(text, end, end + 64))
-    if is_led == goes_on or found["framing"]:
-        return is_led and goes_on
-    # Lower-case text after an opening tag proves nothing, as reasoning may start with any word.
-    if marker in _BLOCKS and not is_led:
-        return False
-    raise ParseError(MARKER_IN_PROSE)
-
-
-@cache
-def _prose_pattern() -> re.Pattern[str]:
-    return re.compile(
-        f"(?P<marker>{marker_pattern()})|(?P<framing>{_any_of(_FRAMING)})|{_JSON_STRING}"
-    )
+    return re.compile(any_of({*BLOCKS[start], fence} - {""}))

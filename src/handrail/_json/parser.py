@@ -119,7 +119,7 @@ class Parser:
         self.repairs: dict[str, None] = {}
         self.fault: Fault | None = None  # This is the first fault that did not stop the parser.
         # The path of the first well-formed string whose backslashes may have been meant literally.
-        self.suspect: Path | None = None
+        self.maybe_unescaped_at: Path | None = None
         # This becomes true if converting a number to a float or an int might change its value.
         self.has_inexact_numbers = False
         # This becomes true at a string, a colon or a closing bracket, which show that the text is
@@ -346,11 +346,11 @@ class Parser:
         elif is_latex_lookalike and self.lenient:
             # The listener is not told of this fault, because the string is valid with repair off.
             self.fault = self.fault or Fault(self.path, "ambiguous", LATEX_LOOKALIKE)
-        elif self.suspect is None and may_be_unescaped(body):
-            self.suspect = self.path
-        if self.suspect is not None and "backslashes" in self.repairs:
+        elif self.maybe_unescaped_at is None and may_be_unescaped(body):
+            self.maybe_unescaped_at = self.path
+        if self.maybe_unescaped_at is not None and "backslashes" in self.repairs:
             # A model that left one string unescaped may have left the suspect one unescaped too.
-            self.fault = self.fault or Fault(self.suspect, "ambiguous", TWO_READINGS)
+            self.fault = self.fault or Fault(self.maybe_unescaped_at, "ambiguous", TWO_READINGS)
         return text
 
     def _skip_filler(self, character: str, expected: str) -> Reading[bool]:

@@ -8,7 +8,7 @@ from importlib.resources import files
 from xml.etree.ElementTree import Element, tostring
 
 from handrail._core.prices import show_dollars
-from handrail._core.results import USAGE_TOTALS
+from handrail._core.usage import USAGE_TOTALS
 from handrail._report import charts, wording
 from handrail._report.summary import MAX_ATTEMPTS
 from handrail._report.wording import Row, Table

@@ -10,7 +10,7 @@ from typing import Any
 
 from handrail._core.faults import shorten, show_key
 from handrail._core.prices import Bill
-from handrail._core.results import Usage, usage_dict, usage_from
+from handrail._core.usage import Usage, usage_dict, usage_from
 from handrail._report.counters import Latencies, Series, Top
 from handrail._report.reading import Outcome, Skipped
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 from handrail._core.prices import describe_cost, show_dollars
-from handrail._core.results import usage_from
+from handrail._core.usage import usage_from
 
 Row = dict[str, Any]
 

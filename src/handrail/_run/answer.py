@@ -12,9 +12,10 @@ from handrail._contract.select import asks_for_calls
 from handrail._core.faults import Fault
 from handrail._core.results import Result, succeeded
 from handrail._json.fences import unfence
-from handrail._json.markup import CALL_AS_TEXT, MARKER_IN_PROSE, strip_markup
+from handrail._json.markup import CALL_AS_TEXT
 from handrail._json.parser import ParseError
 from handrail._json.scanner import read_whole
+from handrail._json.strip import MARKER_IN_PROSE, strip_markup
 from handrail._json.values import DEEPEST
 
 CUT_OFF = "Your reply was cut off before its end, and none of it was used. Send a shorter one."

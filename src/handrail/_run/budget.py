@@ -7,7 +7,8 @@ from math import inf
 from time import perf_counter
 
 from handrail._core.errors import DefinitionError
-from handrail._core.results import Failure, Usage, failed
+from handrail._core.results import Failure, failed
+from handrail._core.usage import Usage
 from handrail._runtime.deadline import check_timeout, deadline_after, has_passed
 
 

@@ -5,8 +5,9 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable
 
-from handrail._json.markup import FAMILIES, HELD_BACK, strip_markup
+from handrail._json.markup import FAMILIES, HELD_BACK
 from handrail._json.parser import ParseError
+from handrail._json.strip import strip_markup
 from handrail._streaming.events import Delta, Event, Restart
 
 _BLOCKS = {

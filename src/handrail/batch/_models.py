@@ -12,7 +12,7 @@ from typing import Any
 from handrail._ask.model_client import from_name, name_of, resolve, try_once, usage_name_of
 from handrail._core.errors import DefinitionError
 from handrail._core.messages import MAX_RETRIES, Model, ModelError, Reply, Request
-from handrail._core.results import Usage
+from handrail._core.usage import Usage
 from handrail._runtime.waiting import BLOCKING, run_blocking
 from handrail.batch._cluster import Cluster, ClusterError
 from handrail.batch._pace import Pace

@@ -22,7 +22,8 @@ from pydantic_core import to_json
 from handrail._contract.contract import Contract
 from handrail._core.errors import DefinitionError
 from handrail._core.faults import Fault
-from handrail._core.results import Result, Usage, as_json_line, repairs_and_usage
+from handrail._core.results import Result, as_json_line, repairs_and_usage
+from handrail._core.usage import Usage
 from handrail.batch._inputs.input import Input
 from handrail.batch._inputs.record import InputRecord
 from handrail.batch._inputs.rows import Fields

@@ -8,7 +8,7 @@ from dataclasses import astuple, dataclass, field
 from typing import Any
 
 from handrail._core.prices import Bill
-from handrail._core.results import Usage, usage_from
+from handrail._core.usage import Usage, usage_from
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -10,7 +10,7 @@ from langchain_core.tools import BaseTool, StructuredTool
 from langgraph.prebuilt import ToolRuntime
 
 from handrail._core.messages import ToolSpec
-from handrail._core.results import Result, as_text
+from handrail._core.results import Result, text_for_model
 from handrail.integrations._bridge import Bridge, Origin, as_truncated
 from handrail.integrations._stops import Stop, stop_of
 
@@ -120,9 +120,9 @@ def _stop_of(reply: AIMessage) -> Stop | None:
 
 def _tool_output(result: Result[Any], name: str, call_id: str | None) -> ToolMessage | str:
     if call_id is None:
-        return as_text(result)
+        return text_for_model(result)
     return ToolMessage(
-        as_text(result),
+        text_for_model(result),
         name=name,
         tool_call_id=call_id,
         status="success" if result.success else "error",

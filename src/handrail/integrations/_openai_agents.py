@@ -9,7 +9,7 @@ from agents.tool_context import ToolContext
 from agents.tracing.traces import NoOpTrace
 
 from handrail._core.messages import ToolSpec
-from handrail._core.results import as_text
+from handrail._core.results import text_for_model
 from handrail.integrations._bridge import Bridge, Origin
 from handrail.integrations._stops import stop_of
 
@@ -24,7 +24,7 @@ def is_from_toolbox(tool: FunctionTool) -> bool:
 
 def _tool(bridge: Bridge, spec: ToolSpec) -> FunctionTool:
     async def call(context: ToolContext[Any], text: str) -> str:
-        return as_text(await bridge.call_async(spec.name, text, origin_of(context)))
+        return text_for_model(await bridge.call_async(spec.name, text, origin_of(context)))
 
     return FunctionTool(
         name=spec.name,

@@ -12,7 +12,7 @@ from pydantic_ai.toolsets import AbstractToolset, ToolsetTool
 from pydantic_core import from_json
 
 from handrail._contract.contract import Contract, parse_unlogged
-from handrail._core.results import as_text
+from handrail._core.results import text_for_model
 from handrail.integrations._bridge import Bridge, Origin, as_truncated
 from handrail.integrations._stops import stop_of
 
@@ -65,8 +65,8 @@ class Toolset(AbstractToolset[Any]):
         if result.success:
             return result.to_dict()["data"]
         if result.error.category == "input_validation":
-            raise ModelRetry(as_text(result))
-        raise ToolFailed(as_text(result))
+            raise ModelRetry(text_for_model(result))
+        raise ToolFailed(text_for_model(result))
 
 
 def _decodes_to(text: str, args: dict[str, Any]) -> bool:

@@ -11,7 +11,7 @@ from mcp.types import INVALID_PARAMS
 
 from handrail._core.errors import DefinitionError, ToolError
 from handrail._core.faults import Refused
-from handrail._core.results import Failure, Result, Success, as_text, note_of_edit
+from handrail._core.results import Failure, Result, Success, note_of_edit, text_for_model
 from handrail._json.fast import member_text
 from handrail._runtime.offload import offload
 from handrail._runtime.waiting import ASYNC
@@ -101,5 +101,5 @@ def error_result(failure: Failure) -> Json:
     if error.category == "unknown_tool":
         raise MCPError(INVALID_PARAMS, error.message, error_meta(failure))
     # The details stay out of `structuredContent`, which clients check against the output schema.
-    content = [text_block(as_text(failure))]
+    content = [text_block(text_for_model(failure))]
     return {"content": content, "isError": True, "_meta": error_meta(failure)}

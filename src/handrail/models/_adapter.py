@@ -16,7 +16,7 @@ from urllib.parse import urlsplit
 
 from handrail._core.errors import DefinitionError
 from handrail._core.messages import MAX_RETRIES, ModelError, Reply, Request
-from handrail._core.results import Usage
+from handrail._core.usage import Usage
 from handrail._dialects.outline import with_outline
 from handrail._dialects.providers import Dialect
 from handrail._dialects.request import RequestSchemas

@@ -17,7 +17,7 @@ from typing import Any
 
 from handrail._core.faults import shorten
 from handrail._core.messages import ONE_REQUEST, ErrorKind, ErrorReason, ModelError
-from handrail._core.results import Usage
+from handrail._core.usage import Usage
 
 _LONGEST_MESSAGE = 500
 # Shorter keys are not masked, because local servers are given keys like "x" that also occur in

@@ -22,7 +22,7 @@ from langgraph.prebuilt.tool_node import ToolCallRequest
 from langgraph.types import Command, interrupt
 
 from handrail._core.errors import DefinitionError, ToolError, ToolPaused
-from handrail._core.results import Result, as_text, new_id, note_of_edit
+from handrail._core.results import Result, new_id, note_of_edit, text_for_model
 from handrail._journal.store import Store
 from handrail._journal.waits import Wait
 from handrail._runtime.waiting import ASYNC, BLOCKING, Waiter, run_blocking
@@ -451,7 +451,7 @@ def _output(
     request: ToolCallRequest, result: Result[Any], error_message: ToolMessage | None
 ) -> Any:
     if not result.success:
-        text = as_text(result)
+        text = text_for_model(result)
         if error_message and not isinstance(result.exception, ToolError):
             text = f"{error_message.text}\n{text}"
         return _message(request, text, status="error", artifact=result.to_dict())

@@ -30,7 +30,7 @@ from agents.tool_context import ToolContext
 from pydantic_core import to_json
 
 from handrail._core.errors import DefinitionError, ToolError, ToolPaused
-from handrail._core.results import Result, as_text, new_id, note_of_edit
+from handrail._core.results import Result, new_id, note_of_edit, text_for_model
 from handrail._journal.identity import digest_of
 from handrail._journal.store import Store
 from handrail._journal.waits import Wait
@@ -264,7 +264,7 @@ class _GuardedTool:
             text = output if isinstance(output, str) else to_json(output, fallback=str).decode()
             text += f"\n{note}"
         else:
-            text = as_text(result)
+            text = text_for_model(result)
             is_raised = result.error.category == "tool_error" and isinstance(error, Exception)
             if is_raised and not isinstance(error, ToolError):
                 assert isinstance(error, Exception)

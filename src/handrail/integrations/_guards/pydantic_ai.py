@@ -38,7 +38,7 @@ from pydantic_ai.toolsets import AbstractToolset, FunctionToolset, ToolsetTool, 
 from pydantic_core import from_json
 
 from handrail._core.errors import DefinitionError, OutcomeUnknown, ToolError, ToolPaused
-from handrail._core.results import Result, as_text, new_id, note_of_edit
+from handrail._core.results import Result, new_id, note_of_edit, text_for_model
 from handrail._journal.store import Store
 from handrail._journal.waits import Wait
 from handrail._runtime.waiting import ASYNC
@@ -236,7 +236,7 @@ def _output(result: Result[Any]) -> Any:
         if isinstance(cause := cause_of(result), _CONTROL):
             raise cause
         may_retry = result.error.category == "input_validation"
-        raise (ModelRetry if may_retry else ToolFailed)(as_text(result))
+        raise (ModelRetry if may_retry else ToolFailed)(text_for_model(result))
     if isinstance(result.data, Returned):
         output = result.data.output
     else:

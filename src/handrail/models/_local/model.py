@@ -10,7 +10,7 @@ from typing import Any
 
 from handrail._core.errors import DefinitionError, import_extra
 from handrail._core.messages import Call, ModelError, Reply, Request
-from handrail._core.results import Usage
+from handrail._core.usage import Usage
 from handrail._runtime.deadline import deadline_after, has_passed
 from handrail._runtime.threads import submit
 from handrail._runtime.waiting import ASYNC

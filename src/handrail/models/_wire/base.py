@@ -12,7 +12,8 @@ from typing import Any, ClassVar, Protocol
 
 from handrail._core.calls import first_deliveries, match_results
 from handrail._core.messages import Attachment, Call, Message, Reply
-from handrail._core.results import Usage, new_id
+from handrail._core.results import new_id
+from handrail._core.usage import Usage
 from handrail._dialects.providers import Dialect
 from handrail._dialects.request import ExportedTool, RequestSchemas
 from handrail._schema.graph import Node

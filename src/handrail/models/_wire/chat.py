@@ -19,7 +19,7 @@ from handrail._core.messages import (
     Reply,
     fields_to_send_back,
 )
-from handrail._core.results import Usage
+from handrail._core.usage import Usage
 from handrail._dialects.providers import OPENAI
 from handrail._dialects.request import ExportedTool, RequestSchemas
 from handrail.models._failures import bad_generation, error_in_body
