@@ -105,7 +105,11 @@ class Checker:
     def _prepare(
         self, written: Any, raw: bytes | None, has_inexact_numbers: bool, repairs: Repairs
     ) -> tuple[Any, bytes, bytes, Repairs]:
-        """Return the plain value, its snapshot, the text to build it from, and the repairs."""
+        """Check a value that the fast path could not take, or raise `Refused`.
+
+        Return `(plain value, JSON snapshot, JSON text for Pydantic to build from, repairs)`.
+        Unknown keys are dropped and numbers are converted here.
+        """
         value = round_to_floats(written) if has_inexact_numbers else written
         if not self.is_valid(value):
             raise Refused(*self.validator.faults(value))
@@ -134,7 +138,10 @@ class Checker:
         return Locator(self._compile(closed(self.shape.enforced, _DROPS_KEYS)), _unknown_keys)
 
     def _nested_json_check(self, part: Part) -> Callable[[str], bytes]:
-        """Return the check of the text in a `Json[...]`, which returns the text to build."""
+        """Return the function that checks the string in a `Json[...]` field against `part`.
+
+        That function returns the JSON text for Pydantic to build from, or raises `Refused`.
+        """
 
         @cache  # The checker is made on first use, because a type can contain itself as `Json`.
         def checker() -> Checker:

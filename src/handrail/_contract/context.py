@@ -21,7 +21,10 @@ def with_context(context: Any, check: Callable[..., T], *arguments: Any, **optio
 
 
 def validate(method: Callable[..., Any], value: Any, **options: Any) -> Any:
-    """Call a Pydantic validator with the context, which a `parse` inside it does not inherit."""
+    """Call a Pydantic validator's `method` with the current context.
+
+    The context is cleared meanwhile, so a `parse` inside a user's validator does not inherit it.
+    """
     if (context := _context.get()) is None:
         return method(value, **options)
     return with_context(None, lambda: method(value, context=context, **options))

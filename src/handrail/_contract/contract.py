@@ -163,6 +163,7 @@ class Contract(Generic[T]):
         Raises:
             DefinitionError: If `text` is not a str, or grounded fields have no `source`.
         """
+        # This repeats the condition of `_bind` on purpose, to save a call in the usual case.
         if source is None and context is None and self._grounding is None:
             result = self._parse(text, repair)
         else:
@@ -236,7 +237,7 @@ class Contract(Generic[T]):
 
 
 class _BoundContract(Contract[T]):
-    """A contract with the source and context of one call, which every check of it then uses."""
+    """A contract together with the `source` and `context` that one call gave it."""
 
     def __init__(self, contract: Contract[T], source: str | None, context: Any) -> None:
         if source is None and contract._grounding:
@@ -271,9 +272,10 @@ class _BoundContract(Contract[T]):
     def _check(
         self, check: Callable[[], tuple[Checked, bool]], what: str, raw: str | None
     ) -> Result[T]:
-        """Run `check`, and then check its value against the source.
+        """Run `check`, and then check the grounded values against the source.
 
-        `check` returns the checked value, and whether that value was dumped from an instance.
+        `check` returns `(checked value, whether that value was dumped from an instance)`. `what` is
+        "reply" or "value", for the failure's message.
         """
         started = perf_counter()
         evidence: Evidence = {}
@@ -374,7 +376,7 @@ def is_grounded(contract: Contract[Any]) -> bool:
 
 
 def check_marks(contract: Contract[Any]) -> None:
-    """Raise `DefinitionError` for a misspelt mark, which would leave its value unchecked.
+    """Raise `DefinitionError` if "x-grounded" is misspelt, which would leave a value unchecked.
 
     JSON Schema allows any unknown keyword, so this is checked only once a source is given.
     """
@@ -402,7 +404,10 @@ def _rebuild(spec: object, extra: Extra, formats: bool, limits: Limits) -> Contr
 
 
 def refusal(error: Exception, heading: str, started: float, raw: str | None = None) -> Failure:
-    """Return the failure for what a check raised: its faults, or a crash in a user's validator."""
+    """Return the `Failure` for an exception that a check raised.
+
+    `Refused` carries the faults. Any other exception is a crash in a user's validator.
+    """
     if isinstance(error, Refused):
         return failed("output_validation", heading, started, faults=error.faults, raw=raw)
     return failed("internal", "A validator crashed.", started, exception=error, raw=raw)

@@ -57,10 +57,13 @@ class SourceCheck:
         is_dump: bool,
         evidence: Evidence,
     ) -> Checked:
-        """Return `checked`, or what `check_again` gives for its JSON once parts are set to null.
+        """Check the grounded values in `checked` against the source, or raise `Refused`.
 
-        Fills in `evidence`, even if it then raises `Refused`. `is_dump` says that the JSON is the
-        dump of an instance.
+        Return `checked` if nothing must change. If ungrounded parts are to be set to null, do so in
+        the JSON, and return what `check_again` gives for that JSON.
+
+        `evidence` is filled in even if this raises. `is_dump` says that the JSON is the dump of an
+        instance.
         """
         value = from_json(checked[1])
         findings = self._grounding.fields(is_dump).check(value, self._source)
@@ -82,7 +85,10 @@ class SourceCheck:
         return data, snapshot, (*checked[2], NULLED)
 
     def check_item(self, check: Callable[[Any], Any], item: Any) -> Any:
-        """Return what `check` builds from one item of a streamed list, once that is grounded."""
+        """Build one item of a streamed list with `check`, and check it against the source.
+
+        Return the built item, with any ungrounded parts nulled, or raise `Refused`.
+        """
         built = check(item)
         findings = self._grounding.fields(False).check([item], self._source)
         if findings.faults:

@@ -25,7 +25,7 @@ _COLLECTIONS = (list, tuple, set, frozenset, deque)
 
 
 class Instances:
-    """Prepares objects for the type whose core schema has these `parts`."""
+    """Prepares objects of one type for dumping. `parts` are the nodes of its core schema."""
 
     def __init__(self, parts: list[Part], limits: Limits) -> None:
         self._limits = limits
@@ -69,7 +69,10 @@ class Instances:
         raise Refused(too_deep(self._limits.max_depth))
 
     def _make_reader(self, kind: Any) -> Callable[[Any], Iterable[Any]]:
-        """Return a function that lists the members which a dump of `kind` always contains."""
+        """Return a function that takes a `kind` object and lists the members that are dumped.
+
+        Members that a dump may omit are not listed, so that the measured size is a lower bound.
+        """
         if issubclass(kind, dict):
             return lambda mapping: chain(mapping, mapping.values())
         if issubclass(kind, _COLLECTIONS):
@@ -91,9 +94,10 @@ class Instances:
 def plain_sizer(part: Part, most: int, in_list: bool = False) -> Sizer | None:
     """Return a function that quickly gives a lower bound on the dump size of plain values.
 
-    Returns `None` if the type has no list, since only a list can repeat an object many times. The
-    function counts only lists and the strings in them, one field at a time, and may stop early once
-    the size exceeds `most`.
+    The function takes a list of values of the type `part`. It counts only lists and the strings in
+    them, one field at a time, and may stop early once the size exceeds `most`.
+
+    Returns `None` if the type has no list, since only a list can repeat an object many times.
     """
     kind = part["type"]
     if kind == "str":
@@ -155,7 +159,7 @@ def _is_excluded(field: Part) -> bool:
 
 
 def _hides_members(part: Part) -> bool:
-    """Return whether a dump may leave out what a value holds, as a user's serializer may."""
+    """Return whether a dump of `part` may omit members, as a user's own serializer can."""
     function = part.get("serialization", {}).get("function")
     if function and not str(getattr(function, "__module__", "")).startswith("pydantic"):
         return True

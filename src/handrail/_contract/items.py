@@ -19,9 +19,10 @@ _COMBINING = {"allOf", "anyOf", "oneOf", "if", "not", "contains"}
 
 
 def item_check(checker: Checker) -> Callable[[Any], Any] | None:
-    """Return the check of one item, or `None` unless the contract is a list.
+    """Return a function that checks and builds one item of a list contract.
 
-    The result is also `None` if an item that fails alone could pass as part of the list.
+    Return `None` if the contract is not a list, or if an item that fails alone could pass as part
+    of the list, as when a validator on the list changes its items first.
     """
     extra = checker.extra
     if checker.python:
@@ -74,7 +75,11 @@ def _item_type(annotation: Any) -> Any:
 
 
 def _item_schema_shape(schema: Any) -> Shape | None:
-    """Return a schema that refers to the list's `items`, and embeds the list for its references."""
+    """Return the shape of one item of a list schema, or `None` if items have no single schema.
+
+    The new schema embeds the whole list schema and refers to its `items`, so that references inside
+    `items` still resolve.
+    """
     if not isinstance(schema, dict) or not isinstance(schema.get("items"), dict):
         return None
     if "prefixItems" in schema or "$ref" in schema:

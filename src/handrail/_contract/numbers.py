@@ -48,10 +48,11 @@ class NumberCheck:
         self._locator = Locator(self._validator, _conversions)
 
     def convert(self, value: Any, mark: bool) -> tuple[Any, Any] | None:
-        """Return (value for the snapshot, value for Pydantic), or `None` if nothing changes.
+        """Convert each number for its declared type, such as a Decimal's digits to a string.
 
-        With `mark`, the digits for Pydantic match `WAS_A_NUMBER`. Raises `Refused` if a number
-        would change.
+        Return `(value for the snapshot, value for Pydantic)`, or `None` if no number needs
+        converting. With `mark`, the strings for Pydantic are padded to match `WAS_A_NUMBER`. Raises
+        `Refused` if a number's type cannot hold it exactly.
         """
         if self._unconverted.is_valid(value):
             return None
@@ -75,7 +76,10 @@ class NumberCheck:
 
 
 def check_number(target: str, value: Any) -> None:
-    """Refuse a number that an int, float or Fraction would change. A float may round a fraction."""
+    """Raise `ValueError` if converting `value` to the `target` type would alter it.
+
+    A float may round digits after the point, but must hold an integer exactly.
+    """
     if isinstance(value, float | Decimal):
         if target == "integer" and digits_of(value) != int(float(value)):
             raise ValueError("type: expected an integer, written without a point or an exponent")

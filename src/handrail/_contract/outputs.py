@@ -83,7 +83,10 @@ class Outputs:
         self._dumped_cleanly: set[tuple[Any, ...]] = set()
 
     def check(self, value: Any) -> Checked:
-        """Check an instance of the contract's type, or its JSON form. The snapshot is JSON text."""
+        """Check an instance of the contract's type, or its JSON form, or raise `Refused`.
+
+        Return `(typed value, JSON bytes, repairs)`.
+        """
         if self.python is None:
             try:
                 return self.checker.check_value(value)
@@ -139,7 +142,10 @@ class Outputs:
         return raw
 
     def _check_limits(self, dump: Any, raw: bytes) -> None:
-        """Inspect a dump value by value, but only if its text shows that it may be past a limit."""
+        """Raise `Refused` if `dump` exceeds a limit. `raw` is its JSON text.
+
+        The slow walk through every value is made only if the text suggests that it is needed.
+        """
         limits = self.checker.limits
         # An integer that is too long has thousands of digits, so it is long even in this sample.
         sample = raw[::200]
@@ -174,7 +180,10 @@ class Outputs:
         return self._validate(value, strict=False, extra="ignore")
 
     def _is_a_dump(self, value: Any) -> bool:
-        """Return whether `value` is valid only as a dump, such as one with a computed field."""
+        """Return whether `value` is invalid as input, but is exactly what an instance dumps as.
+
+        For example, a dump includes computed fields, which input may not have.
+        """
         try:
             encode_value(value, self.checker.limits)
             if self.checker.is_valid(value) or not self.validator.is_valid(value):
@@ -190,7 +199,11 @@ class Outputs:
         return all(n.get("additionalProperties") is False for n in nodes if "properties" in n)
 
     def _snapshot(self, data: Any) -> bytes:
-        """Return `data` as JSON text. Refuse a value that has no JSON form, or would change."""
+        """Return `data` as JSON bytes.
+
+        Raise `Refused` if it cannot be serialized, if serializing would alter it (NaN to null), or
+        if the JSON does not meet the schema.
+        """
         try:
             held = self._dump(data, by_alias=True, warnings=False)
             dump = self._dump(data, mode="json", by_alias=True, warnings=False)
@@ -211,7 +224,10 @@ class Outputs:
 
 
 def _refuse_changes(held: Any, dump: Any, path: Path) -> None:
-    """Refuse what Pydantic changes without a warning: NaN to null, `True` to 1, two keys to one."""
+    """Raise `Refused` where Pydantic's JSON `dump` has silently altered the Python data `held`.
+
+    Pydantic turns NaN into null and `True` into 1, and merges keys that have the same JSON form.
+    """
     if type(held) is str or type(held) is int:
         return
     if isinstance(held, (float, Decimal)) and not (

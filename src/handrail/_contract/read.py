@@ -16,13 +16,16 @@ from handrail._json.values import encode_value
 
 # Matches the start of an object whose braces are doubled, as a prompt template leaves them.
 _DOUBLED = re.compile(r"""\{\{\s*+(?:["'“}/#]|[\w$.-]++\s*+:)""")
+# The repairs that only the second reading makes. `_read_again` discards a result that has none of
+# them, so a new repair in `unwrap.py` must be listed here.
 _LAST_RESORTS = frozenset({DOUBLED_BRACES, WRAPPER, ENCODED_ARGUMENT})
 
 
 def read(checker: Checker, text: str, repair: bool, alone: bool = False) -> Checked:
     """Return the checked value in `text`, or raise `Refused`.
 
-    With `alone`, as for a tool's arguments, any second and different document is ambiguous.
+    `alone` is for a tool's arguments. It refuses the text as ambiguous if it has two different
+    documents, even if only one of them is valid.
     """
     limits = checker.limits
     raw = encode_text(text, limits.max_bytes)
@@ -51,7 +54,7 @@ def read(checker: Checker, text: str, repair: bool, alone: bool = False) -> Chec
 
 
 def check_decoded(checker: Checker, arguments: object, repair: bool) -> Checked:
-    """Return a tool's checked arguments, which are given decoded, or raise `Refused`."""
+    """Check a tool's arguments that arrived as a dict and not as text, or raise `Refused`."""
     try:
         return checker.check_value(arguments)
     except Refused:
@@ -83,7 +86,11 @@ def _read_again(checker: Checker, text: str, alone: bool) -> Checked | None:
 
 
 def _read_strictly(checker: Checker, text: str) -> Checked:
-    """Read text that the fast path did not take, to name its fault or allow a repeated key."""
+    """Read text that the fast path did not take, with repair off.
+
+    This names the fault. It also accepts valid JSON that the fast path leaves alone, such as a key
+    repeated with the same value.
+    """
     if not text.strip(BLANK):
         raise Refused(NO_JSON)
     document = read_whole(text, checker.limits.max_depth, lenient=False)
@@ -102,7 +109,10 @@ def _read_leniently(checker: Checker, text: str, alone: bool) -> Checked:
 
 
 def _read_scalar(checker: Checker, text: str, start: int) -> Checked | None:
-    """Read a string, number or literal, which counts only if it is all the text from `start`."""
+    """Read `text[start:]` as one string, number or literal. Return `None` if it is not one.
+
+    A string that holds JSON is decoded again, unless the contract accepts the string itself.
+    """
     core = unfence(text[start:])
     if not core or core[0] in OPENERS:
         return None

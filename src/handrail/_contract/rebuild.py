@@ -56,7 +56,10 @@ class ValueLost(Exception):
 
 
 def record_value(outputs: Outputs, value: Any, data: Any) -> Any:
-    """Return what `rebuild` needs, beside the JSON `data`, to give `value` back."""
+    """Return the record to store beside the JSON `data`, so that `rebuild` can restore `value`.
+
+    The module's docstring lists the kinds of record.
+    """
     python = outputs.python
     if python is None:
         return "plain"
@@ -93,9 +96,10 @@ def rebuild(outputs: Outputs, data: Any, record: Any) -> Any:
 
 
 class _Encoder:
-    """Writes a value as tagged JSON.
+    """Writes a value as JSON in which each instance is tagged with its class.
 
-    It raises `ValueLost` for text that the result's own JSON does not show, which may be a secret.
+    It raises `ValueLost` for a string with words that are not in the result's own JSON, `data`. A
+    serializer has hidden those words, so they may be a secret.
     """
 
     def __init__(self, data: Any) -> None:
@@ -171,7 +175,11 @@ class _Decoder:
             raise ValueLost from error
 
     def _find_class(self, module: str, name: str) -> type:
-        """Return the class with this name. A contract's class may be local, or have moved."""
+        """Return the class with this name, or raise `ValueLost`.
+
+        The contract's own classes are searched too, because a class may be local to a function, or
+        may have moved to another module.
+        """
         declared = self._declared.get(name)
         if declared and declared.__module__ == module:
             return declared  # type: ignore[no-any-return]
@@ -215,7 +223,11 @@ class _Decoder:
 
 
 def _from_json(outputs: Outputs, python: PythonType, data: Any) -> Any:
-    """Return the value that dumps as `data`, or that `data` stands for if a person wrote it."""
+    """Build a value from the stored JSON `data`, or raise `ValueLost`.
+
+    Prefer a value whose dump equals `data`. If there is none, a person may have written `data` as
+    input, so build it as input, unless the type has a user's serializer or a post-init hook.
+    """
 
     def dumps_as_data(value: Any) -> bool:
         dump = python.adapter.dump_python(value, mode="json", by_alias=True, warnings="error")

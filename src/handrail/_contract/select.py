@@ -48,7 +48,7 @@ _CLOSES_A_STRING = re.compile(r"""(["'])\s*[}\]](?!\1)""")
 
 
 def echoes_schema(checker: Checker, value: Any) -> bool:
-    """Return whether a value is the contract's own schema, or that with answers written in."""
+    """Return whether the model sent back the contract's schema, perhaps with answers filled in."""
     if type(value) is not dict or type(value.get("properties")) is not dict:
         return False
     if "properties" in checker.declared:
@@ -254,7 +254,10 @@ class DocumentSelector:
         )
 
     def _is_whole_reply(self, document: Document) -> bool:
-        """Return whether the brackets that open here are the whole reply, and so are not prose."""
+        """Return whether the reply, without its fence, starts with this bracket and ends with one.
+
+        Such text is a broken answer, and not prose that happens to have brackets.
+        """
         if document.start > LATEST_START:
             return False
         core = unfence(self._text)

@@ -26,7 +26,7 @@ _QUOTED_OPENER = re.compile(r"""[:：]\s*+["'“](?:\s|\\[nrt])*+[\[{]""")
 
 
 class Unwrapper:
-    """Makes those repairs to the documents of one contract.
+    """Unwraps answers and decodes string arguments, for one contract.
 
     Attributes:
         wrapper_keys: The keys that may wrap an answer. Keys that the contract declares are
@@ -56,7 +56,10 @@ class Unwrapper:
         return re.compile(rf"""[{{｛]\s*+["'“]?(?:{keys})["'”]?\s*+[:：]""")
 
     def unwrap_answer(self, checker: Checker, document: Document) -> None:
-        """Replace a wrapper by the answer in it, if only that answer is valid."""
+        """Replace a wrapper such as `{"Invoice": {...}}` by the answer inside it.
+
+        This is done only if the wrapper is invalid and the answer is valid.
+        """
         value = document.value
         if type(value) is not dict or len(value) != 1 or self.wrapper_keys.isdisjoint(value):
             return
@@ -91,7 +94,11 @@ class Unwrapper:
         return EarlyCheck(self._graph.root, self._formats).root
 
     def _is_part_of_schema(self, value: Any) -> bool:
-        """Return whether an object repeats part of the schema, or has a schema for a member."""
+        """Return whether an object is an echo of the schema, and so is not an answer.
+
+        It is if it is empty, if it repeats keywords of the schema, or if a member is a schema in
+        the place of a value, as in `{"total": {"type": "integer"}}`.
+        """
         if type(value) is not dict:
             return False
         nodes = self._graph.nodes

@@ -12,6 +12,8 @@ from handrail._core.messages import Call, Message
 def first_deliveries(calls: Sequence[Call]) -> list[int]:
     """Return, for each call of one reply, the position at which that call was first delivered.
 
+    For the calls A, B, A, that is `[0, 1, 0]`.
+
     Servers and proxies sometimes deliver a call twice. A repeat has the same id, tool and
     arguments. Calls with an empty id are never repeats, since some servers give no ids at all.
     """

@@ -63,9 +63,9 @@ def record(
 ) -> None:
     """Write the log record of a result.
 
-    A key in a fault's path that is not in `declared`, the contract's own keys, is the user's data
-    and is logged as `*`. `executed` is used only for a success, because a failure's error has its
-    own. `further` holds the extra fields that only some records have.
+    `declared` holds the keys that the contract names. Any other key in a fault's path is the user's
+    data, and is logged as `*`. `executed` is used only for a success, because a failure's error has
+    its own. `further` holds the extra fields that only some records have.
     """
     if not logging_on():
         return

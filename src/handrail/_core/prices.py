@@ -99,9 +99,9 @@ def price_of(model: str, usage: Usage, time: datetime | None = None) -> Decimal 
     """Return the US dollars that `usage` costs, or `None` if that is not known. It is never zero.
 
     `model` is a key of `meta.usage_by_model`. If it names a host that has a price list, that list
-    applies. Otherwise only a model that its vendor alone serves has a price, because a model with
-    open weights may be running on the user's own machine. Where the rate depends on the size of a
-    request, the average size is used.
+    applies. Otherwise only closed models of OpenAI, Anthropic and Google have a price, because a
+    model with open weights may be running on the user's own machine. Where the rate depends on the
+    size of a request, the average size is used.
     """
     if model == UNKNOWN_MODEL or (library := _library()) is None:
         return None
@@ -128,7 +128,10 @@ def price_of(model: str, usage: Usage, time: datetime | None = None) -> Decimal 
 
 
 def describe_cost(by_model: Iterable[tuple[str, Usage, float | None]]) -> str:
-    """Return the cost in words, with the models that it leaves out. It is "" for no tokens."""
+    """Return text such as "$1.20 at list prices, not counting my-model".
+
+    Each row is `(model, usage, dollars or None)`. The text is empty if no tokens were used.
+    """
     costs = {m: cost for m, used, cost in by_model if used.input_tokens or used.output_tokens}
     unknown = [model for model, cost in costs.items() if cost is None]
     names = ", ".join(unknown[:3]) + " and more" * (len(unknown) > 3)
@@ -146,7 +149,7 @@ def show_dollars(amount: float) -> str:
 
 
 def _name_and_url(model: str) -> tuple[str, str | None]:
-    """Split "NAME@HOST". The URL is `None` unless that host has a price list."""
+    """Split "NAME@HOST" into `(name, URL)`. The URL is `None` unless the host has a price list."""
     name, at, host = model.rpartition("@")
     if not (at and "." in host):
         return model, None

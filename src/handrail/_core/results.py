@@ -49,7 +49,7 @@ def milliseconds(seconds: float) -> float:
 
 
 def worst(*states: Executed) -> Executed:
-    """Return whether a tool ran, over several attempts or calls. "unknown" outweighs "yes"."""
+    """Combine the `executed` of several attempts or calls: "unknown" beats "yes" beats "no"."""
     return "unknown" if "unknown" in states else "yes" if "yes" in states else "no"
 
 
@@ -382,7 +382,10 @@ def executed_by(result: Result[Any]) -> Executed:
 
 
 def text_for_model(result: Result[Any]) -> str:
-    """Return what a model is told of a call: its data, or its failure and whether the tool ran."""
+    """Return the text that tells a model the result of its call.
+
+    That is the data for a success. For a failure it is the message, and whether the tool ran.
+    """
     if error := result.error:
         text = f"{error.message}\n[{error.category}; executed: {error.executed}]"
     else:
@@ -429,7 +432,7 @@ def repairs_and_usage(result: Result[Any]) -> tuple[tuple[str, ...], Usage | Non
 
 
 def meta_to_log(result: Result[Any]) -> tuple[str, int, float, tuple[str, ...], Usage | None, bool]:
-    """Return the first six fields of `result.meta`, without building its lazy `Meta`."""
+    """Return `(id, attempts, elapsed_ms, repairs, usage, replayed)` without building a `Meta`."""
     meta = result._meta
     if not isinstance(meta, tuple):
         return meta.id, meta.attempts, meta.elapsed_ms, meta.repairs, meta.usage, meta.replayed
@@ -440,7 +443,7 @@ def meta_to_log(result: Result[Any]) -> tuple[str, int, float, tuple[str, ...], 
 
 
 def stamp(result: R, meta: Meta, transcript: Any = None) -> R:
-    """Give a result that the user has not yet seen the `meta` of the whole operation."""
+    """Set the `meta` and `transcript` of a result that the user has not yet seen, and return it."""
     result._meta = meta
     result._transcript = transcript
     return result

@@ -60,7 +60,11 @@ def encode_text(text: str, max_bytes: int) -> bytes:
 
 
 def load(raw: bytes, max_depth: int, keep_digits: bool) -> tuple[Any, bool] | None:
-    """Return the value, and whether it may hold numbers that a float or an int would change."""
+    """Return `(value, has_inexact_numbers)`, or `None` to leave the text to the lenient parser.
+
+    The flag says that the value may hold numbers that a float or an int would change. It is always
+    true with `keep_digits`.
+    """
     shapes = raw.translate(_SHAPES)
     may_be_deep = len(raw) > max_depth and shapes.count(b"[") > max_depth
     is_inexact = keep_digits or shapes.find(_LONG_NUMBER) >= 0 or _EXPONENT.search(shapes)
@@ -80,7 +84,7 @@ def load(raw: bytes, max_depth: int, keep_digits: bool) -> tuple[Any, bool] | No
 
 
 def load_simple(text: str, start: int) -> tuple[Any, int] | None:
-    """Return the value and the end of a short, flat document in a longer text, if one is here."""
+    """Return `(value, end offset)` if a short, flat document such as `[1]` begins at `start`."""
     return _decode_at(text, start) if _SIMPLE_DOCUMENT.match(text, start) else None
 
 
@@ -90,7 +94,7 @@ def has_long_number(raw: bytes) -> bool:
 
 
 def member_text(text: str, name: str) -> str:
-    """Return one member of a well-formed JSON object as it is written.
+    """Return the text of the member `name` of a well-formed JSON object, exactly as written.
 
     Raises `Refused` if the object repeats a key.
     """
@@ -111,7 +115,10 @@ def member_text(text: str, name: str) -> str:
 
 
 def respell(raw: bytes) -> tuple[bytes, tuple[str, ...]] | None:
-    """Return the text with its commonest mistakes respelt as JSON, and the repairs, if any.
+    """Rewrite single quotes, trailing commas and Python's literals as JSON.
+
+    Return `(new text, names of the repairs)`, or `None` if there is nothing to rewrite or the text
+    has a mistake that this function cannot handle.
 
     Respelling never changes the outcome. If the respelt text is not well-formed, it is discarded,
     and otherwise the lenient parser would give the same value. It exists for speed: respelling and

@@ -48,10 +48,10 @@ def ends_in_opened_fence(text: str) -> bool:
 
 
 def opens_answer(before: str, *, from_start: bool) -> bool:
-    """Return whether the text after `before` starts the reply, a code fence or the answer.
+    """Return whether a document that follows the text `before` stands where an answer starts.
 
-    The answer starts where reasoning ends. `from_start` says that `before` reaches back to the
-    start of the reply.
+    An answer starts the reply, follows an opening code fence, or follows the end of reasoning.
+    `from_start` says that `before` reaches back to the start of the reply.
     """
     *reasoning, before = closer_pattern().split(before)
     before = _unframe(before)
@@ -59,7 +59,11 @@ def opens_answer(before: str, *, from_start: bool) -> bool:
 
 
 def only_candidate(text: str) -> tuple[int, int] | None:
-    """Return the span of the only document, or `None` if the text around it must be scanned."""
+    """Return `(start, end)` from the first opening bracket to its last closing one.
+
+    Return `None` if the text outside that span could hold another document or a marker, or could
+    make the span part of a string. The whole text must then be scanned.
+    """
     opener = _OPENER.search(text)
     if opener is None:
         return None

@@ -125,7 +125,7 @@ def any_of(markers: Iterable[str]) -> str:
 
 
 def marker_pattern() -> str:
-    """Return the pattern for where `Markup.read` must be called: a marker or a code fence."""
+    """Return the pattern for a marker or a code fence. Pass each match to `Markup.read`."""
     return f"{any_of(MARKERS)}|{_FENCE}"
 
 
@@ -144,14 +144,14 @@ def unbracketed_pattern() -> str:
 
 @cache
 def _undecided() -> re.Pattern[str]:
-    """Return a pattern for a bracket or a fence that more text may turn into something else."""
+    """Return a pattern for an unfinished `[` marker or fence, such as "[TH" or two backticks."""
     starts = {m[:end] for m in MARKERS if m[0] in "[`" for end in range(1, len(m))}
     return re.compile(f"{any_of(starts)}|[`~]{{1,32}}")
 
 
 @cache
 def closer_pattern() -> re.Pattern[str]:
-    """Return the pattern for a marker that ends reasoning, even where none opened it."""
+    """Return the pattern for a marker that ends reasoning, even without an opening marker."""
     return re.compile(any_of(CLOSERS))
 
 
@@ -163,7 +163,7 @@ def framing_pattern() -> re.Pattern[str]:
 
 @dataclass(slots=True)
 class ReasoningEnd:
-    """The end of a reasoning block.
+    """The end of a reasoning block, at the offset `end`.
 
     If `lone` is true, the block had no opening tag, so all the text before `end` was a draft.
     """
@@ -174,7 +174,7 @@ class ReasoningEnd:
 
 @dataclass(slots=True)
 class TextCall:
-    """A tool call is written in the text."""
+    """Says that the reply has a tool call written as text, such as `<tool_call>...`."""
 
 
 class Markup:
@@ -196,7 +196,7 @@ class Markup:
         return self._source.wait_while(_undecided())
 
     def read_start(self) -> Reading[ReasoningEnd | None]:
-        """Skip reasoning that opens the reply with no special token."""
+        """Skip reasoning that opens the reply with a bare word, as in "analysisWe need"."""
         source = self._source
         while not source.closed and "analysis".startswith(source.text[:8]) and source.length < 14:
             yield
@@ -205,7 +205,11 @@ class Markup:
         return (yield from self._skip_block("analysis"))
 
     def read(self, marker: str) -> Reading[ReasoningEnd | TextCall | None]:
-        """Move past the marker or fence at this position, and return what it means."""
+        """Move past the marker or fence at this position.
+
+        Return a `ReasoningEnd` or a `TextCall` if the marker means one, and otherwise `None`. An
+        opening marker is passed together with its whole reasoning block.
+        """
         source = self._source
         before = source.before()
         source.pos += len(marker)
@@ -241,7 +245,11 @@ class Markup:
         return is_closed
 
     def _toggle_fence(self, fence: str, before: str) -> ReasoningEnd | TextCall | None:
-        """Open or close a fence. Return the pending marker, if its fence turns out not to close."""
+        """Open or close a code fence. `before` is the text just before it.
+
+        Return `pending` if the earlier fence turns out never to have closed, because the marker in
+        it was then not quoted. Otherwise return `None`.
+        """
         source, unquoted = self._source, None
         if self.fence:
             if not fence.startswith(self.fence):

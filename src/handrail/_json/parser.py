@@ -141,13 +141,18 @@ class Parser:
         return len(self.stack) + doubles
 
     def read(self) -> Reading[Any]:
-        """Return the value at the source's position, or raise `ParseError`."""
+        """Return the value at the source's position, or raise `ParseError`.
+
+        This is one long loop for speed: it runs once for each token, and a method call or a
+        generator for each kind of token would slow every one.
+        """
         source, stack, keys, repairs = self.source, self.stack, self.keys, self.repairs
         listener = self.listener
         expected = _VALUE
         after_comma = new_line = bare_key = False
         value: Any
         while True:
+            # Match the next token, and skip the whitespace before it.
             token: Any = _TOKEN.match(source.text, source.pos)
             group, end = token.lastindex, token.end()
             text = token[group]
@@ -155,6 +160,7 @@ class Parser:
                 new_line = new_line or (expected is _SEPARATOR and "\n" in blank)
                 source.pos += len(blank)
 
+            # The text has run out, perhaps within a word. Wait for more, if more may come.
             if group == _BLANK or (group == _WORD and end == len(source.text)):
                 if not source.closed:
                     yield
@@ -162,6 +168,7 @@ class Parser:
                 if stack or group == _BLANK:
                     source.pos = end
                     raise ParseError(CUT_OFF)
+            # Convert full-width punctuation, and skip a comment or an invisible character.
             if group == _OTHER:
                 if text in FULL_WIDTH:
                     repairs["full_width_punctuation"] = None
@@ -170,6 +177,7 @@ class Parser:
                     new_line |= yield from self._skip_filler(text, expected)
                     continue
 
+            # Handle a comma, a colon or a closing bracket.
             if group == _MARK and text not in "{[":
                 in_array = bool(stack) and type(stack[-1]) is list
                 if text == "," and expected is _SEPARATOR:
@@ -184,6 +192,7 @@ class Parser:
                         listener.keyed(keys[-1] or "")
                     source.pos = end
                     continue
+                # Anything else must close the innermost container, which is then a finished value.
                 if not stack or text != ("]" if in_array else "}") or keys[-1] is not None:
                     raise self._unexpected(expected)
                 if self.is_doubled and not in_array:
@@ -196,12 +205,14 @@ class Parser:
                 value = stack.pop()
                 self.is_json = True
             else:
+                # A key or a value starts here. A line break may stand in for a missing comma.
                 if expected is _SEPARATOR and new_line:
                     repairs["missing_comma"] = None
                     expected = _VALUE if type(stack[-1]) is list else _KEY
                 if expected is not _VALUE and (expected is not _KEY or group == _MARK):
                     raise self._unexpected(expected)
                 after_comma = False
+                # Open an object or an array.
                 if group == _MARK:
                     if len(stack) >= self.max_depth:
                         raise ParseError(too_deep(self.max_depth))
@@ -215,6 +226,7 @@ class Parser:
                     if listener:
                         listener.opened(stack[-1])
                     continue
+                # Read a word, a number or a string.
                 if group == _WORD:
                     value = self._bare_key(text) if expected is _KEY else self._word(text)
                     source.pos = end
@@ -226,6 +238,7 @@ class Parser:
                         )
                     if self.is_doubled and ("{{" in value or "}}" in value):
                         self._note(DOUBLED_IN_STRING.kind, DOUBLED_IN_STRING.message)
+                # A key is kept until its value is finished.
                 if expected is _KEY:
                     keys[-1], expected = value, _COLON
                     if listener and group != _WORD:
@@ -233,6 +246,7 @@ class Parser:
                     bare_key = group == _WORD
                     continue
 
+            # A value is finished. Add it to its parent, or return it if it is the whole document.
             if stack and keys[-1] is None:
                 stack[-1].append(value)
             elif stack:
@@ -349,7 +363,7 @@ class Parser:
         elif self.maybe_unescaped_at is None and may_be_unescaped(body):
             self.maybe_unescaped_at = self.path
         if self.maybe_unescaped_at is not None and "backslashes" in self.repairs:
-            # A model that left one string unescaped may have left the suspect one unescaped too.
+            # A model that left one string unescaped may have left the doubtful one unescaped too.
             self.fault = self.fault or Fault(self.maybe_unescaped_at, "ambiguous", TWO_READINGS)
         return text
 

@@ -53,7 +53,8 @@ _MANY_LANDMARKS = 100
 # Once `_scan_pieces` has scanned this many more pieces than it has skipped, it stops matching
 # pieces for the next `_STRETCH` characters.
 _MANY_MISSES = 50
-# This length is also the longest repetition that is detected, and the gap between checks for one.
+# This many characters are scanned without matching pieces after too many misses. The same number is
+# the longest repetition that `_skip_loop` detects, and the gap between its checks.
 _STRETCH = 4000
 _MARGIN = 400  # This many characters at the end of a repetition are scanned, not skipped.
 # The cache of known pieces is cleared at this size, to bound its memory.
@@ -62,7 +63,10 @@ _MOST_PIECES = 20_000
 
 @dataclass(slots=True)
 class Document:
-    """A value between two offsets. With a `fault` it is broken, and `value` is what was read."""
+    """A value that was read between two offsets.
+
+    If it has a `fault`, it is broken, and `value` is the part that could be read.
+    """
 
     value: Any
     start: int
@@ -133,7 +137,10 @@ class Scanner:
                 yield Stray(self._strays[0], None)
 
     def _scan_to(self, end: float, most_landmarks: float = inf) -> Scanning:
-        """Handle each landmark in turn, until `end` is passed or that many have been handled."""
+        """Scan until the offset `end` is passed, or `most_landmarks` have been handled.
+
+        A landmark is a marker, a code fence, a bracket, or a quote before a bracket.
+        """
         source, strays, landmarks = self.source, self._strays, _landmarks()
         find_start = (landmarks if source.closed else _landmark_starts()).search
         while source.pos < end and most_landmarks:
@@ -205,7 +212,8 @@ class Scanner:
                 piece = match(text, piece.end())
             skipped = count - len(last)
             misses = max(0, misses + len(last) - skipped)
-            for source.pos, end in sorted(map(re.Match.span, last.values())):
+            for start, end in sorted(map(re.Match.span, last.values())):
+                source.pos = start
                 yield from self._scan_to(end)
         yield from self._scan_to(inf)
 
@@ -238,7 +246,7 @@ class Scanner:
         source.pos = end
 
     def _find(self, pattern: re.Pattern[str]) -> Reading[re.Match[str] | None]:
-        """Move to the next match, once no more text can change what it is."""
+        """Move to the next match, and return it once more text cannot change it."""
         found = yield from self.source.find(pattern, HELD_BACK)
         return found and (yield from self._settle(found))
 
@@ -297,7 +305,10 @@ class Scanner:
         )
 
     def _skip_broken(self, depth: int, fault: Fault | None) -> Reading[bool]:
-        """Move past the rest of a broken document. Return false if it turns out to be a draft."""
+        """Move past the rest of a broken document, which has `depth` brackets still open.
+
+        Return false if reasoning ends before the brackets balance, so the document was a draft.
+        """
         source, pattern = self.source, _brackets_and_closers()
         last_closer = 0
         while depth:

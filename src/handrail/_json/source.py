@@ -42,9 +42,8 @@ class Source:
         return self.text[max(0, self.pos - LOOK_BACK) : self.pos]
 
     def feed(self, chunk: str) -> None:
-        if (
-            self.pos > 4 * LOOK_BACK
-        ):  # Text that was read is dropped only now and then, to save time.
+        # Text that was read is dropped only now and then, to save time.
+        if self.pos > 4 * LOOK_BACK:
             drop, self.pos = self.pos - LOOK_BACK, LOOK_BACK
             self.dropped += drop
             self.text = self.text[drop:] + chunk
@@ -62,7 +61,11 @@ class Source:
             yield
 
     def find(self, pattern: re.Pattern[str], held_back: int) -> Reading[re.Match[str] | None]:
-        """Move to the next match, which is at most `held_back` long, or to the end of the text."""
+        """Move to the next match and return it, or move to the end and return `None`.
+
+        A match may be at most `held_back` characters long. That many are searched again when more
+        text arrives.
+        """
         while not (found := pattern.search(self.text, self.pos)):
             if self.closed:
                 self.pos = len(self.text)

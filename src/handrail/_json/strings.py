@@ -113,7 +113,10 @@ def _may_be_python(body: str, quote: str, impossible: set[str]) -> bool:
 
 
 def _is_prose(body: str) -> bool:
-    """Return whether the JSON escapes in an otherwise unescaped string should be decoded."""
+    r"""Return whether a string that was written without escaping is prose.
+
+    In prose, JSON's own escapes such as `\n` are decoded, and the other backslashes stay.
+    """
     has_words = re.search(_THREE_WORDS, body)
     # Without words, a tab or an escaped slash is likelier to be in a pattern than in a formula.
     patterns = _CHARACTER_CLASS if has_words else rf"{_PATTERN}|(?<!\\[nt])\\t(?![a-z])|\\/"
@@ -160,7 +163,7 @@ def _decode(body: str, quote: str, only: set[str] | None = None) -> str:
 
 
 class GrowingString:
-    """Decodes as much of an unfinished string as no later text can change."""
+    """Decodes an unfinished string as far as is certain, whatever text comes later."""
 
     def __init__(self, quote: str) -> None:
         self._quote = quote

@@ -42,11 +42,12 @@ MARKER_IN_PROSE = Fault(
 
 
 def strip_markup(text: str, *, is_prose: bool) -> tuple[str, bool]:
-    """Return the reply without reasoning and framing, and whether it has a tool call as text.
+    """Return `(the reply without reasoning and framing, whether it has a tool call as text)`.
 
-    A reply with no markup is returned as it is. If the answer `is_prose`, a marker that a sentence
-    only mentions is kept. Raises `ParseError` if the reply ends in reasoning, or if it is unclear
-    whether a marker is only mentioned.
+    A reply with no markup is returned as it is. `is_prose` says that the answer is plain text, not
+    JSON. A marker that a sentence only mentions, as in "use <think> to start", is then kept. Raises
+    `ParseError` if the reply ends in reasoning, or if it is unclear whether a marker is only
+    mentioned.
     """
     source = Source(text, closed=True)
     markup = Markup(source)
@@ -105,9 +106,8 @@ def _is_mentioned(found: re.Match[str], follows_mention: bool) -> bool:
             return True
         if quote == "`":  # `Markup.read` handles inline code.
             return False
-    follows_sentence = follows_mention or bool(
-        _SENTENCE_SO_FAR.search(text, max(0, start - 8), start)
-    )
+    sentence_so_far = follows_mention or _SENTENCE_SO_FAR.search(text, max(0, start - 8), start)
+    follows_sentence = bool(sentence_so_far)
     sentence_continues = bool(_SENTENCE_CONTINUES.match(text, end, end + 64))
     # If the two sides agree, the answer is clear: "use <think> to" has a sentence on both sides and
     # is a mention, and a marker with a sentence on neither side is markup. A framing marker is also

@@ -72,7 +72,11 @@ async def offload(waiter: Waiter, value: Any, function: Callable[..., T], *argum
 
 
 async def call_user_function(waiter: Waiter, function: Callable[..., Any], *arguments: Any) -> Any:
-    """Return the answer of a function, such as a rule, that may be async, or sync and blocking."""
+    """Call a user's function, such as a rule, and return its result.
+
+    The function may be sync or async. For an async caller, a sync function runs on a thread,
+    because it may block.
+    """
     if waiter.may_block or is_async(function):
         answer = function(*arguments)
     else:

@@ -46,7 +46,10 @@ class Pausable:
 
     @coroutine
     def _until_pause(self) -> Generator[Any, Any, Any]:
-        """Pass on what the coroutine and the event loop send each other, as `await` would."""
+        """Run the coroutine to its next `pause_with`, and return that value, or `None` at its end.
+
+        Meanwhile, relay what the coroutine and the event loop send each other, as `await` would.
+        """
         step: Callable[[Any], Any] = self._work.send
         sent = None
         while True:

@@ -65,7 +65,7 @@ class EarlyCheck(Expander):
 
 
 class Alternative:
-    """One way for a value to be valid.
+    """One way for a value to be valid, such as one branch of a union.
 
     Each `check_` method returns the fault that rules this alternative out, or `None`. The fault's
     path starts at the value itself.
@@ -116,7 +116,7 @@ class Alternative:
         return self._compile(_OF_SIZES)
 
     def check_start(self, empty: Any) -> Fault | None:
-        """Check that an object, array or string may start here. `empty` is an empty one."""
+        """Check that an object, array or string may start here. `empty` is `{}`, `[]` or `""`."""
         if not self._types.is_valid(empty):
             return self._types.faults(empty)[0]
         for choices in self._choices:

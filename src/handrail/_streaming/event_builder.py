@@ -145,7 +145,10 @@ class EventBuilder:
         self._fail(fault)
 
     def _enter_wrapper(self, key: str) -> bool:
-        """Return whether to treat `key` as a wrapper, and its value as the document."""
+        """Return whether the first key only wraps the answer, as "Invoice" in `{"Invoice": {...}}`.
+
+        If so, the key's value is treated as the document from here on.
+        """
         if self._is_active:
             return False
         self.is_certain, self._wrapper_keys = False, frozenset()
@@ -163,7 +166,7 @@ class EventBuilder:
                 self._open(self._empty_root)
 
     def _enter(self, value: Any) -> _Open:
-        """Return the path and the alternatives of a value that starts here."""
+        """Return the `_Open` entry, with path and alternatives, for a value that starts here."""
         if not self._stack:
             return _Open((), value, self._root_alternatives)
         parent = self._stack[-1]

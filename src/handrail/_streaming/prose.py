@@ -75,7 +75,7 @@ class ProseReader:
         return events
 
     def finish(self, text: str) -> list[Event]:
-        """Return the events that make the deltas add up to the answer in the whole `text`."""
+        """Take the whole reply, and return the events that complete or correct the deltas."""
         try:
             answer, has_call = strip_markup(text, is_prose=True)
         except ParseError:

@@ -80,7 +80,11 @@ class EventReader:
         return "".join(self._chunks)
 
     def _stages(self) -> Iterator[Iterator[Finding | None]]:
-        """Yield the stages of reading. Chaining them saves each chunk a level of generators."""
+        """Yield the two stages of reading: a reply that is one string, and then the scanner.
+
+        The caller chains them, because `yield from` would add a generator for each chunk to pass
+        through.
+        """
         yield self._read_string_answer()
         if self._findings:
             yield Scanner(
@@ -137,7 +141,10 @@ class EventReader:
         )
 
     def _is_certain(self) -> bool:
-        """Return whether the position is certain to be outside the text of a string answer."""
+        """Return whether the text being read cannot be inside an answer that is a string.
+
+        That is so if the contract takes no string, or if no quote has come yet.
+        """
         return self._source.offset <= self._first_quote
 
     def _begin(self, builder: EventBuilder | None) -> list[Event]:

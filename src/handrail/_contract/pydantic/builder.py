@@ -56,7 +56,10 @@ _HUGE_EXPONENT = re.compile(r"[eE][+-]?[0_]*[1-9](_?\d){3}")
 
 
 class Builder:
-    """Builds values of one type. `json_check(part)` gives the check of a `Json` field."""
+    """Builds values of one type.
+
+    `json_check(part)` returns the function that checks the string in a `Json[...]` field.
+    """
 
     def __init__(
         self,
@@ -118,7 +121,10 @@ class Builder:
         return compile_validator(schema)
 
     def _rewrite(self, original: Part, part: Part) -> Part:
-        """Return what replaces one part of the core schema. Its children are already replaced."""
+        """Return the replacement for one part of the core schema.
+
+        `part` is a copy of `original` whose children have already been rewritten.
+        """
         kind = part["type"]
         if needs_guards(original):
             return guarded(original, part, self._python, self._formats)
@@ -166,7 +172,11 @@ class Builder:
         return model
 
     def _make_init_validator(self, cls: type) -> SchemaValidator:
-        """Return the validator of a model's class, rewritten except for the model itself."""
+        """Return the validator that a model's custom `__init__` should use.
+
+        The fields are rewritten as usual. The model itself is not wrapped in `_construct`, which
+        would call `__init__` again without end.
+        """
         python = PythonType(cls)
         root = python.root()
         builder = Builder(python, self._formats, self._json_check)
@@ -185,7 +195,10 @@ class Builder:
         return self._changes_strings or any(map(items.get, changes))
 
     def _key_schema(self, original: Part, keys: Part) -> Any:
-        """Return `keys`, with JSON keys decoded where Pydantic cannot: "1" for `Literal[1]`."""
+        """Return the schema `keys`, wrapped if need be to decode a key that Pydantic cannot.
+
+        JSON keys are always strings, so for `Literal[1]` the key "1" must first become 1.
+        """
         parts = self._python.reachable(original)
         choices = [c for p in parts for c in (*p.get("expected", ()), *p.get("members", ()))]
         has_union = any(part["type"] == "union" for part in parts)
@@ -215,7 +228,11 @@ class Builder:
         return compile_validator(whole, config)
 
     def _check_keys(self, index: int, value: Any) -> None:
-        """Refuse keys that the type would change, or merge as it would "1.0" and "1.00"."""
+        """Raise `ValueError` if converting an object's keys to their declared type would lose data.
+
+        That happens if two keys become equal (such as "1.0" and "1.00"), or if a float cannot hold
+        a key. `index` selects the type in `PythonType.key_types`.
+        """
         if not isinstance(value, dict):
             return
         method = self._key_validator(index).validate_python
@@ -240,7 +257,10 @@ def _wrapped(part: Part, when: str, function: Callable[..., Any]) -> Part:
 
 
 def _accept_advertised_names(part: Part) -> None:
-    """Let a field that has only an `AliasPath` be read from its name, as is advertised."""
+    """Let a field that has only an `AliasPath` be read from its own name too.
+
+    The advertised schema lists such a field under its name, so that is what a model sends.
+    """
     for name, field in named_fields(part):
         if (paths := alias_paths(field)) and all(len(path) > 1 for path in paths):
             field["validation_alias"] = [[name], *paths]
@@ -268,7 +288,10 @@ def _check_multiple(step: float, number: float) -> float:
 
 
 def _exact_fraction(value: Any) -> Any:
-    """Return a float as its digits, so that 0.1 is a tenth. Refuse a power too large to compute."""
+    """Prepare the input of a `Fraction`. A float becomes a string, so that 0.1 is exactly 1/10.
+
+    A string with a huge exponent or a zero denominator is refused.
+    """
     if isinstance(value, str) and _HUGE_EXPONENT.search(value):
         raise _own_error(Fault((), "limit", "the exponent has too many digits"))
     if isinstance(value, str) and _ZERO_DENOMINATOR.search(value):  # Pydantic 2.12 would crash.

@@ -38,7 +38,7 @@ def rewritten(schema: Any, change: Callable[[Part, Part], Part]) -> Any:
 
 
 def without_metadata(original: Part, copy: Part) -> Part:
-    """A change for `rewritten` that undoes annotations such as `SkipJsonSchema`."""
+    """Drop a part's metadata, and so annotations such as `SkipJsonSchema`. For `rewritten`."""
     return copy | {"metadata": {}}
 
 
@@ -71,7 +71,7 @@ def is_old_deque(part: Part) -> bool:
 
 
 def with_strict_deques(original: Part, copy: Part) -> Part:
-    """A change for `rewritten` that lets an old `deque` take a deque in strict mode too."""
+    """Make a `deque` of Pydantic before 2.14 accept a deque in strict mode. For `rewritten`."""
     if not is_old_deque(original):
         return copy
     validate = original["function"]["function"]

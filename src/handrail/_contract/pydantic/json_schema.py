@@ -64,14 +64,18 @@ class Advertised(GenerateJsonSchema):
         return made
 
     def _layout(self, schema: Part, format: str | None) -> str | None:
-        """Return the name of the pattern that replaces a standard format that is too narrow."""
+        """Return the key in `PATTERNS` of the pattern to use instead of `format`, or `None`.
+
+        A pattern is used where the standard format is too narrow. For example, `time` requires an
+        offset.
+        """
         if (schema["type"], format) in (("time", "time"), ("timedelta", "duration")):
             return format
         is_naive = format == "date-time" and schema.get("tz_constraint") == "naive"
         return "naive date-time" if is_naive else None
 
     def default_schema(self, schema: Any) -> JsonSchemaValue:
-        """Show that a field which defaults to null takes it, even under `SkipJsonSchema[None]`."""
+        """Allow null for a field whose default is null, even under `SkipJsonSchema[None]`."""
         made = super().default_schema(schema)
         if made.get("default", ...) is not None or schema.get("default", ...) is not None:
             return made
@@ -115,7 +119,7 @@ class Advertised(GenerateJsonSchema):
         return made
 
     def dict_schema(self, schema: Any) -> JsonSchemaValue:
-        """Say how the keys are written: JSON keys are strings, whatever the type of the keys."""
+        """Add a schema for the keys, which are strings in JSON: "12" for an `int` key."""
         made = super().dict_schema(schema)
         if "patternProperties" in made:
             made["additionalProperties"] = False
@@ -139,7 +143,10 @@ class Advertised(GenerateJsonSchema):
     ordered_dict_schema = frozendict_schema = counter_schema
 
     def _key_forms(self, made: JsonSchemaValue) -> list[JsonSchemaValue]:
-        """Return the schemas of the strings that represent values of `made` as JSON keys."""
+        """Return a schema for each way to write a value of the schema `made` as a JSON key.
+
+        For an integer, that is a pattern of digits.
+        """
         made = self.resolve_ref_schema(made)
         if branches := made.get("anyOf", made.get("oneOf")):
             if DECIMAL_KEYWORD in made:
@@ -186,7 +193,7 @@ class Enforced(Advertised):
         return made
 
     def _layout(self, schema: Part, format: str | None) -> str | None:
-        """A `datetime` is advertised as the standard `date-time`, but its offset is optional."""
+        """Also use a pattern for a `datetime`, because `date-time` would require an offset."""
         is_datetime = (schema["type"], format) == ("datetime", "date-time")
         return super()._layout(schema, format) or (format if is_datetime else None)
 
@@ -219,7 +226,10 @@ class Enforced(Advertised):
         return made
 
     def _object(self, made: JsonSchemaValue, schema: Part, config: Any) -> JsonSchemaValue:
-        """Add checks for the aliases of each field that the advertised schema does not list."""
+        """Also check the other names and alias paths from which Pydantic may read each field.
+
+        The advertised schema lists only one name for a field.
+        """
         made = super()._object(made, schema, config)
         if "properties" not in made or schema.get("root_model"):
             return made

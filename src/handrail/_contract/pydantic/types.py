@@ -168,7 +168,10 @@ def _leave_patterns_to_schema(annotation: Any, handler: GetCoreSchemaHandler) ->
 
 
 def _is_plain(part: Part) -> bool:
-    """Return whether a part's Python form is its JSON form, and the schema sees all its faults."""
+    """Return whether a part's values are the same in Python and JSON, as `int` and `str` are.
+
+    The JSON Schema must also be able to find every fault in such a value.
+    """
     allows_extra = part.get("config", {}).get("extra_fields_behavior") == "allow"
     if allows_extra or "serialization" in part or part.get("computed_fields"):
         return False
@@ -228,7 +231,7 @@ def _kind(error_type: str) -> str:
 
 
 def _path(detail: ErrorDetails, value: Any) -> Path:
-    """Return the steps of an error's location that are in the value. The rest are union labels."""
+    """Return the path of an error in `value`, without the labels that Pydantic adds for unions."""
     path: list[str | int] = []
     for step in detail["loc"]:
         in_list = isinstance(value, list | tuple) and isinstance(step, int) and step < len(value)

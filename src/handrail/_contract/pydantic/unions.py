@@ -57,7 +57,7 @@ def guarded(original: Part, copy: Part, python: PythonType, formats: bool) -> Pa
 def branch_validator(
     branch: Any, python: PythonType, formats: bool, with_decimal_rules: bool = True
 ) -> SchemaValidator:
-    """Return a validator of the JSON values that one part of a type takes unchanged."""
+    """Return a validator that accepts the JSON which `branch` can build without coercion."""
     try:
         schema = closed(
             generated(
@@ -85,7 +85,8 @@ def branch_validator(
 
 
 def _check_large_number(target: str, value: Any) -> None:
-    # A large float that is meant for an int has already been converted, so this one is not.
+    # A large float that was meant for an int has already become one, so a float that remains is
+    # meant for another branch.
     if target == "integer" and type(value) is float:
         raise ValueError
     check_number(target, value)
@@ -96,7 +97,7 @@ class _Guard:
         self._choices, self._python, self._formats = choices, python, formats
 
     def discriminator(self, index: int) -> Callable[[Any], str | None]:
-        """Return a function that gives `_FITS` if the branch at `index` may build a value."""
+        """Return a function that gives `_FITS` if branch `index` may build a value, else `None`."""
 
         def tag(value: Any) -> str | None:
             branches = self._branches
@@ -135,6 +136,10 @@ class _Guard:
 
     @cached_property
     def _recurses(self) -> bool:
-        """Whether several branches recurse, and no validator function could refuse the first."""
+        """Whether to skip a branch when an earlier one fits (see `_is_taken`).
+
+        That is so if several branches recurse, and the type has no validator function, which could
+        refuse the earlier branch.
+        """
         has_functions = any(part["type"].startswith("function") for part in self._python.parts)
         return not has_functions and any(branch.fan_out > 1 for branch in self._branches)
