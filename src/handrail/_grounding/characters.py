@@ -45,6 +45,8 @@ _CURRENCIES = """
     tl zl
 """
 CURRENCIES = frozenset(_CURRENCIES.split())
+# These words are no part of the digits that follow them, as in Nr4711.
+BEFORE_NUMBERS = CURRENCIES | {"no", "nr", "qty"}
 
 
 class _Table(dict[int, str]):
@@ -66,7 +68,8 @@ def _class_of(character: str) -> str:
         return MARK
     if category[0] not in "LN" or character == "\u02bc":
         return OTHER
-    return UNSPACED if category == "No" or _UNSPACED.match(character) else LETTER
+    is_sign = category == "No" or character in "ºª"  # Such as the ends of m² and Nº.
+    return UNSPACED if is_sign or _UNSPACED.match(character) else LETTER
 
 
 def _folded(character: str) -> str:

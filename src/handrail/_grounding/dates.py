@@ -29,19 +29,23 @@ _MONTHS = {
     for number, names in enumerate(_MONTH_NAMES, 1)
     for name in names.split()
     for length in (3, 4, 5, None)
-    # These abbreviations are ambiguous, or are ordinary words.
-    if name[:length] not in ("jui", "out", "set", "ago", "gen")
+    if name[:length] != "jui"  # It starts both juin and juillet.
 }
+_ALSO_WORDS = ("out", "set", "ago", "gen")  # These are months only between a day and a year.
+_NAMES = "|".join(sorted(_MONTHS, key=len, reverse=True))
 
 _GAP = r"(?:\s{0,20}+[-/.,_|\\]{0,2}+\s{0,20}+)"
 # Digits after a colon belong to a time in "10:05", but not in "Date:05".
 _NOT_IN_TIME = r"(?<!\d)(?<!\d:)"
 _DAY = rf"(?:{_NOT_IN_TIME}\d\d?(?!\d|:\d| ?[ap]\.?m\b)|\b{ORDINAL})"
-_SUFFIX = r"(?: ?(?:st|nd|rd|th|er|o)\b|°)?"
-_MONTH = rf"(?<![a-z])(?P<month>{'|'.join(sorted(_MONTHS, key=len, reverse=True))})(?![a-z])"
+_SUFFIX = r"(?: ?(?:st|nd|rd|th|er|o)\b|[°º])?"
+_MONTH = rf"(?<![a-z])(?P<month>{_NAMES})(?![a-z])"
 _UNTIL = r"\s?(?:-|&|to|and|until)\s?"
+_REST_OF_AMOUNT = r"[.,]\d{2,3}(?!\d)"
+# Two digits are no year in "5 June 25,00", or in "5 June, 12 July".
+_SHORT_YEAR = rf"\d\d(?!{_REST_OF_AMOUNT}|[-. ]{{0,2}}(?:{_NAMES})(?![a-z]))"
 _YEAR = (
-    rf"(?:{_GAP}(?:(?:of|del?|in)\s+)?'?(?P<year>(?:1[5-9]|2[01])\d\d|\d\d)"
+    rf"(?:{_GAP}(?:(?:of|del?|in)\s+)?'?(?P<year>(?:1[5-9]|2[01])\d\d|{_SHORT_YEAR})"
     r"(?!\d|[:.]\d\d(?!\d)|st|nd|rd|th| ?[ap]\.?m\b))?"
 )
 _DAY_FIRST = re.compile(
@@ -49,7 +53,8 @@ _DAY_FIRST = re.compile(
     rf"{_GAP}(?:(?:day\s+of|of|de)\s+)?{_MONTH}{_YEAR}"
 )
 _MONTH_FIRST = re.compile(
-    rf"{_MONTH}(?P<gap>{_GAP})(?:the\s+)?(?P<day>{_DAY}){_SUFFIX}"
+    rf"{_MONTH}(?P<gap>{_GAP})(?:the\s+)?(?!(?<=\s)\d\d?{_REST_OF_AMOUNT})"
+    rf"(?P<day>{_DAY}){_SUFFIX}"
     rf"(?:(?!(?P=gap)\d\d(?!\d)){_UNTIL}(?P<other>{_DAY}){_SUFFIX})?"
     rf"(?: \d\d:\d\d:\d\d(?: [a-z]{{3,4}})?(?= \d{{4}}))?{_YEAR}"
 )
@@ -63,12 +68,20 @@ _NUMERIC = re.compile(
 _COMPACT = re.compile(NUMBER_START + r"\d{8}(?![.,]?\d)")
 _WITHOUT_YEAR = re.compile(
     r"(?<![\d/])(?<!\d[.:])(?<!/\s)"
-    r"(\d\d?)(?:/(\d\d?)(?!\d|\s{0,3}/|[-.,]\d)|\.(\d\d?)\.(?!\s{0,20}\d))"
+    r"(\d\d?)(?:/(\d\d?)(?!\d|\s{0,3}/|[-.,]\d)"
+    r"|\.(\d\d?)\.(?!\d|\s{1,20}(?:\d\d){1,2}(?![.,]?\d)))"
+)
+# With a dash, two numbers are more often a range. These start a line, or one has a leading zero.
+_DASHED_WITHOUT_YEAR = re.compile(
+    r"(?<![\w/-])(?<!\d[.,:])(?:^|(?=0|\d\d-0))(\d\d)-(\d\d)(?!\w|\s{0,3}[-/]|[.,:]\d)",
+    re.MULTILINE,
 )
 _EAST_ASIAN = re.compile(
     r"(?<!\d)(?:(\d{4}|\d\d)\s?[年년]\s?)?(\d\d?)\s?[月월]\s?(\d\d?)\s?[日일号]"
 )
-_NEXT_WORD = re.compile(r" [a-z]{3}")
+_NEXT_WORD = re.compile(r" [a-z]{3}|[A-Za-z]{2}")
+_MONTH_BEFORE = re.compile(rf"(?<![a-z])(?:{_NAMES})[-. ]{{0,2}}\Z")
+_CENTS = re.compile(r"(?<=\d[.,])\d\d\s")
 
 
 class Day(NamedTuple):
@@ -97,7 +110,8 @@ def _with_names(text: str, plain: str) -> Iterator[Reading]:
     by_month: dict[int, list[re.Match[str]]] = {}
     for pattern in (_DAY_FIRST, _MONTH_FIRST, _YEAR_FIRST):
         for match in pattern.finditer(plain):
-            by_month.setdefault(match.start("month"), []).append(match)
+            if match["month"] not in _ALSO_WORDS or (pattern is _DAY_FIRST and match["year"]):
+                by_month.setdefault(match.start("month"), []).append(match)
     for matches in by_month.values():
         best = max(map(_fullness, matches))
         for match in matches:
@@ -106,16 +120,44 @@ def _with_names(text: str, plain: str) -> Iterator[Reading]:
                 # In "5 June, 12 guests" or "5 June, 1500 guests", the number may be a count and not
                 # a year.
                 may_count = year[:2] not in ("19", "20") or len(year) == 2
-                is_unsure = may_count and _NEXT_WORD.match(text, match.end())
+                is_unsure = match["month"] not in _ALSO_WORDS and (
+                    _has_stray_year(match) or (may_count and _NEXT_WORD.match(text, match.end()))
+                )
                 for day in filter(None, (match["day"], match.groupdict().get("other"))):
                     for written in {year, ""} if is_unsure else {year}:
                         date = Day(written, _MONTHS[match["month"]], whole_number(day))
                         yield date, match.span(), ""
 
 
-def _fullness(match: re.Match[str]) -> tuple[int, bool]:
-    """Return a reading's rank: a longer year wins, and then having no comma before the month."""
-    return len(match["year"] or ""), "," not in match.string[match.start() : match.start("month")]
+def _fullness(match: re.Match[str]) -> tuple[int, bool, bool]:
+    """Return a reading's rank.
+
+    A longer year wins, then a day that belongs to no other entry, then no comma before the month.
+    """
+    return (
+        0 if _has_stray_year(match) else len(match["year"] or ""),
+        not _has_stray_day(match),
+        "," not in match.string[match.start() : match.start("month")],
+    )
+
+
+def _has_stray_day(match: re.Match[str]) -> bool:
+    """Return whether the day is on another line than its month, or is the cents of an amount."""
+    start, end = sorted((match.start("day"), match.start("month")))
+    return "\n" in match.string[start:end] or bool(_CENTS.match(match.string, match.start("day")))
+
+
+def _has_stray_year(match: re.Match[str]) -> bool:
+    """Return whether a year of two digits may be something else, as in a bank statement.
+
+    It may start the next line, or be the real day, as 18 is in "4.12 Jun 18" and "Jun 17 Jun 18".
+    """
+    plain, start = match.string, match.start()
+    return len(match["year"] or "") == 2 and bool(
+        "\n" in match[0]
+        or _has_stray_day(match)
+        or _MONTH_BEFORE.search(plain, max(0, start - 12), start)
+    )
 
 
 def _in_digits(plain: str) -> Iterator[Reading]:
@@ -135,6 +177,8 @@ def _in_digits(plain: str) -> Iterator[Reading]:
         yield from _both_orders(digits[:2], digits[2:4], digits[4:], match.span())
     for match in _WITHOUT_YEAR.finditer(plain):
         yield from _both_orders(match[1], match[2] or match[3], "", match.span())
+    for match in _DASHED_WITHOUT_YEAR.finditer(plain):
+        yield from _both_orders(match[1], match[2], "", match.span())
     for match in _EAST_ASIAN.finditer(plain):
         yield Day(match[1] or "", int(match[2]), int(match[3])), match.span(), ""
 

@@ -6,7 +6,14 @@ import re
 from collections.abc import Iterator
 from decimal import Decimal
 
-from handrail._grounding.characters import CLASSES, CURRENCIES, LETTER, NO_BREAK_SPACE, Span
+from handrail._grounding.characters import (
+    BEFORE_NUMBERS,
+    CLASSES,
+    CURRENCIES,
+    LETTER,
+    NO_BREAK_SPACE,
+    Span,
+)
 
 _CARDINAL_WORDS = """
     zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen
@@ -22,8 +29,9 @@ _CARDINALS, _ORDINALS = _CARDINAL_WORDS.split(), _ORDINAL_WORDS.split()
 _VALUES = [*range(20), *range(20, 100, 10)]
 _WORD_VALUES = dict(zip(_CARDINALS + _ORDINALS, _VALUES + _VALUES, strict=False))
 _POWERS = {"thousand": 3, "lakh": 5, "million": 6, "crore": 7, "billion": 9, "trillion": 12}
-_SHORT_POWERS = {"k": 3, "m": 6, "mn": 6, "bn": 9, "万": 4, "億": 8, "亿": 8}
-_SHIFTS = _POWERS | _SHORT_POWERS | {"%": -2, "percent": -2}
+_SHORT_POWERS = {"k": 3, "m": 6, "mn": 6, "mio": 6, "bn": 9, "mrd": 9}
+_EAST_ASIAN_POWERS = {"千": 3, "천": 3, "万": 4, "萬": 4, "만": 4, "億": 8, "亿": 8, "억": 8}
+_SHIFTS = _POWERS | _SHORT_POWERS | _EAST_ASIAN_POWERS | {"%": -2, "percent": -2}
 
 _GAP = r"[-\s]{1,4}"
 
@@ -58,9 +66,24 @@ _IN_DIGITS = re.compile(rf"(?:{_LEADING_POINT})?\d++(?:[.,']\d++|{_GROUP})*+")
 # also separate two numbers, so both readings are indexed.
 _WITH_SPACES = re.compile(
     NUMBER_START + r"(?=(\d{1,3}(?: \d{3}){1,6}(?:[.,]\d++)?"
+    r"|\d{1,3}(?: ?[.,] ?\d{3}){1,6} ?[.,] ?\d\d"
     r"|\d[\d.,]{0,30}(?:(?: ?\. | [.,]| , )\d\d|[.,] ?\n{1,2} {0,20}\d[\d.,]{0,30}(?<=\d)))"
     r"(?![.,]?\d))"
 )
+_EURO_AS_POINT = re.compile(NUMBER_START + r"(\d{1,9})€(\d\d)(?![.,]?\d|\s?€)")
+_FRACTIONS = {"¼": "25", "½": "5", "¾": "75"}
+_WITH_FRACTION = re.compile(NUMBER_START + r"(?:(\d{1,9}) ?)?([¼½¾])")
+# Matches a number such as 3万5000: hundred millions, ten thousands, thousands and the rest.
+_PART = r"(\d,\d{3}|\d{1,4})"
+_POWER = f"[{''.join(_EAST_ASIAN_POWERS)}]"
+_KOREAN_SPACE = r"(?:(?<=[억만]) (?=[\d,]{1,5}[만천]))?"
+_EAST_ASIAN = re.compile(
+    rf"{NUMBER_START}(?=\d[\d,]{{0,4}}{_POWER}{_KOREAN_SPACE}\d)"
+    rf"(?:{_PART}[億亿억]{_KOREAN_SPACE})?(?:{_PART}[万萬만]{_KOREAN_SPACE})?(?:(\d)[千천])?"
+    rf"{_PART}?(?<=\S)(?![.,]?\d|{_POWER})"
+)
+# In a row such as 17,2031-06-05 the comma ends a cell, and is no decimal mark.
+_DATE_OR_TIME_NEXT = re.compile(r"[-/]\d\d?[-/]\d|:\d\d")
 _GROUPED = re.compile(
     rf"([1-9]\d{{0,2}}([.,' {NO_BREAK_SPACE}])(?:(?:\d\d,)+|(?:\d{{3}}\2)*)\d{{3}})"
     r"(?:(?!\2)[.,](\d+))?"
@@ -74,7 +97,8 @@ _SHIFT = re.compile(rf"\s?({'|'.join(_SHIFTS)})(?![a-z])")
 _CURRENCY = rf"(?:[a-z]{{0,2}}[$£¥\u20a0-\u20bf]|{'|'.join(sorted(CURRENCIES))})"
 _MINUS = re.compile(rf"(?:(?<![\w)%-])-(?:{_CURRENCY}\s?)?|{_CURRENCY}-|\bminus )\Z")
 _PERHAPS_MINUS = re.compile(rf"(?:- ?|\()(?:{_CURRENCY}\s?)?\Z")
-_MINUS_AFTER = re.compile(r"-(?!\w)| ?cr\b")
+_MINUS_AFTER = re.compile(r"-(?!\w)| ?[cd]r\b")
+_DASH_AFTER_LABEL = re.compile(r"(?<=[a-z]{3})-[\d.,]{0,30}\d[.,]\d\d(?!\d)")
 _CLOSES = re.compile(rf"\s?(?:{_CURRENCY}|%)?\)")
 _SPACED = re.compile(
     NUMBER_START + r"(?<!\d[:/])[1-9]\d{0,2}(?: \d{3}){1,6}(?:[.,]\d\d?)?(?![.,]?\d)"
@@ -112,10 +136,10 @@ def number_key(number: Decimal) -> str:
 
 
 def _written_numbers(plain: str) -> Iterator[tuple[int, int, str]]:
-    whole = _grouped_by_spaces(plain)
-    for start, end in whole.items():
-        yield start, end, plain[start:end]
-    inside = {at for start, end in whole.items() for at in range(start, end)}
+    whole = [(start, end, plain[start:end]) for start, end in _grouped_by_spaces(plain).items()]
+    whole += _east_asian_numbers(plain)
+    yield from whole
+    inside = {at for start, end, _ in whole for at in range(start, end)}
     yield from (number for number in _other_numbers(plain) if number[0] not in inside)
 
 
@@ -133,10 +157,17 @@ def _grouped_by_spaces(plain: str) -> dict[int, int]:
     }
 
 
+def _east_asian_numbers(plain: str) -> Iterator[tuple[int, int, str]]:
+    for match in _EAST_ASIAN.finditer(plain):
+        parts = zip(match.groups("0"), (10**8, 10**4, 1000, 1), strict=True)
+        yield *match.span(), str(sum(int(part.replace(",", "")) * unit for part, unit in parts))
+
+
 def _other_numbers(plain: str) -> Iterator[tuple[int, int, str]]:
     for match in _IN_DIGITS.finditer(plain):
         written, start = match[0], match.start()
-        if _UNGROUPED.fullmatch(written) or _GROUPED.fullmatch(written):
+        is_one = _UNGROUPED.fullmatch(written) or _GROUPED.fullmatch(written)
+        if is_one and not _DATE_OR_TIME_NEXT.match(plain, match.end()):
             yield start, match.end(), written
         else:
             # Split a list such as 1,2,3 into its items. A date or a version such as 1.2.3 has no
@@ -145,16 +176,20 @@ def _other_numbers(plain: str) -> Iterator[tuple[int, int, str]]:
                 yield start + item.start(), start + item.end(), item[0]
     for match in _WITH_SPACES.finditer(plain):
         yield *match.span(1), re.sub(r"\s*([.,])\s*", r"\1", match[1])
+    for match in _EURO_AS_POINT.finditer(plain):
+        yield *match.span(), f"{match[1]}.{match[2]}"
+    for match in _WITH_FRACTION.finditer(plain):
+        yield *match.span(), f"{match[1] or 0}.{_FRACTIONS[match[2]]}"
 
 
 def _stands_alone(plain: str, start: int, end: int) -> bool:
     """Return whether digits are a number, perhaps with a unit, and not part of a code like A12."""
-    if not plain[start:end].isdecimal():
+    if not plain[start:end].isdecimal() or plain.startswith("%", end):
         return True
     if start and CLASSES[ord(plain[start - 1])] == LETTER:
         letters = _LETTERS_BEFORE.search(plain, max(0, start - 4), start)
         prefix = re.sub("[^a-z]", "", letters[0]) if letters else ""
-        return prefix in CURRENCIES or prefix in ("x", "no", "nr", "qty")
+        return prefix in BEFORE_NUMBERS or prefix == "x"
     return not _MORE_OF_A_CODE.match(plain, end)
 
 
@@ -185,14 +220,19 @@ def _in_context(
             if minus.start() and plain[minus.start() - 1] != "\n":
                 continue
         yield value, (start, last)
-        # A dash, brackets or "CR" may mark a credit, or mean nothing.
+        # A dash, brackets, "CR" or "DR" may mark a credit, or mean nothing.
         if after := _MINUS_AFTER.match(plain, last):
             yield value.copy_negate(), (start, after.end())
         elif has_sign and (sign := _PERHAPS_MINUS.search(plain, before, start)):
             if sign[0][0] == "(" and (closed := _CLOSES.match(plain, last)):
                 yield value.copy_negate(), (sign.start(), closed.end())
-            elif sign[0][:2] == "- " and not plain[before : sign.start()].rstrip()[-1:].isdecimal():
+            elif _is_lone_dash(plain, sign.start()) or _DASH_AFTER_LABEL.match(plain, sign.start()):
                 yield value.copy_negate(), (sign.start(), last)
+
+
+def _is_lone_dash(plain: str, at: int) -> bool:
+    """Return whether a dash has a space after it, and does not follow a number as in "3 - 4"."""
+    return plain.startswith("- ", at) and not plain[max(0, at - 6) : at].rstrip()[-1:].isdecimal()
 
 
 def whole_number(written: str) -> int:

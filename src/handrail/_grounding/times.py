@@ -15,21 +15,30 @@ _EAST_ASIAN_PERIOD = "午前|上午|오전|午後|下午|晚上|오후"
 _BEFORE_NOON = ("a", "morning", "午前", "上午", "오전")
 _S = r"\s{1,20}"
 _WORD_END = r"(?![a-z\d])"  # Unlike \b, this also matches before an underscore or Japanese text.
+_LABEL = "time|uhrzeit|zeit|heure|hora|las|ore|alle|om|kl"  # After these, 14.05 is a time.
 _TIME = re.compile(
-    rf"(?:\b(?P<at>at|um){_S}|(?P<before>\b(?:{_PERIOD})(?={_S})|{_EAST_ASIAN_PERIOD})\s{{0,20}}(?:at{_S})?)?"
+    rf"(?:\b(?P<at>at|um){_S}|\b(?P<label>{_LABEL})[.:\s]{{0,20}}"
+    rf"|(?P<before>\b(?:{_PERIOD})(?={_S})|{_EAST_ASIAN_PERIOD})\s{{0,20}}(?:at{_S})?)?"
     rf"(?:\b(?P<offset>half|quarter|\d\d?|{CARDINAL})(?:{_S}minutes)?[-\s]{{1,4}}"
     rf"(?P<direction>past|after|to|before)[-\s]{{1,4}})?"
     rf"(?:\b(?P<named>noon|midday|midnight)\b"
-    rf"|(?P<hour>(?<![\d+])(?<!\d[:.,])\d\d?(?!\d)|\b{CARDINAL})"
+    rf"|(?P<hour>(?<![\d+])(?<!\d[:.])(?:(?<!\d,)|(?=\d\d?:\d\d))\d\d?(?!\d)|\b{CARDINAL})"
     # In "Day 1: 17:15", the first colon ends a label.
-    rf"(?:(?P<mark> ?:(?: (?!\d\d[:.h]\d\d))?|[.h])"
+    rf"(?:(?P<mark> ?:(?: (?!\d\d[:.h]\d\d))?|[.h]| h )"
     rf"(?P<minute>[0-5]\d)(?:[:.](?P<second>[0-5]\d)(?:[.,]\d+)?)?(?!\d)"
     rf"(?:(?<=:\d\d:\d\d)-[01]\d:[03]0(?!:))?"
     rf"|(?P<asian>\s?[時时点시])(?:\s?(?P<asian_minute>[0-5]?\d|半)[分분]?)?"
+    rf"(?:\s?(?P<asian_second>[0-5]?\d)[秒초])?"
     rf"|(?<=[a-z])[-\s]{{1,4}}(?:oh{_S})?(?P<spoken>{CARDINAL}))?"
     rf"(?P<unit>\s?(?:o\W?\s?clock|uhr|hrs|h){_WORD_END})?"
     rf"(?:\s{{0,20}}(?P<meridiem>[ap])\.?\s?m{_WORD_END}"
     rf"|{_S}(?:(?:in{_S}the|at|this){_S})?(?P<after>{_PERIOD})\b)?)"
+)
+# Matches the rest of a range such as "2-4pm", whose start takes its half of the day from its end.
+_UNTIL = re.compile(r" ?(?:-|to|until) ?(\d\d?)(?:[:.][0-5]\d)? ?([ap])\.?m(?![a-z])")
+# Matches a time with no separator: 20310605T143000, or 1430 hrs.
+_COMPACT = re.compile(
+    r"(?:(?<=\d{8}t)|(?<![\w.,])(?=\d{4} ?hrs\b))([01]\d|2[0-3])([0-5]\d)([0-5]\d)?(?!\d)"
 )
 
 
@@ -39,16 +48,21 @@ def find_times(plain: str) -> list[tuple[Clock, Span]]:
     for match in _TIME.finditer(plain):
         start = min(match.start(g) for g in ("before", "offset", "named", "hour") if match[g])
         found += [(clock, (start, match.end())) for clock in _readings(match)]
-    return found
+    for match in _COMPACT.finditer(plain):
+        hour, minute, second = map(int, match.groups("0"))
+        found += [((hour, minute, each), match.span()) for each in {second, 0}]
+    return sorted(found, key=lambda reading: reading[1])
 
 
 def _readings(match: re.Match[str]) -> Iterator[Clock]:
-    period = match["meridiem"] or match["after"] or match["before"]
+    period = match["meridiem"] or match["after"] or match["before"] or _period_of_range(match)
     written = match["minute"] or match["asian_minute"] or match["spoken"] or "0"
-    minute, second = 30 if written == "半" else whole_number(written), int(match["second"] or 0)
+    minute = 30 if written == "半" else whole_number(written)
+    second = int(match["second"] or match["asian_second"] or 0)
     offset = match["offset"] and {"half": 30, "quarter": 15}.get(match["offset"], 0)
     is_clear = period or offset or match["named"] or match["unit"] or match["asian"] or match["at"]
-    if not (is_clear or (match["mark"] or ".") != "." or match["direction"] == "past"):
+    has_minutes = match["mark"] and (match["mark"] != "." or match["label"])
+    if not (is_clear or has_minutes or match["direction"] == "past"):
         return
     hours = [12 * (match["named"] != "midnight")] if match["named"] else _hours(match, period)
     shifts = [0]
@@ -64,6 +78,17 @@ def _readings(match: re.Match[str]) -> Iterator[Clock]:
             if minute < 60:
                 # The value may omit the seconds that the text gives.
                 yield from ((*clock, s) for s in {second, 0})
+
+
+def _period_of_range(match: re.Match[str]) -> str | None:
+    """Return "a" or "p" for the start of a range that ends with "am" or "pm", as in "11-1pm"."""
+    plain, start, hour = match.string, match.start("hour"), match["hour"] or ""
+    # A leading zero shows a 24-hour clock, and a digit two places before shows the end of a date.
+    if not hour.isdecimal() or hour[0] == "0" or re.match(r"\d[-/]", plain[start - 2 : start]):
+        return None
+    if not (until := _UNTIL.match(plain, match.end())):
+        return None
+    return until[2] if int(hour) % 12 <= int(until[1]) % 12 else {"a": "p", "p": "a"}[until[2]]
 
 
 def _hours(match: re.Match[str], period: str | None) -> list[int]:

@@ -9,7 +9,7 @@ from __future__ import annotations
 import re
 from bisect import bisect_left, bisect_right
 
-from handrail._grounding.characters import CLASSES, CURRENCIES, FOLDED, PLAIN, Span
+from handrail._grounding.characters import BEFORE_NUMBERS, CLASSES, CURRENCIES, FOLDED, PLAIN, Span
 
 # In text translated by `CLASSES`, this matches a run of letters, a run of digits, or one character
 # of an unspaced script.
@@ -18,11 +18,18 @@ _HYPHENATION = re.compile(r"- ?\n{1,2} {0,20}")
 _LONGEST_KEY = 64
 # A number with more digits, such as a telephone number, matches however it is grouped.
 _FEW_DIGITS = 6
+# But the groups of a date, a version or an IP address are numbers of their own.
+_SEPARATE_GROUPS = re.compile(r"\d[./]\d{1,3}[./]\d|\d-\d\d?-\d")
+_T_BEFORE_TIME = re.compile(r"(?<=-\d\d)t\d\d:|(?<=-\d\dt)\d\d:")
 _DECIMAL = re.compile(r"(?<![\d.,])(\d++(?:[.,]\d{3}(?!\d))*+)[.,]\d++(?![.,]\d)")
 _DIGITS_APART = re.compile(r"(?<=\d)\W+(?=\d)")
 # At the edge of a match, these show that the match is only part of a longer number or e-mail
 # address.
 _NUMBER_GOES_ON = re.compile(r"\d[-./:]\d|\d,\d(?:\d\d(?!\d)|\d?(?![\d,]))")
+_CODE_GOES_ON = re.compile(r"-(?:[a-z]{1,2}\b|[a-z]{1,20}\d)")
+_CODE = re.compile(r"(?=\S*\d)\w+-\S+")
+# Matches at the dash of a range of times, dates or amounts, as in 10:00-11:30.
+_RANGE = re.compile(r"(?:(?<=([:./,])\d\d)|(?<=([./])\d{4}))-\d{1,9}(?:\1|\2)\d")
 _ADDRESS_GOES_ON = re.compile(r"\w[-._+]\w")
 _ADDRESS = re.compile(r"[^\s@]+@[^\s@]+")
 _NOT_IN_ADDRESS = re.compile(r"[^\w.+@-]")
@@ -45,9 +52,10 @@ class Words:
             if "u" in (kind, last_class):
                 goes_on = False
             elif start == last_end:
-                # Letters that touch digits form one word, unless they are a currency, as in
-                # "EUR12".
-                goes_on = (piece if kind == "a" else pieces[-1]) not in CURRENCIES
+                # Letters that touch digits form one word, except in the likes of "EUR12", "Nr12"
+                # and "2031-06-05T10:30".
+                is_apart = piece in CURRENCIES if kind == "a" else pieces[-1] in BEFORE_NUMBERS
+                goes_on = not (is_apart or _T_BEFORE_TIME.match(plain, start))
             else:
                 is_split = plain[last_end] == "-" and _HYPHENATION.fullmatch(plain, last_end, start)
                 goes_on = bool(is_split) and last_class == "a" and text[start].islower()
@@ -90,8 +98,14 @@ class Words:
         return self._by_prefix[prefix]
 
     def _is_whole(self, value: str, start: int, end: int) -> bool:
+        plain = self._plain
+        if _CODE_GOES_ON.match(plain, end) and _CODE.fullmatch(plain, start, end):
+            return False
         goes_on = _ADDRESS_GOES_ON if "@" in value else _NUMBER_GOES_ON
-        return not any(at >= 0 and goes_on.match(self._plain, at) for at in (start - 2, end - 1))
+        return not any(
+            at >= 0 and goes_on.match(plain, at) and not _RANGE.match(plain, at + 1)
+            for at in (start - 2, end - 1)
+        )
 
     def _with_symbols(self, value: str, start: int, end: int) -> Span:
         """Widen a span over the symbols around the value's words, as in "$5" or "Inc."."""
@@ -116,7 +130,10 @@ def _same_numbers(value: str, found: str) -> bool:
         return True
     if not (_offsets(value, _DECIMAL, 1) <= found_gaps and _offsets(found, _DECIMAL, 1) <= gaps):
         return False
-    return gaps <= found_gaps or found_gaps <= gaps or sum(map(str.isdecimal, value)) > _FEW_DIGITS
+    if gaps <= found_gaps or found_gaps <= gaps:
+        return True
+    is_long = sum(map(str.isdecimal, value)) > _FEW_DIGITS
+    return is_long and not (_SEPARATE_GROUPS.search(value) and _SEPARATE_GROUPS.search(found))
 
 
 def _same_address(value: str, found: str) -> bool:
