@@ -8,7 +8,7 @@ from handrail._report.wording import duration
 
 SNAPSHOTS = "handrail, with snapshots"
 FRAMEWORKS = ("langchain", "pydantic-ai-slim", "openai-agents", "fastmcp", "mcp")
-# These rows have a call's start on the disk before its effect, as handrail has.
+# These rows commit something before the effect, as handrail does.
 _RECORDING = ("dbos", "dbos, with no step", "langgraph, sync")
 # The part, its columns, the peers, and how many times faster than the quickest of them to be.
 _TARGETS = (
@@ -52,7 +52,7 @@ _NOTES = {
     " `durability` that the row names. In the last column, one workflow or graph makes all the"
     " calls, and handrail makes keyed calls. Only the calls at once are async. DBOS has no option"
     " for a write-ahead log, so its file is given one beforehand. handrail also checks the"
-    " arguments and the result. The target is against the rows that record a call before its"
+    " arguments and the result. The target is against the rows that commit something before the"
     " effect: DBOS, and LangGraph with `sync`.",
     "kill": "A tool pays by adding to a file, and its process gets SIGKILL just after or just"
     " before that. A new process opens the same database, waits three seconds, and repeats the call"
