@@ -123,6 +123,10 @@ threading.Thread(target=serve).start()
 """
 
 
+@pytest.mark.skipif(
+    (3, 12) <= sys.version_info < (3, 12, 3),
+    reason="these Pythons start no thread once the main thread has returned",
+)
 def test_asking_works_after_the_main_thread_has_returned():
     command = [sys.executable, "-c", AFTER_THE_MAIN_THREAD]
     assert subprocess.check_output(command, text=True, cwd=ROOT).split() == ["[1]"] * 6
