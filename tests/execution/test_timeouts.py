@@ -62,7 +62,7 @@ def test_no_repeat_of_effects(box, call, gate):
     result = call("pay")
     assert verdict(result) == ("timeout", "unknown")
     gate.set()
-    until(lambda: not dispatcher_of(box).lookup("pay").abandoned)
+    until(lambda: not dispatcher_of(box).lookup("pay").attempts_left_running)
     assert effects == [1] and result.meta.attempts == 1
 
 

@@ -53,7 +53,11 @@ class ValueHeld:
 
 
 class NewClaim(NamedTuple):
-    """What a call claims. `holds` and `edited` are digests, described in `schema.py`."""
+    """The claim that a call is about to write.
+
+    `locks` says whether an unknown outcome locks the tool. `holds` is the digest of the `exclusive`
+    value, and `edited` is the digest of the arguments after a reviewer's edit.
+    """
 
     key: str
     locks: bool
@@ -66,7 +70,8 @@ def find_claim(
 ) -> ExistingClaim | None:
     """Return the claim that has the call's key or alias, or whose id is `spent_as`.
 
-    `spent_as` is the claim of the call that spent this call's approval request, if any.
+    If an earlier call has spent this call's approval request, `spent_as` is the id of that call's
+    claim. If several claims match, one with equal arguments is preferred.
     """
     key_id, own_id = (call.key_id(key), call.claim_id(key)) if key else (None, None)
     rows = transaction.query(
@@ -91,8 +96,9 @@ def find_lock(
 ) -> ToolLocked | None:
     """Return the lock, if any, that an unknown outcome has put on the call's tool.
 
-    The outcome may be from this conversation, this run, or a run that this one follows up. Each
-    claim that locks has an unsettled entry, so a `history` with no such entry saves a query.
+    The outcome may be from this conversation, this run, or a run that this one follows up. Every
+    locking claim of a conversation has an unsettled entry in it. So if `history` has no unsettled
+    entry, the query for the conversation is skipped.
     """
     select = "SELECT id, holder, state FROM handrail_claims WHERE locks = 1 AND tool = ?"
     rows = []
@@ -111,7 +117,7 @@ def find_lock(
 
 
 def find_confirmed(transaction: Transaction, aliases: Sequence[str]) -> dict[str, str]:
-    """Return, by alias, the stored result of each of these calls that a person says has run."""
+    """Return `{alias: stored result}` for the calls that a person has resolved as having run."""
     rows = transaction.query(
         f"""SELECT alias, result FROM handrail_claims AS claim
         WHERE alias IN ({marks_for(aliases)}) AND state = 'done' AND EXISTS (
@@ -134,11 +140,11 @@ def write_claim(
     state: str = "running",
     result: str | None = None,
 ) -> None:
-    """Insert or settle the call's claim, unless another call now holds the key.
+    """Insert the call's claim, or update it to settle it. Another call's claim is left alone.
 
-    Settling inserts the claim if it is missing. That happens when a person assumed that the call
-    had crashed and freed its key while the tool ran, and for an optional key, which is never
-    claimed beforehand.
+    The claim may be missing when it is settled, and is then inserted. That happens if a person
+    assumed that the call had crashed and freed its key while the tool ran. It also happens for an
+    optional key, which is never claimed beforehand.
     """
     id, key_id, now = call.claim_id(claim.key), call.key_id(claim.key), time.time()
     transaction.send(

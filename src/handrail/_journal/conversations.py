@@ -152,7 +152,11 @@ class History:
         return sorted([*self.texts(), *self.calls()])
 
     def total(self, measure: Measure, group: Hashable) -> int | Fraction:
-        """Return the sum that `measure` gives the calls in `group`, measuring each call once."""
+        """Return the sum of the amounts that `measure` assigns to `group`, over all calls.
+
+        For example, a measure may map each refund to `(order id, cents)`. Sums are cached, so a
+        settled call is measured only once.
+        """
         loaded = self._loaded
         with loaded.lock:
             seen, sums = loaded.sums.pop(measure, (0, {}))
@@ -261,7 +265,10 @@ def add_entry(
     tool: str | None,
     content: str,
 ) -> None:
-    """Add a call that is starting, or the user's words. A second entry of `holder` is ignored."""
+    """Add an entry for a call that is starting or, if `tool` is `None`, for the user's words.
+
+    Nothing is added if the conversation already has an entry with this `holder`.
+    """
     _raise_revision(transaction, caller, conversation)
     transaction.send(
         """INSERT INTO handrail_entries

@@ -113,7 +113,11 @@ class Database(ABC):
     def submit(
         self, work: Work[T], *, outlast_restart: bool = False, after: Future[Any] | None = None
     ) -> Future[T]:
-        """Queue `work` once the future `after` is done. Queueing counts toward the timeout."""
+        """Queue `work`, and return the future of its result.
+
+        With `after`, the work is queued only once that future is done. Time in the queue counts
+        toward the timeout.
+        """
         from concurrent.futures import Future
 
         future: Future[T] = Future()
@@ -128,7 +132,7 @@ class Database(ABC):
         return future
 
     async def run(self, waiter: Waiter, work: Callable[..., T], *arguments: Any) -> T:
-        """Run `work(transaction, *arguments)` with `transact` or `submit`, as `waiter` needs."""
+        """Return `work(transaction, *arguments)`: directly for a sync caller, else by the queue."""
 
         def bound(transaction: Transaction) -> T:
             return work(transaction, *arguments)

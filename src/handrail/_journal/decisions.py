@@ -79,9 +79,10 @@ def resolve(
     only_in: tuple[str, str] | None = None,
     expected: Claim | None = None,
 ) -> None:
-    """Settle a claim, and its entry in its conversation.
+    """Record a person's finding on whether a call ran, in its claim and in its conversation.
 
-    If `only_in` gives a caller and a conversation, the claim must belong to that conversation.
+    `only_in` is `(caller id, conversation id)`. If it is given, the call must belong to that
+    conversation.
     """
     if executed not in ("yes", "no"):
         raise DefinitionError('executed must be "yes" or "no"')
@@ -127,9 +128,10 @@ def resolve(
 
 
 def _find_unclaimed(transaction: Transaction, caller: str, conversation: str, id: str) -> Any:
-    """Return the holder, tool and arguments of a call whose unknown outcome has no open claim.
+    """Find a call that has an unknown outcome but no unsettled claim.
 
-    Such a call locks nothing, but counts in the totals of rules until a person resolves it.
+    Return `(holder, tool, arguments as JSON text)`, or `None`. The call locks nothing, but it
+    counts in the totals of rules until a person resolves it.
     """
     lock_conversation(transaction, caller, conversation)
     rows = transaction.query(

@@ -27,8 +27,9 @@ class EditRefused(DefinitionError, ValueError):
 def check_edit(edit: Any, shown: Any, schema: dict[str, Any] | None) -> Any:
     """Return a copy of `edit` if it meets the stored schema, or raise `EditRefused`.
 
-    A value that is left as it was shown is not checked, because the call will use what the model
-    sent: a masked secret, or a value that a validator has changed, need not meet the schema.
+    Values that the reviewer left as `shown` are not checked, because the call will use what the
+    model sent for them. As shown, they may not meet the schema: a secret is masked, and a validator
+    may have changed a value.
     """
     if schema is None:
         raise EditRefused([Fault((), "type", "a request of journal format 1 cannot be edited")])
@@ -50,7 +51,7 @@ def check_edit(edit: Any, shown: Any, schema: dict[str, Any] | None) -> Any:
 
 
 def masked(edit: Any, shown: Any, schema: dict[str, Any] | None) -> Any:
-    """Return an edit as it may be shown, with a mask on each new value that may be a secret."""
+    """Return `edit` for display, with each secret that the reviewer typed replaced by a mask."""
     graph = SchemaGraph(schema or True)
 
     def is_secret(node: Any) -> bool:
@@ -76,9 +77,10 @@ def masked(edit: Any, shown: Any, schema: dict[str, Any] | None) -> Any:
 
 
 def with_earlier_secrets(edit: Any, earlier: Any) -> Any:
-    """Return `edit` with each mask that was left alone replaced by what an earlier edit put there.
+    """Return `edit` with each mask replaced by the secret that an `earlier` edit put there.
 
-    Otherwise a second edit would bring back the secret that the model sent.
+    A second reviewer sees the first reviewer's secret as a mask. If that mask were kept, the call
+    would go back to the secret that the model sent.
     """
     if isinstance(edit, dict) and isinstance(earlier, dict):
         return {key: with_earlier_secrets(item, earlier.get(key)) for key, item in edit.items()}

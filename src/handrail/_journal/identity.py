@@ -28,7 +28,7 @@ class Fingerprints(NamedTuple):
     requested: str | None
 
     def match(self, *digests: str | None) -> bool:
-        """Return whether any of a claim's digests is one of these."""
+        """Return whether any of `digests` equals this call's `sent` or `validated` digest."""
         return any(digest and digest in (self.sent, self.validated) for digest in digests)
 
 
@@ -91,11 +91,15 @@ class CallIdentity(NamedTuple):
         return (self.is_explicit and self.conversation) or ""
 
     def key_id(self, key: str) -> str:
-        """Return the id that `key` has for this caller and tool, whatever the server."""
+        """Return the digest of `key` with this caller and tool. It ignores the MCP server."""
         return digest_of(self.caller, self.tool, key)
 
     def claim_id(self, key: str) -> str:
-        """Return the id of this call's claim on `key`. Named servers have separate keys."""
+        """Return the id of this call's claim on `key`.
+
+        It is `key_id`, except that it includes the name of a named MCP server, so that two such
+        servers can use the same key.
+        """
         if self.server and self.server.is_named:
             return digest_of(self.caller, self.tool, key, self.server.label)
         return self.key_id(key)

@@ -192,9 +192,10 @@ class _Scan(NamedTuple):
     newest_first: bool
 
     def read(self, after: Any, limit: int, transaction: Transaction) -> tuple[list[Any], Any]:
-        """Return the next rows, and the position after which to go on, or `None` at the end.
+        """Return `(up to limit rows after the position, the position to continue from)`.
 
-        Each row ends with its caller and its position.
+        The new position is `None` at the end of the table. Each row has `columns`, then its caller,
+        then the columns of its position.
         """
         order = self.table.order
         key = ", ".join(order)
@@ -251,7 +252,10 @@ def _patterns(word: str) -> list[str]:
 
 
 def _stored_position(table: Table[Any], after: tuple[Any, ...], transaction: Transaction) -> Any:
-    """Return a position with its exact stored time, which `datetime` rounds to microseconds."""
+    """Return the position `after` with its time exactly as the table stores it.
+
+    A record's time has been through `datetime`, which rounds to microseconds.
+    """
     seconds, id, *rest = after
     column = table.order[0]
     sql = f"SELECT {column} FROM {table.name} WHERE id = ? AND {column} BETWEEN ? AND ?"
@@ -260,9 +264,10 @@ def _stored_position(table: Table[Any], after: tuple[Any, ...], transaction: Tra
 
 
 def _with_known_callers(database: Database, table: Table[Any], query: Query) -> Query:
-    """Return `query` with the visible callers in place of `is_visible`, if the table has few.
+    """Replace the query's `is_visible` function by a list of the callers that it allows.
 
-    An index can then skip the rows of hidden callers. With many callers, each row is tested.
+    An index can then skip the rows of hidden callers. If the table has many callers, the query is
+    returned unchanged, and each row is tested.
     """
     if not (query.is_visible and table.by_caller) or query.all or query.equal.get("caller"):
         return query

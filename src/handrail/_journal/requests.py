@@ -28,7 +28,10 @@ _FOR_CALL = f"""
 
 @dataclass(frozen=True, slots=True)
 class StoredRequest:
-    """An approval request as a call needs it. `shown` holds the arguments as displayed."""
+    """A stored approval request, with the fields that the pipeline needs.
+
+    `shown` holds the arguments as the reviewer saw them.
+    """
 
     id: str
     state: str
@@ -48,7 +51,10 @@ class StoredRequest:
 
 
 class NewRequest(NamedTuple):
-    """The content of a new approval request. `edit` is an earlier edit to review again."""
+    """The content of a new approval request.
+
+    `edit` carries over a reviewer's edit from the request that this one replaces.
+    """
 
     shown: Any
     edit: Any
@@ -105,9 +111,10 @@ def spend(
 ) -> bool:
     """Mark an approval request as spent. Return false if it changed since the call read it.
 
-    `ran_with`, the edited arguments with secrets masked, overwrites the stored edit. A secret that
-    a reviewer typed is therefore stored no longer than necessary. If the request is still pending,
-    the toolbox's approver has approved the call, and that decision is recorded here.
+    `ran_with` holds the edited arguments with secrets masked. It overwrites the stored edit, so a
+    secret that a reviewer typed is stored no longer than necessary. If the request is still
+    pending, it is the toolbox's approver that has approved the call, and that decision is recorded
+    here.
     """
     sql = "SELECT state, holder, edit, awaited, expires FROM handrail_approvals WHERE id = ?"
     for state, holder, edit, is_awaited, expires in transaction.query(sql, request.id):

@@ -35,7 +35,7 @@ class Store(NamedTuple):
 
 
 class Changed(Enum):
-    """What has changed since the call looked, so that it must look again before it can claim."""
+    """What changed between a call's lookup and its claim. The call must then be judged again."""
 
     HISTORY = auto()
     APPROVAL = auto()
@@ -43,7 +43,7 @@ class Changed(Enum):
 
 
 class Findings(NamedTuple):
-    """What a transaction found. A call with an `obstacle` may not go on as it is."""
+    """What a transaction found. An `obstacle` is what keeps the call from starting now."""
 
     obstacle: ExistingClaim | ToolLocked | ValueHeld | Changed | None = None
     request: StoredRequest | None = None
@@ -106,7 +106,10 @@ def look_up(
     wants_request: bool,
     histories: Histories | None,
 ) -> Findings:
-    """Return what the call must know before its rules are judged and a person is asked."""
+    """Return any claim or lock that blocks the call, its approval request, and its history.
+
+    This runs before the rules are judged and before a person is asked.
+    """
     _lock(transaction, call, key, wants_request)
     history = _read(transaction, call, histories)
     obstacle, linked = _find_obstacle(transaction, call, key, history)
@@ -129,7 +132,11 @@ def request_approval(
     outdated: str | None,
     ttl: float,
 ) -> Findings:
-    """Replace the `outdated` approval request, unless another call has just added a new one."""
+    """Store a new approval request, and withdraw the `outdated` one if it is given.
+
+    If another call has just stored a request for the same arguments, that request is returned
+    instead. If a claim or a lock now blocks the call, nothing is stored.
+    """
     _lock(transaction, call, key, True)
     if obstacle := _find_obstacle(transaction, call, key)[0]:
         return Findings(obstacle)
@@ -221,7 +228,11 @@ def _lock(
 def _find_obstacle(
     transaction: Transaction, call: CallIdentity, key: str | None, history: History | None = None
 ) -> tuple[ExistingClaim | ToolLocked | None, StoredRequest | None]:
-    """Return the claim that replays or blocks the call, and its linked approval request."""
+    """Return `(obstacle, the approval request that a resumed call waited for)`.
+
+    The obstacle is an earlier claim that replays or blocks the call, or a lock on its tool. Either
+    member may be `None`.
+    """
     linked = requests.find_linked(transaction, call)
     spent_as = linked.claim if linked else None
     existing = None

@@ -28,7 +28,7 @@ class Wait(NamedTuple):
 
 
 def find_wait(transaction: Transaction, call: str) -> Wait | None:
-    """Return what the call with this digest last waited for, if it has paused."""
+    """Return what a paused call last waited for, or `None`. `call` is the call's digest."""
     sql = "SELECT request, key, pauses FROM handrail_waits WHERE id = ?"
     return next((Wait(*row) for row in transaction.query(sql, call)), None)
 

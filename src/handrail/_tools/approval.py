@@ -48,7 +48,11 @@ async def adopt_request(call: CallState, request: StoredRequest | None) -> None:
 
 
 async def withdraw_edit(call: CallState) -> None:
-    """Withdraw an approval request whose edit cannot run, so that a repeat asks again."""
+    """Withdraw the call's approval request if it was edited.
+
+    This is called when the edited arguments are refused, so that a repeat of the call asks a
+    reviewer again.
+    """
     if call.approval and call.approval.edit is not None:
         await transact(call, requests.withdraw, call.approval.id)
 
@@ -74,7 +78,10 @@ async def open_request(call: CallState) -> None:
 
 
 async def get_answer(call: CallState) -> None:
-    """Return if a reviewer or the approver approves the call, or raise `CallStopped`."""
+    """Mark the call as approved, or raise `CallStopped` if it is denied or must wait.
+
+    The approver function is asked, unless a reviewer has already approved the stored request.
+    """
     request = call.approval
     if request is None or request.state != "approved":
         answer = await _ask_approver(call, request.id if request else new_id())

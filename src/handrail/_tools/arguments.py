@@ -36,9 +36,10 @@ _EQUAL_IF_PRINTED_ALIKE = (
 
 
 def duplicate(value: Any) -> Any:
-    """Return a deep copy of the data. Any other object that a validator put there is shared.
+    """Return a deep copy of validated arguments: containers, models and dataclasses.
 
-    Validating the input again would not make a copy: a default such as a random id would differ.
+    Any other object, such as a connection that a validator put there, is shared. Validating the
+    input again would not make a copy, because a default such as a random id would differ.
     """
     kind: Any = type(value)
     return value if kind in _SCALARS else _copier(kind)(value)
@@ -137,7 +138,7 @@ def canonical(value: Any) -> str:
 
 
 def _parts_of(value: Any) -> list[Any]:
-    """Return what decides whether an object equals another of its class."""
+    """Return the values to compare in order to tell whether two objects of a class are equal."""
     if isinstance(value, BaseModel):
         return _values_of(value)
     if hasattr(value, "get_secret_value"):
@@ -173,7 +174,7 @@ def _group(kind: str, parts: Iterable[str]) -> str:
 
 
 def comparable(value: Any) -> str | None:
-    """Return a text that equal JSON values share, or `None` if the value holds a masked secret."""
+    """Return `canonical(value)`, or `None` if a masked secret makes the value incomparable."""
     text = canonical(value)
     return None if f'"{SECRET_MASK}"' in text else text
 

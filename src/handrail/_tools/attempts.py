@@ -55,7 +55,7 @@ def attempt(call: CallState) -> Awaitable[None] | None:
     if not call.attempts and (tool.policy.timeout or call.request.timeout):
         call.deadline = deadline_after(_timeout(call))
     call.attempts += 1
-    if tool.abandoned and len(tool.abandoned) >= MAX_ABANDONED:
+    if tool.attempts_left_running and len(tool.attempts_left_running) >= MAX_ABANDONED:
         reason = f"{MAX_ABANDONED} earlier calls that were given up are still running"
         raise CallStopped("limit_exceeded", f"was not started, because {reason}.", retryable=True)
     if tool.pool:
@@ -118,7 +118,7 @@ async def _wait_for_tool(call: CallState, before: Executed, running: Awaitable[O
     try:
         outcome = await running
     except BaseException:
-        call.given_up = True
+        call.has_stopped_waiting = True
         raise
     if isawaitable(outcome[0]):
         await _await_tool(call, before, outcome[0])
@@ -138,7 +138,7 @@ async def _await_tool(call: CallState, before: Executed, awaitable: Awaitable[An
             except CRASHES as error:
                 outcome = None, error
     except BaseException:
-        call.given_up = True
+        call.has_stopped_waiting = True
         raise
     _note_outcome(call, before, outcome)
 
@@ -207,7 +207,7 @@ def context_for(call: CallState) -> Context[Any]:
         _call=(call.tool.as_judged, call.shown_arguments()) if snapshot else None,
         # An isolated tool needs no flag, because its process is killed when the call is given up. A
         # lambda could not be pickled for that process either.
-        _is_given_up=None if call.tool.pool else lambda: call.given_up,
+        _is_given_up=None if call.tool.pool else lambda: call.has_stopped_waiting,
     )
 
 
@@ -221,7 +221,7 @@ async def _in_task(call: CallState, awaitable: Awaitable[Any]) -> Outcome:
             return task.result()
         raise _timed_out(call)
     except (CallStopped, asyncio.CancelledError):
-        call.given_up = True
+        call.has_stopped_waiting = True
         task.cancel()
         _abandon(call, task)
         await ASYNC.wait(task, deadline_after(GRACE))
@@ -273,8 +273,8 @@ async def _in_worker(call: CallState, worker: Worker) -> Outcome:
         return await _on_thread(call, worker.perform, message)
     except BaseException as error:
         worker.kill()
-        if call.abandoned and not isinstance(error, GeneratorExit):
-            await call.waiter.wait(call.abandoned, deadline_after(GRACE))
+        if call.abandoned_attempt and not isinstance(error, GeneratorExit):
+            await call.waiter.wait(call.abandoned_attempt, deadline_after(GRACE))
         raise
 
 
@@ -293,9 +293,9 @@ async def _start_worker(call: CallState, worker: Worker) -> None:
 
 
 def _abandon(call: CallState, future: Any) -> None:
-    call.abandoned = future
-    call.tool.abandoned.add(future)
-    future.add_done_callback(call.tool.abandoned.discard)
+    call.abandoned_attempt = future
+    call.tool.attempts_left_running.add(future)
+    future.add_done_callback(call.tool.attempts_left_running.discard)
 
 
 def _timeout(call: CallState) -> float:

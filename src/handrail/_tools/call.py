@@ -88,10 +88,11 @@ async def run_pipeline(call: CallState, stages: tuple[Stage, ...]) -> Result[Any
 
 
 async def request_ahead(call: CallState, stages: tuple[Stage, ...]) -> str | None:
-    """Store the approval request that a call will need, and return its id.
+    """Store the approval request that a call will need, and return its id, or `None`.
 
-    The tool does not run, and nothing is logged. A call that would fail is skipped, since it is
-    judged again when its turn comes.
+    Only the stages before `approve` run, so the tool does not run and nothing is logged. If one of
+    them refuses the call, this returns `None`, and the refusal is reported when the call is really
+    made.
     """
     # The lookup cannot be left to the `claim` stage, which does not run here.
     call.may_skip_lookup = False
@@ -134,10 +135,11 @@ def apply_policy(call: CallState) -> None:
 async def recall(call: CallState) -> None:
     """Answer a repeated or locked call from the journal, and find its approval request.
 
-    `claim` would find the earlier call too, so this lookup is made only where the stages in between
-    matter: a repeat needs no second approval, and no rule or limit may block its replay. An
-    optional key is never claimed, so it is looked up here. A denial still applies to a call that is
-    resumed or repeated in its conversation, even if the tool no longer requires approval.
+    The `claim` stage would find an earlier call too, so this extra transaction is made only in
+    three cases. First, a repeat must be replayed before it can be sent for a second approval, or be
+    blocked by a rule or a limit. Second, an optional key is never claimed, so only this lookup
+    finds its result. Third, a denial must still apply to a call that is resumed or repeated in its
+    conversation, even if the tool no longer requires approval.
     """
     tool, store = call.tool, journaling.store_of(call)
     call.skipped_lookup = call.may_skip_lookup and _is_likely_to_run(call)
@@ -298,14 +300,18 @@ def _release_slot(call: CallState) -> None:
     throttle, slot, call.slot = call.tool.throttle, call.slot, None
     if throttle is None or slot is None:
         return
-    if call.abandoned:  # An attempt that was given up keeps its slot for as long as it runs.
-        call.abandoned.add_done_callback(lambda _: throttle.leave(slot, attempted=True))
+    # An attempt that was given up keeps its slot for as long as it runs.
+    if call.abandoned_attempt:
+        call.abandoned_attempt.add_done_callback(lambda _: throttle.leave(slot, attempted=True))
     else:
         throttle.leave(slot, attempted=call.attempts > 0)
 
 
 def _off_loop_if_large(waiter: Waiter, stage: Callable[[CallState], Any], field: str) -> Stage:
-    """Return `stage`, made to run on a thread if the call is async and its `field` is large."""
+    """Wrap `stage` to run on a thread when the call is async and its data is large.
+
+    `field` names the attribute of the `CallState` to measure, such as "request.args".
+    """
     value_of = attrgetter(field)
 
     def async_stage(call: CallState) -> Awaitable[None] | None:

@@ -139,7 +139,7 @@ class ApprovalRequest:
 
 
 def judged_call_of(context: Context[Any]) -> tuple[JudgedTool, Any, History] | None:
-    """Return the tool, its arguments as JSON and the history, if there is a conversation."""
+    """Return `(tool, arguments as JSON, history)` for a rule, or `None` outside a conversation."""
     if context.conversation is None or context._call is None:
         return None
     return *context._call, context.conversation._read()

@@ -130,7 +130,11 @@ def caller_in(conversation: Conversation | None, caller: Caller | None) -> Calle
 async def record_user_texts(
     conversation: Conversation, texts: Sequence[str], source: str, waiter: Waiter
 ) -> None:
-    """Record the user's words. The texts of one `source`, such as a run, are recorded once."""
+    """Record the user's words in the conversation.
+
+    `source` is an id for where the texts came from, such as a run. A second call with the same
+    `source` does not record them again.
+    """
     if not all(isinstance(text, str) for text in texts):
         raise DefinitionError("the user's text must be a string")
     name = conversation._caller_id, conversation.id

@@ -119,7 +119,10 @@ class Dispatcher:
             raise DefinitionError(f"tool {tool.name!r}: {error}") from None
 
     def check_calls_in(self, conversation: Conversation | None, caller: Caller | None) -> None:
-        """Raise now the `DefinitionError` that a later call of any offered tool would raise."""
+        """Raise `DefinitionError` now if calling any of the caller's tools later would raise it.
+
+        For example, a tool's rule may need a conversation, and there is none.
+        """
         if conversation is not None:
             self._settings_in(conversation)
         for tool in self.tools_for(caller):
@@ -164,7 +167,7 @@ class Dispatcher:
     async def confirmed_results(
         self, aliases: Sequence[str], conversation: Conversation | None, waiter: Waiter
     ) -> dict[str, str]:
-        """Return, by alias, the stored result of each of these calls that a person says has run."""
+        """Return `{alias: stored result}` for the calls that a person resolved as having run."""
         store = conversation._store if conversation else self._settings.store
         return await store.database.run(waiter, find_confirmed, aliases) if store else {}
 

@@ -63,7 +63,11 @@ async def transact(
 
 
 async def look_up(call: CallState, wants_request: bool) -> StoredRequest | None:
-    """Answer the call from an earlier one, if any, and return its open approval request."""
+    """Look the call up in the journal, and return its approval request, or `None`.
+
+    If an earlier call has a result to replay, this sets `call.result`. If an earlier call blocks
+    this one, it raises `CallStopped`.
+    """
     identity = await _identify(call)
     histories = store_of(call).histories if call.tool.rules else None
     found = await transact(call, store.look_up, identity, call.key, wants_request, histories)
@@ -170,10 +174,11 @@ async def settle_interrupted(call: CallState, cancelled: Result[Any], cause: Bas
 
 
 async def answer_from(call: CallState, obstacle: object) -> None:
-    """End the call with an earlier call's stored result, or else raise `CallStopped`.
+    """Set `call.result` to the stored result of the earlier call that `obstacle` describes.
 
-    A call with an optional key continues instead, unless the stored result is a success that can be
-    replayed.
+    Raise `CallStopped` if the tool is locked, or if there is no result that this call may be given.
+    If the call's key is optional, only a stored success is replayed. Without one, this returns and
+    the tool runs again.
     """
     if isinstance(obstacle, ToolLocked):
         raise CallStopped(
@@ -233,7 +238,10 @@ async def _identify(call: CallState) -> CallIdentity:
 
 
 async def _wait_for_value(call: CallState, work: Callable[..., Findings], *values: Any) -> Findings:
-    """Repeat a transaction for as long as a running call holds this one's `exclusive` value."""
+    """Run the transaction `work`, and repeat it while another call holds the `exclusive` value.
+
+    Raise `CallStopped` if the time runs out, or if the holder's outcome is unknown.
+    """
     timeout = store_of(call).database.timeout
     deadline, tries = deadline_after(min(timeout, call.request.timeout or timeout)), 0
     while isinstance(held := (found := await transact(call, work, *values)).obstacle, ValueHeld):

@@ -12,8 +12,9 @@ from handrail._schema.graph import Node, SchemaGraph, children
 class JudgedTool:
     """A tool's name and input schema.
 
-    Rules read arguments as JSON. Only the schema tells a `Decimal` from a string, a mapping from a
-    model, or a default from a value that the model chose.
+    Rules read arguments as JSON, which loses their types. A rule needs the schema to tell a
+    `Decimal` from a string, a dict from a Pydantic model, and a default from a value that the
+    language model chose.
     """
 
     def __init__(self, name: str, schema: Node | bool) -> None:

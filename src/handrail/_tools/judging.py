@@ -58,8 +58,9 @@ def pass_at_once(call: CallState) -> bool:
 def verdicts_still_apply(call: CallState, history: History) -> bool:
     """Return whether the rules' answers apply to the conversation as it is now.
 
-    This runs inside the claim's transaction. Ready-made rules are simply asked again. A user's rule
-    cannot run inside a transaction, so if one has read the history, the history must be unchanged.
+    This runs inside the claim's transaction. Ready-made rules are simply asked again. A user's own
+    rule cannot run inside a transaction, so if it has read the history, any change to the history
+    makes this false.
     """
     if not call.tool.rules or call.history is None or history.revision == call.history.revision:
         return True
@@ -113,7 +114,7 @@ async def _ask(call: CallState, rule: ToolRule) -> bool | str | Review | CallSto
 
 
 def _gap_in(history: History | None) -> str | None:
-    """Return why the history is incomplete or too large, as the reason for a review."""
+    """Return the reason for a review if the history was pruned or is too large, else `None`."""
     if history is None:
         return None
     return _PRUNED if history.is_pruned else _TOO_LARGE if history.is_too_large else None

@@ -77,7 +77,10 @@ class Policy:
                 raise DefinitionError(f"{name} must be {expected}")
 
     def judge(self, caller: Caller | None, arguments: Any) -> tuple[str | None, bool, str | None]:
-        """Return the answers of `key`, `approval` and `exclusive`, if `allow` permits the call."""
+        """Return `(key, whether approval is needed, exclusive value)` for these arguments.
+
+        Raise `CallStopped` if `allow` refuses the call, or if one of the four functions fails.
+        """
         self._check_allowed(caller, arguments)
         return (
             _ask_for_text("key", self.key, arguments),

@@ -16,7 +16,7 @@ from handrail._tools.tool import raise_result_refused
 
 
 def serialize(call: CallState, result: Result[Any], envelope: dict[str, Any]) -> str:
-    """Return what the claim stores of `result`, whose `to_dict()` is `envelope`."""
+    """Return the JSON text to store in the call's claim. `envelope` is `result.to_dict()`."""
     if call.approvals:
         envelope["meta"] |= {"approvals": call.approvals, "edited_args": call.edited_args}
     if result.success:

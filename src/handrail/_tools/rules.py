@@ -37,7 +37,7 @@ Rule = Callable[[Any, Context[Any]], bool | str | Review | Awaitable[bool | str 
 
 
 class NamedTool(Protocol):
-    """The part of a tool that a rule needs to check the names that it was given."""
+    """What a rule may ask of a tool, to check that the tools and arguments it names exist."""
 
     name: str
 
@@ -91,7 +91,7 @@ class ToolRule(NamedTuple):
 
 
 def read_rules(rules: object) -> tuple[ToolRule, ...]:
-    """Return a tool's option `rules` in the form in which they are judged."""
+    """Check a tool's `rules` option, and return each rule as a `ToolRule`."""
     listed = list(rules) if isinstance(rules, Iterable) else [None]
     if not all(callable(rule) and not isinstance(rule, type) for rule in listed):
         raise DefinitionError("rules must be a list of functions of (args, context)")

@@ -57,9 +57,10 @@ def check_edit(
 
 
 def with_shown_defaults(inputs: Checker, arguments: Any, sent: bytes, shown: Any) -> Any:
-    """Return the arguments with the defaults that they had when they were `shown` to a person.
+    """Return the arguments, with each default set to the value that a reviewer was `shown`.
 
-    Returns `None` if the tool has changed so that the shown arguments cannot be reproduced.
+    A default such as a random id differs on each validation. Returns `None` if the tool has changed
+    so that the shown arguments cannot be reproduced.
     """
     now = show(inputs, arguments)
     if are_equal(now, shown):
@@ -74,11 +75,11 @@ def with_shown_defaults(inputs: Checker, arguments: Any, sent: bytes, shown: Any
 def _inputs_for_edit(
     inputs: Checker, arguments: Any, sent: bytes, request: StoredRequest
 ) -> list[Any]:
-    """Return the candidate inputs for an approval request's edit, which are not yet validated.
+    """Return one or two raw inputs that may give the reviewer's edit once they are validated.
 
-    A list may have been shown in the order in which it was sent, or reordered, as a set is. There
-    is one candidate for each case. A candidate is dropped if it would pass the mask text to the
-    tool as if it were the secret.
+    Validation may have kept a list's order, or changed it, as it does for a set. So one candidate
+    matches list items to `sent` by position, and the other takes a changed list as typed. A
+    candidate is dropped if it would give the tool a mask in place of a secret.
     """
     parts = request.edit, request.shown, show(inputs, arguments), json.loads(sent)
     in_order, as_typed = _merge(*parts), _merge(*parts, in_order=False)
@@ -89,8 +90,9 @@ def _inputs_for_edit(
 def _keeps_numbers(edit: Any, result: Any) -> bool:
     """Return whether each number of an edit is the same after validation.
 
-    A reviewer sees an amount after a validator has turned it into cents, say, and types cents. That
-    validator would multiply the new amount again, and the tool would get a sum that nobody saw.
+    Suppose that a validator turns dollars into cents. The reviewer then sees cents, and types
+    cents. The validator would multiply the new amount again, and the tool would get a sum that
+    nobody saw.
     """
     typed, validated = set(_numbers_in(edit, ())), set(_numbers_in(result, ()))
     fields = {keys for keys, _ in validated}

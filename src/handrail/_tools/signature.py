@@ -33,7 +33,11 @@ class Signature:
     local_names: dict[str, Any]
 
     def hint(self, annotation: Any, where: str) -> Any:
-        """Resolve only this annotation, since others may name types that are not imported."""
+        """Evaluate one annotation, which may be a string. `where` names it in an error.
+
+        The function's other annotations are not evaluated, since they may name types that are
+        imported only for a type checker.
+        """
         holder = type("holder", (), {"__annotations__": {"hint": annotation}})
         module_names = getattr(_innermost(self.function), "__globals__", {})
         try:

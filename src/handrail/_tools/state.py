@@ -123,9 +123,9 @@ class CallState:
     replayed = False
 
     # True once the call has timed out or been cancelled, so nobody waits for the tool.
-    given_up = False
+    has_stopped_waiting = False
     # This is the future of an attempt that was given up and may still be running.
-    abandoned: Any = None
+    abandoned_attempt: Any = None
     _shown: Any = None
 
     def __init__(

@@ -107,7 +107,7 @@ class Tool:
 
     def after_fork(self) -> None:
         # These are the futures of the attempts that were given up and are still running.
-        self.abandoned: set[Any] = set()
+        self.attempts_left_running: set[Any] = set()
 
     def spec(self) -> ToolSpec:
         """Return the tool as a model should see it."""
@@ -133,7 +133,7 @@ class Tool:
         return request.description == self.description and schemas[0] == schemas[1]
 
     def has_argument(self, path: Sequence[str]) -> bool:
-        """Return whether the arguments may have a value at `path`, as sent and as shown."""
+        """Return whether an argument can exist at `path`, in both the input and its dumped form."""
         schemas = self.inputs.schema, outputs_of(self._input_contract).schema
         return all(SchemaGraph(schema).allows_path(path) for schema in schemas)
 
@@ -171,7 +171,7 @@ class Tool:
         return (arguments,), named
 
     def invoke(self, arguments: Any, context: Context[Any] | None) -> Outcome:
-        """Call the function, and return what it returned or raised."""
+        """Call the function. Return `(value, None)`, or `(None, exception)` if it raised."""
         try:
             if context is None:  # This spares most calls the cost of `bind`.
                 whole = self._takes_whole_input
@@ -216,7 +216,7 @@ def _check_size(snapshot: Any, max_bytes: int) -> None:
 
 
 def _check_postcondition(verdict: object) -> None:
-    """Raise unless what `ensure` returned is true. A tuple is a verdict followed by a reason."""
+    """Raise `CallStopped` unless `ensure` returned a true value, or `(true value, reason)`."""
     ending = "."
     while isinstance(verdict, tuple) and verdict:
         if len(verdict) > 1 and isinstance(verdict[1], str):

@@ -29,9 +29,9 @@ _exceptions.propagate = False
 class Origin:
     """Where a call comes from, as far as the framework says.
 
-    `turn` identifies the model's reply that holds the call. Call ids repeat, so the journal key
-    needs it too. It must be the same when the framework retries or resumes that reply, and differ
-    for any other reply.
+    `turn` identifies the model's reply that holds the call. The journal key is derived from both
+    `turn` and `call_id`, because providers reuse call ids. `turn` must be the same when the
+    framework retries or resumes that reply, and differ for any other reply.
     """
 
     call_id: str | None = None
@@ -44,10 +44,10 @@ class Origin:
 
 
 class Bridge:
-    """Lists a toolbox's tools for a framework, and calls them for it.
+    """Lists a toolbox's tools for a framework, and makes the framework's calls of them.
 
-    Its methods use the names that the model sees, which every provider takes. Journal keys and log
-    records keep the toolbox's own names.
+    A tool's name may have to be changed to a form that every provider accepts. The methods take and
+    return the changed names. Journal keys and log records keep the toolbox's own names.
     """
 
     def __init__(
@@ -59,7 +59,10 @@ class Bridge:
         self._names = ToolNames(tool.name for tool in self._dispatcher.tools())
 
     def specs_for_any_run(self) -> list[ToolSpec]:
-        """Return the tools for a framework that fixes its list before the caller is known."""
+        """Return the tools for a framework that fixes its list before a run starts.
+
+        If the caller depends on the run's deps, that is every tool.
+        """
         if self._identity.depends_on_deps:
             return self._offer(self._dispatcher.tools())
         return self._offer(self._dispatcher.tools_for(self._identity.fixed_caller()))
@@ -118,7 +121,7 @@ def request_for(
 async def dispatch(
     dispatcher: Dispatcher, request: CallRequest, origin: Origin, waiter: Waiter
 ) -> Result[Any]:
-    """Make a call, unless the reply that holds it ended badly."""
+    """Make a call, or fail it unrun if the model's reply was refused or did not finish."""
     if origin.stop in ("refused", "unfinished"):
         return _not_run(request, origin.stop)
     result = await dispatcher.dispatch(request, waiter)

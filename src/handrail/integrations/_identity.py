@@ -51,7 +51,7 @@ class Identity:
         return caller, self._open(given, caller)
 
     def fixed_caller(self) -> Caller | None:
-        """Return the caller of every run. It must not depend on the deps."""
+        """Return the caller that all runs share. Use this only if `depends_on_deps` is false."""
         if callable(self._caller):
             raise AssertionError("the caller depends on the deps")
         given = self._conversation

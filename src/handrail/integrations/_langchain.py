@@ -21,7 +21,10 @@ class ToolboxTool(StructuredTool):
     def _to_args_and_kwargs(
         self, tool_input: str | dict[str, Any], tool_call_id: str | None
     ) -> tuple[tuple[Any, ...], dict[str, Any]]:
-        """Pass the arguments as one dict. As keywords, `config` or `self` would be lost."""
+        """Pass the arguments as one dict.
+
+        If they were passed as keywords, an argument named `config` or `self` would be lost.
+        """
         runtime = None
         if isinstance(tool_input, dict) and isinstance(tool_input.get("_runtime"), ToolRuntime):
             tool_input = dict(tool_input)

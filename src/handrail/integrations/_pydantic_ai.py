@@ -20,7 +20,10 @@ _OBJECT: Contract[dict[str, Any]] = Contract.from_schema({"type": "object"})
 
 
 class Decoder:
-    """Replaces the framework's validator, so that its hooks get a dict and nothing is coerced."""
+    """Replaces the framework's validator, and only decodes the arguments.
+
+    The framework's hooks still get a dict, and no value is coerced before handrail checks it.
+    """
 
     def validate_json(self, input: str | bytes | bytearray, **_: Any) -> dict[str, Any]:
         text = input if isinstance(input, str) else input.decode()

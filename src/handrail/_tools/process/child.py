@@ -77,7 +77,10 @@ def _perform(function: Callable[..., Any], request: pickle.Unpickler) -> tuple[s
 
 
 def _pickle_error(error: BaseException) -> bytes:
-    """Pickle `error` with its traceback as a note, or a substitute if it cannot be unpickled."""
+    """Pickle `error`, with its traceback added as a note.
+
+    If it would not survive pickling, a `ToolError` or a `RuntimeError` is pickled in its place.
+    """
     note = "In the worker process:\n" + "".join(traceback.format_exception(error))
     error.add_note(note)
     with suppress(Exception):
@@ -91,7 +94,7 @@ def _pickle_error(error: BaseException) -> bytes:
 
 
 class _Unpickler(pickle.Unpickler):
-    """Loads the parent's main script only if something in it is needed."""
+    """Unpickles the parent's messages, and loads its main script only if a message needs it."""
 
     def __init__(
         self, data: bytes, module_files: dict[str, tuple[str, str | None]], dispatcher: Any

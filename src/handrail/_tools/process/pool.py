@@ -51,7 +51,10 @@ class Pool:
         self._queue: deque[Future[Worker]] = deque()
 
     def reserve(self) -> Future[Worker]:
-        """Return the future of a free worker. Either cancel it, or `release` the worker."""
+        """Return a future that gives a worker once one is free.
+
+        The caller must either cancel the future, or pass its worker to `release`.
+        """
         reservation: Future[Worker] = Future()
         with self._lock:
             if self._free:
@@ -177,7 +180,10 @@ def _stop_process(process: Any, parent: int) -> None:
 
 
 def _module_files(function: Callable[..., Any]) -> dict[str, tuple[str, str | None]]:
-    """Return the file and package of the modules that a worker may be unable to import by name."""
+    """Return `{name: (file, package)}` for the main script and the function's module.
+
+    A worker may be unable to import those by name, and then loads them from their files.
+    """
     names = ("__main__", getattr(function, "__module__", "__main__"))
     modules = {name: vars(sys.modules[name]) for name in names if name in sys.modules}
     # What a worker pickles from the main script comes back under this name.

@@ -65,7 +65,11 @@ def _no_call() -> Any:
 
 
 class Offer(NamedTuple):
-    """One of an agent's tools. A toolbox's tool is not guarded, as it has its own pipeline."""
+    """A tool that an agent offers to its model.
+
+    `is_guarded` is false for a tool that the guard leaves alone, such as one from a handrail
+    `Toolbox`, which is already checked.
+    """
 
     name: str
     define: Callable[[], Definition]
@@ -80,7 +84,10 @@ class _Version(NamedTuple):
 
 
 class _RuleSubject(NamedTuple):
-    """A tool for a rule's checks of names, compiled only if the rule names an argument."""
+    """Stands for a tool while a rule checks that the tools and arguments it names exist.
+
+    The tool is compiled only if the rule asks about one of its arguments.
+    """
 
     name: str
     compile: Callable[[], _Version]
@@ -118,15 +125,15 @@ class Guard:
                 raise DefinitionError(f"tool {name!r}: its rule {rule} needs conversation=")
 
     def needs_check(self, names: Collection[str]) -> bool:
-        """Return whether `check_tools` could find anything wrong, with tools of these names."""
+        """Return whether `check_tools` must run: there are options, and a name is unchecked."""
         return bool(self.options.tables) and not (names and self._checked.issuperset(names))
 
     def check_tools(self, offered: Sequence[Offer], hidden: Iterable[Offer] = ()) -> None:
         """Raise `DefinitionError` if the options or their rules name a tool that does not exist.
 
         A tool that was offered once is remembered from then on, since the list may vary between
-        steps and users. A `hidden` tool counts only in this check, as it may later be offered under
-        another name.
+        steps and users. `hidden` lists tools that the agent has but does not offer now. They count
+        as existing, but are not remembered, because they may later be offered under other names.
         """
         seen = self._seen = self._seen | {offer.name: offer for offer in offered}
         known = {offer.name: offer for offer in hidden} | seen
@@ -186,7 +193,10 @@ class Guard:
 
 
 class GuardedCall:
-    """One call that a model has made. `wait` is what it waited for, once that is looked up."""
+    """One call that a model has made.
+
+    If the call has paused before, `find_wait` sets `wait` to what it waited for.
+    """
 
     def __init__(
         self,
@@ -209,7 +219,8 @@ class GuardedCall:
     async def save_wait(self, wait: Wait) -> None:
         """Record that the call is about to pause, and which approval request it waits for.
 
-        An answer from the framework then counts for that request only.
+        When the run resumes, a yes or no that a person gave the framework applies to that request
+        only.
         """
         self.wait = wait
         if self._store and self._request.derived_key:

@@ -103,7 +103,10 @@ class GuardMiddleware(AgentMiddleware):
         return not isinstance(request.tool, ToolboxTool | None)
 
     def _refusal_of_unseen(self, request: ToolCallRequest) -> ToolMessage | None:
-        """Refuse a name that has options but no tool, which a later middleware might supply."""
+        """Return a refusal if the called name has options but no tool in the node, else `None`.
+
+        A later middleware might supply that tool, which would then run unguarded.
+        """
         name = request.tool_call["name"]
         if request.tool is None and self._guard.options.of(name):
             text = f"There is no tool named {name}.\n[unknown_tool; executed: no]"
@@ -128,7 +131,7 @@ class GuardMiddleware(AgentMiddleware):
             await call.save_wait(Wait(request_of(result), None, answers.count + 1))
             raise pause
         cause = cause_of(result)
-        if cause is not None and _is_control(cause):
+        if cause is not None and _is_graph_control_flow(cause):
             if wait and answers.count < wait.pauses and _is_alone(request):
                 # The run was resumed with no answer for the guard, so the next answer belongs to
                 # the tool's own interrupt.
@@ -162,10 +165,12 @@ class ConversationMiddleware(GuardMiddleware):
 class _Answers:
     """A person's answers to the guard's interrupts for one call.
 
-    LangGraph runs a node again from its start, and gives its n-th interrupt the n-th answer. So the
-    guard repeats as many interrupts as it raised before, or the tool's own interrupts would get the
-    guard's answers. Several calls in one node reach their interrupts in any order, so an answer
-    must then name the call or approval request that it is for.
+    On resuming, LangGraph runs a node again from its start, and gives the n-th interrupt the n-th
+    answer. So the guard must repeat as many interrupts as it raised before, or the tool's own
+    interrupts would get the guard's answers.
+
+    If a node has several calls, they reach their interrupts in any order. An answer must then name
+    the call or approval request that it is for, as in `{id: True}`.
     """
 
     def __init__(self, request: ToolCallRequest) -> None:
@@ -173,7 +178,7 @@ class _Answers:
         self.count = 0  # This counts the answers that the guard has consumed.
 
     def repeat(self, wait: Wait) -> bool | None:
-        """Consume the earlier interrupts' answers, and return the latest one's verdict."""
+        """Repeat the guard's earlier interrupts, and return the last answer: yes, no or `None`."""
         answer = None
         try:
             while self.count < wait.pauses:
@@ -194,7 +199,7 @@ class _Answers:
                 return verdict
 
     def pause(self, request_id: str | None) -> GraphInterrupt:
-        """Return a new interrupt, after discarding any answers to earlier questions."""
+        """Return the interrupt to raise in order to pause the run. Unused answers are dropped."""
         try:
             while True:
                 self._take(request_id)
@@ -245,54 +250,58 @@ class _ObservedTool:
         return self._returned(output)
 
     def _observed_request(self, text: str) -> ToolCallRequest:
-        """Return the request with the checked arguments, and a copy of the tool that reports here.
+        """Return the request with the checked arguments, and with a copy of the tool.
 
-        A later middleware may retry the tool. Unless the tool is idempotent, the retry gets the
-        first outcome again, since the first attempt may have had its effect.
+        The copy stores the tool's raw value or exception in `self._outcome`. A later middleware may
+        retry the tool. Unless the tool is idempotent, the retry gets the first outcome again, since
+        the first attempt may have had its effect.
         """
         tool: Any = self._request.tool
         self._outcome = self.error_message = None
 
         def run(*args: Any, **kwargs: Any) -> Any:
-            if self._begin():
+            if self._try_start():
                 try:
                     self._outcome = tool._run(*args, **kwargs), None
                 except Exception as error:
                     self._outcome = None, error
-            return self._repeat()
+            return self._return_or_raise()
 
         async def run_async(*args: Any, **kwargs: Any) -> Any:
-            if self._begin():
+            if self._try_start():
                 try:
                     self._outcome = await tool._arun(*args, **kwargs), None
                 except Exception as error:
                     self._outcome = None, error
-            return self._repeat()
+            return self._return_or_raise()
 
         # Read this cached property now, so that it is computed once and each copy inherits it.
         getattr(tool, "_injected_args_keys", None)
         observed = copy(tool)
-        vars(observed).update(_run=_like(tool._run, run), _arun=_like(tool._arun, run_async))
+        vars(observed).update(
+            _run=_with_signature_of(tool._run, run), _arun=_with_signature_of(tool._arun, run_async)
+        )
         call: Any = {**self._request.tool_call, "args": json.loads(text)}
         return self._request.override(tool=observed, tool_call=call)
 
-    def _begin(self) -> bool:
+    def _try_start(self) -> bool:
+        """Return whether the tool may start. If so, mark its outcome as unfinished."""
         may_start = self._outcome is None or self._may_repeat
         if may_start:
             self._outcome = None, _Unfinished()
         return may_start
 
-    def _repeat(self) -> Any:
+    def _return_or_raise(self) -> Any:
         assert self._outcome is not None
         if (error := self._outcome[1]) is not None:
             raise error
         return self._outcome[0]
 
     def _for_pipeline(self, error: BaseException) -> BaseException:
-        """Return the exception that tells the pipeline what this one means."""
+        """Translate LangChain's or LangGraph's exception into the one that the pipeline expects."""
         if isinstance(error, ParentCommand):
             return ToolError("The tool handed control to another node.", executed="yes")
-        if _is_control(error):
+        if _is_graph_control_flow(error):
             return ToolPaused()
         return reported_error(str(error), error) if isinstance(error, ToolException) else error
 
@@ -313,9 +322,8 @@ class _ObservedTool:
         dump = partial(_dump, self._request, output)
         if tool.response_format == "content_and_artifact" and isinstance(value, tuple):
             value, artifact = value
-            if isinstance(artifact, dict) and artifact.keys() == {
-                "structured_content"
-            }:  # From MCP.
+            # LangChain's MCP tools return their structured result as an artifact of this shape.
+            if isinstance(artifact, dict) and artifact.keys() == {"structured_content"}:
                 return Returned(output, artifact["structured_content"], True, dump)
         parts = value if isinstance(value, list) else [value]
         is_special = self._outcome is None or any(
@@ -327,11 +335,14 @@ class _ObservedTool:
 
 
 class _Unfinished(Exception):
-    """The tool was started, and has not ended: a later middleware may have given it up."""
+    """The outcome of a tool that has started but not ended, as when a middleware timed it out."""
 
 
 async def resume(paused: Any, store: Store) -> Command[Any]:
-    """Return the command that sends each call that a guard has paused back to the journal."""
+    """Return the `Command` that resumes a paused run.
+
+    Its answers decide nothing. Each only makes the guard read the decision in the journal.
+    """
     if isinstance(paused, Mapping):
         interrupts = paused.get("__interrupt__", ())
     else:
@@ -363,8 +374,11 @@ def _definition(tool: BaseTool) -> Definition:
     return Definition(tool.name, tool.description, schema, function, returns_pair)
 
 
-def _like(method: Any, stand_in: Any) -> Any:
-    """Give `stand_in` the signature of a tool's method, which says what LangChain passes to it."""
+def _with_signature_of(method: Any, stand_in: Any) -> Any:
+    """Give `stand_in` the signature of a tool's `method`, and return it.
+
+    LangChain reads that signature to decide what to pass, such as `config`.
+    """
     if not ismethod(method):
         return wraps(method)(stand_in)
     stand_in.__signature__, stand_in.__annotations__ = _signature_of(method.__func__)
@@ -397,18 +411,25 @@ def _is_alone(request: ToolCallRequest) -> bool:
     return reply is not None and len(reply.tool_calls) == 1
 
 
-def _is_control(error: BaseException) -> bool:
+def _is_graph_control_flow(error: BaseException) -> bool:
     is_invalid_resume: Callable[[Any], bool] = getattr(errors, "is_invalid_resume", lambda _: False)
     return isinstance(error, GraphBubbleUp) or is_invalid_resume(error)
 
 
 def _cause(error: BaseException) -> BaseException | None:
-    """Return the cause for what `_for_pipeline` gives, which may be `error` itself."""
-    return error if _is_control(error) or isinstance(error, ToolException) else error.__cause__
+    """Return the `__cause__` to raise `_for_pipeline(error)` with.
+
+    That is `error` if it was translated. If it is raised unchanged, it keeps its own cause.
+    """
+    return (
+        error
+        if _is_graph_control_flow(error) or isinstance(error, ToolException)
+        else error.__cause__
+    )
 
 
 def _message_in(output: Any, call_id: str | None) -> ToolMessage | None:
-    """Return the answer to the call, which may be inside a `Command` or a list."""
+    """Return the call's `ToolMessage` in a tool's output, which may be a `Command` or a list."""
     if isinstance(output, ToolMessage):
         return output if output.tool_call_id == call_id else None
     if isinstance(output, Command):
@@ -425,15 +446,19 @@ def _message(request: ToolCallRequest, content: Any, **fields: Any) -> ToolMessa
 
 
 def _dump(request: ToolCallRequest, output: Any) -> list[str | None]:
-    """Return a tool's output as JSON, by way of the format that checkpoints have."""
+    """Return `[call id, type tag, base64 data]`, using LangGraph's checkpoint serializer.
+
+    `_replayed` reads it back.
+    """
     kind, data = JsonPlusSerializer().dumps_typed(output)
     return [request.tool_call["id"], kind, b64encode(data).decode()]
 
 
 def _replayed(request: ToolCallRequest, stored: Any) -> Any:
-    """Return a stored output.
+    """Rebuild a tool's output from the result that the journal stored.
 
-    A call with another id gets only the message, so that no state update is applied twice.
+    If the stored result came from a call with another id, return only its message, so that a
+    `Command`'s state update is not applied twice.
     """
     value, extra = unpack(stored)
     if extra is not None:

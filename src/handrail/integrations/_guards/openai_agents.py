@@ -158,7 +158,7 @@ class _GuardedTool:
         self._guard, self._agent, self._tool = guard, agent, tool
 
     def wrap(self, options: dict[str, Any]) -> FunctionTool:
-        """Return a copy of the tool that asks and calls through the guard."""
+        """Return a copy of the tool whose approval check and calls go through the guard."""
         guarded = _shallow_copy(self._tool)
         guarded.on_invoke_tool = self.invoke
         if self._tool.needs_approval or options.get("approval") or options.get("rules"):
@@ -171,7 +171,7 @@ class _GuardedTool:
         """Return whether the run must pause. The SDK can pause only here, before any call runs."""
         text = json.dumps(args)
         call = _call(self._guard, self._agent, self._tool, text, Origin(call_id, context.context))
-        earlier = None if _run_of(context) in _asked else await call.find_wait()
+        earlier = await call.find_wait() if _is_resumed(context) else None
         is_needed, request = await call.needs_person()
         if not (is_needed or await self._tool_needs_approval(context, args, call_id)):
             return False
@@ -196,7 +196,7 @@ class _GuardedTool:
         # This has no annotations, because the SDK would evaluate them again for each call.
         call = _call(self._guard, self._agent, self._tool, text, origin_of(context))
         answer = None
-        if _run_of(context) not in _asked:
+        if _is_resumed(context):
             await call.find_wait()
             name, namespace = self._tool.name, context.tool_namespace
             item = ToolApprovalItem(self._agent, context.tool_call, name, tool_namespace=namespace)
@@ -207,7 +207,7 @@ class _GuardedTool:
         result = await call.run(partial(self._start, context, outputs), answer)
         if isinstance(result.exception, ToolPaused):
             return outputs[-1]
-        if not outputs and context.tool_call is not None and _run_of(context) not in _asked:
+        if not outputs and context.tool_call is not None and _is_resumed(context):
             # An agent that runs as this tool was not resumed, so its pause must not be shown again.
             drop_agent_tool_run_result(
                 context.tool_call, scope_id=get_agent_tool_state_scope(context)
@@ -317,8 +317,17 @@ async def resume(paused: Any, store: Store) -> RunState[Any, Any]:
     return state
 
 
+def _is_resumed(context: RunContextWrapper[Any]) -> bool:
+    """Return whether the run is resuming paused calls, as opposed to making new ones."""
+    return _run_of(context) not in _asked
+
+
 def _run_of(context: RunContextWrapper[Any]) -> int:
-    """Return an id that a run's context shares with its tools' contexts, but no copy does."""
+    """Return an id for the run that `context` belongs to.
+
+    A run's context and its tools' contexts share one `_approvals` object. A copy of the context has
+    its own.
+    """
     return id(context._approvals)
 
 
@@ -334,13 +343,17 @@ def _call(
 
 
 def _origin(guard: Guard, agent: Any, text: str, origin: Origin) -> Origin:
-    """Identify a call by what a saved state keeps of it. The SDK gives its run no lasting id."""
+    """Return `origin` with a `turn` made from the agent's name and the arguments.
+
+    Those survive in a saved `RunState`, and the SDK gives a run no id that does. They may repeat,
+    so the origin is marked as not unique.
+    """
     turn = (agent.name, _canonical(text)) if guard.store else None
     return Origin(origin.call_id, origin.deps, origin.run_id, turn, origin.stop, is_unique=False)
 
 
 def _canonical(text: str) -> str | None:
-    """Return the arguments in one spelling, or `None` if the SDK cannot decode them."""
+    """Return the arguments as JSON with sorted keys, or `None` unless they are a JSON object."""
     try:
         args = json.loads(text)
         return json.dumps(args, sort_keys=True, allow_nan=False) if isinstance(args, dict) else None
@@ -377,7 +390,10 @@ def _with_optional_keys(schema: dict[str, Any]) -> dict[str, Any]:
 
 
 def _optional_keys(node: dict[str, Any]) -> list[str]:
-    """Return the required keys that have a default. Strict mode drops a default that is null."""
+    """Return the required keys that have a default or accept null.
+
+    A key that accepts null is included because strict mode drops a default of null.
+    """
     required, properties = node.get("required"), node.get("properties")
     if not (isinstance(required, list) and isinstance(properties, dict)):
         return []
@@ -397,7 +413,7 @@ def _shallow_copy(tool: FunctionTool) -> FunctionTool:
 
 
 def _observe_server_of(tool: FunctionTool, agent: Agent[Any]) -> None:
-    """Have the agent's MCP servers report their results to the call under way."""
+    """If `tool` is an MCP tool, make the agent's servers add their results to `_mcp_results`."""
     for server in agent.mcp_servers if _is_mcp(tool) else ():
         if not hasattr(server.call_tool, "reports_results"):
             server.call_tool = _reporting(server.call_tool)  # type: ignore[method-assign]
@@ -428,7 +444,7 @@ def _is_content(output: Any) -> bool:
 
 
 def _new_input(items: list[Any]) -> Iterator[str]:
-    """Yield the texts of the user's messages that end a run's input."""
+    """Yield the text of each user message at the end of a run's input."""
     for item in reversed(list(takewhile(lambda item: item.get("role") == "user", reversed(items)))):
         content = item["content"]
         if isinstance(content, str):

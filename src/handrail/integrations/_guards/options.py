@@ -39,7 +39,10 @@ class Options:
                     raise DefinitionError(f"tool {name!r}: a guard takes no {option}, as {reason}")
 
     def _merge(self, tool: str) -> dict[str, Any]:
-        """Return a tool's options. Rules add up. Otherwise an exact name beats a glob."""
+        """Return a tool's options, merged from every name and glob that matches it.
+
+        Their rules are all kept. For any other option, an exact name beats a glob.
+        """
         exact = self.tables.get(tool, {})
         merged: dict[str, Any] = {}
         rules: list[Any] = []

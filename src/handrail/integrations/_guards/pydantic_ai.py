@@ -159,14 +159,16 @@ class _GuardedToolset(WrapperToolset[Any]):
         if isinstance(output, ToolReturn):
             return Returned(output, output.return_value, True, partial(_dump, output))
         parts = output if isinstance(output, list) else [output]
-        if any(
-            type(part).__module__.startswith("pydantic_ai.") for part in parts
-        ):  # Such as images.
+        # The output may hold the framework's own content, such as images.
+        if any(type(part).__module__.startswith("pydantic_ai.") for part in parts):
             return Returned(output, output, True, partial(_dump, ToolReturn(output)))
         return Returned(output, output)
 
     def _hidden(self, tools: dict[str, ToolsetTool[Any]]) -> list[Offer]:
-        """Return the agent's functions that this step does not offer, as `prepare` may decide."""
+        """Return the function tools that are hidden from the model in this step.
+
+        For example, a tool's `prepare` hook may hide it.
+        """
         offered = {getattr(_source(tool), "original_name", None) for tool in tools.values()}
         leaves: list[AbstractToolset[Any]] = []
         self.wrapped.apply(leaves.append)
@@ -198,7 +200,10 @@ async def resume(paused: Any, store: Store) -> DeferredToolResults:
 
 
 def _is_guardable(tool: ToolsetTool[Any]) -> bool:
-    """Return false for an external tool, and for a toolbox's, which has its own pipeline."""
+    """Return whether to guard this tool.
+
+    External tools run elsewhere, and tools from a handrail `Toolbox` are already checked.
+    """
     return tool.tool_def.kind != "external" and not isinstance(tool.args_validator, Decoder)
 
 
@@ -220,7 +225,7 @@ def _definition_of(name: str, definition: ToolDefinition, function: Any) -> Defi
 
 
 async def _validate(tool: ToolsetTool[Any], ctx: RunContext[Any], text: str) -> dict[str, Any]:
-    """Return the tool's typed arguments, by the validation that the guard has put off."""
+    """Run the tool's own validators, which `_Unvalidated` put off, and return the arguments."""
     try:
         args = tool.args_validator.validate_json(text, context=ctx.validation_context)
         if tool.args_validator_func and isawaitable(ran := tool.args_validator_func(ctx, **args)):
@@ -231,7 +236,11 @@ async def _validate(tool: ToolsetTool[Any], ctx: RunContext[Any], text: str) -> 
 
 
 def _output(result: Result[Any]) -> Any:
-    """Return what the tool returned, or raise what tells the framework of its failure."""
+    """Return the tool's output for a success, and raise for a failure.
+
+    The exception is the framework's own if the tool raised one to control the run. Otherwise it is
+    `ModelRetry` for refused arguments, and `ToolFailed` for the rest.
+    """
     if not result.success:
         if isinstance(cause := cause_of(result), _CONTROL):
             raise cause

@@ -77,7 +77,10 @@ class _Arguments(dict[str, Any]):
 
 
 class GuardedTool(Tool):
-    """A tool whose `input` is a `Definition`, and whose function gives a `Returned`."""
+    """A framework's tool in the pipeline.
+
+    Its `input` is a `Definition`. Its function returns `(Returned, whether it will be stored)`.
+    """
 
     def __init__(self, function: Callable[..., Any], *, input: Any, **options: Any) -> None:
         definition: Definition = input
@@ -113,7 +116,10 @@ class GuardedTool(Tool):
         return arguments, text, repairs
 
     def check_result(self, arguments: Any, returned: tuple[Returned, bool]) -> tuple[Any, Any]:
-        """Check the value. `returned` is a `Returned`, and whether it will be stored."""
+        """Check the tool's value, and return `(the Returned, JSON to store)`.
+
+        `returned` is the pair `(Returned, whether the result will be stored)`.
+        """
         (_, value, is_special, extra), is_stored = returned
         if self._has_own_output or (self._is_typed and not is_special):
             snapshot = self._check_typed(arguments, value)
@@ -140,7 +146,10 @@ class GuardedTool(Tool):
         return Tool.check_result(self._typed, arguments, json.loads(_encode(value)))[1]
 
     def _complete(self, value: Any, schemas: list[Any]) -> Any:
-        """Return `value` as a toolbox's tool would get it: with its defaults, and its secrets."""
+        """Return `value` with defaults filled in, and with passwords wrapped in `SecretStr`.
+
+        Rules and reviewers then see the arguments as they would for a toolbox's tool.
+        """
         nodes = self._graph.members(schemas, ("allOf", "anyOf", "oneOf")).values()
         if isinstance(value, str):
             is_secret = any(node.get("format") == "password" for node in nodes)
@@ -168,12 +177,15 @@ class GuardedTool(Tool):
 
 
 def text_of(arguments: dict[str, Any]) -> str:
-    """Return the JSON for the framework. Defaults stay out, as a tool may ask what was set."""
+    """Return the arguments as JSON text for the framework's tool.
+
+    Defaults are left out, because a tool may check which arguments the model really gave.
+    """
     return (arguments.text if isinstance(arguments, _Arguments) else to_json(arguments)).decode()
 
 
 def unpack(stored: Any) -> tuple[Any, Any]:
-    """Return the value of a stored result, and its extra JSON if it has any."""
+    """Split a stored result into `(value, JSON from Returned.extra or None)`."""
     if isinstance(stored, dict) and stored.keys() == {_VALUE, _EXTRA}:
         return stored[_VALUE], stored[_EXTRA]
     return stored, None
@@ -193,7 +205,11 @@ def _any_json() -> Outputs:
 
 
 def _annotated_result(definition: Definition) -> Contract[Any] | None:
-    """Return the contract of the function's return annotation, if it has one that can be met."""
+    """Return the contract of the function's return annotation.
+
+    Return `None` if there is no annotation, if it cannot be a contract, or if it names a
+    framework's own type.
+    """
     if definition.function is None:
         return None
     with suppress(DefinitionError):
