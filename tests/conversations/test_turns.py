@@ -3,7 +3,7 @@
 import pytest
 
 from handrail import Caller, Context, Message, ModelError, Transcript
-from handrail.testing import Scripted
+from handrail.testing import Recorder, Replayer, Scripted
 from tests.conversations.helpers import (
     LOST,
     NOT_FOUND,
@@ -256,3 +256,23 @@ def test_words_are_recorded_once_whatever_follows_them(box, chat, run):
     failed = run(Scripted([ModelError("Down.")]), ["One.", fetched, hint], box, conversation=chat)
     run(done(), failed.transcript.follow_up("Two.").follow_up("Three."), box, conversation=chat)
     assert box.call("said", conversation=chat).data == ["One.", "Two.", "Three."]
+
+
+def test_an_edited_call_is_confirmed_once(journal, run):
+    box, _ = desk(journal, approval=over(100))
+    paused = run(refunding(500), "Refund.", box)
+    journal.approve(*paused.meta.approvals, args={"cents": LOST, "order": "A"})
+    result = run(done(), paused.transcript, box)
+    journal.resolve(journal.claims()[0].id, executed="yes")
+    for _ in range(2):
+        result = run(done(), result.transcript.follow_up("Well?"), box)
+    assert told(result)[0].count("has since confirmed") == 1 and "reviewer" in told(result)[0]
+
+
+def test_a_recording_made_without_the_note_still_replays(journal, run, tmp_path):
+    box, _ = desk(journal)
+    lost = run(refunding(LOST), "Refund.", box)
+    run(Recorder(done(), tmp_path / "run.jsonl"), lost.transcript, box)
+    journal.resolve(journal.claims()[0].id, executed="yes", result="two\nlines")
+    replayed = run(Replayer(tmp_path / "run.jsonl"), lost.transcript, box)
+    assert replayed.data == "Done." and "has since confirmed" in told(replayed)[0]

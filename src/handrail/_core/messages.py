@@ -25,6 +25,9 @@ PDF = "application/pdf"
 ONE_REQUEST = Usage(requests=1)
 MAX_RETRIES = 2  # This applies to a model that does not set `max_retries`.
 
+# This begins the line that `run` adds to the result of a call that a person has resolved.
+CONFIRMED = "[A person has since confirmed that this call ran. Do not repeat it."
+
 
 @dataclass(frozen=True, slots=True)
 class ToolSpec:
@@ -167,6 +170,11 @@ class Message:
 def answer_to(call: Call, result: Result[Any], tracking: Tracking | None = None) -> Message:
     """Return the message that tells the model the result of its call."""
     return tool_message(call, text_for_model(result), not result.success, tracking)
+
+
+def is_confirmed(message: Message) -> bool:
+    """Return whether the last line of a failed call's result says that a person confirmed it."""
+    return message.is_error and message.content.rpartition("\n")[2].startswith(CONFIRMED)
 
 
 def tool_message(

@@ -7,8 +7,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from hashlib import sha256
 
-from handrail._core.messages import Call, Message, Tracking
-from handrail._run.resolutions import is_confirmed
+from handrail._core.messages import Call, Message, Tracking, is_confirmed
 from handrail._run.transcript import Transcript, own_tracking
 from handrail._tools import RunLink
 

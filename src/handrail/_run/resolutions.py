@@ -9,12 +9,11 @@ from __future__ import annotations
 import json
 from dataclasses import replace
 
-from handrail._core.messages import Message
+from handrail._core.messages import CONFIRMED, Message, is_confirmed
 from handrail._runtime.waiting import Waiter
 from handrail._tools import Conversation, Dispatcher
 
 _UNKNOWN = "; executed: unknown]"
-_CONFIRMED = "\n[A person has since confirmed that this call ran. Do not repeat it."
 # Only this many of the latest unknown outcomes are looked up, which bounds the query.
 _MAX_CALLS = 100
 
@@ -37,11 +36,6 @@ async def with_resolutions(
     return tuple(noted)
 
 
-def is_confirmed(message: Message) -> bool:
-    """Return whether a call's result has the note that a person has confirmed the call."""
-    return message.is_error and _UNKNOWN + _CONFIRMED in message.content
-
-
 def _alias_if_unknown(message: Message) -> str | None:
     if message.is_error and _UNKNOWN in message.content and not is_confirmed(message):
         return message.tracking.get("alias") if message.tracking else None
@@ -51,5 +45,5 @@ def _alias_if_unknown(message: Message) -> str | None:
 def _note(stored_result: str) -> str:
     result = json.loads(stored_result)
     if not result["success"]:  # The person did not say what the tool returned.
-        return f"{_CONFIRMED}]"
-    return f"{_CONFIRMED} Its result: {json.dumps(result['data'], ensure_ascii=False)}]"
+        return f"\n{CONFIRMED}]"
+    return f"\n{CONFIRMED} Its result: {json.dumps(result['data'], ensure_ascii=False)}]"

@@ -17,7 +17,7 @@ from pydantic import TypeAdapter
 
 from handrail._ask.model_client import AnyModel, ModelClient, NoReply
 from handrail._core.errors import DefinitionError
-from handrail._core.messages import Reply, Request
+from handrail._core.messages import Message, Reply, Request, is_confirmed
 from handrail._runtime.forking import reset_after_fork
 from handrail._runtime.waiting import ASYNC, BLOCKING, Waiter, run_blocking
 
@@ -145,9 +145,14 @@ def _digest(request: Request) -> str:
     Its fields are picked one by one, so adding a field to `Request` does not invalidate recordings.
     """
     messages = [
-        [turn.role, turn.content, [each.base64 or each.url for each in turn.attachments]]
+        [turn.role, _text_of(turn), [each.base64 or each.url for each in turn.attachments]]
         for turn in request.messages
     ]
     tools = [[tool.name, tool.description, tool.input_schema] for tool in request.tools]
     text = json.dumps([messages, request.schema, tools], sort_keys=True)
     return sha256(text.encode()).hexdigest()[:32]
+
+
+def _text_of(message: Message) -> str:
+    """Return a message's text without the note on a confirmed call, which 0.1.0 did not add."""
+    return message.content.rpartition("\n")[0] if is_confirmed(message) else message.content
