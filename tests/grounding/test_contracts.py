@@ -340,6 +340,14 @@ def test_a_property_may_be_named_like_the_mark():
     assert parse('{"grounded": true}', schema, source="2")
 
 
+def test_the_mark_is_no_default():
+    class Receipt(BaseModel):
+        shop: str = Grounded()
+
+    with pytest.raises(DefinitionError, match=r"not = Grounded\(\)"):
+        Contract(Receipt)
+
+
 def test_the_mark_needs_its_brackets():
     with pytest.raises(DefinitionError, match="with its brackets"):
         Contract(Annotated[int, Grounded])

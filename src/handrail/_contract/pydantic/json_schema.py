@@ -76,6 +76,8 @@ class Advertised(GenerateJsonSchema):
 
     def default_schema(self, schema: Any) -> JsonSchemaValue:
         """Allow null for a field whose default is null, even under `SkipJsonSchema[None]`."""
+        if isinstance(schema.get("default"), Grounded):  # As a default, it would check nothing.
+            raise DefinitionError("write Annotated[str, Grounded()], and not = Grounded()")
         made = super().default_schema(schema)
         if made.get("default", ...) is not None or schema.get("default", ...) is not None:
             return made
