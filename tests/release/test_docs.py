@@ -24,6 +24,7 @@ from typing import get_args
 import click
 import pytest
 
+from handrail._ask.model_client import _cached_from_name
 from handrail._cli.main import cli
 from handrail._core.results import Category
 from tests.release.surface import MODULES
@@ -44,6 +45,8 @@ def pages_with(*languages):
 
 @pytest.fixture
 def execute(tmp_path, monkeypatch):
+    # A model that is given by name is cached, and would keep an earlier test's mock client.
+    _cached_from_name.cache_clear()
     monkeypatch.chdir(tmp_path)
     monkeypatch.setitem(sys.modules, "example", module := ModuleType("example"))
 
