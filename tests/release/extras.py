@@ -75,7 +75,8 @@ def use_gemini():
 
 
 def use_local():
-    result = handrail.ask(models.Local(), "Mara is 34.", {"name": "str", "age": "int"})
+    model = models.Local("HuggingFaceTB/SmolLM2-360M-Instruct")
+    result = handrail.ask(model, "Mara is 34.", {"name": "str", "age": "int"})
     assert result.data == {"name": "Mara", "age": 34}
 
 
