@@ -51,6 +51,8 @@ def check(kind, marked, right, wrong):
         ("請求元は«東京商事»です。«ｶﾞｽ»", "東京商事|ガス", "東京工事|カス"),
         ("«서울»에서 ไป«กรุงเทพ»แล้ว «काम»", "서울|กรุงเทพ|काम", "서우|กรงเทพ|कम|क"),
         ("«ＡＢ１２» «١٢٣» 5 «€»", "ab12|123|€", "$| |-"),
+        ("«_adm@x.org» «+49170@x.org» bo@x.org", "_adm@x.org|+49170@x.org", "_bo@x.org"),
+        ("«o\u02bcneil@x.org»", "o'neil@x.org|o\u02bcneil@x.org", "o.neil@x.org"),
         ("To «ann.lee@x.org»,", "Ann.Lee@x.org|<ann.lee@x.org>.", "annlee@x.org|ann_lee@x.org"),
         ("«ann\\_lee @ exam-\nple.org»", "ann_lee@example.org", "ann-lee@example.org"),
         ("Nº«0123» n.º«456» Nr«4711»", "0123|456|4711", "012|711"),

@@ -79,10 +79,13 @@ class Words:
         for at in self._candidates(wanted[:_LONGEST_KEY]):
             if at + len(wanted) in self._ends and self._skeleton.startswith(wanted, at):
                 start, end = self._starts[at], self._ends[at + len(wanted)]
-                found = self._plain[start:end]
-                is_same = _same_numbers(plain, found) and _same_address(plain, found)
-                if is_same and self._is_whole(plain, start, end):
-                    return self._with_symbols(plain, start, end)
+                span = self._with_symbols(plain, start, end)
+                if (
+                    self._is_whole(plain, start, end)
+                    and _same_numbers(plain, self._plain[start:end])
+                    and _same_address(plain, self._plain[span[0] : span[1]])
+                ):
+                    return span
         return None
 
     def _candidates(self, prefix: str) -> list[int]:
