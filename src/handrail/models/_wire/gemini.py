@@ -31,9 +31,8 @@ class GenerateContent(base.Wire):
     def request(self, messages: Sequence[Message], schemas: RequestSchemas, server: Server) -> Json:
         system, messages = base.split_system(messages)
         contents = list(self.history(messages, schemas, server))
-        if (
-            not contents or contents[0]["role"] != "user"
-        ):  # The API refuses a call as the first turn.
+        # The API refuses a call as the first turn.
+        if not contents or contents[0]["role"] != "user":
             contents[:0] = self.user(Message("user", base.EMPTY_TEXT))
         body: Json = {"contents": contents}
         if system:
