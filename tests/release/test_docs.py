@@ -179,7 +179,8 @@ def test_the_guide_from_mails_to_a_workbook(tmp_path, monkeypatch):
     rows = openpyxl.load_workbook("refunds.xlsx").active.values
     for cells, values in zip(shown, rows, strict=True):
         for cell, value in zip(cells, values, strict=True):
-            assert matches(cell.strip().replace(" …", "…"), str(value or "")), (cell, value)
+            text = f"{value:g}" if isinstance(value, float) else value or ""
+            assert matches(cell.strip().replace(" …", "…"), text), (cell, value)
 
 
 @pytest.mark.parametrize("page", pages_with("sh"))

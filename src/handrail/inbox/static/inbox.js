@@ -92,19 +92,17 @@ function keepDraft(form) {
   const fields = form.querySelectorAll("#reason, #result, [name^='value.'], [name^='clear.']");
   const keyOf = (field) => `handrail ${form.dataset.draft} ${field.name}`;
   const propertyOf = (field) => (field.type === "checkbox" ? "checked" : "value");
-  let isRestored = false;
   for (const field of fields) {
     const draft = sessionStorage.getItem(keyOf(field));
     if (draft !== null) {
       field[propertyOf(field)] = JSON.parse(draft);
       field.closest("details")?.setAttribute("open", "");
-      isRestored = true;
+      field.dispatchEvent(new Event("input", { bubbles: true }));
     }
     field.addEventListener("input", () => {
       sessionStorage.setItem(keyOf(field), JSON.stringify(field[propertyOf(field)]));
     });
   }
-  if (isRestored) form.dispatchEvent(new Event("input"));
 }
 
 function forgetDraft(id) {
