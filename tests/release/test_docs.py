@@ -124,6 +124,11 @@ def test_the_line_that_guards_an_agent(execute):
 
 
 def test_the_sketches_of_models(execute, monkeypatch):
+    check_sketches_of_models(blocks, execute, monkeypatch)
+
+
+def check_sketches_of_models(blocks, execute, monkeypatch):
+    """Run the sketches of the manual that `blocks` reads: today's, or the first release's."""
     from handrail import models
     from tests.models.providers import Mock, Says
 
@@ -141,6 +146,10 @@ def test_the_sketches_of_models(execute, monkeypatch):
 
 
 def test_the_sketches_of_frameworks(execute):
+    check_sketches_of_frameworks(blocks, execute)
+
+
+def check_sketches_of_frameworks(blocks, execute):
     import agents
     import langchain.agents
     import pydantic_ai

@@ -7,7 +7,6 @@ import subprocess
 import sys
 import zlib
 from pathlib import Path
-from types import SimpleNamespace
 
 import pytest
 
@@ -48,40 +47,11 @@ def test_the_manual(page, execute):
 
 
 def test_the_sketches_of_models(execute, monkeypatch):
-    from handrail import models
-    from tests.models.providers import Mock, Says
-
-    person = '{"name": "Mara", "age": 34}'
-    ollama, reader = Mock("openai-chat", [person]), Mock("anthropic", [person])
-    looper = Mock("anthropic", [Says(calls=[("t1", "math_double", '{"n": 21}')]), "It is 42."])
-    monkeypatch.setattr(models.OpenAIChat, "_connect", lambda *_, **__: ollama.client)
-    monkeypatch.setattr(models.Anthropic, "_connect", lambda *_, **__: reader.client)
-    Path("invoice.pdf").write_bytes(b"%PDF")
-    page = execute(blocks("models", "python"))
-    clients = {"my_client": reader.client, "client": looper.client}
-    execute(blocks("models", "py"), **clients, Path=Path, Invoice=page.Person, messages=[])
-    assert len(ollama.sent) == 1 and reader.history()[0]["content"][0]["type"] == "document"
-    assert looper.history()[-1]["content"][0]["content"] == "42"
+    test_docs.check_sketches_of_models(blocks, execute, monkeypatch)
 
 
 def test_the_sketches_of_frameworks(execute):
-    import agents
-    import langchain.agents
-    import pydantic_ai
-
-    from handrail import Caller, integrations
-    from tests.integrations.frameworks import Played, langchain_model, pydantic_ai_model
-
-    execute(blocks("frameworks", "python"))
-    played, (handing_over, per_user) = Played(), blocks("frameworks", "py")
-    model = pydantic_ai_model([("refund", '{"order": "A7", "cents": 5}')], played)
-    names = {name: getattr(integrations, name) for name in integrations.__all__}
-    names |= {"agents": agents, "langchain": langchain, "pydantic_ai": pydantic_ai}
-    for line in handing_over.splitlines():
-        execute([line], **names, model=langchain_model() if "langchain" in line else model)
-    user = SimpleNamespace(id="ana", scopes=[])
-    execute([per_user], Agent=pydantic_ai.Agent, Caller=Caller, user=user, model=model)
-    assert played.told == ["5"]
+    test_docs.check_sketches_of_frameworks(blocks, execute)
 
 
 @pytest.mark.outside
