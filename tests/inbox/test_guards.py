@@ -213,7 +213,7 @@ def test_a_strangers_text_stays_text_and_hides_nothing(ana, box, journal):
         assert "img" not in page.tags or page is pages[-1]
 
 
-@pytest.mark.parametrize("text", ["=1+1", "+1", "-1", "@SUM(A1)", "  =1", "\t=1", "\r=1", "＝1"])
+@pytest.mark.parametrize("text", ["=1+1", "+1", "-1+1", "@SUM(A1)", "  =1", "\t=1", "\r=1", "＝1"])
 @on_one_database
 def test_no_cell_of_the_csv_is_a_formula(ana, box, journal, text):
     name = text if text.isprintable() else "=x"
@@ -222,6 +222,15 @@ def test_no_cell_of_the_csv_is_a_formula(ana, box, journal, text):
     [row] = csv.DictReader(io.StringIO(ana.open("/history.csv").response.text))
     assert all(row[column][0] in "'⟦" for column in ("By", "Reason", "Caller"))
     assert json.loads(row["Arguments"])["order"] == text
+
+
+@on_one_database
+def test_a_negative_number_stays_one_in_the_csv(ana, box, journal):
+    journal.deny(
+        request_for(box, refund, {"order": "a"}).rpartition("/")[2], by="bo", reason="-12.50"
+    )
+    [row] = csv.DictReader(io.StringIO(ana.open("/history.csv").response.text))
+    assert row["Reason"] == "-12.50"
 
 
 @on_one_database

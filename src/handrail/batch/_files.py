@@ -1,16 +1,12 @@
-"""Creates a job's files: whole or not at all, and no more readable than their input."""
+"""Keeps a job's files no more readable than their input."""
 
 from __future__ import annotations
 
 import os
 import stat
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
-from typing import IO
-
-from handrail._core.errors import DefinitionError
-from handrail._core.results import new_id
 
 _OWNER, _GROUP, _OTHERS = 0o600, 0o060, 0o006
 
@@ -41,25 +37,3 @@ def restrict(path: Path, mode: int) -> None:
     if (now := stat.S_IMODE(path.stat().st_mode)) & ~mode & 0o066:
         with suppress(OSError):  # Some file systems have no permissions.
             path.chmod(now & (mode | 0o700))
-
-
-@contextmanager
-def replacing(target: Path, mode: int) -> Iterator[IO[bytes]]:
-    """Yield a new file that takes the place of `target` in one step, unless the block raises.
-
-    Its permissions are at most `mode`, and at most those of the file that it replaces.
-    """
-    draft = target.with_name(f".handrail-{new_id()}.part")
-    try:
-        mode &= target.stat().st_mode if target.exists() else 0o666
-        file = open(draft, "xb", opener=lambda name, flags: os.open(name, flags, mode))  # noqa: SIM115
-    except (PermissionError, FileNotFoundError, NotADirectoryError):
-        raise DefinitionError(f"cannot write in the folder {target.parent}") from None
-    try:
-        with file:
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(target)
-    finally:
-        draft.unlink(missing_ok=True)

@@ -16,9 +16,9 @@ from pydantic import PydanticUserError
 
 from handrail._contract.contract import Contract, checker_of
 from handrail._core.errors import DefinitionError
+from handrail._core.files import replacing
 from handrail._core.prices import Bill
 from handrail._core.usage import Usage, usage_from
-from handrail.batch._files import replacing
 from handrail.batch._first_release import first_release_schema
 from handrail.batch._inputs.record import InputRecord
 

@@ -22,10 +22,11 @@ from pydantic_core import to_json
 from handrail._contract.contract import Contract
 from handrail._core.errors import DefinitionError
 from handrail._core.faults import Fault
+from handrail._core.files import replacing
 from handrail._core.results import Result, as_json_line, repairs_and_usage
 from handrail._core.usage import Usage
 from handrail.batch._documents.cells import WithUnit
-from handrail.batch._files import allowed_mode, replacing, restrict
+from handrail.batch._files import allowed_mode, restrict
 from handrail.batch._inputs.header import Needs
 from handrail.batch._inputs.input import Input
 from handrail.batch._inputs.record import InputRecord

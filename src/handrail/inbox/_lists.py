@@ -10,10 +10,11 @@ from typing import Any
 
 from starlette.responses import Response, StreamingResponse
 
+from handrail._core.files import csv_cell
 from handrail._journal.queries import Event, Position, Query
 from handrail.inbox._filters import LISTS, WAITING, query_for, read_pair, read_position, write_pair
 from handrail.inbox._rendering import Problem
-from handrail.inbox._text import to_cell, to_json
+from handrail.inbox._text import mark_hidden, to_json
 from handrail.inbox._visit import Visit
 from handrail.inbox._wording import VERDICTS
 
@@ -108,7 +109,7 @@ def _csv_row(event: Event) -> list[str]:
     it = event.decision
     texts = [it.by, it.reason, it.tool, it.caller, it.conversation, it.server, it.key, it.id]
     texts += [None if value is None else to_json(value) for value in (it.args, it.edited_args)]
-    cells = (to_cell(text or "") for text in texts)
+    cells = (csv_cell(mark_hidden(text or "")) for text in texts)
     return [it.time.isoformat(timespec="seconds"), VERDICTS[event.verdict], *cells]
 
 

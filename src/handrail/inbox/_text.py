@@ -59,13 +59,6 @@ def to_json(value: Any, indent: int | None = None) -> str:
     return _replace_hidden(text, lambda character: json.dumps(character)[1:-1])
 
 
-def to_cell(text: str) -> str:
-    """Return `text` as a CSV cell that no spreadsheet takes for a formula."""
-    text = mark_hidden(text)
-    is_formula = text.lstrip().startswith(tuple("=+-@＝＋－＠")) or text.startswith(("\t", "\n"))
-    return f"'{text}" if is_formula else text
-
-
 def _mark(character: str) -> str:
     return f"⟦U+{ord(character):04X}⟧"
 

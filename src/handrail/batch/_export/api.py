@@ -15,12 +15,13 @@ from pathlib import Path
 from typing import NamedTuple
 
 from handrail._core.errors import DefinitionError
+from handrail._core.files import replacing
 from handrail._schema.marks import modes_of
 from handrail.batch._export.sheets import NOT_DONE, Layout, Sheets
 from handrail.batch._export.table import Table
 from handrail.batch._export.writers import write_csv, write_parquet, write_workbook
 from handrail.batch._fields import fields_of_schema
-from handrail.batch._files import allowed_mode, replacing
+from handrail.batch._files import allowed_mode
 from handrail.batch._inputs.header import Needs
 from handrail.batch._inputs.input import Input, open_input
 from handrail.batch._inputs.rows import ID, Cells

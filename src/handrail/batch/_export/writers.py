@@ -13,13 +13,11 @@ from itertools import chain
 from typing import IO, Any
 
 from handrail._core.errors import DefinitionError, import_extra
+from handrail._core.files import csv_cell
 from handrail.batch._documents.cells import WithUnit
 from handrail.batch._export.table import Column, Table
 from handrail.batch._fields import as_text
 
-# A spreadsheet evaluates a CSV cell that starts like this as a formula. A plain negative number is
-# harmless, and is excluded.
-_FORMULA = re.compile(r"(?!-\d+([.,]\d+)*\Z)([\t\r]|\s*[-=+@＝＋－＠])")
 _GROUP_ROWS, _GROUP_CHARACTERS = 20_000, 2**24
 _SHEET_ROWS, _SHEET_COLUMNS, _CELL_CHARACTERS, _SHEET_DIGITS = 2**20, 2**14, 2**15 - 1, 15
 _FIRST_DAY = date(1900, 3, 1)  # Spreadsheets disagree about earlier days.
@@ -61,8 +59,8 @@ def write_csv(table: Table, file: IO[bytes]) -> list[str]:
         for at, cell in enumerate(row):
             if type(cell) not in (str, WithUnit):
                 row[at] = "" if cell is None else as_text(cell)
-            elif _FORMULA.match(str(cell)):
-                row[at] = f"'{cell}"
+            elif (guarded := csv_cell(str(cell))) != str(cell):
+                row[at] = guarded
                 notes.add(columns[at], line, "text that starts like a formula has a ' before it")
         writer.writerow(row)
     return notes.sentences()

@@ -13,6 +13,7 @@ from mcp import MCPError
 from handrail._contract.contract import Contract, parse_unlogged
 from handrail._contract.files import File, checked, read_text, table
 from handrail._core.errors import DefinitionError
+from handrail._core.files import replacing
 from handrail._json.values import DEEPEST, Limits, same
 from handrail.mcp._messages import Json, logger
 from handrail.mcp._upstream.addresses import Address, offered_name, prefix_of
@@ -91,13 +92,10 @@ class Lock:
         return cls(checked(result.data, _SCHEMA, path)["tools"])
 
     def write(self, path: File) -> None:
-        # Write a draft first, so that a full disk cannot destroy the existing lock.
-        draft = Path(f"{path}.new")
         try:
-            draft.write_bytes(_show({"version": VERSION, "tools": self.tools}).encode())
-            draft.replace(path)
+            with replacing(Path(path).resolve()) as file:
+                file.write(_show({"version": VERSION, "tools": self.tools}).encode())
         except OSError as error:
-            draft.unlink(missing_ok=True)
             raise DefinitionError(f"cannot write {path}: {error.strerror}") from None
 
     def objection_to(self, definition: Json) -> str | None:
