@@ -4,10 +4,12 @@ import asyncio
 import errno
 import sqlite3
 import ssl
+import threading
 import time
 from contextlib import closing
 
 import pytest
+from pydantic import SecretStr
 
 import handrail
 from handrail import Call, Journal, NotRun, Ran, Reply, Toolbox, ToolError
@@ -168,3 +170,77 @@ def test_a_cancelled_call_locks_no_other_conversation(journal):
         assert await tasks[0]
 
     asyncio.run(main())
+
+
+def noting(journal, paid, **options):
+    def pay(order: str, note: str) -> str:
+        paid.append(order)
+        return "paid"
+
+    (box := Toolbox(journal=journal)).tool(pay, **options)
+    return box
+
+
+def asks(box, *replies, **options):
+    """Run a model that makes each reply's calls, which are pairs of an order and a note."""
+    script = (
+        Reply(calls=[Call(str(at), "pay", {"order": o, "note": n}) for at, (o, n) in enumerate(r)])
+        for r in replies
+    )
+    prompt = options.pop("prompt", "Pay.")
+    return handrail.run(Scripted([*script, "Done."]), prompt, box, **options)
+
+
+@pytest.mark.parametrize("settler", ["recover", "the next call", "a late result"])
+def test_a_reworded_retry_is_stopped_whoever_has_found_that_the_call_ran(journal, settler):
+    paid, answers, may_end = [], [None, Ran("paid")], threading.Event()
+    if settler == "a late result":
+
+        def pay(order: str, note: str) -> str:
+            paid.append(order)
+            may_end.wait(60)
+            return "paid"
+
+        (box := Toolbox(journal=journal)).tool(pay, timeout=0.5)
+        asks(box, [("A7", "sorry")], conversation=(chat := box.conversation("c")))
+        may_end.set()
+        next(event for event in journal.follow("test", timeout=60) if event.state == "succeeded")
+    else:
+        box = noting(journal, paid, reconcile=lambda args, context: answers.pop(0))
+        with inject("pay", "lost_reply"):
+            asks(box, [("A7", "sorry")], conversation=(chat := box.conversation("c")))
+        if settler == "recover":
+            box.recover()
+    retries = [("A7", "again"), ("A7", "once more"), ("B2", "other")]
+    again = asks(box, retries, [("A7", "more")], [("A7", "third")], conversation=chat)
+    assert ["has now been found" in each for each in told(again)] == [True, True, *[False] * 3]
+    assert paid == ["A7", "B2", "A7", "A7"]
+
+
+@pytest.mark.parametrize("how", ["follow-up", "person"])
+def test_a_call_whose_end_is_known_stops_no_other(journal, how):
+    answers = [None, Ran("paid")]
+    box = noting(journal, paid := [], reconcile=lambda args, context: answers.pop(0))
+    with inject("pay", "lost_reply"):
+        lost = asks(box, [("A7", "sorry")], conversation=(chat := box.conversation("c")))
+    if how == "person":
+        journal.resolve(journal.claims()[0].id, executed="yes")
+    prompt = lost.transcript.follow_up("More.") if box.recover() else "More."
+    assert asks(box, [("A7", "more")], prompt=prompt, conversation=chat) and paid == ["A7"] * 2
+
+
+def test_a_value_excludes_whether_a_tool_gets_it_as_a_secret_or_not(journal):
+    box = Toolbox(journal=journal)
+
+    @box.tool(exclusive=lambda args: args["card"].get_secret_value())
+    def charge(card: SecretStr) -> None: ...
+
+    @box.tool(exclusive=lambda args: args["card"])
+    def block(card: str) -> None: ...
+
+    for card, first, second in (("4111", "charge", "block"), ("4222", "block", "charge")):
+        for _ in range(3):
+            assert box.call(second, {"card": card})
+        with inject(first, "lost_reply"):
+            box.call(first, {"card": card})
+        assert verdict(box.call(second, {"card": card})) == ("conflict", "no")

@@ -14,7 +14,7 @@ from itertools import compress
 from typing import NamedTuple
 
 from handrail._journal import calls, conversations, leases
-from handrail._journal.calls import LOCK, NOTICE, REVIEW, Row, scope_of
+from handrail._journal.calls import LOCK, NOTICE, REVIEW, UNTOLD, Row, scope_of
 from handrail._journal.conversations import Header
 from handrail._journal.database import Transaction, marks_for
 from handrail._journal.expiry import is_due
@@ -28,6 +28,8 @@ from handrail._journal.totals import Usage
 # A request of an older format that named no conversation is bound to this, and any call finds it.
 ANY_CONVERSATION = "\0"
 _DISMISSED = "('refused', 'withdrawn', 'expired')"
+_IS_UNHEARD = f"blocks IN ('{LOCK}', '{NOTICE}', '{UNTOLD}')"
+_ANY_BLOCKS = f"blocks IN ('', '{LOCK}', '{REVIEW}', '{NOTICE}', '{UNTOLD}')"
 
 
 class Subject(NamedTuple):
@@ -76,6 +78,7 @@ class Facts:
         failure: The latest call of its tool, if that reported a failure.
         earlier: The latest equal call that ran or may have, if that makes this one a repeat.
         is_earlier_here: Whether `earlier` is in this call's conversation.
+        untold: The calls of its tool that have run without their model's knowing it.
         noticed: The ids of the calls that the model has been told it would repeat.
         value_holder: The latest call to have taken its `exclusive` value.
         overdue: The calls among these whose request or lease has run out, unnoticed so far.
@@ -93,6 +96,7 @@ class Facts:
     failure: Row | None = None
     earlier: Row | None = None
     is_earlier_here: bool = False
+    untold: Sequence[Row] = ()
     noticed: frozenset[str] = frozenset()
     value_holder: Row | None = None
     overdue: Sequence[Row] = ()
@@ -124,8 +128,8 @@ def _lock(transaction: Transaction, call: Subject) -> None:
         transaction.lock("place", call.place.id)
     if call.key_ids:
         transaction.lock("key", call.key_ids[0])
-    if call.exclusive:
-        transaction.lock("exclusive", call.exclusive[-1])
+    for value in sorted(call.exclusive):
+        transaction.lock("exclusive", value)
 
 
 class _Search(NamedTuple):
@@ -159,22 +163,26 @@ def _searches(call: Subject, now: float) -> Iterable[_Search]:
                 yield _Search("requests", where, [bound, digest, tool])
         if call.has_repeats:
             equal = f"{column} = ? AND tool = ? AND {IS_EFFECT}"
-            where = f"{equal} AND blocks = ? AND scope = ?"
-            for blocks in ("", LOCK, REVIEW, NOTICE):
-                yield _Search("equal", where, [digest, tool, blocks, call.scope])
+            where = f"{equal} AND {_ANY_BLOCKS} AND scope = ?"  # The index has `blocks` first.
+            yield _Search("equal", where, [digest, tool, call.scope])
             if not call.is_named:
-                where = f"""{equal} AND blocks = ? AND is_named = 0 AND process != ?
+                where = f"""{equal} AND {_IS_UNHEARD} AND is_named = 0 AND process != ?
                     AND COALESCE(caller, '') = ?"""
-                for blocks in (LOCK, NOTICE):
-                    values = [digest, tool, blocks, leases.name_for(tool), call.caller or ""]
-                    yield _Search("doubt", where, values)
+                values = [digest, tool, leases.name_for(tool), call.caller or ""]
+                yield _Search("doubt", where, values)
+    if call.has_repeats and place.run and place.reply:
+        # A notice in this run must be confirmed. One in an earlier run has done its work.
+        where = f"""blocks != '' AND blocks = '{UNTOLD}' AND scope = ? AND tool = ? AND process = ''
+            AND NOT EXISTS (SELECT 1 FROM handrail_calls AS told WHERE told.run != ?
+                AND told.source = handrail_calls.id AND told.created >= handrail_calls.updated)"""
+        yield _Search("untold", where, [call.scope, tool, place.run])
     if call.can_be_locked:
         where = "state = 'running' AND lease <= ? AND process = ?"
         yield _Search("overdue", where, [now, leases.process])
         for scope in (call.scope, *(scope_of(call.caller, each) for each in place.also_in)):
             # Two ranges skip this process's own running calls, however many there are.
             for other in "<>":
-                where = f"""blocks != '' AND blocks != '{NOTICE}'
+                where = f"""blocks != '' AND blocks IN ('{LOCK}', '{REVIEW}')
                     AND scope = ? AND tool = ? AND process {other} ?"""
                 yield _Search("blocking", where, [scope, tool, leases.name_for(tool, scope)])
 
@@ -294,7 +302,10 @@ def _note_earlier_calls(
     def is_current(row: Row) -> bool:
         return row.scope == call.scope and (row.revision or 0) > facts.header.begins
 
-    facts.value_holder = max(found["value"], key=lambda row: row.turn or 0, default=None)
+    # A value may have two digests, and each counts its own turns.
+    facts.value_holder = max(
+        found["value"], key=lambda row: (row.executed == "unknown", row.turn or 0), default=None
+    )
     facts.locks = [row for row in found["blocking"] if row.blocks == LOCK]
     failures = (row for row in found["blocking"] if row.blocks == REVIEW and is_current(row))
     facts.failure = next(failures, None)
@@ -304,22 +315,24 @@ def _note_earlier_calls(
         latest = max(filter(is_current, ran), key=lambda row: row.started or 0, default=None)
         facts.earlier = latest or next(iter(found["doubt"]), None)
         facts.is_earlier_here = latest is not None
-    sources = [row.id for row in (facts.earlier, *facts.locks) if row]
+    facts.untold = list(filter(is_current, found["untold"]))
+    sources = [row.id for row in (facts.earlier, *facts.locks, *facts.untold) if row]
     if sources and call.place.seen:
-        # Only a call's first notice counts: a host that retries the call may hide a later one.
-        sql = f"""SELECT source, reply FROM handrail_calls AS c
-            WHERE source IN ({marks_for(sources)}) AND run = ? AND state = 'refused'
-            AND NOT EXISTS (SELECT 1 FROM handrail_calls
-                WHERE place = c.place AND number < c.number AND source != c.source)"""
-        notices = transaction.query(sql, *sources, call.place.run)
-        seen = set(call.place.seen)
-        # A call that got a notice itself is being retried, which confirms nothing.
-        retried = {source for source, reply in notices if reply == call.place.reply}
-        if notices and not _has_had_notice(transaction, call.place.id):
-            facts.noticed = frozenset(source for source, at in notices if at in seen) - retried
+        facts.noticed = _noticed(transaction, call.place, sources)
 
 
-def _has_had_notice(transaction: Transaction, place: str | None) -> bool:
-    sql = """SELECT 1 FROM handrail_calls
-        WHERE place = ? AND state = 'refused' AND source IS NOT NULL LIMIT 1"""
-    return bool(transaction.query(sql, place))
+def _noticed(transaction: Transaction, place: Place, sources: list[str]) -> frozenset[str]:
+    """Return those of these calls of which the model had a notice before it made the present one.
+
+    A host may retry a call without showing its notice to the model. So only the first notice of a
+    call counts, and a call or a reply that has had one itself confirms nothing.
+    """
+    sql = f"""SELECT source, reply FROM handrail_calls AS c
+        WHERE source IN ({marks_for(sources)}) AND run = ? AND state = 'refused'
+        AND NOT EXISTS (SELECT 1 FROM handrail_calls
+            WHERE place = c.place AND number < c.number AND source != c.source)
+        AND NOT EXISTS (SELECT 1 FROM handrail_calls
+            WHERE place = ? AND state = 'refused' AND source IS NOT NULL)"""
+    notices, seen = transaction.query(sql, *sources, place.run, place.id), set(place.seen)
+    in_this_reply = {source for source, reply in notices if reply == place.reply}
+    return frozenset(source for source, reply in notices if reply in seen) - in_this_reply

@@ -190,7 +190,7 @@ def _by_reviews(case: Case, facts: Facts, enforced: list[RuleAnswer]) -> Verdict
     if is_cleared:
         return None
     # The reviewer also sees that it is a repeat, so approving it confirms the repeat.
-    reasons += [wording.why_repeat(row) for row in (earlier, *facts.locks) if row]
+    reasons += [wording.why_repeat(row) for row in _to_confirm(facts)]
     return Hold(reasons=tuple(dict.fromkeys(reasons)))
 
 
@@ -205,17 +205,24 @@ def reasons_from_history(policy: Policy, facts: Facts, has_key: bool) -> list[st
 
 
 def _by_notices(case: Case, facts: Facts) -> Verdict | None:
-    """Tell the model of a repeat, or of a lock that nobody can lift, unless it has confirmed it."""
-    for row in filter(None, (facts.earlier, *facts.locks)):
+    """Tell the model of an earlier call that it may be doing again, unless it has confirmed it."""
+    for row in _to_confirm(facts):
         is_confirmed = row.id in facts.noticed and row.state != "running"
         if not (is_confirmed or wording.why_repeat(row) in (case.approved_for or ())):
             can_confirm = bool(case.place.run and case.place.reply)
             if row is facts.earlier:
                 stop = wording.repeat_notice(row, _may_show(case, facts), can_confirm)
+            elif row.executed == "yes":
+                stop = wording.found_to_have_run(row, case.place)
             else:
                 stop = wording.lock_notice()
             return Refuse(stop=stop, obstacle=row, is_notice=can_confirm)
     return None
+
+
+def _to_confirm(facts: Facts) -> list[Row]:
+    """Return the call that this one repeats, any lock that nobody can lift, and one untold call."""
+    return [row for row in (facts.earlier, *facts.locks, *facts.untold[:1]) if row]
 
 
 def _by_exclusive_value(facts: Facts) -> Verdict | None:

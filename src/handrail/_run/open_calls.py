@@ -31,7 +31,10 @@ def caught_up(transaction: Transaction, transcript: Transcript, is_journal: bool
         if not (message.tracking and _is_open(message)):
             return message
         row = _record_of(transaction, message.tracking, transcript.caller)
-        return _with_note(message, message.tracking, row) if row else message
+        if row is None:
+            return message
+        calls.mark_told(transaction, row)
+        return _with_note(message, message.tracking, row)
 
     executed = queries.calls_of_run(transaction, transcript.id, transcript.caller)
     # A journal has all of the run's calls, and may know what has become of those in doubt.

@@ -150,6 +150,7 @@ class _Admission:
             return _Sweep()
         if request := facts.request:
             self._store_answer(transaction, request, facts)
+        facts.untold = [row for row in facts.untold if _may_be_retry(call, row)]
         if self.skips_replay:
             facts.holder = None
         if not (facts.holder or _have_same_arguments(self.adopted, facts.request)):
@@ -378,12 +379,8 @@ class _Admission:
         if row is None or not self._may_recover(row):
             return False
         self.recovered += (row.id,)
-        call, self.deadline = self.call, None
-        assert call.facts is not None
-        settled = await recovery.recover_obstacle(call, row)
-        was_lock = row in call.facts.locks
-        if settled and settled.executed == "yes" and was_lock and _may_be_retry(call, settled):
-            raise wording.found_to_have_run(settled, call.request.place)
+        self.deadline = None
+        await recovery.recover_obstacle(self.call, row)
         return True
 
     def _may_recover(self, row: Row | None) -> bool:
@@ -418,12 +415,11 @@ class _Admission:
 def _may_be_retry(call: CallState, earlier: Row) -> bool:
     """Return whether a model may be trying an earlier call's work again, with other arguments.
 
-    It is other work if every text differs, such as the id of the order. An equal call is a repeat,
-    and a call with a key is decided by that.
+    It is other work if every text differs, such as the id of the order. An equal call is a repeat.
     """
     assert call.subject is not None
     is_models = call.request.call_id or call.request.place.connection
-    if not is_models or call.key or call.subject.fingerprints.match(earlier):
+    if not is_models or call.subject.fingerprints.match(earlier):
         return False
     before = from_json_column(earlier.args) or {}
     texts = {name: value for name, value in call.shown.items() if isinstance(value, str)}

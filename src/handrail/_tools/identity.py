@@ -81,7 +81,9 @@ def _exclusive_ids(call: CallState) -> tuple[str, ...]:
     plain = digest_of(call.exclusive)
     if call.secrets and is_secret(call, call.exclusive):
         return slow_digest(call.store.salt, plain), plain
-    return (plain,)
+    return (
+        (plain, slow_digest(call.store.salt, plain)) if call.store.has_secret_values else (plain,)
+    )
 
 
 def fields_of(call: CallState) -> dict[str, Any]:

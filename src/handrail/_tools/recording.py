@@ -11,7 +11,7 @@ from handrail._core.faults import Path
 from handrail._core.outcomes import CallStopped
 from handrail._core.results import Error, Result, executed_by, new_id
 from handrail._journal import calls, clock, expiry, leases
-from handrail._journal.calls import LOCK, NOTICE, Row
+from handrail._journal.calls import LOCK, NOTICE, UNTOLD, Row
 from handrail._journal.database import JournalError, Transaction
 from handrail._journal.events import Cause
 from handrail._journal.identity import Fingerprints
@@ -123,10 +123,13 @@ def start(transaction: Transaction, call: CallState, approved: Row | None) -> Ro
     if window := tool.policy.longest_window:
         fields["counts_until"] = fields["started"] + window
     # The call has passed these, with a person's approval or a model's confirmation.
-    for row in (*facts.locks, *([facts.failure] if facts.failure and not call.key else ())):
+    passed = [*facts.locks, *facts.untold]
+    if facts.failure and not call.key:
+        passed.append(facts.failure)
+    if facts.earlier and facts.earlier.blocks in (NOTICE, UNTOLD) and facts.earlier not in passed:
+        passed.append(facts.earlier)
+    for row in passed:
         calls.update(transaction, row, blocks="")
-    if facts.earlier and facts.earlier.blocks == NOTICE:
-        calls.update(transaction, facts.earlier, blocks="")
     if approved:
         return _spend(transaction, call, approved, fields)
     _withdraw(transaction, call, "It needs no approval now.")
@@ -212,6 +215,8 @@ def record_unrun(transaction: Transaction, call: CallState, result: Result[Any])
     """Store a call that has ended without its tool: refused, denied or replayed."""
     facts, verdict = call.facts, call.verdict
     own = facts.own if facts else None
+    if call.replayed:
+        calls.mark_told(transaction, call.replayed)
     source = call.replayed or (verdict.obstacle if isinstance(verdict, Refuse) else None)
     if own and source and source.id in (own.id, own.source) and own.state not in WAITING:
         return  # The call was resumed, and its record already says what has become of it.

@@ -9,12 +9,13 @@ import json
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from handrail._core.outcomes import CRASHES, CallStopped
 from handrail._core.results import Result, failed, succeeded
 from handrail._journal import calls, clock, queries
-from handrail._journal.calls import NOTICE, Row
+from handrail._journal.calls import UNTOLD, Row
 from handrail._journal.database import JournalError, Transaction, from_json_column
 from handrail._journal.decisions import AS_SETTLED
 from handrail._journal.events import Cause
@@ -73,10 +74,9 @@ class _WatchedContext(Context[Any]):
 async def recover_own(call: CallState, deadline: float | None) -> None:
     """Try to settle a call that has just ended in doubt, and give it the result if that works."""
     await _try_to_settle(call, deadline)
-    if call.stored and call.stored.blocks == NOTICE:  # Its caller does get the result.
-        sql, id = "UPDATE handrail_calls SET blocks = '' WHERE id = ?", call.stored.id
+    if call.stored and call.stored.blocks == UNTOLD:
         with suppress(CallStopped):
-            await recording.transact(call, lambda each: each.send(sql, id), durable=False)
+            await recording.transact(call, partial(calls.mark_told, row=call.stored), durable=False)
 
 
 async def _try_to_settle(call: CallState, deadline: float | None) -> None:
@@ -104,21 +104,18 @@ async def _try_to_settle(call: CallState, deadline: float | None) -> None:
     call.result = replay(call, row) if row.executed == "yes" else first
 
 
-async def recover_obstacle(call: CallState, row: Row) -> Row | None:
-    """Try once to settle an earlier call of the same tool, which is in this call's way.
-
-    Return its row, as `_recover` does.
-    """
+async def recover_obstacle(call: CallState, row: Row) -> None:
+    """Try once to settle an earlier call of the same tool, which is in this call's way."""
     assert call.store is not None and call.subject is not None
     if row.server_id not in (None, call.subject.server_id):
-        return None
+        return
     earlier = revive(call.tool, row, call.settings, call.store, call.request.deps, call.waiter)
     # If this call repeats that one, the host has its call in hand, and any secret is at hand too.
     is_again = row.validated == call.subject.fingerprints.validated
     if is_again and earlier.arguments is None:
         earlier.use_arguments(call.arguments)
     can_resend = call.tool.can_run_alone or (is_again and row is call.work)
-    return await _recover(earlier, row, can_resend, deadline_after(call.request.timeout))
+    await _recover(earlier, row, can_resend, deadline_after(call.request.timeout))
 
 
 async def recover_all(

@@ -15,7 +15,15 @@ from handrail._core.outcomes import CRASHES, Outcome, gave_no_answer
 from handrail._core.results import Error, Result
 from handrail._journal import calls, clock, leases
 from handrail._journal.calls import REVIEW, Row
-from handrail._journal.database import LOCKED, UNREACHABLE, JournalError, Stale, Transaction
+from handrail._journal.database import (
+    FULL,
+    LOCKED,
+    UNREACHABLE,
+    JournalError,
+    Stale,
+    Transaction,
+    Work,
+)
 from handrail._journal.decisions import AS_SETTLED
 from handrail._journal.events import NO_CAUSE, Cause
 from handrail._journal.records import error_to_json
@@ -72,11 +80,8 @@ async def settle(call: CallState) -> None:
     except CRASHES as error:
         _abandon(call)
         _end_attempt(call)
-        if ending and _is_outage(error.__cause__):
-            from handrail._runtime.threads import submit
-
-            with suppress(RuntimeError):  # No thread can be started.
-                submit(_store_after_outage, copy(call), ending)
+        if ending:
+            _keep_trying(call, partial(_store, call=copy(call), ending=ending), error.__cause__)
         raise
     _end_attempt(call)
     if ending.state == "unknown" and ending.changes["blocks"] and not call.tool.policy.recovers:
@@ -91,7 +96,6 @@ async def settle_interrupted(call: CallState, cause: BaseException) -> None:
     if call.executed != "no":
         _abandon(call)
     settling = _settle_later(call, call.result)
-    settling.add_done_callback(lambda done: done.exception() or leases.abandoned.pop(call.id, None))
     if not isinstance(cause, GeneratorExit):  # A coroutine that is being closed cannot wait.
         await call.waiter.wait(settling, deadline_after(GRACE))
 
@@ -102,24 +106,30 @@ def _abandon(call: CallState) -> None:
         leases.abandoned[call.id] = call.subject.scope, call.tool.name
 
 
+def _keep_trying(call: CallState, work: Work[None], error: BaseException | None) -> None:
+    """Store an outcome once the outage that `error` tells of is over, so that no person has to."""
+    from handrail._runtime.threads import submit
+
+    def try_until_stored() -> None:
+        assert call.store is not None
+        deadline = deadline_after(_LONGEST_OUTAGE)
+        while not has_passed(deadline):
+            sleep(1)
+            try:
+                call.store.database.transact(work)
+                break
+            except JournalError as error:
+                if not _is_outage(error):
+                    return
+        leases.abandoned.pop(call.id, None)  # It is stored, or its lease has lapsed long ago.
+
+    if _is_outage(error):
+        with suppress(RuntimeError):  # No thread can be started.
+            submit(try_until_stored)
+
+
 def _is_outage(error: BaseException | None) -> bool:
-    return isinstance(error, JournalError) and error.reason in (LOCKED, UNREACHABLE)
-
-
-def _store_after_outage(call: CallState, ending: Ending) -> None:
-    """Keep trying to store an outcome, so that a short outage does not leave it to a person."""
-    assert call.store is not None
-    deadline = deadline_after(_LONGEST_OUTAGE)
-    while not has_passed(deadline):
-        sleep(1)
-        try:
-            call.store.database.transact(partial(_store, call=call, ending=ending))
-        except JournalError as error:
-            if _is_outage(error):
-                continue
-        else:
-            leases.abandoned.pop(call.id, None)
-        return
+    return isinstance(error, JournalError) and error.reason in (LOCKED, UNREACHABLE, FULL)
 
 
 def _settle_later(call: CallState, result: Result[Any]) -> Future[None]:
@@ -132,8 +142,15 @@ def _settle_later(call: CallState, result: Result[Any]) -> Future[None]:
             if row and row.attempt == call.id:
                 _store(transaction, call, ending_of(call, result))
 
+    def finish(done: Future[None]) -> None:
+        _end_attempt(call)
+        if error := done.exception():
+            _keep_trying(call, work, error)
+        else:
+            leases.abandoned.pop(call.id, None)
+
     settling = call.store.database.submit(work, after=call.pending_write)
-    settling.add_done_callback(lambda _: _end_attempt(call))
+    settling.add_done_callback(finish)
     return settling
 
 
