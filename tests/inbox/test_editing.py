@@ -147,7 +147,7 @@ class Payment(BaseModel, frozen=True):
 @pytest.mark.parametrize(
     ("options", "fixed"),
     [
-        ({"key": lambda args: str(hash(args["payment"].order))}, {"Order"}),
+        ({"key": lambda args: args["payment"].order.lower()}, {"Order"}),
         ({"exclusive": lambda args: str(args["payment"].day)}, {"Day"}),
         ({"key": lambda args: f"{args['payment'].day.month} {args['payment'].cents > 7}"}, set()),
     ],

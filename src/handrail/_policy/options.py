@@ -168,12 +168,6 @@ class Policy:
         """Return the key, if the arguments alone decide it."""
         return None if "key" in self._with_context else self._text("key", arguments, Context)
 
-    def identity_of(
-        self, arguments: Any, context: Callable[[], Context[Any]]
-    ) -> tuple[str | None, str | None]:
-        """Return the key and the `exclusive` value, which a reviewer's edit must not change."""
-        return self._text("key", arguments, context), self._text("exclusive", arguments, context)
-
     def judge(
         self, caller: Caller | None, arguments: Any, context: Callable[[], Context[Any]]
     ) -> tuple[str | None, bool, str | None]:

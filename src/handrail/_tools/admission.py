@@ -9,9 +9,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from handrail._core.faults import Path
 from handrail._core.outcomes import CRASHES, CallStopped
 from handrail._journal import clock, decisions, totals
 from handrail._journal.calls import Row
@@ -20,7 +19,7 @@ from handrail._journal.facts import Facts, read_facts
 from handrail._journal.records import Request
 from handrail._journal.store import DEFAULT_TIMEOUT
 from handrail._policy import wording
-from handrail._policy.context import ApprovalRequest, Context, was_read
+from handrail._policy.context import ApprovalRequest, was_read
 from handrail._policy.copying import duplicate
 from handrail._policy.judge import (
     AskRules,
@@ -41,7 +40,6 @@ from handrail._runtime.deadline import deadline_after, has_passed
 from handrail._runtime.offload import call_user_function, offload
 from handrail._tools import recording, recovery
 from handrail._tools.edits import adopt_request
-from handrail._tools.fixed import fixed_arguments
 from handrail._tools.identity import identify
 from handrail._tools.replay import replay
 from handrail._tools.secrets import without_echoes
@@ -62,11 +60,6 @@ class _Sweep(Verdict):
 @dataclass(slots=True)
 class _Adopt(Verdict):
     """The call must switch to its approval request's arguments, which may have been edited."""
-
-
-@dataclass(slots=True)
-class _FindFixed(Verdict):
-    """The call is to be held, and its request must say which arguments cannot be edited."""
 
 
 @dataclass(slots=True, kw_only=True)
@@ -109,7 +102,6 @@ class _Admission:
     own_answers: dict[int, RuleAnswer] | None = None
     answered_on: Facts = _NO_FACTS  # The facts that the user's rules were asked on.
     has_read_history = False  # One of those rules read the conversation.
-    fixed: list[Path] | None = None  # The arguments that its key or `exclusive` value depends on.
     recovered: tuple[str, ...] = ()
     skips_replay = False
     questions = waits = 0
@@ -168,9 +160,7 @@ class _Admission:
         if type(verdict) is Hold:
             if doubtful := next(filter(self._may_recover, (facts.earlier, facts.failure)), None):
                 return _Recover(earlier=doubtful)
-            if self.fixed is None and (call.tool.policy.key or call.exclusive):
-                return _FindFixed()
-            call.record = recording.hold(transaction, call, verdict.reasons, request, self.fixed)
+            call.record = recording.hold(transaction, call, verdict.reasons, request)
         elif type(verdict) is Run and not self.only_asks:
             call.record = recording.start(transaction, call, request if is_approved else None)
         return verdict
@@ -246,7 +236,7 @@ class _Admission:
         If it does not, the call is judged again.
         """
         call = self.call
-        if type(verdict) not in (AskRules, _FindFixed):
+        if type(verdict) is not AskRules:
             self.own_answers = None
         match verdict:
             case Run():
@@ -260,8 +250,6 @@ class _Admission:
                     await call.waiter.sleep(_TURN_FOR_OTHERS)
             case _Adopt():
                 await self._adopt()
-            case _FindFixed():
-                self.fixed = await offload(call.waiter, call.arguments_json, self._find_fixed)
             case AskRules():
                 self._raise_if_out_of_time()
                 await self._ask_rules()
@@ -291,18 +279,6 @@ class _Admission:
             call.verdict = Refuse(stop=stop, is_final=True)
             raise
         self.is_outdated = not is_current
-
-    def _find_fixed(self) -> list[Path]:
-        call, tool, now = self.call, self.call.tool, clock.now()
-
-        def context_for(values: Any) -> Context[Any]:
-            judged = call.as_judged(now)._replace(args=tool.show(values))
-            return replace(call.context(for_rule=True), _call=judged)
-
-        def identity_of(values: Any) -> object:
-            return tool.policy.identity_of(values, partial(context_for, values))
-
-        return fixed_arguments(identity_of, tool.values(call.arguments), call.shown)
 
     async def _ask_rules(self) -> None:
         self.answered_on, self.has_read_history = self.call.facts or _NO_FACTS, False

@@ -1,77 +1,44 @@
-"""Finds the arguments that a key or an `exclusive` value depends on, which cannot be edited.
+"""Finds the arguments that a key or an `exclusive` value quotes, which a reviewer cannot edit.
 
-Those are the user's own functions, so this asks them about values that differ a little. An argument
-is fixed only if each such change to it gives another answer. What is missed here is still refused
-before the call runs.
+Whoever approves a request may not have the tool's functions, so the request lists these arguments.
+An edit that changes either value in another way is refused before the call runs.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from contextlib import suppress
-from copy import copy
-from datetime import date, timedelta
-from decimal import Decimal
-from enum import Enum
-from itertools import islice
+import re
+from collections import defaultdict
+from collections.abc import Iterator
 from typing import Any
-from uuid import UUID
 
 from handrail._core.faults import Path
-from handrail._core.outcomes import CRASHES
+from handrail._tools.state import CallState
 
-_MOST_ARGUMENTS = 100
+_MOST_QUOTED = 100
 
 
-def fixed_arguments(identify: Callable[[Any], object], values: Any, shown: Any) -> list[Path]:
-    """Return the paths in `shown` of the `values` that the answer of `identify` depends on."""
+def fixed_arguments(call: CallState) -> list[Path]:
+    """Return the path of each argument that stands there as whole words, and not by chance."""
+    texts = [
+        text.casefold() for text in (call.tool.policy.key and call.key, call.exclusive) if text
+    ]
+    rest, places = "\0".join(texts), defaultdict(list)
+    for path, value in _leaves(call.shown, ()) if texts else ():
+        # A digit may be part of a constant, and a prefix is often the name of a tool or argument.
+        is_name = value in call.tool.name.casefold() or value in call.shown
+        if value in texts or (value in rest and not (is_name or re.fullmatch(r"\d?", value))):
+            places[value].append(path)
     found = []
-    with suppress(*CRASHES):
-        if (answer := identify(values)) != identify(values):
-            return []
-        for path in islice(_leaves(shown, ()), _MOST_ARGUMENTS):
-            with suppress(*CRASHES):
-                variants = _variants(values, path)
-                if variants and all(identify(each) != answer for each in variants):
-                    found.append(path)
+    for value in sorted(places, key=len, reverse=True)[:_MOST_QUOTED]:
+        rest, count = re.subn(rf"(?<![^\W_]){re.escape(value)}(?![^\W_])", "\0", rest)
+        if count and len(places[value]) == 1:  # Of two equal arguments, either may be meant.
+            found += places[value]
     return found
 
 
-def _leaves(shown: Any, path: Path) -> Iterator[Path]:
-    if not isinstance(shown, dict | list):
-        yield path
-        return
-    for step, part in shown.items() if isinstance(shown, dict) else enumerate(shown):
-        yield from _leaves(part, (*path, step))
-
-
-def _variants(value: Any, path: Path) -> list[Any]:
-    """Return copies of `value` that differ from it at `path` only."""
-    if not path:
-        return _neighbours(value)
-    step: Any = path[0]
-    has_items, copies = isinstance(value, dict | list), []
-    for part in _variants(value[step] if has_items else getattr(value, step), path[1:]):
-        copies.append(changed := copy(value))
-        if has_items:
-            changed[step] = part
-        else:
-            object.__setattr__(changed, step, part)  # The object may be frozen.
-    return copies
-
-
-def _neighbours(value: Any) -> list[Any]:
-    match value:
-        case Enum():
-            return [member for member in type(value) if member is not value][:8]
-        case bool():
-            return [not value]
-        case int() | float() | Decimal():
-            return [value + 1, value - 1]
-        case date():
-            return [value + timedelta(1), value - timedelta(1)]
-        case UUID():
-            return [UUID(int=value.int ^ 1), UUID(int=value.int ^ (1 << 127))]
-        case str():
-            return [f"{value}1", f"1{value}"]
-    return []
+def _leaves(shown: Any, path: Path) -> Iterator[tuple[Path, str]]:
+    if isinstance(shown, dict | list):
+        for step, part in shown.items() if isinstance(shown, dict) else enumerate(shown):
+            yield from _leaves(part, (*path, step))
+    else:
+        yield path, str(shown).casefold()

@@ -7,7 +7,6 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, TypeVar
 
-from handrail._core.faults import Path
 from handrail._core.outcomes import CallStopped
 from handrail._core.results import Error, Result, executed_by, new_id
 from handrail._journal import calls, clock, expiry, leases
@@ -20,6 +19,7 @@ from handrail._journal.states import WAITING
 from handrail._policy import wording
 from handrail._policy.judge import Refuse
 from handrail._tools.arguments import fingerprints
+from handrail._tools.fixed import fixed_arguments
 from handrail._tools.identity import fields_of
 from handrail._tools.state import CallState
 
@@ -66,11 +66,7 @@ def store_schema(transaction: Transaction, call: CallState) -> None:
 
 
 def hold(
-    transaction: Transaction,
-    call: CallState,
-    reasons: tuple[str, ...],
-    request: Row | None,
-    fixed: list[Path] | None,
+    transaction: Transaction, call: CallState, reasons: tuple[str, ...], request: Row | None
 ) -> Row:
     """Return the call's pending record. A new one is made unless `request` shows every reason."""
     assert call.store is not None and call.subject is not None
@@ -78,8 +74,8 @@ def hold(
         _join(transaction, call, request)
         return request
     _withdraw(transaction, call, "It has to ask again.")
-    now, spec, id = clock.now(), call.tool.spec(), _unused_id(call)
-    asked = Request(now, list(reasons), spec.description, spec.input_schema, fixed=fixed or ())
+    now, spec, id, fixed = clock.now(), call.tool.spec(), _unused_id(call), fixed_arguments(call)
+    asked = Request(now, list(reasons), spec.description, spec.input_schema, fixed=fixed)
     fields = fields_of(call) | {"id": id, "state": "pending", "approval": id}
     fields |= {"bound": call.subject.bound, "expires": now + call.store.approval_ttl}
     if request and request.edit is not None:  # The next reviewer is shown the last one's edit.
