@@ -80,7 +80,7 @@ def test_a_request_and_an_unknown_outcome_are_each_told_once(box, journal, hook,
         path = request_for(box, refund, {"order": "A1"})
         told = hook.next()
         assert told["title"] == "refund waits for approval"
-        assert told["message"] == f"refund waits for approval. It is a lot.\n{INBOX}{path}"
+        assert told["message"] == f"refund waits for approval.\n{INBOX}{path}"
         request_for(box, refund, {"order": "A1"})
         path = claim_for(box, journal, "A2")
         told = hook.next()
@@ -138,25 +138,20 @@ def test_a_call_that_is_sent_again_is_not_told_again(box, hook, notifying):
         assert hook.next()["message"].endswith(path)
 
 
-@pytest.mark.parametrize(
-    ("args", "reason", "told"),
-    [
-        ({"to": "Eve@example.net"}, "eve@example.net is new.", "… is new."),
-        ({"cents": 125000}, "1,250.00 is over 50.00.", "… is over 50.00."),
-        ({"amount": "105.90", "n": 2}, "105.9 is over 20.", "… is over 20."),
-        ({"rows": [{"name": "Zoë\n"}]}, r'Who is "Zo\u00eb\n"?', 'Who is "…"?'),
-        ({"body": "The door code is 4711 and more"}, "It says: The door code is 47", "It says: …"),
-        ({"split": {"eve": 1}}, "The split pays eve.", "The split pays …."),
-        ({"a": "a"}, "Ask\n@everyone [here](x)\u202e.", "Ask @ everyone [here] (x) ."),
-    ],
-)
-@on_one_database
-def test_a_reason_quotes_no_argument_and_stays_text(box, journal, args, reason, told):
-    review = [lambda args, context: rules.Review(reason)]
-    box.tool(lambda args: None, name="send", input={"type": "object"}, rules=review)
-    call = Reader(store_of(journal)).request(box.call("send", args).meta.approvals[0])
+def test_only_a_fixed_reason_is_sent_and_it_stays_text(journal, tmp_path):
+    def large(args, context):
+        return rules.Review(f"{args['to'].upper()[:3]} gets {args['cents'] // 7} a day.")
+
+    rule = '[[tools.send.rules]]\nreview_if = "true"\nreason = "%s"\n'
+    text = rule % r"Ask\n@everyone [here](x)\u202e." + rule % "Watched." + "watch = true"
+    (policy := tmp_path / "policy.toml").write_text(text)
+    box = Toolbox(journal=journal, policy=policy)
+    box.tool(lambda args: None, name="send", input={"type": "object"}, rules=[large])
+    [id] = box.call("send", {"to": "evelyn", "cents": 700}).meta.approvals
+    call = Reader(store_of(journal)).request(id)
     message = message_for([call], INBOX)
-    assert message.text == f"send waits for approval. {told}"
+    assert "EVE gets 100 a day." in call.asked.why
+    assert message.text == "send waits for approval. Ask @ everyone [here] (x) . [Rule: large]"
     assert message.body(10).endswith(f"{INBOX}/requests/{call.record.id}")
 
 
@@ -183,8 +178,10 @@ def test_the_command_mails_and_a_kill_repeats_at_most_one_message(tmp_path, hook
                 end(process)
 
     with Journal(tmp_path / "j.db") as journal:
-        box = Toolbox(journal=journal)
-        box.tool(refund, rules=[lambda args, context: rules.Review("It is <b>a lot</b>.")])
+        rule = '[[tools.refund.rules]]\nreview_if = "true"\nreason = "It is <b>a lot</b>."'
+        (policy := tmp_path / "policy.toml").write_text("optional = ['refund']\n" + rule)
+        box = Toolbox(journal=journal, policy=policy)
+        box.tool(refund)
         try:
             with running(subprocess.Popen.kill):
                 for order in ("A1", "A2", "A3"):
