@@ -99,7 +99,8 @@ class Payee(BaseModel):
 
 
 class Payment(BaseModel):
-    cents: Annotated[int, PlainSerializer(lambda cents: cents // 100)]
+    cents: Annotated[int, PlainSerializer(lambda cents: cents // 100, when_used="json")]
+    fee: Annotated[int, PlainSerializer(lambda cents: cents // 100)]
     memo: str = Field(exclude=True)
     bank: str = Field(exclude_if=lambda _: True)
     payee: Payee
@@ -108,7 +109,7 @@ class Payment(BaseModel):
 def test_what_is_shown_and_judged_is_what_runs(journal, box):
     limit = [rules.at_most(1000, total="cents")]
     box.tool(lambda payment: None, name="pay", input=Payment, approval=True, rules=limit)
-    args = {"cents": 900, "memo": "m", "bank": "b", "payee": {"iban": "EVE"}}
+    args = {"cents": 900, "fee": 200, "memo": "m", "bank": "b", "payee": {"iban": "EVE"}}
     chat = box.conversation("c")
     box.call("pay", args, conversation=chat)
     assert journal.approvals()[0].args == args

@@ -80,9 +80,9 @@ class Backtest:
             return None
         policy, call = self.judge.policy_of(row.tool), self._source.judged(row, step.time)
         if policy.totals:
-            groups = [rule.meter_for(call) for rule in policy.totals]
+            meters = [rule.meter_for(call) for rule in policy.totals]
             call = call._replace(
-                totals={m.id: past.usage(m, group, step.time) for m, group in groups}
+                totals={g: past.usage(m, g, step.time) for m, groups in meters for g in groups}
             )
         has_history = policy.reads_history and row.scope is not None
         findings = list(

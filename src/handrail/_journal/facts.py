@@ -82,7 +82,7 @@ class Facts:
         noticed: The ids of the calls that the model has been told it would repeat.
         value_holder: The latest call to have taken its `exclusive` value.
         overdue: The calls among these whose request or lease has run out, unnoticed so far.
-        totals: What is used of each of its limits across conversations, by the meter's id.
+        totals: What is used of each of its limits across conversations, by the group's id.
     """
 
     header: Header = Header()  # noqa: RUF009 (it is immutable)

@@ -3,8 +3,8 @@
 A rule's first call registers a *meter* for its tools. From then on, every process queues each
 change of such a call in `handrail_changes`, whether or not it has the rule itself, and the calls
 that are older than the meter are queued too. Whoever next reads a total works off that queue: each
-call that counts has a row in `handrail_amounts`, and `handrail_sums` has the sum of a group's
-amounts that are later than its *edge*. Moving the edge visits each amount once.
+call has a row in `handrail_amounts` for each of its groups, and `handrail_sums` has the sum of a
+group's amounts that are later than its *edge*. Moving the edge visits each amount once.
 """
 
 from __future__ import annotations
@@ -53,14 +53,14 @@ class Meter(NamedTuple):
         lock: Is the same for all the meters of one limit.
         prefixes: The name of each tool that it counts starts with one of these.
         seconds: The length of its window.
-        measure: Returns a call's group and amount, or `None` if it is of another tool.
+        measure: Gives each group that a call counts in, with the amount.
     """
 
     id: str
     lock: str
     prefixes: Sequence[str]
     seconds: float
-    measure: Callable[[Counted], tuple[str, Amount] | None]
+    measure: Callable[[Counted], Iterable[tuple[str, Amount]]]
 
 
 class Usage(NamedTuple):
@@ -84,16 +84,17 @@ def time_of(call: Counted | Row) -> float:
 
 
 def read(
-    transaction: Transaction, groups: Iterable[tuple[Meter, str]], now: float
+    transaction: Transaction, meters: Iterable[tuple[Meter, Sequence[str]]], now: float
 ) -> dict[str, Usage]:
-    """Lock the meters, and return the usage of a group of each by its id. May raise `Behind`."""
+    """Lock the meters, and return the usage of the given groups of each. May raise `Behind`."""
     found = {}
-    for meter, group in sorted(groups, key=lambda each: each[0].lock):
+    for meter, groups in sorted(meters, key=lambda each: each[0].lock):
         transaction.lock("total", meter.lock)
         unread, queued = _queue_of(transaction, meter)
         if unread != 0 or len(queued) == _BATCH:
             raise Behind(meter)
-        found[meter.id] = _work_off(transaction, meter, queued, group, now)
+        for group in groups:
+            found[group], queued = _work_off(transaction, meter, queued, group, now), {}
     return found
 
 
@@ -163,9 +164,14 @@ def recount(
     """Count the calls as they now are, and return a group's usage in the window that ends `now`."""
     edge, moves = now - meter.seconds, _replace_amounts(transaction, meter, changed)
     groups = list({group, *moves})
+    sums: dict[str, tuple[Amount, float]] = {}
+    for at in range(_BATCH, len(groups), _BATCH):  # A query takes only so many values.
+        some = groups[at : at + _BATCH]
+        sql = f"SELECT grouped, total, edge FROM handrail_sums WHERE grouped IN ({marks_for(some)})"
+        sums |= {row[0]: (_amount(row[1]), row[2]) for row in transaction.query(sql, *some)}
     rows = transaction.query(
         f"""SELECT 'sum', grouped, total, edge FROM handrail_sums
-            WHERE grouped IN ({marks_for(groups)})
+            WHERE grouped IN ({marks_for(groups[:_BATCH])})
         UNION ALL SELECT 'left', '', a.amount, COUNT(*)
             FROM handrail_sums AS s, handrail_amounts AS a
             WHERE s.grouped = ? AND a.grouped = s.grouped AND a.time > s.edge AND a.time <= ?
@@ -176,9 +182,9 @@ def recount(
             GROUP BY a.amount
         UNION ALL SELECT 'oldest', '', '', MIN(time) FROM handrail_amounts
             WHERE grouped = ? AND time > ?""",
-        *(*groups, group, edge, group, edge, group, edge),
+        *(*groups[:_BATCH], group, edge, group, edge, group, edge),
     )
-    sums = {name: (_amount(total), since) for kind, name, total, since in rows if kind == "sum"}
+    sums |= {name: (_amount(total), since) for kind, name, total, since in rows if kind == "sum"}
     crossed = [row for row in rows if row[0] in ("left", "back")]  # A clock may also be set back.
     usage = Usage(0, next(row[3] for row in rows if row[0] == "oldest") or FOR_EVER)
     for name in groups:
@@ -206,9 +212,8 @@ def _replace_amounts(
         for group, time, amount in transaction.query(sql, meter.id, *ids):
             moves[group].append((time, -_amount(amount)))
     for call in changed:
-        measured = meter.measure(call) if call.executed != "no" and call.args else None
-        if measured and measured[1]:
-            (group, amount), time = measured, time_of(call)
+        time = time_of(call)
+        for group, amount in meter.measure(call) if call.executed != "no" and call.args else ():
             sql = """INSERT INTO handrail_amounts (meter, call_id, grouped, time, amount)
                 VALUES (?, ?, ?, ?, ?)"""
             transaction.send(sql, meter.id, call.id, group, time, str(amount))
@@ -237,7 +242,7 @@ def forget_past(transaction: Transaction, groups: Sequence[str]) -> int:
         WHERE s.grouped IN ({marks_for(groups)})"""
     for lock, id, seconds, group in sorted(transaction.query(sql, *groups)):
         transaction.lock("total", lock)
-        meter = Meter(id, lock, (), seconds, lambda _: None)
+        meter = Meter(id, lock, (), seconds, lambda _: ())
         if not recount(transaction, meter, (), group, now).total:
             transaction.send("DELETE FROM handrail_sums WHERE grouped = ?", group)
         sql = "DELETE FROM handrail_amounts WHERE grouped = ? AND time <= ?"

@@ -1,4 +1,4 @@
-"""What a notification says: the tool's name, what asked for a review and a link, and no argument."""
+"""What a notification says: the tool, what asked for a review and a link, and no argument."""
 
 from __future__ import annotations
 

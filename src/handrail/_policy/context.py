@@ -52,7 +52,7 @@ class JudgedCall(NamedTuple):
         args: The arguments as JSON, with defaults filled in and secrets masked.
         connection: The MCP connection whose earlier calls alone may permit this one, if any.
         time: The journal's time, in seconds since the epoch.
-        totals: What is used of its limits across conversations, by the meter's id.
+        totals: What is used of its limits across conversations, by the group's id.
     """
 
     tool: str

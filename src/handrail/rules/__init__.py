@@ -61,7 +61,8 @@ def at_most(
         limit: The most calls, or the largest sum.
         total: The argument to add up, exactly. A negative or missing amount is refused. Without
             it, calls are counted.
-        per: An argument whose every value has a limit of its own.
+        per: An argument whose every value has a limit of its own, whatever its letter case, spacing
+            or Unicode form. A call counts toward each item of a list.
         within: The seconds of a sliding window. A call with an unknown outcome counts until it is
             settled, and then from its last attempt.
         across: Whose calls count: those of the "conversation", those of the "caller", or "all".

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from copy import copy
 from decimal import Decimal
 from fractions import Fraction
@@ -20,20 +20,26 @@ from handrail._policy.context import JudgedCall
 from handrail._policy.equality import canonical
 from handrail._policy.numbers import as_decimal, takes_decimal, types_of
 from handrail._policy.rules.base import Answer, NamedTool, ReadyMadeRule, Rename
+from handrail._policy.rules.groups import groups_of
 from handrail._policy.rules.names import (
     WILDCARD,
     check_argument,
+    check_comparable,
     find_tools,
     is_named,
     read_names,
     schemas_at,
+    secret_error,
 )
+from handrail._policy.rules.serializers import may_be_scaled
 from handrail._policy.rules.values import Measure, in_words, read_window
-from handrail._schema.shape import Shape
+from handrail._schema.shape import SECRET_MASK, Shape
 
 Across = Literal["conversation", "caller", "all"]
 
 _GIVE_UP = "Do not try again. Tell the user."
+_GROUPING = "2"  # Raise this when `groups_of` changes, so that stored totals are counted again.
+_MASKED = canonical(SECRET_MASK)
 _SCOPES = {"conversation": " in this conversation", "caller": " for this caller", "all": ""}
 
 
@@ -91,6 +97,15 @@ class AtMost(ReadyMadeRule):
         schemas = schemas_at(tool.shape, [self._total]) if self._total else []
         if not types_of(schemas) & {"number", "string"}:
             raise DefinitionError(f"{self._total} of {tool.name} is not a number")
+        if self._per:
+            check_comparable(self.name, tool, self._per)
+        if self._total and may_be_scaled(tool, self._total):
+            raise DefinitionError(
+                f"{self._total} of {tool.name} has a serializer, so the limit of {self.name} could "
+                "be on either scale. Give it on the scale that the tool gets, and give the "
+                'serializer when_used="json". The calls that 0.2.0 stored are on the '
+                "serializer's scale, so if that differs, give open conversations new ids"
+            )
 
     def check_tools(self, tools: Sequence[NamedTool]) -> None:
         find_tools(self.name, self.named_tools, tools)
@@ -99,27 +114,39 @@ class AtMost(ReadyMadeRule):
         amount = self._amount_of(call.args)
         if amount is None:
             return f"Give {self._total} as a number, zero or more."
-        usage = self._usage(call, history)
-        left = self._limit - usage.total
-        return True if amount <= left else self._refusal(amount, max(left, 0), usage)
+        groups = self._groups(call.shape, call.args)
+        if _MASKED in groups:
+            raise secret_error(self.name, str(self._per))
+        for group, times in groups.items():
+            usage = self._usage(call, history, group)
+            if amount * times > (left := self._limit - usage.total):
+                return self._refusal(max(left, 0), usage)
+        return True
 
-    def meter_for(self, call: JudgedCall) -> tuple[Meter, str]:
-        """Return the meter of a limit across conversations, and the call's group in it."""
+    def meter_for(self, call: JudgedCall) -> tuple[Meter, list[str]]:
+        """Return the meter of a limit across conversations, and the call's groups in it."""
+        groups = self._groups(call.shape, call.args)
+        return self._meter_of(call), [self._in_journal(call, group) for group in groups]
+
+    def _meter_of(self, call: JudgedCall) -> Meter:
         meters = self._meters.setdefault(call.shape, {})
         if (meter := meters.get(call.tool)) is None:
             meter = meters[call.tool] = self._meter(call.tool, call.shape)
-        caller = call.caller.id if call.caller else None
-        return meter, self._journal_group(meter.id, call.shape, caller, call.args)
+        return meter
 
-    def _usage(self, call: JudgedCall, history: History | None) -> Usage:
+    def _in_journal(self, call: JudgedCall, group: str) -> str:
+        caller = call.caller.id if call.caller else None
+        return self._journal_group(self._meter_of(call).id, caller, group)
+
+    def _usage(self, call: JudgedCall, history: History | None, group: str) -> Usage:
         if self.needs_journal:
-            if (usage := call.totals.get(self.meter_for(call)[0].id)) is None:
+            if (usage := call.totals.get(self._in_journal(call, group))) is None:
                 raise DefinitionError(f"the rule {self.name} must be given to the tool itself")
             return usage
         assert history is not None
         edge = call.time - (self.window or FOR_EVER)
         measure = Measure(self._marks, call.tool, call.shape)
-        return history.read(measure, self._group(call.shape, call.args), lambda t: t.usage(edge))
+        return history.read(measure, group, lambda t: t.usage(edge))
 
     def _meter(self, tool: str, shape: Shape) -> Meter:
         tools = sorted(set(self.shared_with or [tool]))
@@ -128,7 +155,7 @@ class AtMost(ReadyMadeRule):
         schemas = schemas_at(shape, [self._per]) if self._per else []
         spelling = [(n["format"], 0) if "format" in n else ("", n.get("default")) for n in schemas]
         spelt = sorted({json.dumps(each) for each in spelling} - {'["", null]'})
-        id = digest_of(lock, str(takes_decimal(schemas)), *spelt)
+        id = digest_of(lock, str(takes_decimal(schemas)), *spelt, _GROUPING)
         starts = {WILDCARD.split(name)[0] for name in tools}
         prefixes = [s for s in starts if not any(s != t and s.startswith(t) for t in starts)]
         # A copy of the shape is used, so that the meter does not keep the tool's own alive.
@@ -137,36 +164,36 @@ class AtMost(ReadyMadeRule):
 
     def _measure(
         self, meter: str, tools: list[str], shape: Shape, call: Counted
-    ) -> tuple[str, Amount] | None:
-        if not is_named(call.tool, tools):
-            return None
-        args = json.loads(call.args or "{}")
-        return self._journal_group(meter, shape, call.caller, args), self._amount_of(args) or 0
+    ) -> Iterator[tuple[str, Amount]]:
+        for group, amount in self._amounts(shape, call) if is_named(call.tool, tools) else ():
+            yield self._journal_group(meter, call.caller, group), amount
 
     def _marks(self, tool: str, shape: Shape, row: Row) -> Iterator[tuple[Hashable, Mark]]:
         if row.executed != "no" and is_named(row.tool, self.shared_with or [tool]):
-            args = json.loads(row.args or "{}")
-            if amount := self._amount_of(args):
-                yield self._group(shape, args), Mark(time_of(row), row.number, amount)
+            for group, amount in self._amounts(shape, row):
+                yield group, Mark(time_of(row), row.number, amount)
 
-    def _journal_group(self, meter: str, shape: Shape, caller: str | None, args: Any) -> str:
-        return digest_of(
-            meter, caller if self._across == "caller" else None, self._group(shape, args)
-        )
+    def _amounts(self, shape: Shape, call: Counted | Row) -> Iterator[tuple[str, Amount]]:
+        """Yield what a stored call has used of each group's limit."""
+        args = json.loads(call.args or "{}")
+        if amount := self._amount_of(args):
+            for group, times in self._groups(shape, args).items():
+                yield group, amount * times
 
-    def _group(self, shape: Shape, args: Any) -> str | None:
-        """Return the group whose limit applies. Masked secrets look alike, so share one."""
+    def _journal_group(self, meter: str, caller: str | None, group: str) -> str:
+        return digest_of(meter, caller if self._across == "caller" else None, group)
+
+    def _groups(self, shape: Shape, args: Any) -> Mapping[str, int]:
+        """Return the groups whose limits apply, and how often the call counts in each."""
         if self._per is None:
-            return None
+            return {"": 1}
         value = (args if self._per in args else shape.filled(args)).get(self._per)
-        value = shape.spelled(value, shape.under(shape.root, self._per))
-        # One tool, or two that share a limit, may take an id as a number and as text.
-        return canonical(str(value) if type(value) is int else value)
+        return groups_of(shape.spelled(value, shape.under(shape.root, self._per)))
 
     def _amount_of(self, args: Any) -> Amount | None:
         return 1 if self._total is None else _amount(args.get(self._total))
 
-    def _refusal(self, amount: Amount, left: Amount, usage: Usage) -> str:
+    def _refusal(self, left: Amount, usage: Usage) -> str:
         scope = _SCOPES[self._across] + f" for each {self._per}" * bool(self._per)
         scope += f" in any {in_words(self.window)}" if self.window else ""
         if self.shared_with:

@@ -70,6 +70,18 @@ def find_tools(rule: str, names: Iterable[str], tools: Sequence[NamedTool]) -> l
     return [tool for tool in tools if is_named(tool.name, names)]
 
 
+def check_comparable(rule: str, tool: NamedTool, argument: str) -> None:
+    if any(node.get("format") == "password" for node in schemas_at(tool.shape, [argument])):
+        raise secret_error(rule, argument)
+
+
+def secret_error(rule: str, argument: str) -> DefinitionError:
+    return DefinitionError(
+        f"{argument} is a secret and is never stored, so the rule {rule} cannot compare it with "
+        "earlier calls; name another argument, such as an id"
+    )
+
+
 def check_argument(rule: str, tool: NamedTool, path: Sequence[str]) -> None:
     if not tool.has_argument(path):
         raise DefinitionError(

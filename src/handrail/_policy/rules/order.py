@@ -13,7 +13,13 @@ from handrail._journal.history import History, Mark, Tally
 from handrail._journal.totals import FOR_EVER
 from handrail._policy.context import JudgedCall
 from handrail._policy.rules.base import Answer, NamedTool, ReadyMadeRule, Rename, Review
-from handrail._policy.rules.names import check_argument, find_tools, is_named, read_names
+from handrail._policy.rules.names import (
+    check_argument,
+    check_comparable,
+    find_tools,
+    is_named,
+    read_names,
+)
 from handrail._policy.rules.values import (
     Measure,
     compared,
@@ -58,6 +64,7 @@ class After(_AboutTools):
     def check_arguments(self, tool: NamedTool) -> None:
         for argument in self._same:
             check_argument(self.name, tool, [argument])
+            check_comparable(self.name, tool, argument)
 
     def check_tools(self, tools: Sequence[NamedTool]) -> None:
         find_tools(self.name, self._since, tools)
