@@ -5,6 +5,7 @@ from decimal import Decimal
 
 import jsonschema_rs
 import pytest
+from pydantic import BaseModel
 
 from handrail import Caller, DefinitionError, Gate, Journal, Toolbox, rules
 from tests.policy.helpers import refund, toolbox, verdict
@@ -206,3 +207,31 @@ def test_the_printed_schema_serves_an_editor():
     validator = jsonschema_rs.validator_for(json.loads(handrail("policy", "schema").stdout))
     assert validator.is_valid({"tools": {"a": {"rules": [{"at_most": 1, "within": "1h"}]}}})
     assert not validator.is_valid({"tools": {"a": {"rules": [{"at_mots": 1}]}}})
+
+
+def test_a_default_does_not_get_round_a_schema(policy):
+    class Page(BaseModel):
+        size: int = 500
+
+    def search(
+        limit: int = 1000,
+        offset: int = 0,
+        price: Decimal = Decimal("99.50"),
+        pages: list[Page] = [],  # noqa: B006
+        note: str | None = None,
+        is_live: bool = True,
+    ) -> None: ...
+
+    text = """[tools.search.schema.properties]
+    limit.maximum = 10
+    offset.maximum = 10
+    price.maximum = 10
+    pages.items.properties.size.maximum = 10
+    note.enum = ["a"]
+    is_live = false
+    """
+    box, args = toolbox(search, policy=policy(text)), {"limit": 10, "price": "10"}
+    assert box.describe()[0].input_schema["required"] == ["limit", "price"]
+    assert box.call("search", args) and box.call("search", args | {"pages": [{"size": 10}]})
+    for unsafe in ({"limit": 10}, {"price": "10"}, args | {"pages": [{}]}):
+        assert verdict(box.call("search", unsafe)) == "input_validation"

@@ -73,9 +73,40 @@ class Narrowing:
             self._drop_absent(extra)
         with blaming(bounds.where):
             self._extra = self._fitted(extra, [own], "its input")
+        self._compile()
+        if unsafe := list(self._unsafe_defaults(self._extra, [own], ())):
+            for rule, key in unsafe:
+                rule["required"] = list(dict.fromkeys([*rule.get("required", ()), key]))
+            self._compile()
         self.schema = narrow(own, self._extra) if self._extra else own
+
+    def _compile(self) -> None:
         self._checker = checker_of(Contract.from_schema(self._extra))
         self._rules = SchemaGraph(self._extra)
+
+    def _unsafe_defaults(
+        self, rule: Any, owners: list[Any], path: _Path
+    ) -> Iterator[tuple[Node, str]]:
+        """Yield each rule and key where leaving the argument out would get round the bounds."""
+        own = list(self._graph.members(owners, _IN_PLACE).values())
+        for part in self._rules.members([rule], ("allOf",)).values():
+            if "items" in part:
+                yield from self._unsafe_defaults(part["items"], _items(own), (*path, 0))
+            for key, child in part.get("properties", {}).items():
+                held = _under(own, key)
+                defaults = (as_dict(each).get("default") for each in held if child is not False)
+                if any(self._refuses((*path, key), each) for each in defaults if each is not None):
+                    yield part, key
+                yield from self._unsafe_defaults(child, held, (*path, key))
+
+    def _refuses(self, path: _Path, value: Any) -> bool:
+        for step in reversed(path):
+            value = {step: value} if isinstance(step, str) else [value]
+        try:
+            self.check(json.dumps(value).encode())
+        except Refused as refused:
+            return any(fault.path[: len(path)] == path for fault in refused.faults)
+        return False
 
     def check(self, sent: bytes) -> None:
         """Raise `Refused` unless the arguments meet the bounds, however a decimal is spelt."""
