@@ -6,6 +6,7 @@ import sys
 import tempfile
 import time
 from contextlib import contextmanager
+from decimal import Decimal
 from pathlib import Path
 from subprocess import DEVNULL, Popen
 
@@ -76,6 +77,28 @@ def condition():
     report("a call with one condition / a plain call", times["judged"], times["plain"], 3)
 
 
+def other_conditions():
+    def pay(amount: Decimal, count: int, tags: list[str]) -> str:
+        return "paid"
+
+    def caller(policy):
+        box = Toolbox(policy=policy)
+        box.tool(pay)
+        return lambda: box.call("pay", '{"amount": "12.50", "count": 2, "tags": ["a", "b"]}').data
+
+    for kind, text in {
+        "a decimal": "args.amount > 50",
+        "a loop": "args.tags.exists(tag, tag == 'x')",
+        "arithmetic": "args.amount * args.count > 50",
+    }.items():
+        with tempfile.TemporaryDirectory() as folder:
+            (path := Path(folder, "p.toml")).write_text(f'[[tools.pay.rules]]\nrefuse_if="{text}"')
+            calls = {"plain": caller(None), "judged": caller(path)}
+        assert calls["judged"]() == "paid"
+        times = best_times(calls)
+        report(f"a condition with {kind} / a plain call", times["judged"], times["plain"], 3)
+
+
 def total():
     with (
         tempfile.TemporaryDirectory() as folder,
@@ -120,6 +143,8 @@ def backtest():
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (condition, total, history, backtest)}
+    parts = {
+        part.__name__: part for part in (condition, other_conditions, total, history, backtest)
+    }
     for part in [word for word in sys.argv[1:] if "=" not in word] or parts:
         parts[part]()

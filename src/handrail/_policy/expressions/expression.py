@@ -13,6 +13,7 @@ from typing import Any
 from handrail._core.errors import DefinitionError, import_extra
 from handrail._policy.context import JudgedCall
 from handrail._policy.expressions import values
+from handrail._policy.expressions.comparing import COMPARISONS
 from handrail._policy.expressions.constants import check_spelling, check_type, check_value
 from handrail._policy.expressions.syntax import EACH, Path, Syntax
 from handrail._policy.expressions.values import SAFE, Rounding, Unjudged
@@ -117,29 +118,30 @@ class Expression:
                 check_spelling(shape, _keys(path)[1:], constant)
 
     def shortcut(self, shape: Shape) -> Callable[[Any], Any] | None:
-        """Return a quick way to evaluate it, if it reads only arguments that need no converting.
+        """Return a quick way to evaluate it, if it reads only plain values and lists of them.
 
-        That function takes the validated arguments. It returns `None` if they need it after all.
+        That function takes the validated arguments. It returns `None` if they need more care.
         """
         syntax, keys = self._syntax, self._reads.get("args") or set()
         kinds: list[tuple[str, Any]]
         kinds = [(key, values.plain_type(schemas_at(shape, [key]))) for key in keys]
-        is_simple = not (syntax.has_arithmetic or syntax.depth or syntax.products)
+        is_simple = not (syntax.has_arithmetic or syntax.repeated or syntax.products)
         if not (is_simple and keys and len(self._reads) == 1) or self._has_large_doubles:
             return None
         if any(kind is None or (kind is str and ("args", k) in self._numeric) for k, kind in kinds):
             return None
-        evaluate = self._compiled.eval
+        evaluate, plainly = self._compiled.eval, values.plainly
 
         def quickly(arguments: Any) -> Any:
             given = {}
             for key, kind in kinds:
-                value = given[key] = arguments.get(key)
-                if type(value) is not kind:
+                value = given[key] = plainly(arguments.get(key), kind)
+                if value is None:
                     return None
-                if not (value.isprintable() if kind is str else -SAFE < value < SAFE):
-                    return None
-            return evaluate(None, {"args": given}).plain_value()
+            try:
+                return evaluate(None, {"args": given}).plain_value()
+            except RuntimeError:  # Its loops are too long, which `evaluate` will report.
+                return None
 
         return quickly
 
@@ -241,7 +243,7 @@ def _environment(further: tuple[str, ...]) -> tuple[Any, Any]:
     variables |= {"tool": kind.STRING, "now": kind.TIMESTAMP} | dict.fromkeys(further, kind.DYN)
     functions = [
         cel.FunctionDecl(name, [cel.Overload(name, kind.DYN, [kind.DYN, kind.DYN], impl=operation)])
-        for name, operation in values.OPERATIONS.items()
+        for name, operation in (values.OPERATIONS | COMPARISONS).items()
     ]
     extensions = [strings.ExtStrings(), cel.CelExtension("exact", functions)]
     return cel, cel.NewEnv(variables=variables, extensions=extensions)

@@ -16,9 +16,9 @@ Path = tuple[str, ...]
 EACH = "\0"
 _Fields = defaultdict[int, list[Any]]
 
-# Each operator is renamed to a function of the same length, which `values.py` supplies.
+# Each operator is renamed to a function of the same length, in `values.py` or `comparing.py`.
 ARITHMETIC = {"_+_": "add", "_-_": "sub", "_*_": "mul", "_/_": "div"}
-_EQUALITY = ("_==_", "_!=_", "@in")
+_EQUALITY = {"_==_": "same", "_!=_": "diff", "@in": "mem"}
 _ORDER = ("_<_", "_<=_", "_>_", "_>=_")
 _NUMERIC = (*_EQUALITY, *_ORDER, *ARITHMETIC, "_%_")
 # The work of these grows with the product of the sizes of their operands.
@@ -49,7 +49,7 @@ class Syntax:
         repeated: The paths that a loop reads again on every turn.
         products: The pairs of paths whose sizes multiply in its cost.
         depth: How deeply its loops nest.
-        exact: The compiled expression, with its arithmetic renamed.
+        exact: The compiled expression, with its arithmetic and some comparisons renamed.
     """
 
     def __init__(self, serialized: bytes) -> None:
@@ -120,6 +120,8 @@ class Syntax:
             if function in ARITHMETIC and False not in numbers:
                 self.has_arithmetic = True
                 parts[2][0][:] = ARITHMETIC[function].encode()
+            elif function in _EQUALITY and None in numbers and all(o.reads for o in operands):
+                parts[2][0][:] = _EQUALITY[function].encode()
         constants = [value for each in operands for value in each.constants if kind == _LIST]
         return _Operand(None, tuple(constants), reads, is_list=kind == _LIST)
 

@@ -11,6 +11,7 @@ import operator
 import re
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextvars import ContextVar
+from decimal import Decimal
 from fractions import Fraction
 from functools import partial
 from itertools import product
@@ -25,6 +26,7 @@ from handrail._schema.shape import SECRET_MASK, Shape
 SAFE = 2**53  # Below this, every integer is a double.
 _INT64 = 2**63
 _MAX_INEXACT = 6
+_PLAIN = {"integer": int, "number": float, "string": str, "boolean": bool}
 _NOT_FINITE = re.compile(r"\s*[-+]?(inf|infinity|s?nan\d*)\s*", re.IGNORECASE)
 TOO_PRECISE = "a number has too many digits to be compared exactly"
 
@@ -93,12 +95,29 @@ def converted(
 
 
 def plain_type(schemas: Sequence[Node]) -> type | None:
-    """Return the Python type whose values `converted` leaves as they are under these schemas."""
-    if len(schemas) != 1 or "format" in schemas[0] or takes_decimal(schemas):
+    """Return the Python type of a value, or of its items, if `plainly` can convert it."""
+    schemas = [node for node in schemas if node.get("type") != "array"]
+    if any("format" in node for node in schemas):
         return None
-    return {"integer": int, "number": float, "string": str, "boolean": bool}.get(
-        str(schemas[0].get("type"))
-    )
+    if takes_decimal(schemas):
+        return Decimal
+    return _PLAIN.get(str(schemas[0].get("type"))) if len(schemas) == 1 else None
+
+
+def plainly(value: Any, kind: type) -> Any:
+    """Return what `converted` would for a validated value, or `None` if that takes more care."""
+    if type(value) is list:
+        items = [plainly(item, kind) for item in value]
+        return None if None in items else items
+    if type(value) is not kind:
+        return None
+    if kind is str:
+        return value if value.isprintable() else None
+    if kind is Decimal:
+        exact, value = value, float(value)
+        if Decimal(repr(value)) != exact:
+            return None
+    return value if -SAFE < value < SAFE else None
 
 
 def checked(text: str) -> str:
