@@ -38,13 +38,18 @@ def as_decimal(value: object) -> Decimal | None:
     return number if is_usable else None
 
 
+def as_printed(number: float) -> Fraction:
+    """Return the exact value that a number prints as."""
+    return Fraction(*Decimal(repr(number)).as_integer_ratio())
+
+
 def as_double(exact: Fraction, toward: float | None = None) -> float:
     """Return the double that prints as `exact`, or else the next one in the direction `toward`.
 
     Such doubles compare as the decimals that they print as do.
     """
     nearest = float(exact)
-    printed = Fraction(repr(nearest))
+    printed = as_printed(nearest)
     if toward is None or printed == exact or (printed < exact) == (toward < 0):
         return nearest
     return nextafter(nearest, toward)

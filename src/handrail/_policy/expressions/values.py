@@ -19,7 +19,7 @@ from math import inf
 from typing import Any
 
 from handrail._policy.expressions.syntax import Path
-from handrail._policy.numbers import as_decimal, as_double, takes_decimal
+from handrail._policy.numbers import as_decimal, as_double, as_printed, takes_decimal
 from handrail._schema.graph import Node
 from handrail._schema.shape import SECRET_MASK, Shape
 
@@ -52,8 +52,8 @@ class Rounding:
         is_integer = not self._has_large_doubles if is_large else is_integer
         if is_integer and exact.denominator == 1 and abs(exact) < _INT64:
             return int(exact)
-        if (below := as_double(exact, -inf)) == as_double(exact, inf):
-            return below
+        if as_printed(nearest := float(exact)) == exact:
+            return nearest
         if exact not in self._inexact:
             at = len(self._inexact)
             toward = self._directions[at] if at < len(self._directions) else None
@@ -104,7 +104,7 @@ def plain_type(schemas: Sequence[Node]) -> type | None:
     return _PLAIN.get(str(schemas[0].get("type"))) if len(schemas) == 1 else None
 
 
-def plainly(value: Any, kind: type) -> Any:
+def plainly(value: Any, kind: Any) -> Any:
     """Return what `converted` would for a validated value, or `None` if that takes more care."""
     if type(value) is list:
         items = [plainly(item, kind) for item in value]
@@ -139,7 +139,7 @@ def _compute(operation: Callable[[Any, Any], Any], left: Any, right: Any) -> Any
         return operation(left, right)  # These are texts or lists.
     if not kinds <= {int, float}:
         raise TypeError("arithmetic needs two numbers")
-    exact = operation(Fraction(repr(left)), Fraction(repr(right)))
+    exact = operation(as_printed(left), as_printed(right))
     is_integer = kinds == {int}
     return rounding.get().number(Fraction(int(exact)) if is_integer else exact, is_integer)
 
