@@ -20,7 +20,7 @@ from click.testing import CliRunner
 from handrail import Journal, Toolbox, rules
 from handrail._cli.main import cli
 from handrail._journal.journal import store_of
-from handrail._journal.queries import Reader
+from handrail._journal.reader import Reader
 from handrail._notify import notifier
 from handrail._notify.messages import message_for
 from handrail._notify.notifier import Notifier, Target

@@ -7,7 +7,7 @@ import pytest
 from handrail import Caller
 from handrail._journal import clock, summaries
 from handrail._journal.journal import store_of
-from handrail._journal.queries import Query, Reader
+from handrail._journal.reader import Query, Reader
 from handrail._journal.words import fold
 from handrail.inbox import _lists
 from tests.inbox.helpers import claim_for, refund, request_for
@@ -110,7 +110,7 @@ def test_a_search_that_matches_nothing_reads_few_rows(box, journal, small_blocks
         request_for(box, refund, {"order": f"A{number}"})
     assert not found(journal, query := Query("calls", search="nowhere"))
     read = []
-    monkeypatch.setattr("handrail._journal.queries.fold", lambda text: read.append(1) or fold(text))
+    monkeypatch.setattr("handrail._journal.reader.fold", lambda text: read.append(1) or fold(text))
     assert not found(journal, query) and len(read) <= 12
 
 

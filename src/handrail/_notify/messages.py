@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from handrail._core.faults import shorten
-from handrail._journal.queries import Call
+from handrail._journal.reader import Call
 
 _LISTED, _MAX_NAME, _MAX_REASONS = 5, 80, 300
 _UNTOLD = ("<lambda>", "approval")

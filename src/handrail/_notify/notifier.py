@@ -20,7 +20,7 @@ from handrail._journal import clock
 from handrail._journal.database import JournalError
 from handrail._journal.identity import slow_digest
 from handrail._journal.journal import Journal, store_of
-from handrail._journal.queries import Call, Reader
+from handrail._journal.reader import Call, Reader
 from handrail._journal.records import CallEvent, moment
 from handrail._notify.messages import Message, message_for
 from handrail._runtime.backoff import Backoff

@@ -17,7 +17,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from handrail import DefinitionError, Journal, JournalError
 from handrail._core.logging import logger
-from handrail._journal.queries import is_name
+from handrail._journal.reader import is_name
 from handrail.inbox._decisions import CallPage, show_decisions
 from handrail.inbox._guards import HEADERS, is_from_another_site, read_form
 from handrail.inbox._lists import history_csv, show_conversation, show_list

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 from starlette.responses import Response
 
 from handrail import DefinitionError, JournalError
-from handrail._journal.queries import Call, Event
+from handrail._journal.reader import Call, Event
 from handrail.inbox._editing import EditForm
 from handrail.inbox._rendering import Problem
 from handrail.inbox._results import read_result, result_hint

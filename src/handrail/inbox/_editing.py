@@ -15,7 +15,7 @@ from typing import Any
 
 from handrail._contract.contract import Contract, parse_unlogged
 from handrail._core.faults import Fault, Path
-from handrail._journal.queries import Call
+from handrail._journal.reader import Call
 from handrail._json.values import same
 from handrail._schema.shape import SECRET_MASK
 from handrail.inbox._fields import ABSENT, Field, Shape, changes, describe, label_of_path

@@ -9,7 +9,7 @@ from itertools import islice
 from typing import Any, NamedTuple
 
 from handrail._core.faults import Path
-from handrail._journal.queries import masked
+from handrail._journal.reader import masked
 from handrail._json.values import same
 from handrail._schema.graph import SchemaGraph
 from handrail._schema.shape import SECRET_MASK

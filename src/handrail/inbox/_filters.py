@@ -8,7 +8,7 @@ from datetime import UTC, date, datetime, time, timedelta, tzinfo
 from typing import Any
 from zoneinfo import ZoneInfo
 
-from handrail._journal.queries import Position, Query
+from handrail._journal.reader import Position, Query
 from handrail.inbox._rendering import Problem
 from handrail.inbox._wording import STATES, VERDICTS
 

@@ -11,7 +11,7 @@ from typing import Any
 from starlette.responses import Response, StreamingResponse
 
 from handrail._core.files import csv_cell
-from handrail._journal.queries import Event, Position, Query
+from handrail._journal.reader import Event, Position, Query
 from handrail.inbox._filters import LISTS, WAITING, query_for, read_pair, read_position, write_pair
 from handrail.inbox._rendering import Problem
 from handrail.inbox._text import mark_hidden, to_json

@@ -14,7 +14,7 @@ from starlette.types import Receive, Scope, Send
 
 from handrail import Journal
 from handrail._core.errors import DefinitionError, import_extra
-from handrail._journal.queries import is_name
+from handrail._journal.reader import is_name
 from handrail.inbox._app import app
 from handrail.inbox._guards import HEADERS
 from handrail.inbox._rendering import IS_LOCAL

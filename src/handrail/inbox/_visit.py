@@ -9,7 +9,7 @@ from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 
 from handrail._journal.journal import Journal, store_of
-from handrail._journal.queries import Reader
+from handrail._journal.reader import Reader
 from handrail.inbox._filters import LISTS, WAITING, read_filters
 from handrail.inbox._guards import MAX_FORM_BYTES, FormKey, is_from_our_page
 from handrail.inbox._rendering import Problem, prefix_of, render, url

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from handrail._core.results import NOTHING_NEW
-from handrail._journal.queries import Call
+from handrail._journal.reader import Call
 from handrail._policy.wording import denied
 from handrail.inbox._text import to_json
 
