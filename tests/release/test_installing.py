@@ -13,6 +13,7 @@ import venv
 import pytest
 
 from handrail._core.errors import OLDEST_VERSIONS as EXTRAS
+from scripts.local_extra import TORCH
 from tests.support import ROOT
 
 pytestmark = pytest.mark.outside
@@ -49,7 +50,8 @@ def git_url(tmp_path_factory):
     author = ("-c", "user.name=test", "-c", "user.email=test@example.com")
     for step in (("init",), ("add", "."), (*author, "commit", "--no-gpg-sign", "-m", "All")):
         output_of("git", *step, cwd=repository)
-    return f"git+{repository.as_uri()}"
+    # Older versions of pip refuse a URL with no host after a name with an extra.
+    return f"git+{repository.as_uri()}".replace("file:///", "file://localhost/")
 
 
 def install(requirement, folder):
@@ -57,7 +59,8 @@ def install(requirement, folder):
     venv.create(folder)
     pip = (sys.executable, "-m", "pip", "--python", folder)
     pins = "hosts" if requirement.startswith(("handrail[adk]", "handrail[strands]")) else "pins"
-    output_of(*pip, "install", "--constraint", ROOT / f"requirements/{pins}.txt", requirement)
+    wanted = [requirement, *[TORCH] * requirement.startswith("handrail[local]")]
+    output_of(*pip, "install", "--constraint", ROOT / f"requirements/{pins}.txt", *wanted)
     distributions = json.loads(output_of(*pip, "list", "--format", "json"))
     return folder / ("Scripts" if os.name == "nt" else "bin"), distributions
 
