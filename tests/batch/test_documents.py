@@ -3,6 +3,8 @@
 import base64
 import io
 import os
+import random
+import zipfile
 
 import openpyxl
 import pptx
@@ -12,6 +14,8 @@ from pptx.chart.data import CategoryChartData
 
 from handrail import DefinitionError, Message
 from handrail.batch._documents import reader
+from handrail.batch._documents.document import Document, File
+from handrail.batch._documents.formats import sections_of
 from tests.batch.documents import LOGO, SCAN, annotated, mail, paragraph, pdf, put, saved, word
 from tests.batch.helpers import by_id, echo_batch, write_folder
 from tests.support import handrail
@@ -46,8 +50,7 @@ def slides(is_scan=False):
     first.notes_slide.notes_text_frame.text = "up 4%"
     first.shapes.add_table(1, 2, 0, 0, 9, 9).table.cell(0, 1).text = "7"
     if is_scan:
-        Image.new("L", (4, 3)).save(picture := io.BytesIO(), "png")
-        second.shapes.add_picture(picture, 0, 0, deck.slide_width)
+        second.shapes.add_picture(png(), 0, 0, deck.slide_width)
     else:
         (data := CategoryChartData()).categories = ["May", "June"]
         data.add_series("Units", [31, 42])
@@ -77,11 +80,72 @@ def draw(*rows, by_column=False):
     return b"".join(put(*cell) for cell in order if cell[2])
 
 
+def spelt(x, text):
+    """A glyph whose letters are given apart, as browsers write ligatures and Arabic."""
+    actual = b"FEFF" + text.encode("utf-16-be").hex().encode()
+    return b"/Span <</ActualText <%b>>> BDC %b EMC " % (actual, put(x, 90, "b"))
+
+
+def png():
+    Image.new("L", (4, 3)).save(picture := io.BytesIO(), "png")
+    return picture
+
+
+def illustrated_letter():
+    office = "http://schemas.openxmlformats.org/officeDocument/2006/relationships"
+    image = f'<v:imagedata xmlns:v="urn:schemas-microsoft-com:vml" xmlns:r="{office}" r:id="a"/>'
+    file = io.BytesIO(word(paragraph("Pay", f"<w:r><w:pict>{image}</w:pict></w:r>")))
+    with zipfile.ZipFile(file, "a") as archive:
+        archive.writestr(
+            "word/_rels/document.xml.rels",
+            '<Relationships xmlns="http://schemas.openxmlformats.org/package/2006/relationships">'
+            f'<Relationship Id="a" Type="{office}/image" Target="a.png"/></Relationships>',
+        )
+    return file.getvalue()
+
+
+def illustrated_slide():
+    deck = pptx.Presentation()
+    shapes = deck.slides.add_slide(deck.slide_layouts[6]).shapes
+    shapes.add_textbox(0, 0, 9, 9).text = "Pay"
+    shapes.add_picture(png(), 0, 0)
+    return saved(deck)
+
+
+def illustrated_sheet():
+    book = openpyxl.Workbook()
+    book.active.append(["Pay"])
+    book.active.add_image(openpyxl.drawing.image.Image(png()))
+    return saved(book)
+
+
 STATEMENT = ("Item", "Debit", "Credit"), ("Rent", "", "500.00"), ("Fee", "4.20", "")
 STATEMENT_TEXT = "Item\tDebit\tCredit\nRent\t\t500.00\nFee\t4.20"
 FIELD = {"/Subtype": "/Widget", "/FT": "/Tx"}
 BOX = {"/Subtype": "/Widget", "/FT": "/Btn"}
+PICTURE = "[Picture not read]"
+OTHER = "[The same mail in another format, whose text differs]\n\n"
 TEXTS = {
+    "inline.pdf": (
+        pdf(put(9, 90, "Pay") + b"q 40 0 0 12 30 88 cm /Picture Do Q\n" + put(75, 90, "now")),
+        f"Pay {PICTURE}\tnow",
+    ),
+    "stamped.pdf": (annotated({"/Subtype": "/Stamp"}), f"Total 12\nNote: {PICTURE}"),
+    "inline.html": ("Pay <img src=a.png> now<img src=t.gif width=1>", f"Pay {PICTURE} now"),
+    "inline.docx": (illustrated_letter(), f"Pay\n{PICTURE}"),
+    "illustrated.pptx": (illustrated_slide(), "Pay\n[Picture not read: image.png]"),
+    "illustrated.xlsx": (illustrated_sheet(), f"[Sheet: Sheet]\nPay\n\n{PICTURE}"),
+    "struck.pdf": (
+        pdf(put(9, 90, "99.00 79.00") + b"9 92.5 25 .5 re f 37 88 25 .5 re f\n"),
+        "~~99.00~~ 79.00",
+    ),
+    "ruled.pdf": (pdf(put(60, 90, "99.00") + b"9 92.5 500 .5 re f\n"), "99.00"),
+    "cents.pdf": (pdf(b"BT /Plain 10 Tf 9 9 Td (12) Tj 3 Ts (50) Tj 0 Ts (.) Tj ET"), "12 50."),
+    "ligature.pdf": (
+        pdf(b".5 0 0 .5 0 300 cm " + put(9, 90, "o") + spelt(14.6, "ff") + put(20.2, 90, "er")),
+        "offer",
+    ),
+    "arabic.pdf": (pdf(b"".join(map(spelt, (9, 14.6, 20.2), "بتك"))), "كتب"),
     "plain.txt": ("café\n12".encode(), "café\n12"),
     "notepad.TXT": ("café\r\n12".encode("utf-8-sig"), "café\n12"),
     "deep/unicode.md": ("# café\r12".encode("utf-16"), "# café\n12"),
@@ -96,9 +160,9 @@ TEXTS = {
     "both.eml": (mail("pay *12* é", "<p>pay 12 é</p>").as_bytes(), "Subject: Café\n\npay *12* é"),
     "stub.eml": (
         mail("Please open this in another program", "<p>Pay 64.10</p>").as_bytes(),
-        "Subject: Café\n\nPlease open this in another program\n\nPay 64.10",
+        "Subject: Café\n\nPlease open this in another program\n\n" + OTHER + "Pay 64.10",
     ),
-    "logo.eml": (with_picture(900), "Subject: Café\n\nsee\n\n[Picture: a.png]"),
+    "logo.eml": (with_picture(900), "Subject: Café\n\nsee\n\n[Picture not read: a.png]"),
     "inbox": (
         b"".join(
             b"From a@x.org Mon May  5 10:00:00 2031\n" + mail(text, cte="base64").as_bytes()
@@ -178,8 +242,11 @@ TEXTS = {
         "12 50",
     ),
     "raised.pdf": (pdf(put(60, 700, "12") + put(71, 704, "50", size=6)), "12 50"),
-    "pages.pdf": (pdf(LOGO + put(9, 9, "one"), b"", put(9, 9, "three")), "one\n\f\n\n\f\nthree"),
-    "letterhead.pdf": (pdf(SCAN + draw(*[["line"]] * 5)), "\n".join(["line"] * 5)),
+    "pages.pdf": (
+        pdf(LOGO + put(9, 9, "one"), b"", put(9, 9, "three")),
+        f"one\n{PICTURE}\n\f\n\n\f\nthree",
+    ),
+    "letterhead.pdf": (pdf(SCAN + draw(*[["line"]] * 5)), "line\n" * 5 + PICTURE),
     "embedded.pdf": (
         pdf(change=lambda writer: writer.add_attachment("data.xml", b"<sum>12</sum>")),
         "Total 12\n\n\x1c[Attachment: data.xml]\n<sum>12</sum>",
@@ -244,6 +311,8 @@ def test_a_file_that_cannot_be_read_fails_alone_with_its_cause(folder, out):
         "odd.eml": (b"Content-Type: text/plain; charset=x-odd\n\nhello", "x-odd"),
         "crowd.eml": (b"To: " + b"a@example.com, " * 2001, "its To has more than 30000"),
         "torn.eml": (b"Subject: x\nContent-Type: multipart/mixed; boundary=x\n\nhi", "damaged"),
+        "logo.html": (b"<img src=a.png>", "no text"),
+        "lost.pdf": (pdf().replace(b"\n7 0 obj", b"\n7 0 ob?"), "cut off or damaged"),
         "empty.txt": (b" \n", "no text"),
     }
     write_folder(folder, {"good.txt": "fine"} | {name: each[0] for name, each in causes.items()})
@@ -251,6 +320,52 @@ def test_a_file_that_cannot_be_read_fails_alone_with_its_cause(folder, out):
     assert echo_batch(folder, out).asked == ["fine"]
     for name, (_, cause) in causes.items():
         assert cause in by_id(out)[name] and f"file {name}" in by_id(out)[name]
+
+
+def text_of(name, data):
+    return Document(list(sections_of(File(name, data)))).whole_text()
+
+
+@pytest.mark.parametrize(
+    ("plain", "rich"),
+    [
+        ("5", "7"),
+        ("12.50", "50.12"),
+        ("-40", "40"),
+        ("$40", "€40"),
+        ("1,250", "1.250"),
+        ("12", "12 million"),
+        ("12 to Ann and 50 to Bo", "50 to Ann and 12 to Bo"),
+        ("nothing", "everything"),
+    ],
+)
+def test_a_second_body_that_differs_at_all_is_kept(plain, rich):
+    form = "Dear Ann, for the lamp that we sent you please pay {} this week"
+    text = text_of("a.eml", mail(form.format(plain), form.format(rich)).as_bytes())
+    assert text == f"Subject: Café\n\n{form.format(plain)}\n\n{OTHER}{form.format(rich)}"
+
+
+def test_a_second_body_that_differs_only_in_form_adds_just_its_pictures():
+    plain = "> *Pay* here <https://example.com/a>\n-----\n- now [image: logo]"
+    rich = "<b>Pay</b> <a href=x>here</a><hr><ul><li>now <img src=x></ul>"
+    assert text_of("a.eml", mail(plain, rich).as_bytes()).endswith(f"{plain}\n\n{PICTURE}")
+
+
+@pytest.mark.parametrize("name", ["statement.pdf", "protected.pdf", "edited.docx", "book.xlsx"])
+def test_damage_under_a_checksum_never_alters_the_text(name):
+    (data, text), chance = TEXTS[name], random.Random(0)
+    if name.endswith(".pdf"):
+        places = range(data.rindex(b"\nstream\n") + 8, data.rindex(b"\nendstream"))
+    else:
+        places = range(data.index(b"PK\x01\x02"), len(data))
+    for at in chance.choices(places, k=300):
+        junk = chance.choice([b"", b"\0", chance.randbytes(1)])
+        found = text_of(name, data[:at] + junk + data[at + 1 :])
+        assert found == text or not isinstance(found, str), (at, junk)
+
+
+def test_a_pdf_with_a_wrong_index_that_can_be_rebuilt_is_read():
+    assert text_of("a.pdf", pdf().replace(b"\n1 0 obj", b"\n% edited\n1 0 obj")) == "Total 12"
 
 
 def test_hidden_files_system_files_and_the_jobs_own_are_no_rows(folder):

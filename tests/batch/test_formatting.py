@@ -127,4 +127,6 @@ def test_a_page_has_its_list_numbers_and_struck_prices(html, text):
 def test_a_page_that_is_one_embedded_picture_is_a_scan():
     picture = b'<img src="data:image/png;base64,' + b"A" * 70_000 + b'">'
     assert type(list(read_html(File("a", b"Invoice" + picture)))[-1]) is Fault
-    assert list(read_html(File("a", b"word " * 30 + picture))) == [" ".join(["word"] * 30)]
+    assert list(read_html(File("a", b"word " * 30 + picture))) == [
+        "word " * 30 + "[Picture not read]"
+    ]

@@ -155,6 +155,14 @@ def test_parquet_values_reach_the_prompt_exactly(tmp_path, out):
     assert "text: missing or null" in by_id(out)[2]
 
 
+def test_a_parquet_page_that_fails_its_checksum_is_refused(tmp_path, out):
+    path, plain = tmp_path / "in.parquet", {"compression": None, "write_statistics": False}
+    pq.write_table(pa.table({"reply": ["1250"]}), path, write_page_checksum=True, **plain)
+    path.write_bytes(path.read_bytes().replace(b"1250", b"7250"))
+    with pytest.raises(DefinitionError, match="checksum"):
+        run_batch(path, out, int)
+
+
 def test_a_damaged_parquet_file_is_refused(tmp_path, out):
     (tmp_path / "in.parquet").write_bytes(b"PAR1 and no more")
     with pytest.raises(DefinitionError, match="as Parquet"):

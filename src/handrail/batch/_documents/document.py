@@ -5,6 +5,7 @@ from __future__ import annotations
 import codecs
 import io
 import json
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import PurePosixPath
@@ -18,6 +19,7 @@ from handrail._core.messages import PDF, Attachment, media_type_of
 PAGE_BREAK = "\f"
 FILE_BREAK = "\x1c"  # This starts an attachment, whose pages are counted from 1 again.
 BY_SIGHT = "write {file} in the prompt for a model that can see it, or use --convert for OCR"
+PICTURE = re.compile(r"\[Picture not read(?:: [^][\n]*+)?\]")
 
 _MARKS = codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE
 _SAYS_NOTHING = ("us-ascii", "ascii", "unknown-8bit", "x-unknown")
@@ -112,7 +114,14 @@ class Document:
             message = ". ".join(where + fault.message for fault, where in faults)
             return Fault((), faults[0][0].kind, shorten(message, 600))
         text = self.text
-        return text if text.strip() else Fault((), "missing", "the file has no text")
+        has_text = PICTURE.sub("", text).strip()
+        return text if has_text else Fault((), "missing", "the file has no text")
+
+
+def picture(description: str = "") -> str:
+    """Return the mark that stands for a picture in the text, so that the model knows of it."""
+    description = " ".join(re.sub(r"[][]", " ", description).split())
+    return f"[Picture not read{': ' * bool(description)}{description}]"
 
 
 def not_read(what: str, numbers: list[int], why: str) -> Fault:

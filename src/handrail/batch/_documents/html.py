@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from html.parser import HTMLParser
 
 from handrail._core.faults import Fault
-from handrail.batch._documents.document import File, Pieces
+from handrail.batch._documents.document import PICTURE, File, Pieces, picture
 from handrail.batch._documents.numerals import numeral
 
 _CHARSET = re.compile(rb"<(?:meta[^>]+charset|\?xml[^>]+encoding)\s*=\s*[\"']?([\w-]+)", re.I)
@@ -28,13 +28,14 @@ _WIDEST_SPAN = 1000
 # Matches a picture of 50 KB or more that is written into the page.
 _LARGE_PICTURE = re.compile(rb"src=[\"']?data:image/[^\"'>]{66667}")
 _STAMP_CHARACTERS = 100
+_SPACER_PIXELS = 2
 
 
 def read_html(file: File) -> Pieces:
     declared = _CHARSET.search(file.data[:65_536])
     charset = file.charset or (declared[1].decode() if declared else None)
     yield (text := html_text(replace(file, charset=charset).decode()))
-    if len(text) < _STAMP_CHARACTERS and _LARGE_PICTURE.search(file.data):
+    if len(PICTURE.sub("", text)) < _STAMP_CHARACTERS and _LARGE_PICTURE.search(file.data):
         reason = "a picture with little or no text, as with a scan; use --convert"
         yield Fault((), "missing", f"a page was not read: {reason}")
 
@@ -194,7 +195,8 @@ def _text_of_tag(tag: str, given: dict[str, str]) -> str:
             return " [x] " if "checked" in given else " [ ] "
         return "" if kind in _NO_VALUE else f" {given.get('value', '')} "
     if tag == "img":
-        return f" [Picture: {' '.join(given['alt'].split())}] " if given.get("alt") else " "
+        size = min(_integer(given.get(side, ""), 99) for side in ("width", "height"))
+        return f" {picture(given.get('alt', ''))} " if size > _SPACER_PIXELS else " "
     if tag in ("td", "th", "textarea"):
         return " "
     return " ~~" if tag in _STRUCK else "\n" if tag == "tr" or _BLOCK.fullmatch(tag) else ""

@@ -12,13 +12,14 @@ from typing import Any
 
 from handrail._core.errors import import_extra
 from handrail._core.faults import Fault
-from handrail.batch._documents.document import File, Pieces
+from handrail.batch._documents.document import PICTURE, File, Pieces, picture
 from handrail.batch._documents.html import html_text, read_html
 
 _HEADERS = ("From", "To", "Cc", "Date", "Subject")
 _MAX_HEADER = 30_000
 _NEXT_MAIL = re.compile(rb"^From \S.*\d\d:\d\d.*\n(?=[\w-]+:)", re.MULTILINE)
 _CUT_OFF = (
+    email.errors.InvalidBase64CharactersDefect,
     email.errors.InvalidBase64LengthDefect,
     email.errors.InvalidBase64PaddingDefect,
     email.errors.CloseBoundaryNotFoundDefect,
@@ -26,7 +27,14 @@ _CUT_OFF = (
 _NO_CONTENT = re.compile(r"application/(x-)?(pkcs7|pgp)-(signature|keys)|text/css|font/.*")
 # A smaller picture inside a mail's body is taken for a logo.
 _LOGO_BYTES = 50_000
-_WORD = re.compile(r"\w+://\S+|(\w+)")  # Addresses of links are skipped.
+# Matches what only one version of a body may have: a link's address, or a picture's mark.
+_ASIDE = re.compile(rf"(?<!\w)\w++://[^\s<>]++|{PICTURE.pattern}")
+# Matches what mail programs write in plain text for emphasis, rules, bullets, quotes and pictures.
+_PLAIN_MARKUP = re.compile(
+    r"(?m)[*_|]|[-=]{3,}|^(?:> ?)++|^ *+[-•] (?!\d)|[<(\[]\0[>)\]]?|\0"
+    r"|<(?:mailto|tel):[^<>]*+>|\[(?:image|cid):[^][]*+\]"
+)
+_OTHER_VERSION = "[The same mail in another format, whose text differs]"
 _OUTLOOK_TO, _OUTLOOK_CC, _OUTLOOK_CONTENT_ID = 0x0E04, 0x0E03, 0x3712
 
 
@@ -56,11 +64,11 @@ def _read_part(part: Any, encoding: str | None) -> Pieces:
     yield "\n".join(f"{name}: {part[name]}" for name in _HEADERS if part[name])
     kind, data = part.get_content_type(), part.get_payload(decode=True)
     if any(isinstance(defect, _CUT_OFF) for defect in part.defects):
-        yield Fault((), "syntax", "the mail is damaged: its body is cut off")
+        yield Fault((), "syntax", "the mail is damaged: its body is cut off or garbled")
     elif kind.startswith("multipart/") and not part.is_multipart():
         yield Fault((), "syntax", "the mail is damaged: its parts have no boundary")
     elif kind == "multipart/alternative":
-        yield from _fullest([list(_read_part(each, encoding)) for each in part.iter_parts()])
+        yield from _distinct([list(_read_part(each, encoding)) for each in part.iter_parts()])
     elif part.is_multipart():
         for inner in part.get_payload():
             yield from _read_part(inner, encoding)
@@ -88,26 +96,28 @@ def _read_body(part: Any, body: File) -> Pieces:
 def _attached(file: File, is_in_body: bool) -> File | str:
     is_image = (file.media_type or "").startswith("image/")
     is_logo = is_in_body and is_image and len(file.data) < _LOGO_BYTES
-    return f"[Picture: {file.name}]" if is_logo else file
+    return picture(file.name) if is_logo else file
 
 
-def _fullest(versions: list[list[str | File | Fault]]) -> Pieces:
-    """Yield the version of a body that has the most words, and any other that says something else.
+def _distinct(versions: list[list[str | File | Fault]]) -> Pieces:
+    """Yield each version of a body, except one that repeats an earlier one word for word.
 
-    Versions should say the same, but the plain one is often a stub.
+    Versions should say the same, but one may be a stub, or still have a template's amount.
     """
-
-    def words_of(version: list[str | File | Fault]) -> set[str]:
-        text = " ".join(piece for piece in version if isinstance(piece, str))
-        return set(_WORD.findall(text.casefold())) - {""}
-
-    known: set[str] = set()
-    for version in sorted(versions, key=lambda each: -len(words_of(each))):
-        words = words_of(version)
-        new = words - known
-        says_more = 2 * len(new) > len(words) or bool(re.search(r"\d\d", " ".join(new)))
-        yield from (piece for piece in version if says_more or not isinstance(piece, str))
-        known |= words if says_more else set()
+    known: list[list[str]] = []
+    asides: set[str] = set()
+    for version in versions:
+        text = "\n\n".join(piece for piece in version if isinstance(piece, str) and piece)
+        words = re.findall(r"\w+|\S", _PLAIN_MARKUP.sub(" ", _ASIDE.sub("\0", text)).casefold())
+        found = dict.fromkeys(_ASIDE.findall(text))
+        if words and words not in known:
+            yield from [_OTHER_VERSION] * bool(known)
+            yield text
+            known.append(words)
+        else:
+            yield "\n".join(each for each in found if each not in asides)
+        asides.update(found)
+        yield from (piece for piece in version if not isinstance(piece, str))
 
 
 def read_outlook(file: File) -> Pieces:
@@ -121,7 +131,7 @@ def read_outlook(file: File) -> Pieces:
     if mail.body is None and mail.html_body is None:
         yield Fault((), "type", "its body is only in RTF; save the mail as .eml")
     plain = (mail.body or "").replace("\r\n", "\n").strip("\0 \n")
-    yield from _fullest([[html_text((mail.html_body or "").rstrip("\0"))], [plain]])
+    yield from _distinct([[html_text((mail.html_body or "").rstrip("\0"))], [plain]])
     for each in mail.attachments:
         name = (each.file_name or "unnamed").rstrip("\0")
         if each.file_bytes is None:

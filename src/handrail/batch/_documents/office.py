@@ -17,7 +17,8 @@ from zipfile import ZipFile
 from handrail._core.errors import import_extra
 from handrail._core.faults import Fault
 from handrail.batch._documents import cells, word
-from handrail.batch._documents.document import PAGE_BREAK, File, Pieces, not_read
+from handrail.batch._documents.damage import checked_zip
+from handrail.batch._documents.document import PAGE_BREAK, PICTURE, File, Pieces, not_read, picture
 from handrail.batch._documents.html import html_text, table_row
 
 _PICTURE = "a picture with little or no text, as with a scan; save it as a PDF, or use --convert"
@@ -36,7 +37,7 @@ _SIGNS = {"br": "\n", "cr": "\n", "tab": " ", "ptab": " ", "noBreakHyphen": "-"}
 
 
 def read_office(file: File) -> Pieces:
-    archive = ZipFile(io.BytesIO(file.data))
+    archive = checked_zip(io.BytesIO(file.data))
     folders = {name.partition("/")[0] for name in archive.namelist()}
     readers = {"word": _read_word, "ppt": _read_slides, "xl": _read_sheets}
     if not (kinds := folders & readers.keys()):
@@ -91,7 +92,10 @@ def _read_slides(file: File, _: ZipFile) -> Pieces:
         area = sum(
             (s.width or 0) * (s.height or 0) for s in shapes if s.element.tag.endswith("}pic")
         )
-        if len(text) < _FEW_CHARACTERS and 2 * area > deck.slide_width * deck.slide_height:
+        if (
+            len(PICTURE.sub("", text).strip()) < _FEW_CHARACTERS
+            and 2 * area > deck.slide_width * deck.slide_height
+        ):
             pictures.append(number)
         notes = slide.has_notes_slide and slide.notes_slide.notes_text_frame
         texts.append(f"{text}\nNotes: {notes.text}" if notes and notes.text.strip() else text)
@@ -112,6 +116,8 @@ def _text_of_shape(shape: Any) -> Iterator[str]:
             yield table_row(map("\n".join, lines))
     elif shape.has_text_frame:
         yield from map(_line, shape.element.iterfind(".//{*}p"))
+    if shape.element.find(".//{*}blip") is not None:
+        yield picture(shape.element.find(".//{*}cNvPr").get("descr", ""))
 
 
 def _read_sheets(file: File, archive: ZipFile) -> Pieces:
@@ -138,6 +144,8 @@ def _text_of_part(xml: bytes) -> str:
         elif name in ("comment", "cm"):
             text = _line(element) or element.findtext("{*}text", "")
             lines.append(f"Comment {element.get('ref', '')}".strip() + f": {text}")
+        elif name in ("blip", "imagedata"):
+            lines.append(picture())
         elif name == "ser":
             lines += (table_row(v.text or "" for v in each.iterfind(".//{*}v")) for each in element)
     # A text box is stored twice, for old and new versions of Office.

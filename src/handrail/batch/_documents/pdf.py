@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 import ctypes
+import io
 import re
-import zlib
-from base64 import a85decode
 from collections.abc import Callable, Iterator
 from contextlib import closing
+from dataclasses import replace
+from functools import lru_cache
+from itertools import pairwise
 from typing import Any
 
 from handrail._core.errors import import_extra
 from handrail._core.faults import Fault
-from handrail.batch._documents.document import BY_SIGHT, PAGE_BREAK, File, Pieces, not_read
-from handrail.batch._documents.pdf_layout import Box, Cell, Line, add_word, page_text
+from handrail.batch._documents.damage import has_corrupt_stream, has_lost_objects
+from handrail.batch._documents.document import BY_SIGHT, PAGE_BREAK, File, Pieces, not_read, picture
+from handrail.batch._documents.pdf_layout import Box, Cell, Line, add_word, cell_before, page_text
 
 _SCAN = f"a picture with little or no text, as with a scan; {BY_SIGHT}"
 _GARBLED = f"its font does not say which letters it draws; {BY_SIGHT}"
@@ -22,9 +25,11 @@ _STAMP_LINES, _STAMP_CHARACTERS = 3, 200
 _OUTLINES = 200  # A page with no text and more path segments than this has drawn its letters.
 _LINE_END_HYPHENS = {0x02: "-", 0xFFFE: "-"}
 _WORD = re.compile(r"[^\s\x02\ufffe]+[\x02\ufffe]?|[\n\x02\ufffe]")
-_PACKED_STREAM = re.compile(
-    rb"/Filter\s*\[?\s*(/ASCII85Decode\s*)?/FlateDecode\s*\]?[^<>]{0,200}>>\s*stream\r?\n"
+_DIGIT_PAIR = re.compile(r"\d(?=\d)")
+_RIGHT_TO_LEFT = re.compile(
+    "[\u05d0-\u05f2\u0621-\u065f\u066e-\u06d3\ufb1d-\ufdff\ufe70-\ufefc]{2,}"
 )
+_THICKEST_STROKE = 4  # This is in points, like every length here.
 _UNNAMED = re.compile("[\x01-\x08\x0e-\x1b\ue000-\uf8ff\ufffd]{3}")
 
 
@@ -41,7 +46,7 @@ def read_pdf(file: File) -> Pieces:
         if pdf.get_formtype() == pdfium.raw.FORMTYPE_XFA_FULL:
             yield Fault((), "type", "the PDF is an XFA form; print it to a plain PDF")
             return
-        if _is_damaged(file.data):
+        if _is_damaged(pdfium.raw, pdf, file.data):
             yield Fault((), "syntax", "the PDF is cut off or damaged, so text may be missing")
         pdf.init_forms()
         texts: list[str] = []
@@ -49,29 +54,21 @@ def read_pdf(file: File) -> Pieces:
         for number in range(1, len(pdf) + 1):
             with closing(pdf[number - 1]) as opened:
                 page = _Page(pdfium.raw, opened)
-                texts.append("\n".join([page_text(page.lines), *page.annotations(pdf.formenv)]))
                 unread.setdefault(page.why_unread(), []).append(number)
+                texts.append("\n".join([page.text(), *page.annotations(pdf.formenv)]))
         yield f"\n{PAGE_BREAK}\n".join(texts)
         yield from (not_read("page", numbers, why) for why, numbers in unread.items() if why)
         for attached in map(pdf.get_attachment, range(pdf.count_attachments())):
             yield File(attached.get_name(), bytes(attached.get_data()))
 
 
-def _is_damaged(data: bytes) -> bool:
-    """Return whether the end is missing or a stream is corrupt. PDFium reads on in silence."""
-    if b"endobj" in data.rpartition(b"%%EOF")[2]:
+def _is_damaged(raw: Any, pdf: Any, data: bytes) -> bool:
+    if has_lost_objects(data, raw.FPDF_DocumentHasValidCrossReferenceTable(pdf)):
         return True
-    for stream in () if b"/Encrypt" in data else _PACKED_STREAM.finditer(data):
-        unpacker, end = zlib.decompressobj(), data.find(b"endstream", stream.end())
-        packed = data[stream.end() : end].removesuffix(b"\n").removesuffix(b"\r")
-        try:
-            packed = a85decode(packed.strip(), adobe=True) if stream[1] else packed
-            while packed and not unpacker.eof:
-                unpacker.decompress(packed, 2**20)
-                packed = unpacker.unconsumed_tail
-        except (zlib.error, ValueError):
-            return True
-    return False
+    if raw.FPDF_GetSecurityHandlerRevision(pdf) != -1:
+        pdf.save(decrypted := io.BytesIO(), flags=raw.FPDF_REMOVE_SECURITY)
+        data = decrypted.getvalue()
+    return has_corrupt_stream(data)
 
 
 class _Page:
@@ -81,18 +78,35 @@ class _Page:
         self._raw, self._page, self._text = raw, page, page.get_textpage()
         self._turns, self._rectangle = page.get_rotation() // 90, raw.FS_RECTF()
         self._is_garbled = False
+        self._box = lru_cache(2)(self._find_box)
+        drawn = list(page.get_objects([raw.FPDF_PAGEOBJ_IMAGE, raw.FPDF_PAGEOBJ_PATH]))
+        paths = [each for each in drawn if each.type == raw.FPDF_PAGEOBJ_PATH]
+        self._pictures = [_bounds(each) for each in drawn if each.type == raw.FPDF_PAGEOBJ_IMAGE]
+        self._paths = list(map(_bounds, paths))
+        self._segments = sum(map(raw.FPDFPath_CountSegments, paths))
         self.lines = self._read_lines()
+
+    def text(self) -> str:
+        """Return the text, with a mark for a picture after the words beside it, or at the end."""
+        lines, has_others = [[replace(cell) for cell in line] for line in self.lines], False
+        for box in map(self._upright, self._pictures):
+            if min(box.height, box.right - box.left) < _THICKEST_STROKE:
+                continue  # It is a rule.
+            if not (cell := cell_before(lines, box)):
+                has_others = True
+            elif not cell.text.endswith(picture()):
+                cell.text += f" {picture()}"
+        return "\n".join(filter(None, [page_text(lines), picture() * has_others]))
 
     def why_unread(self) -> str | None:
         """Return why the page's text is not all that it shows, or `None`."""
         if self._is_garbled:
             return _GARBLED
-        raw, (width, height) = self._raw, self._page.get_size()
+        (width, height), pictures = self._page.get_size(), self._pictures
         cells = [cell for line in self.lines for cell in line]
         characters = sum(len(cell.text) for cell in cells)
         if characters > 5 * _STAMP_CHARACTERS:
             return None
-        pictures = list(map(_bounds, self._page.get_objects([raw.FPDF_PAGEOBJ_IMAGE])))
         covered = sum((box.right - box.left) * (box.top - box.bottom) for box in pictures)
         share, boxes = covered / (width * height), list(map(self._upright, pictures))
         over = sum(any(box.holds(line[0].box) for box in boxes) for line in self.lines)
@@ -101,9 +115,7 @@ class _Page:
             return _SCAN
         if cells:
             return None
-        paths = self._page.get_objects([raw.FPDF_PAGEOBJ_PATH])
-        is_drawn = sum(raw.FPDFPath_CountSegments(path) for path in paths) > _OUTLINES
-        return _SCAN if share > 0.01 or is_drawn else None
+        return _SCAN if share > 0.01 or self._segments > _OUTLINES else None
 
     def annotations(self, form: Any) -> Iterator[str]:
         """Yield what was filled in on the page's form or typed on it, which lies apart."""
@@ -120,20 +132,27 @@ class _Page:
                     value = ""  # All the buttons of a group have the value of the chosen one.
             elif not value and kind not in (raw.FPDF_ANNOT_LINK, raw.FPDF_ANNOT_POPUP):
                 name, value = "Note", _string(raw.FPDFAnnot_GetStringValue, each, b"Contents")
+                if not value.strip() and kind in (raw.FPDF_ANNOT_STAMP, raw.FPDF_ANNOT_INK):
+                    value = picture()
             raw.FPDFPage_CloseAnnot(each)
             if value.strip() and value != "Off":
                 yield f"{name}: " + "\n".join(value.splitlines())
 
     def _read_lines(self) -> list[Line]:
         """Return PDFium's lines, in its order, each split into cells at its wide gaps."""
-        raw, handle = self._raw, self._text.raw
-        codes = (raw.FPDFText_GetUnicode(handle, at) for at in range(self._text.count_chars()))
-        text = "".join(chr(code if 0 < code < 0x110000 else 0xFFFD) for code in codes)
+        raw, handle, text = self._raw, self._text.raw, self._characters()
         lines: list[Line] = []
         # PDFium adds a space at each gap. Where a page has spaces of its own, those separate cells.
         spaces = (match.start() for match in re.finditer(" ", text))
         added = {at for at in spaces if raw.FPDFText_IsGenerated(handle, at) == 1}
         added = added if text.count(" ") - len(added) > len(added) / 9 else set()
+        shown = list(text)
+        for first, last in set(self._struck()):
+            shown[first], shown[last] = f"~~{text[first]}", f"{text[last]}~~"
+        for run in _RIGHT_TO_LEFT.finditer(text):
+            # PDFium leaves the letters in the order in which they stand if each is drawn alone.
+            if self._box(run.start()).right < self._box(run.end() - 1).left:
+                shown[run.start() : run.end()] = reversed(shown[run.start() : run.end()])
         is_broken = False
         for word in _WORD.finditer(text):
             start, last = word.start(), word.end() - 1
@@ -142,25 +161,57 @@ class _Page:
                     all(raw.FPDFText_HasUnicodeMapError(handle, at) == 1 for at in (start, last))
                     or bool(_UNNAMED.search(word[0]))
                 )
-                for cell in self._cells(text, start, last):
+                for first, end in self._parts(word):
+                    box = self._box(first).joined(self._box(end - 1))
+                    cell = Cell(_repaired("".join(shown[first:end]).replace("\0", "")), box)
                     add_word(
                         lines, cell, is_broken, has_space=not is_broken and start - 1 not in added
                     )
             is_broken = text[last] in "\n\x02\ufffe"
         return lines
 
-    def _cells(self, text: str, start: int, last: int) -> Iterator[Cell]:
-        """Yield a word. It is split where digits change their height, as raised cents do."""
-        first, end = self._box(start), self._box(last)
-        if not first.is_level_with(end):
-            for at in range(start + 1, last + 1):
-                before, here = self._box(at - 1), self._box(at)
-                if text[at - 1 : at + 1].isdecimal() and not before.is_level_with(here):
-                    yield Cell(_repaired(text[start:at]), first.joined(before))
-                    start, first = at, here
-        yield Cell(_repaired(text[start : last + 1]), first.joined(end))
+    def _characters(self) -> str:
+        """Return the page's characters, with NULs for each line break that is none.
 
-    def _box(self, index: int) -> Box:
+        PDFium may break a line before a ligature, although it touches the letter before it.
+        """
+
+        def line_break(found: re.Match[str]) -> str:
+            before, after = self._box(found.start() - 1), self._box(found.end())
+            if not before.runs_into(after):
+                return found[0]
+            return "  " if found.string[found.start() - 1] == " " else "\0\0"
+
+        raw, handle = self._raw, self._text.raw
+        codes = (raw.FPDFText_GetUnicode(handle, at) for at in range(self._text.count_chars()))
+        text = "".join(chr(code if 0 < code < 0x110000 else 0xFFFD) for code in codes)
+        return re.sub(r"(?<=.)\r\n(?=[^\W\d])", line_break, text)
+
+    def _parts(self, word: re.Match[str]) -> Iterator[tuple[int, int]]:
+        """Return a word's span, split where digits change their height, as raised cents do."""
+        pairs = (pair.end() for pair in _DIGIT_PAIR.finditer(word.string, *word.span()))
+        steps = (at for at in pairs if not self._box(at - 1).is_level_with(self._box(at)))
+        return pairwise([word.start(), *steps, word.end()])
+
+    def _struck(self) -> Iterator[tuple[int, int]]:
+        """Yield the first and the last character under each line that strikes out some text.
+
+        Such a line runs through the middle of the letters, and starts and ends with them.
+        """
+        for drawn in self._paths:
+            stroke, x, y = self._upright(drawn), *drawn.middle
+            if not stroke.height < _THICKEST_STROKE < stroke.right - stroke.left:
+                continue
+            ends = [(x, drawn.bottom), (x, drawn.top)]
+            ends = ends if self._turns % 2 else [(drawn.left, y), (drawn.right, y)]
+            inside = [(a + _towards(a, x), b + _towards(b, y)) for a, b in ends]
+            found = [self._text.get_index(*each, 2, 2 * _THICKEST_STROKE) for each in inside]
+            if None not in found and (first := min(found)) < (last := max(found)):
+                boxes = self._box(first), self._box(last)
+                if all(map(stroke.crosses, boxes)) and stroke.ends_with(boxes[0].joined(boxes[1])):
+                    yield first, last
+
+    def _find_box(self, index: int) -> Box:
         self._raw.FPDFText_GetLooseCharBox(self._text.raw, index, found := self._rectangle)
         return self._upright(Box(found.left, found.bottom, found.right, found.top))
 
@@ -170,12 +221,17 @@ class _Page:
         return box
 
 
-def _bounds(picture: Any) -> Box:
-    """Return where a picture is on its page, through the forms that it is nested in."""
-    bounds = picture.get_bounds()
-    while picture := picture.container:
-        bounds = picture.get_matrix().on_rect(*bounds)
+def _bounds(drawn: Any) -> Box:
+    """Return where an object is on its page, through the forms that it is nested in."""
+    bounds = drawn.get_bounds()
+    while drawn := drawn.container:
+        bounds = drawn.get_matrix().on_rect(*bounds)
     return Box(*bounds)
+
+
+def _towards(start: float, goal: float) -> float:
+    """Return a step of at most two points."""
+    return max(-2, min(goal - start, 2))
 
 
 def _repaired(word: str) -> str:

@@ -24,6 +24,10 @@ class Box(NamedTuple):
     def height(self) -> float:
         return self.top - self.bottom
 
+    @property
+    def middle(self) -> tuple[float, float]:
+        return (self.left + self.right) / 2, (self.bottom + self.top) / 2
+
     def overlap(self, other: Box) -> float:
         """Return how much of their width two boxes share. It is negative for a gap between them."""
         return min(self.right, other.right) - max(self.left, other.left)
@@ -36,6 +40,17 @@ class Box(NamedTuple):
 
     def is_beside(self, other: Box) -> bool:
         return self.bottom <= other.top and other.bottom <= self.top
+
+    def runs_into(self, other: Box) -> bool:
+        """Return whether the letter `other` follows this one with no gap."""
+        is_close = abs(other.left - self.right) < 0.12 * max(self.height, other.height)
+        return is_close and self.bottom < other.middle[1] < self.top
+
+    def crosses(self, letter: Box) -> bool:
+        return 0.3 * letter.height < self.middle[1] - letter.bottom < 0.65 * letter.height
+
+    def ends_with(self, text: Box) -> bool:
+        return max(abs(self.left - text.left), abs(self.right - text.right)) < 0.4 * text.height
 
     def holds(self, other: Box) -> bool:
         return self.overlap(other) > 0 and self.bottom <= other.bottom <= self.top
@@ -66,6 +81,18 @@ def add_word(lines: list[Line], word: Cell, is_broken: bool, has_space: bool) ->
         lines[-1].append(word)
     else:
         cell.text, cell.box = f"{cell.text} {word.text}", cell.box.joined(word.box)
+
+
+def cell_before(lines: list[Line], picture: Box) -> Cell | None:
+    """Return the cell that a picture follows, if the picture is part of a line."""
+    beside = (
+        cell
+        for line in lines
+        if picture.bottom < line[0].box.middle[1] < picture.top
+        for cell in line
+        if cell.box.left < picture.left and picture.height < 3 * cell.box.height
+    )
+    return max(beside, key=lambda cell: cell.box.left, default=None)
 
 
 def page_text(lines: list[Line]) -> str:

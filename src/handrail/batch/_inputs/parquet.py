@@ -60,7 +60,12 @@ class Parquet:
         reader = import_extra("pyarrow.parquet", "parquet").ParquetFile
         try:
             with self._path.open("rb") as file:  # Given a name, pyarrow might take it for a URL.
-                yield reader(file, buffer_size=_BUFFER_BYTES, pre_buffer=False)
+                yield reader(
+                    file,
+                    buffer_size=_BUFFER_BYTES,
+                    pre_buffer=False,
+                    page_checksum_verification=True,
+                )
         except (arrow.ArrowException, OSError, ValueError, OverflowError) as error:
             raise DefinitionError(f"cannot read {self._path} as Parquet: {error}") from error
 

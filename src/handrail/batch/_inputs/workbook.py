@@ -12,6 +12,7 @@ from typing import Any
 from handrail._core.errors import DefinitionError
 from handrail._core.faults import Fault
 from handrail.batch._documents.cells import as_text, load, rows_of, value_of, values_of
+from handrail.batch._documents.damage import checked_zip
 from handrail.batch._inputs.header import HEADER_WITHIN_LINES, Header, Needs, normalize
 from handrail.batch._inputs.rows import Cells, Content
 
@@ -80,6 +81,7 @@ def _open(path: Path, *, values: bool) -> Iterator[Any]:
                     f"{path} unpacks to more than the limit of {MAX_UNPACKED_BYTES >> 20} MiB; "
                     "save the sheet as CSV"
                 )
+            checked_zip(file)
             with closing(load(file, values=values)) as book:
                 yield book
     except DefinitionError:
