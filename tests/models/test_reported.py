@@ -103,6 +103,15 @@ def test_a_cut_off_list_is_not_answered_with_less(provider, streams):
         (Lines, '{"Found": {"lines": [1, 2, ', '{"lines": [1]}', '{"lines": [1, 2]}'),
         (Lines, '{"Lines": [1, 2], "Sum": 3, ', "{}", '{"lines": [1, 2]}'),
         (list[int], "See [1]. Here: [1, 2, 3, ", "[1, 2]", "[1, 2, 3]"),
+        (list[int], "[1, 02, 3, ..., 4, ", "[1, 2, 3]", "[1, 2, 3, 4]"),
+        (list[str], '["a 24" screen, new", "b", "c', '["a", "b"]', '["a", "b", "c"]'),
+        (Lines, '{"sum": 1 + 2, "lines": [1, 2, // 9,\n', '{"lines": [1]}', '{"lines": [1, 2]}'),
+        (list[int], "Try [1, x, 3, 4, 5, </think>[1, x, 2, ", "[1]", "[1, 2]"),
+        *(
+            (list[dict[str, int]], f'[{{"a": 1}}, {bad}, {{"a": 3}}, ', json.dumps(two), three)
+            for two, three in [([{"a": 1}] * 2, json.dumps([{"a": 1}] * 3))]
+            for bad in ('{"a": 2', '"a": 2}', '{"a": 2}}', '{"a": NaN}', '{"a" 2}', '{"a": 2 * 4}')
+        ),
         (list[list[int]], "[[1, 2, 3, ", "[[1], [2]]", "[[1], [2, 3]]"),
         (dict[str, int], '```json\n{"a": 1, "b": 2, "c', '{"a": 1}', '{"x": 1, "y": 2}'),
         (list[str], '<think>["a", "b", "c"]</think>["a", "b', '["a"]', '["a", "b"]'),

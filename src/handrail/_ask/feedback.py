@@ -12,6 +12,8 @@ from handrail._contract.contract import Contract, parse_unlogged
 from handrail._core.faults import Fault, shorten
 from handrail._core.messages import ANSWER_IN_REASONING, Message, Reply
 from handrail._core.results import Failure, Result, failed, stamp
+from handrail._json.shape import unfinished_shape
+from handrail._json.values import DEEPEST
 from handrail._runtime.offload import offload
 from handrail._runtime.waiting import Waiter
 
@@ -78,6 +80,8 @@ class Corrections:
         if not verdict.success:
             if _is_cut_off(verdict):
                 self._cut_off.append(reply.text)
+            elif _is_malformed(verdict):
+                self._earlier.append(reply.text)
             return verdict
         if self._contract and (texts := [*self._cut_off, *self._earlier]):
             faults = await offload(waiter, texts, self._missing_items, self._contract, verdict)
@@ -89,7 +93,14 @@ class Corrections:
         return verdict
 
     def _missing_items(self, contract: Contract[Any], answer: Result[Any]) -> list[Fault]:
-        earlier = (t for t in self._earlier if _is_cut_off(parse_unlogged(contract, t, True)))
+        def was_cut_off(text: str) -> bool:
+            verdict = parse_unlogged(contract, text, True)
+            # A syntax error may hide that the text was also cut off.
+            return _is_cut_off(verdict) or (
+                _is_malformed(verdict) and bool(unfinished_shape(text, DEEPEST))
+            )
+
+        earlier = filter(was_cut_off, self._earlier)
         return missing_items(contract, [*self._cut_off, *earlier], answer.to_dict()["data"])
 
     def message_for(self, text: str, faults: Sequence[Fault]) -> Message:
@@ -104,6 +115,10 @@ class Corrections:
 
 def _is_cut_off(verdict: Result[Any]) -> bool:
     return not verdict.success and any(f.kind == "truncated" for f in verdict.error.faults)
+
+
+def _is_malformed(verdict: Result[Any]) -> bool:
+    return not verdict.success and any(f.kind == "syntax" for f in verdict.error.faults)
 
 
 def _list_faults(heading: str, faults: Sequence[Fault]) -> str:

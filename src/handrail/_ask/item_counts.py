@@ -10,8 +10,7 @@ from typing import Any
 
 from handrail._contract.contract import Contract, checker_of
 from handrail._core.faults import Fault
-from handrail._json.scanner import Document, Scanner
-from handrail._json.source import Source
+from handrail._json.shape import unfinished_shape
 from handrail._schema.cursor import Cursor, Cursors
 from handrail._schema.graph import SchemaGraph
 
@@ -26,11 +25,7 @@ def missing_items(contract: Contract[Any], cut_off: Sequence[str], answer: Any) 
     """
     graph = checker_of(contract).validator.graph
     kept, least = _Counts(answer, graph.declared), Counter[_Place]()
-    depth = checker_of(contract).limits.max_depth
-    for text in {part for whole in cut_off for part in (whole, _after_documents(whole, depth))}:
-        reader = contract.reader()
-        reader.feed(text)
-        document = reader.snapshot()
+    for document in (each for text in cut_off for each in _documents(contract, text)):
         # A provider's wrapper, as in `{"value": [...]}`, is taken off only a whole reply.
         is_wrapped = type(document) is dict and len(document) == 1 and () not in kept.maps
         if is_wrapped and graph.declared.isdisjoint(document):
@@ -44,14 +39,11 @@ def missing_items(contract: Contract[Any], cut_off: Sequence[str], answer: Any) 
     return []
 
 
-def _after_documents(text: str, max_depth: int) -> str:
-    """Return what follows the last whole document, such as a citation's `[1]`, or else `text`.
-
-    A reader stays with the first valid document, so it would not count the one that was cut off.
-    """
-    findings = takewhile(bool, Scanner(Source(text), max_depth).scan())
-    ends = (each.end for each in findings if type(each) is Document and not each.fault)
-    return text[max(ends, default=0) :]
+def _documents(contract: Contract[Any], text: str) -> list[Any]:
+    """Return a reply's first valid document, and the one that was cut off. They may be the same."""
+    reader = contract.reader()
+    reader.feed(text)
+    return [reader.snapshot(), unfinished_shape(text, checker_of(contract).limits.max_depth)]
 
 
 class _Counts:

@@ -42,6 +42,10 @@ _DISPLAYED = rf"\$\$[^$]{{1,2000}}+\$\$|{_PAIR}\[[^$]{{1,400}}?{_PAIR}\]"
 # Matches such a command with no formula around it: alone, or between operands as in `x \to 0`.
 _SYMBOL = rf"\\(?:to|tau|rho|n[lg]?eq|nmid|ncong){_WORD_END}"
 _LONE = rf"\A{_SYMBOL}\Z|(?:(?<!\\)\S |(?<![\w\\])[A-Za-z]){_SYMBOL} ?(?:[\w({_PAIR}-]|\Z)"
+# Matches `\neq` between a number or a closing bracket and an operand, as in `2\neq 3`.
+_AFTER_A_NUMBER = (
+    rf"(?:(?<!\w)\d++|[)}}])\\n[lg]?eq(?: ?-?\d++(?![\w:]| ?=)| (?:[A-Za-z]\b|{_PAIR}))"
+)
 _ROWS = r"begin\{|substack|matrix"
 
 
@@ -53,7 +57,7 @@ def has_command_as_escape(body: str) -> bool:
     inline = " ".join(re.findall(_INLINE, text))
     formulas = " ".join([inline, *re.findall(_DISPLAYED, text)])
     return bool(
-        re.search(rf"\\(?:{_NEVER_TEXT})|{_LONE}", text)
+        re.search(rf"\\(?:{_NEVER_TEXT})|{_LONE}|{_AFTER_A_NUMBER}", text)
         or re.search(rf"\\{_IN_A_FORMULA}", formulas)
         or re.search(rf"\\{_IN_AN_INLINE_FORMULA}", inline)
     )

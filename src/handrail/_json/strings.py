@@ -39,8 +39,10 @@ _MANGLED_ACCENT = (
     rf"(?:{_NUL}(?i:e[0-9a-f]|f[0-9a-d]|df|b[0f]|a[03])|(?<![a-z0-9]){_NUL}(?i:[cd][0-9a-f]))"
     r"(?![0-9]{2})"
 )
+# Matches a Windows path whose every backslash happens to start an escape, as in `C:\new\table`.
+_PATH_OF_ESCAPES = r"[C-H]:\\[nrt][a-z][\w.-]*+(?:\Z|\\[nrt])"
 # Matches what follows the backslash of every escape that makes a well-formed string doubtful.
-DOUBTFUL_ESCAPE = f"[bf][a-z]|u0000[a-fA-F]|{latex.COMMAND_AS_ESCAPE}"
+DOUBTFUL_ESCAPE = rf"[bf][a-z]|u0000[a-fA-F]|(?<=[C-H]:\\)[nrt][a-z]|{latex.COMMAND_AS_ESCAPE}"
 _PYTHON_ESCAPE = r"\\(?:x[0-9a-fA-F]{2}|U00[01][0-9a-fA-F]{5})"
 # Matches a sign of a Windows path: a drive, `.` or `..`, a variable or a registry key before a
 # backslash, or a folder named x64 or x86.
@@ -77,6 +79,7 @@ _DOUBLE_THEM = r"write every backslash as \\"
 TWO_READINGS = f"the backslashes can be read in two ways; {_DOUBLE_THEM}"
 _LATEX_LOOKALIKE = rf"\b or \f may start a word, as in \frac; {_DOUBLE_THEM}"
 _LATEX_AS_ESCAPE = rf"\t, \n or \r may start a command, as in \times; {_DOUBLE_THEM}"
+_PATH_AS_ESCAPE = rf"\t, \n or \r may be part of a path, as in C:\temp; {_DOUBLE_THEM}"
 _ACCENT_AS_NUL = r"\u0000 and two hex digits may be a mangled accent; write the letter itself"
 
 
@@ -110,6 +113,8 @@ def doubt_about(body: str) -> str | None:
     nuls = (unpaired := body.replace("\\\\", "  ")).count("\\u0000")
     if nuls and nuls == len(re.findall(_MANGLED_ACCENT, unpaired)):
         return _ACCENT_AS_NUL
+    if re.match(_PATH_OF_ESCAPES, body):
+        return _PATH_AS_ESCAPE
     return _LATEX_AS_ESCAPE if latex.has_command_as_escape(body) else None
 
 
