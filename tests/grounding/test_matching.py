@@ -225,6 +225,10 @@ def test_symbols_prefixes_and_pages(source, right, wrong):
     check(str, source, right, wrong)
 
 
+def test_a_logo_at_the_end_of_a_page_does_not_interrupt_a_sentence():
+    check(str, "the brass\n7\n[Picture not read]\n\f\nhinge broke", "brass hinge", "brass broke")
+
+
 @pytest.mark.parametrize(
     "locale", ["pl", "ru", "el", "tr", "fi", "hu", "cs", "lt", "ca", "he", "hi", "ar", "vi", "id"]
 )
@@ -330,7 +334,9 @@ def test_order_of_day_and_month(source):
         ("7:30 or 08:30", "07:30|19:30|08:30", "20:30"),
         ("from 9 to 5 pm", "09:00|17:00", "16:51"),
         ("total 12.50 for 3, 08:00:00+02:00", "08:00", "12:50|03:00|02:00"),
-        ("10:00-11:30", "10:00|11:30", ""),
+        ("10:00-11:30", "10:00|11:30|10:00Z", ""),
+        ("at 17:15 UTC+2", "17:15|17:15+02:00", "17:15Z|17:15-02:00"),
+        ("9:30 pm GMT, 08:00+05:45", "21:30Z|08:00+05:45", "21:30+01:00|08:00+05:00"),
         ("2-4pm, 11-1pm, 10:15 - 11:45 PM", "14:00|16:00|11:00|13:00|22:15", "02:00|23:00|10:15"),
         ("2031-06-12 - 3pm", "15:00", "12:00"),
         ("à «14 h 30», Time: «16.05», kl. «09.10», alle 5", "14:30|16:05|09:10", "14:00|05:00"),
@@ -354,6 +360,8 @@ def test_times(source, right, wrong):
         ),
         ("3 pm on 5 June\n4 pm on 6 June", "2031-06-05T15:00|2031-06-06T16:00", "2031-06-05T16:00"),
         ("5 June 2031", "2031-06-05T00:00", "2031-06-05T09:00"),
+        ("Thu, 5 Jun 2031 10:30:15 -0700", "2031-06-05T10:30:15-07:00", "2031-06-05T10:30:15Z"),
+        ("2031-06-05T10:30:15Z", "2031-06-05T10:30:15+00:00", "2031-06-05T10:30:15+02:00"),
     ],
 )
 def test_dates_with_times(source, right, wrong):

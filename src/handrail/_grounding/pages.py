@@ -13,11 +13,13 @@ _OF = r"(?: ?(?:/|of|von|sur|de|di|van|av|z|из) ?\d{1,4})?"
 _NAMED = re.compile(
     rf"\n[ \t]*(?:{_PAGE} ?\d{{1,4}}{_OF}|[-–—] ?\d{{1,4}} ?[-–—])[ \t\r]*(?=\n)", re.I
 )
+_PICTURE = re.compile(r"\[Picture not read\]")  # A batch writes this at the end of a page.
 _NUMBER = re.compile(rf"\W*(?:{_PAGE} ?)?(?:\d{{1,4}}|[ivx]{{1,6}}){_OF}\W*", re.I)
 
 
 def without_margins(text: str) -> str:
-    """Return `text` with spaces in the place of its page numbers and running headers."""
+    """Return `text` with spaces in the place of its page numbers, running headers and logos."""
+    text = _PICTURE.sub(lambda mark: " " * len(mark[0]), text)
     lines = {span: text[slice(*span)] for span in _lines_at_breaks(text)}
     shapes = {span: re.sub(r"\d+", "0", line.strip()) for span, line in lines.items()}
     counts = Counter(shapes.values())

@@ -15,7 +15,7 @@ from handrail._grounding.dates import Day, Reading, find_dates, order_of
 from handrail._grounding.numbers import Numbers
 from handrail._grounding.pages import without_margins
 from handrail._grounding.text import Text
-from handrail._grounding.times import Clock, find_times
+from handrail._grounding.times import Clock, find_times, offsets_at
 from handrail._grounding.words import Words
 
 _MIDNIGHT = (0, 0, 0)
@@ -49,15 +49,21 @@ class Source:
         return []
 
     def find_time(self, value: time) -> list[Span]:
-        return self._clocks.get((value.hour, value.minute, value.second), [])
+        return self._in_zone(value, self._clocks.get((value.hour, value.minute, value.second), []))
 
     def find_moment(self, value: datetime, order: str | None) -> list[Span]:
         """Return spans that cover the date and its time. A date alone matches midnight."""
         clock = value.hour, value.minute, value.second
         for keys in _keys(value, order or self._order):
             if spans := {span for key in keys for span in self._moments.get((*key, clock), ())}:
-                return sorted(spans)
+                return self._in_zone(value, sorted(spans))
         return self.find_date(value, order) if clock == _MIDNIGHT else []
+
+    def _in_zone(self, value: datetime | time, spans: list[Span]) -> list[Span]:
+        """Return `spans` without those that state another UTC offset than `value` has."""
+        if (offset := value.utcoffset()) is None:
+            return spans
+        return [span for span in spans if offset in (offsets_at(self._text, span) or {offset})]
 
     @cached_property
     def _text(self) -> Text:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
+from datetime import timedelta
 
 from handrail._grounding.characters import Span
 from handrail._grounding.number_words import BELOW_100, CARDINAL, whole_number
@@ -46,6 +47,24 @@ _UNTIL = re.compile(r" ?(?:-|to|until) ?(\d\d?)(?:[:.][0-5]\d)? ?([ap])\.?m(?![a
 _COMPACT = re.compile(
     r"(?:(?<=\d{8}t)|(?<![\w.,])(?=\d{4} ?hrs\b))([01]\d|2[0-3])([0-5]\d)([0-5]\d)?(?!\d)"
 )
+# Matches a time with its UTC offset. A bare minus needs seconds before it, or it may be a range.
+_ZONED = re.compile(
+    r"\d:\d\d(?P<seconds>:\d\d(?:[.,]\d{1,9})?)?(?: ?[ap]m)? ?"
+    r"(?=z\b|\(?(?:utc|gmt)|(?(seconds)[-+]|\+)[01]\d:?(?:[03]0|45)(?![:\d]))"
+    r"(?:z|\(?(?:utc|gmt))?(?: ?(?P<sign>[-+])(?P<hours>[01]?\d)(?::?(?P<minutes>[0-5]\d))?(?!\d))?"
+)
+_ZONE_LENGTH = 24
+
+
+def offsets_at(text: Text, span: Span) -> set[timedelta]:
+    """Return the UTC offsets that a text states for the times in `span`."""
+    found = _ZONED.finditer(text.plain, span[0], span[1] + _ZONE_LENGTH)
+    return {
+        timedelta(hours=int(each["hours"] or 0), minutes=int(each["minutes"] or 0))
+        * (-1 if each["sign"] == "-" else 1)
+        for each in found
+        if each.start() < span[1]
+    }
 
 
 def find_times(text: Text) -> list[tuple[Clock, Span]]:
