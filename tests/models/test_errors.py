@@ -274,3 +274,21 @@ def test_an_empty_account_stops_a_batch_and_fails_no_row(tmp_path):
 def test_a_batch_goes_on_with_a_fallback_whose_account_is_not_empty(tmp_path):
     empty = Scripted([ModelError("Empty.", reason="no_credit")] * 3)
     assert three_rows(tmp_path, empty, Scripted([FOUR] * 3)).succeeded == 3
+
+
+@pytest.mark.parametrize("is_async", [False, True])
+def test_a_stream_with_no_events_is_the_servers_failure(provider, is_async):
+    result = Mock(provider, [sse(b"")], is_async, max_retries=0).stream("?", COUNT)[2]
+    assert (result.error.category, result.exception.kind) == ("model_error", "transient")
+
+
+@pytest.mark.parametrize("provider", ["openai", "openai-chat", "anthropic"])
+def test_a_body_is_utf_8_whatever_its_label(provider):
+    def ask(letter):
+        content = body(provider, Says('{"name": "Zo@"}')).encode().replace(b"@", letter)
+        headers = {"content-type": "application/json; charset=iso-8859-1"}
+        response = httpx2.Response(200, content=content, headers=headers)
+        return Mock(provider, [response]).ask("?", {"name": "str"})
+
+    assert ask("ë".encode()).data == {"name": "Zoë"}
+    assert ask(b"\xeb").error.category == "model_error"

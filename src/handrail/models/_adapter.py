@@ -152,9 +152,12 @@ class Adapter(ABC):
             client = self._client
             schemas, server, arguments = self._prepare(client, request)
             assembler, editor = self._wire.assembler(), schemas.undo.editor()
+            event = None
             with closing(self._events(client, arguments)) as events:
                 for event in events:
                     yield editor.feed(assembler.add(event))
+            if event is None:
+                raise _no_events()
             yield self._read(assembler.body(), request, schemas, server)
             return
         except Exception as error:
@@ -171,10 +174,13 @@ class Adapter(ABC):
             client = await self._async_client()
             schemas, server, arguments = self._prepare(client, request)
             assembler, editor = self._wire.assembler(), schemas.undo.editor()
+            event = None
             async with aclosing(self._events_async(client, arguments)) as events:
                 async for event in events:
                     text = assembler.add(event)
                     yield await offload(ASYNC, text, editor.feed, text)
+            if event is None:
+                raise _no_events()
             body = assembler.body()
             yield await offload(ASYNC, body, self._read, body, request, schemas, server)
             return
@@ -328,6 +334,10 @@ class Adapter(ABC):
 
     @abstractmethod
     def _events_async(self, client: Any, arguments: Json) -> AsyncGenerator[Json]: ...
+
+
+def _no_events() -> ModelError:
+    return ModelError("the server answered with no stream of events", kind="transient")
 
 
 def _is_one_document(text: str) -> bool:

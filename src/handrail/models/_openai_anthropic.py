@@ -76,13 +76,13 @@ class _SdkAdapter(Adapter):
 
     def _post(self, client: Any, arguments: Json) -> str:
         response = attrgetter(self._resource)(client).with_raw_response.create(**_ready(arguments))
-        return str(response.http_response.text)
+        return _body_of(response)
 
     async def _post_async(self, client: Any, arguments: Json) -> str:
         response = await attrgetter(self._resource)(client).with_raw_response.create(
             **_ready(arguments)
         )
-        return str(response.http_response.text)
+        return _body_of(response)
 
     def _open(self, client: Any, arguments: Json) -> Any:
         resource = attrgetter(self._resource)(client)
@@ -97,6 +97,11 @@ class _SdkAdapter(Adapter):
         async with await self._open(client, arguments) as events:
             async for event in events:
                 yield event.to_dict(warnings=False)
+
+
+def _body_of(response: Any) -> str:
+    """Return a body as UTF-8, as JSON must be. `text` would obey a wrong charset, or lose bytes."""
+    return str(response.http_response.content, "utf-8-sig")
 
 
 @lru_cache(maxsize=64)
