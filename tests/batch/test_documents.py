@@ -141,9 +141,20 @@ TEXTS = {
     ),
     "ruled.pdf": (pdf(put(60, 90, "99.00") + b"9 92.5 500 .5 re f\n"), "99.00"),
     "cents.pdf": (pdf(b"BT /Plain 10 Tf 9 9 Td (12) Tj 3 Ts (50) Tj 0 Ts (.) Tj ET"), "12 50."),
-    "ligature.pdf": (
-        pdf(b".5 0 0 .5 0 300 cm " + put(9, 90, "o") + spelt(14.6, "ff") + put(20.2, 90, "er")),
-        "offer",
+    "ligature.pdf": (  # Its wide gaps make PDFium take the page for vertical writing.
+        pdf(
+            b"".join(put(9, y, "a") + put(500, y, "7") for y in (130, 120, 110, 100))
+            + (put(9, 90, "o") + spelt(14.6, "ff") + put(20.2, 90, "er"))
+        ),
+        "a\t7\n" * 4 + "offer",
+    ),
+    "name.pdf": (
+        pdf(
+            put(9, 90, "Pay this to")
+            + b"".join(map(spelt, (60, 65.6, 75, 80.6), "ןבלא"))
+            + put(90, 90, "by the end of the week")
+        ),
+        "Pay this to\tאל בן by the end of the week",
     ),
     "arabic.pdf": (pdf(b"".join(map(spelt, (9, 14.6, 20.2), "بتك"))), "كتب"),
     "plain.txt": ("café\n12".encode(), "café\n12"),

@@ -19,7 +19,7 @@ _AFTER_A_STRING = r"""\s*+(?:[]},:]|\Z)| *+[\r\n]| ++[\d"{\[]"""
 _STRING = rf"""(?P<quote>["'])(?:\\.|(?!(?P=quote)(?:{_AFTER_A_STRING})).)*+.?"""
 _TOKEN = re.compile(
     r"(?s)//[^\n]*+|/\*.*?(?:\*/|\Z)|(?P<open>[\[{])|(?P<close>[]}])"
-    rf"""|(?P<value>{_STRING}|[^][{{}}"',:\n/]++(?=.))(?P<colon>\s*+:)?"""
+    rf"""|(?P<value>{_STRING}|[^][{{}}"',:\n/]++)(?P<colon>\s{{0,20}}+:)?"""
 )
 _BARE_VALUE = re.compile(r"[-+$]?\.?\d|(?i:true|false|null|none|nan|undefined)\b")
 
@@ -65,7 +65,9 @@ def _read(text: str, start: int, max_depth: int) -> tuple[Any, int]:
                 stack.append(top[-1])
             elif type(top) is list:
                 stack.pop()
-        elif token["open"] or token["quote"] or _BARE_VALUE.match(word):
+        elif (
+            token["open"] or token["quote"] or (_BARE_VALUE.match(word) and token.end() < len(text))
+        ):
             value: Any = {"[": [], "{": {}}.get(token["open"])
             if token["open"] and type(top) is dict and key is None and len(stack) > 1:
                 stack.pop()  # An item lacks its closing brace.

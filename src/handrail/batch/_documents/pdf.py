@@ -8,7 +8,7 @@ import re
 from collections.abc import Callable, Iterator
 from contextlib import closing
 from dataclasses import replace
-from functools import lru_cache
+from functools import lru_cache, reduce
 from itertools import pairwise
 from typing import Any
 
@@ -16,7 +16,15 @@ from handrail._core.errors import import_extra
 from handrail._core.faults import Fault
 from handrail.batch._documents.damage import has_corrupt_stream, has_lost_objects
 from handrail.batch._documents.document import BY_SIGHT, PAGE_BREAK, File, Pieces, not_read, picture
-from handrail.batch._documents.pdf_layout import Box, Cell, Line, add_word, cell_before, page_text
+from handrail.batch._documents.pdf_layout import (
+    RIGHT_TO_LEFT,
+    Box,
+    Cell,
+    Line,
+    add_word,
+    cell_before,
+    page_text,
+)
 
 _SCAN = f"a picture with little or no text, as with a scan; {BY_SIGHT}"
 _GARBLED = f"its font does not say which letters it draws; {BY_SIGHT}"
@@ -26,9 +34,7 @@ _OUTLINES = 200  # A page with no text and more path segments than this has draw
 _LINE_END_HYPHENS = {0x02: "-", 0xFFFE: "-"}
 _WORD = re.compile(r"[^\s\x02\ufffe]+[\x02\ufffe]?|[\n\x02\ufffe]")
 _DIGIT_PAIR = re.compile(r"\d(?=\d)")
-_RIGHT_TO_LEFT = re.compile(
-    "[\u05d0-\u05f2\u0621-\u065f\u066e-\u06d3\ufb1d-\ufdff\ufe70-\ufefc]{2,}"
-)
+_RIGHT_TO_LEFT = re.compile(RIGHT_TO_LEFT + "{2,}")
 _THICKEST_STROKE = 4  # This is in points, like every length here.
 _UNNAMED = re.compile("[\x01-\x08\x0e-\x1b\ue000-\uf8ff\ufffd]{3}")
 
@@ -162,7 +168,9 @@ class _Page:
                     or bool(_UNNAMED.search(word[0]))
                 )
                 for first, end in self._parts(word):
-                    box = self._box(first).joined(self._box(end - 1))
+                    is_mixed = _RIGHT_TO_LEFT.search(text, first, end)
+                    edges = range(first, end) if is_mixed else (first, end - 1)
+                    box = reduce(Box.joined, map(self._box, edges))
                     cell = Cell(_repaired("".join(shown[first:end]).replace("\0", "")), box)
                     add_word(
                         lines, cell, is_broken, has_space=not is_broken and start - 1 not in added

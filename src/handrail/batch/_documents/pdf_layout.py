@@ -5,6 +5,7 @@ Text stays in the order in which it was drawn, which keeps paragraphs and addres
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
@@ -12,6 +13,8 @@ from typing import NamedTuple, TypeAlias
 _GAP_WITH_SPACE, _GAP_WITHOUT_SPACE = 0.8, 0.3
 _TABLE_GAP = 6  # A heading applies until a gap of this many lines.
 _WRAPPED_LINES = 6
+RIGHT_TO_LEFT = "[\u05d0-\u05f2\u0621-\u065f\u066e-\u06d3\ufb1d-\ufdff\ufe70-\ufefc]"
+_RIGHT_TO_LEFT_WORD = re.compile(f"{RIGHT_TO_LEFT}+")
 
 
 class Box(NamedTuple):
@@ -80,7 +83,29 @@ def add_word(lines: list[Line], word: Cell, is_broken: bool, has_space: bool) ->
     elif -cell.box.overlap(word.box) >= widest * max(cell.box.height, word.box.height):
         lines[-1].append(word)
     else:
-        cell.text, cell.box = f"{cell.text} {word.text}", cell.box.joined(word.box)
+        cell.text, cell.box = _extended(cell, word), cell.box.joined(word.box)
+
+
+def _extended(cell: Cell, word: Cell) -> str:
+    """Return a cell's text with one more word, in the order of reading.
+
+    In a line that runs from left to right, PDFium gives a Hebrew or Arabic phrase last word first.
+    """
+    found = _RIGHT_TO_LEFT_WORD.match(word.text)
+    if not found or word.box.left < cell.box.left:
+        return f"{cell.text} {word.text}"
+    words, numbers, phrase = cell.text.split(" "), list[str](), list[str]()
+    while words and words[-1][:1].isdecimal():
+        numbers.append(words.pop())
+    while words and (
+        _RIGHT_TO_LEFT_WORD.match(words[-1]) or (phrase and words[-1][:1].isdecimal())
+    ):
+        phrase.insert(0, words.pop())
+    while phrase and phrase[0][:1].isdecimal():
+        words.append(phrase.pop(0))
+    if not phrase:
+        return f"{cell.text} {word.text}"
+    return " ".join([*words, found[0], *numbers, *phrase]) + word.text[found.end() :]
 
 
 def cell_before(lines: list[Line], picture: Box) -> Cell | None:
