@@ -3,6 +3,8 @@
 import pytest
 
 from handrail import Journal, Toolbox
+from handrail._journal.journal import store_of
+from handrail._journal.reader import Reader
 
 SENT = {
     "order": "A-500",
@@ -19,7 +21,7 @@ def refund(order: str, cents: int, count: int, why: str, to: list[str], cc: str)
 
 
 @pytest.mark.parametrize("option", ["key", "exclusive"])
-def test_an_edit_of_what_is_quoted_is_refused_at_once_and_no_value_is_made_up(where, option):
+def test_a_request_lists_what_is_quoted_and_no_value_is_made_up(where, option):
     seen = []
 
     def name(args):
@@ -31,9 +33,8 @@ def test_an_edit_of_what_is_quoted_is_refused_at_once_and_no_value_is_made_up(wh
         box.tool(refund, approval=True, **{option: name})
         [id] = box.call("refund", SENT).meta.approvals
         assert seen == [SENT]
-        for change in ({"order": "A-501"}, {"to": ["Eve", "Bo"]}):
-            with pytest.raises(ValueError, match="would never run"):
-                journal.approve(id, args=SENT | change)
+        shown = Reader(store_of(journal)).request(id)
+        assert sorted(map(tuple, shown.fixed)) == [("order",), ("to", 0)]
         edit = SENT | {"cents": 400, "count": 2, "why": "scratched", "cc": "Cy"}
         journal.approve(id, args=edit)
         assert box.call("refund", SENT).meta.edited_args == edit

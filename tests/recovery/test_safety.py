@@ -2,6 +2,7 @@
 
 import asyncio
 import errno
+import json
 import sqlite3
 import ssl
 import threading
@@ -12,10 +13,13 @@ import pytest
 from pydantic import SecretStr
 
 import handrail
-from handrail import Call, Journal, NotRun, Ran, Reply, Toolbox, ToolError
+from handrail import Call, Journal, ModelError, NotRun, Ran, Reply, Toolbox, ToolError
+from handrail._journal.calls import Row, digest_of
+from handrail._policy.likeness import most_alike
 from handrail.testing import Scripted, inject
 from tests.conversations.helpers import told
 from tests.execution.helpers import verdict
+from tests.support import wait_until
 
 
 def shop(journal, paid, **options):
@@ -191,7 +195,7 @@ def asks(box, *replies, **options):
     return handrail.run(Scripted([*script, "Done."]), prompt, box, **options)
 
 
-@pytest.mark.parametrize("settler", ["recover", "the next call", "a late result"])
+@pytest.mark.parametrize("settler", ["recover", "the next call", "a late result", "a person"])
 def test_a_reworded_retry_is_stopped_whoever_has_found_that_the_call_ran(journal, settler):
     paid, answers, may_end = [], [None, Ran("paid")], threading.Event()
     if settler == "a late result":
@@ -211,36 +215,127 @@ def test_a_reworded_retry_is_stopped_whoever_has_found_that_the_call_ran(journal
             asks(box, [("A7", "sorry")], conversation=(chat := box.conversation("c")))
         if settler == "recover":
             box.recover()
+        elif settler == "a person":
+            journal.resolve(journal.claims()[0].id, executed="yes")
     retries = [("A7", "again"), ("A7", "once more"), ("B2", "other")]
     again = asks(box, retries, [("A7", "more")], [("A7", "third")], conversation=chat)
     assert ["has now been found" in each for each in told(again)] == [True, True, *[False] * 3]
     assert paid == ["A7", "B2", "A7", "A7"]
 
 
-@pytest.mark.parametrize("how", ["follow-up", "person"])
-def test_a_call_whose_end_is_known_stops_no_other(journal, how):
-    answers = [None, Ran("paid")]
-    box = noting(journal, paid := [], reconcile=lambda args, context: answers.pop(0))
+def lose_and_settle(journal, box, *calls, **options):
+    async def together():
+        chat = options["conversation"]
+        await asyncio.gather(*(box.call_async("pay", each, conversation=chat) for each in calls))
+
+    with inject("pay", "lost_reply", times=len(calls)):
+        asyncio.run(together())
+    for call in journal.claims():
+        journal.resolve(call.id, executed="yes")
+
+
+@pytest.mark.parametrize("is_read", [True, False])
+@pytest.mark.parametrize("news", ["note", "notice"])
+def test_news_of_a_lost_call_counts_only_once_the_model_has_read_it(journal, news, is_read):
+    box = noting(journal, paid := [])
     with inject("pay", "lost_reply"):
         lost = asks(box, [("A7", "sorry")], conversation=(chat := box.conversation("c")))
-    if how == "person":
-        journal.resolve(journal.claims()[0].id, executed="yes")
-    prompt = lost.transcript.follow_up("More.") if box.recover() else "More."
-    assert asks(box, [("A7", "more")], prompt=prompt, conversation=chat) and paid == ["A7"] * 2
+    journal.resolve(journal.claims()[0].id, executed="yes")
+    last = "Done." if is_read else ModelError("down")
+    if news == "note":
+        handrail.run(Scripted([last]), lost.transcript.follow_up("Well?"), box, conversation=chat)
+    else:
+        retry = Reply(calls=[Call("1", "pay", {"order": "A7", "note": "again"})])
+        handrail.run(Scripted([retry, last]), "Again.", box, conversation=chat)
+    assert asks(box, [("A7", "more")], conversation=chat) and paid == ["A7"] * (1 + is_read)
 
 
-def test_a_value_excludes_whether_a_tool_gets_it_as_a_secret_or_not(journal):
-    box = Toolbox(journal=journal)
+def test_each_of_two_lost_calls_is_told_of_by_its_own_retry(journal):
+    paid, box = [], Toolbox(journal=journal)
+    both = asyncio.Barrier(2)
 
-    @box.tool(exclusive=lambda args: args["card"].get_secret_value())
-    def charge(card: SecretStr) -> None: ...
+    @box.tool
+    async def pay(order: str, note: str) -> str:
+        paid.append(order)
+        if len(paid) <= 2:
+            await both.wait()
+        return "paid"
 
-    @box.tool(exclusive=lambda args: args["card"])
-    def block(card: str) -> None: ...
+    calls = [{"order": order, "note": "EUR"} for order in ("A7", "B2")]
+    lose_and_settle(journal, box, *calls, conversation=(chat := box.conversation("c")))
+    for order in ("A7", "B2"):
+        retry = Reply(calls=[Call("1", "pay", {"order": order.lower(), "note": "EUR"})])
+        again = asyncio.run(
+            handrail.run_async(Scripted([retry, "Done."]), "Again.", box, conversation=chat)
+        )
+        assert f'"{order}"' in told(again)[0]
+    assert len(paid) == 2
 
-    for card, first, second in (("4111", "charge", "block"), ("4222", "block", "charge")):
-        for _ in range(3):
-            assert box.call(second, {"card": card})
-        with inject(first, "lost_reply"):
-            box.call(first, {"card": card})
-        assert verdict(box.call(second, {"card": card})) == ("conflict", "no")
+
+@pytest.mark.parametrize(
+    ("lost", "later", "is_retry"),
+    [
+        ({"cents": 500}, {"cents": 499}, True),
+        ({"text": "Hello, all"}, {"text": "Hello all!"}, True),
+        ({"order": "A7", "cents": 500}, {"order": "a7", "cents": 499}, True),
+        ({"order": "1001", "why": "late"}, {"order": "1001", "why": "delayed"}, True),
+        ({"to": ["a@x.example"], "text": "Hi"}, {"to": ["a@x.example"], "text": "Hey"}, True),
+        ({"line": {"order": "A7"}, "why": "x"}, {"line": {"order": "A7"}, "why": "y"}, True),
+        ({"order": 7, "why": "It was late"}, {"order": 7, "why": "It came late"}, True),
+        ({"order": 7}, {"order": 7, "note": "late"}, True),
+        ({"order_id": 7, "why": "late"}, {"order_id": 7, "why": "delayed"}, True),
+        ({"order_id": 7, "cents": 500}, {"order_id": 8, "cents": 500}, False),
+        ({"order": 7, "cents": 500}, {"order": 8, "cents": 300}, False),
+        ({"order": "A7", "amount": "5.00"}, {"order": "B2", "amount": "5.00"}, False),
+        ({"to": "ann", "cents": 500}, {"to": "bo", "cents": 500}, False),
+    ],
+)
+def test_what_counts_as_a_retry(lost, later, is_retry):
+    row = Row(id="1", state="succeeded", tool="pay", created=0, updated=0, args=json.dumps(lost))
+    assert most_alike(later, [row]) == [row] * is_retry
+
+
+def test_a_late_result_is_stored_after_an_outage_and_the_model_is_told(tmp_path):
+    paid, is_locked, may_end = [], threading.Event(), threading.Event()
+    with Journal(path := tmp_path / "journal.db", timeout=0.1) as journal:
+        other = sqlite3.connect(path, isolation_level=None, check_same_thread=False)
+
+        def pay(order: str, note: str) -> str:
+            paid.append(order)
+            other.execute("BEGIN IMMEDIATE")
+            is_locked.set()
+            may_end.wait(60)
+            return "paid"
+
+        (box := Toolbox(journal=journal)).tool(pay, timeout=0.5)
+        asks(box, [("A7", "sorry")], conversation=(chat := box.conversation("c")))
+        assert is_locked.wait(60)
+        may_end.set()
+        time.sleep(0.5)  # The result's first write fails.
+        other.close()
+        wait_until(lambda: journal.calls()[0].state == "succeeded")
+        assert "has now been found" in told(asks(box, [("A7", "again")], conversation=chat))[0]
+        assert paid == ["A7"]
+
+
+@pytest.mark.parametrize("form", ["{}", "card/{}", "card-{}", "{}@bank"])
+def test_a_value_excludes_whether_a_tool_gets_it_as_a_secret_or_not(where, sql, form):
+    with Journal(where) as journal, Journal(where) as elsewhere:
+        boxes = {"charge": Toolbox(journal=journal), "block": Toolbox(journal=elsewhere)}
+
+        @boxes["charge"].tool(exclusive=lambda args: form.format(args["card"].get_secret_value()))
+        def charge(card: SecretStr) -> None: ...
+
+        @boxes["block"].tool(exclusive=lambda args: form.format(args["card"]))
+        def block(card: str) -> None: ...
+
+        for card, first, second in (("4111", "charge", "block"), ("4222", "block", "charge")):
+            for _ in range(3):
+                assert boxes[second].call(second, {"card": card})
+            with inject(first, "lost_reply"):
+                boxes[first].call(first, {"card": card})
+            assert verdict(boxes[second].call(second, {"card": card})) == ("conflict", "no")
+    stored = {
+        value for (value,) in sql("SELECT exclusive FROM handrail_calls WHERE tool = 'charge'")
+    }
+    assert stored.isdisjoint(digest_of(form.format(card)) for card in ("4111", "4222"))

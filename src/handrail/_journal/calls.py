@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Iterable
 from functools import lru_cache
 from hashlib import sha256
 from typing import Any, NamedTuple
@@ -16,10 +17,9 @@ from handrail._journal.states import NEW, check_transition
 # Values of `Row.blocks`, which says what a call means for later calls of its tool.
 LOCK = "lock"  # They are refused in its conversation.
 REVIEW = "review"  # It reported a failure, so the next one there may need a person.
-# The next two were found to have run only after their caller had given up. Any conversation with no
-# name may continue another such, so there the next equal call is a repeat.
-NOTICE = "notice"  # A person has settled it.
-UNTOLD = "untold"  # handrail has, so nobody may know. A model that tries the like is told first.
+# It was found to have run only after its caller had given up, so a model that makes a call like it
+# is told first. If its conversation has no name, so is one that repeats it in another such.
+NOTICE = "notice"
 # Whether the meter `m`, which `totals.py` explains, may count a call of the tool `{}`.
 METER_COVERS = "substr({}, 1, length(m.prefix)) = m.prefix"
 _TELL_METERS = f"""INSERT INTO handrail_changes (meter, call_id, time)
@@ -96,7 +96,7 @@ class Row(NamedTuple):
     data: str | None = None  # JSON: the result, with secrets masked. NULL if it is not known.
     value: str | None = None  # JSON: what a replay needs beside `data`.
     error: str | None = None  # JSON: the failure.
-    blocks: str = ""  # `LOCK`, `REVIEW`, `NOTICE`, `UNTOLD` or nothing.
+    blocks: str = ""  # `LOCK`, `REVIEW`, `NOTICE` or nothing.
     is_unsettled: int = 0  # Whether `Journal.claims` lists it.
     output: str | None = (
         None  # JSON: the schemas of its result, while a person may have to give it.
@@ -156,9 +156,11 @@ def transition(
 ) -> Row:
     """Move a call to `state`, and return its new row. Raises `Stale` if `row` is out of date."""
     check_transition(row.state, state)
-    was_in_doubt = row.blocks == LOCK and (row.state == "unknown" or row.attempts > 1)
-    if was_in_doubt and changes.get("executed") == "yes":
-        changes["blocks"] = UNTOLD if cause.decided is None else "" if row.is_named else NOTICE
+    is_late = row.state != "running" or row.attempts > 1 or cause is not events.NO_CAUSE
+    was_known = row.executed == "yes" and row.blocks != NOTICE
+    has_run = changes.get("executed", row.executed) == "yes"
+    if is_late and has_run and row.scope and not (was_known or row.is_idempotent):
+        changes["blocks"] = NOTICE
     moved = update(transaction, row, state=state, updated=clock.now(), **changes)
     events.add(transaction, row.id, state, moved.updated, cause, changes.get("error"))
     return moved
@@ -177,11 +179,12 @@ def update(transaction: Transaction, row: Row, **changes: Any) -> Row:
     return changed
 
 
-def mark_told(transaction: Transaction, row: Row) -> None:
-    """Note that a call's result has reached its caller after all."""
-    if row.blocks == UNTOLD:
-        sql = "UPDATE handrail_calls SET blocks = '' WHERE id = ? AND blocks = ?"
-        transaction.send(sql, row.id, UNTOLD)
+def mark_told(transaction: Transaction, rows: Iterable[Row]) -> None:
+    """Note that the results of these calls have reached their caller after all."""
+    sql = f"UPDATE handrail_calls SET blocks = '' WHERE id = ? AND blocks = '{NOTICE}'"
+    for row in rows:
+        if row.blocks == NOTICE:
+            transaction.send(sql, row.id)
 
 
 def _note_change(transaction: Transaction, row: Row) -> tuple[str, ...]:

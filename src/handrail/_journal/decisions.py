@@ -100,7 +100,7 @@ def approve(
     if edit is not None:
         shown = from_json_column(row.args) if request.shown is None else request.shown
         wanted = with_earlier_secrets(edit, from_json_column(row.edit))
-        edit = None if same(wanted, shown) else check_edit(wanted, shown, request)
+        edit = None if same(wanted, shown) else check_edit(wanted, shown, request.input_schema)
         args = shown if edit is None else masked(edit, shown, request.input_schema)
         request = replace(request, shown=None if edit is None else shown)
         row = row._replace(args=json.dumps(args), edit=to_json_column(edit))

@@ -105,7 +105,7 @@ class Call:
         """Return the faults for which `Journal.approve` would refuse these arguments."""
         assert self.asked is not None
         try:
-            check_edit(edit, self.record.args, self.asked)
+            check_edit(edit, self.record.args, self.asked.input_schema)
         except EditRefused as refused:
             return refused.faults
         return ()

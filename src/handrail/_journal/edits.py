@@ -9,13 +9,11 @@ from typing import Any
 from handrail._contract.contract import Contract, checker_of
 from handrail._core.errors import DefinitionError
 from handrail._core.faults import Fault, Path, Refused, summarize
-from handrail._journal.records import Request
 from handrail._json.values import Limits, encode_value, same
 from handrail._schema.graph import SchemaGraph
 from handrail._schema.shape import SECRET_MASK
 
 _ABSENT = object()
-_FIXED = "with another value the call would never run; put it back, or deny the request"
 
 
 class EditRefused(DefinitionError, ValueError):
@@ -26,14 +24,14 @@ class EditRefused(DefinitionError, ValueError):
         self.faults = tuple(faults)
 
 
-def check_edit(edit: Any, shown: Any, request: Request) -> Any:
-    """Return a copy of `edit` if it fits the request's schema and key, or raise `EditRefused`.
+def check_edit(edit: Any, shown: Any, schema: dict[str, Any] | None) -> Any:
+    """Return a copy of `edit` if it meets the stored schema, or raise `EditRefused`.
 
     Values that the reviewer left as `shown` are not checked, because the call will use what the
     model sent for them. As shown, they may not meet the schema: a secret is masked, and a validator
     may have changed a value.
     """
-    if (schema := request.input_schema) is None:
+    if schema is None:
         raise EditRefused([Fault((), "type", "this request has no schema, so it cannot be edited")])
     try:
         edit = json.loads(encode_value(edit, Limits()))
@@ -47,8 +45,6 @@ def check_edit(edit: Any, shown: Any, request: Request) -> Any:
         checker_of(Contract.from_schema(schema, formats=False)).check_value(edit)
     except Refused as refused:
         faults += (f for f in refused.faults if not same(_at(edit, f.path), _at(shown, f.path)))
-    changed = (path for path in request.fixed if not same(_at(edit, path), _at(shown, path)))
-    faults += (Fault(tuple(path), "constraint", _FIXED) for path in changed)
     if faults:
         raise EditRefused(faults)
     return edit
@@ -118,7 +114,7 @@ def _misplaced_masks(edit: Any, shown: Any, path: Path) -> list[Fault]:
     return [f for step, item, was in parts for f in _misplaced_masks(item, was, (*path, step))]
 
 
-def _at(value: Any, path: Sequence[str | int]) -> Any:
+def _at(value: Any, path: Path) -> Any:
     try:
         for step in path:
             value = value[step]

@@ -14,12 +14,12 @@ from itertools import compress
 from typing import NamedTuple
 
 from handrail._journal import calls, conversations, leases
-from handrail._journal.calls import LOCK, NOTICE, REVIEW, UNTOLD, Row, scope_of
+from handrail._journal.calls import LOCK, NOTICE, REVIEW, Row, scope_of
 from handrail._journal.conversations import Header
 from handrail._journal.database import Transaction, marks_for
 from handrail._journal.expiry import is_due
 from handrail._journal.history import Histories, History
-from handrail._journal.identity import Fingerprints, Place
+from handrail._journal.identity import SECRET_PREFIX, Fingerprints, Place, secret_value
 from handrail._journal.records import holds_approval
 from handrail._journal.schema import HOLDS_KEY, IS_EFFECT
 from handrail._journal.states import WAITING
@@ -28,8 +28,8 @@ from handrail._journal.totals import Usage
 # A request of an older format that named no conversation is bound to this, and any call finds it.
 ANY_CONVERSATION = "\0"
 _DISMISSED = "('refused', 'withdrawn', 'expired')"
-_IS_UNHEARD = f"blocks IN ('{LOCK}', '{NOTICE}', '{UNTOLD}')"
-_ANY_BLOCKS = f"blocks IN ('', '{LOCK}', '{REVIEW}', '{NOTICE}', '{UNTOLD}')"
+_IS_UNHEARD = f"blocks IN ('{LOCK}', '{NOTICE}')"
+_ANY_BLOCKS = f"blocks IN ('', '{LOCK}', '{REVIEW}', '{NOTICE}')"
 
 
 class Subject(NamedTuple):
@@ -110,6 +110,8 @@ def read_facts(transaction: Transaction, call: Subject, histories: Histories, no
         if call.reads_history:
             facts.history = histories.read(transaction, call.scope, facts.header)
     _lock(transaction, call)
+    if len(values := call.exclusive) == 1:
+        call = call._replace(exclusive=(*values, *_as_a_secret(transaction, values[0])))
     found = _find(transaction, _searches(call, now))
     if call.place.may_branch and not (call.is_idempotent or found["key"]):
         found["branch"] = _unseen_effects(transaction, call)
@@ -128,8 +130,15 @@ def _lock(transaction: Transaction, call: Subject) -> None:
         transaction.lock("place", call.place.id)
     if call.key_ids:
         transaction.lock("key", call.key_ids[0])
-    for value in sorted(call.exclusive):
-        transaction.lock("exclusive", value)
+    if call.exclusive:
+        transaction.lock("exclusive", call.exclusive[-1])
+
+
+def _as_a_secret(transaction: Transaction, value: str) -> list[str]:
+    """Return the digest that another tool may hold for an `exclusive` value, as for a secret."""
+    sql = """SELECT salt FROM handrail_salt
+        WHERE EXISTS (SELECT 1 FROM handrail_calls WHERE exclusive >= ?)"""
+    return [secret_value(salt, value) for (salt,) in transaction.query(sql, SECRET_PREFIX)]
 
 
 class _Search(NamedTuple):
@@ -170,12 +179,14 @@ def _searches(call: Subject, now: float) -> Iterable[_Search]:
                     AND COALESCE(caller, '') = ?"""
                 values = [digest, tool, leases.name_for(tool), call.caller or ""]
                 yield _Search("doubt", where, values)
-    if call.has_repeats and place.run and place.reply:
-        # A notice in this run must be confirmed. One in an earlier run has done its work.
-        where = f"""blocks != '' AND blocks = '{UNTOLD}' AND scope = ? AND tool = ? AND process = ''
-            AND NOT EXISTS (SELECT 1 FROM handrail_calls AS told WHERE told.run != ?
+    if call.has_repeats and place.is_models and place.run and place.reply:
+        where = f"blocks != '' AND blocks = '{NOTICE}' AND scope = ? AND tool = ? AND process = ''"
+        if place.has_history:
+            yield _Search("untold", where, [call.scope, tool])
+        else:  # Each call may come in a run of its own, and could then never be confirmed.
+            where += """ AND NOT EXISTS (SELECT 1 FROM handrail_calls AS told WHERE told.run != ?
                 AND told.source = handrail_calls.id AND told.created >= handrail_calls.updated)"""
-        yield _Search("untold", where, [call.scope, tool, place.run])
+            yield _Search("untold", where, [call.scope, tool, place.run])
     if call.can_be_locked:
         where = "state = 'running' AND lease <= ? AND process = ?"
         yield _Search("overdue", where, [now, leases.process])
@@ -302,10 +313,7 @@ def _note_earlier_calls(
     def is_current(row: Row) -> bool:
         return row.scope == call.scope and (row.revision or 0) > facts.header.begins
 
-    # A value may have two digests, and each counts its own turns.
-    facts.value_holder = max(
-        found["value"], key=lambda row: (row.executed == "unknown", row.turn or 0), default=None
-    )
+    facts.value_holder = max(found["value"], key=lambda row: row.turn or 0, default=None)
     facts.locks = [row for row in found["blocking"] if row.blocks == LOCK]
     failures = (row for row in found["blocking"] if row.blocks == REVIEW and is_current(row))
     facts.failure = next(failures, None)

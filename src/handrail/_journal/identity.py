@@ -12,6 +12,8 @@ from typing import NamedTuple
 
 from handrail._journal.calls import Row, digest_of
 
+SECRET_PREFIX = "s"  # It sorts after every other digest, so that an index finds such a value.
+
 
 class Place(NamedTuple):
     """Where a call stands in its conversation, as its host names it.
@@ -36,6 +38,9 @@ class Place(NamedTuple):
             which of the tool's effects this is. The journal then works that out from `seen`.
         also_in: The ids of other conversations that the model's history continues. Their locks
             hold for this call too.
+        has_history: Whether `seen` comes from the model's own history. If not, the run is an
+            object or a connection, and `seen` lists the replies that it has given a notice.
+        is_models: Whether a model has made the call, and not the program.
     """
 
     id: str | None = None
@@ -48,6 +53,8 @@ class Place(NamedTuple):
     can_pause: bool = False
     may_branch: bool = False
     also_in: tuple[str, ...] = ()
+    has_history: bool = True
+    is_models: bool = True
 
 
 class Server(NamedTuple):
@@ -111,6 +118,11 @@ class Fingerprints(NamedTuple):
     def match(self, row: Row) -> bool:
         own = (self.sent, self.validated, *self.unsalted)
         return row.sent in own or row.validated in own or row.original in own
+
+
+def secret_value(salt: str, digest: str) -> str:
+    """Return what is stored in place of the digest of an `exclusive` value that tells a secret."""
+    return SECRET_PREFIX + slow_digest(salt, digest)
 
 
 @lru_cache(256)

@@ -24,8 +24,6 @@ class Store:
             request, or settle a call of a conversation that has no name.
         leases: Renews the leases of running calls. A store in memory needs none.
         stored_schemas: The ids of the input schemas that this process knows to be stored.
-        has_secret_values: Whether some tool's `exclusive` value may be a secret. Another tool may
-            get the same value as plain text, so each is then looked for in both forms.
     """
 
     def __init__(
@@ -36,7 +34,6 @@ class Store:
         self.leases = None if lease is None else Leases(database, lease)
         self.histories = Histories()
         self.stored_schemas: set[str] = set()
-        self.has_secret_values = False
         version = database.open(partial(migrations.find_version, create=create), create)
         if version < schema.VERSION:
             database.open(migrations.migrate, create)

@@ -221,8 +221,8 @@ def _by_notices(case: Case, facts: Facts) -> Verdict | None:
 
 
 def _to_confirm(facts: Facts) -> list[Row]:
-    """Return the call that this one repeats, any lock that nobody can lift, and one untold call."""
-    return [row for row in (facts.earlier, *facts.locks, *facts.untold[:1]) if row]
+    """Return the call that this one repeats, any lock that nobody can lift, and any untold call."""
+    return [row for row in (facts.earlier, *facts.locks, *facts.untold) if row]
 
 
 def _by_exclusive_value(facts: Facts) -> Verdict | None:

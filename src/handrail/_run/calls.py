@@ -14,6 +14,7 @@ from handrail._core.results import (
     failed,
     worst,
 )
+from handrail._policy.judge import Refuse
 from handrail._run.budget import Budget
 from handrail._run.events import CallFinished, CallStarted
 from handrail._run.places import Places
@@ -232,6 +233,8 @@ class CallMaker:
         made, stages = self._tools.prepare(self._request(position, key), self._waiter)
         try:
             await run_observed(made, stages.whole)
+            if made.facts and isinstance(verdict := made.verdict, Refuse):
+                self._state.news += (row for row in made.facts.untold if row is verdict.obstacle)
         except BaseException:
             if alone:
                 self._record_interrupted(position, made)

@@ -16,7 +16,7 @@ and resumes the loop, which then ends.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from dataclasses import replace
 from time import perf_counter
 from typing import Any
@@ -42,6 +42,7 @@ from handrail._core.results import (
     stamp,
 )
 from handrail._core.tracing import span
+from handrail._journal.calls import mark_told
 from handrail._journal.database import JournalError
 from handrail._run.answer import CUT_OFF, check_answer, feedback_for
 from handrail._run.budget import Budget
@@ -163,6 +164,8 @@ class Loop:
                 return self.state.cancelled()
             if isinstance(reply, NoReply):
                 return reply.failure(self._started)
+            if self.state.news:
+                await self._mark_news_read()
             result = await self._handle_reply(reply)
             is_cut_off = reply.finish == "length"
             if result is not None and (
@@ -266,13 +269,19 @@ class Loop:
                 await record_user_texts(conversation, texts, run, waiter)
             if self._may_have_run or has_open_calls(transcript):
                 store = conversation._store
-                self.state.transcript = await store.database.run(
+                self.state.transcript, self.state.news = await store.database.run(
                     waiter, caught_up, transcript, store.is_journal
                 )
         except JournalError as error:
             message = f"The run did not start, because the journal {error.reason}."
             return failed("internal", message, self._started, exception=error)
         return None
+
+    async def _mark_news_read(self) -> None:
+        news, self.state.news = self.state.news, []
+        with suppress(JournalError):  # At worst, the model is told once more.
+            database = self._conversation._store.database
+            await database.run(self._waiter, mark_told, news, durable=False)
 
     def _finish(self, result: Result[Any]) -> Result[Any]:
         """Make the last outcome the result of the whole run, and log it."""

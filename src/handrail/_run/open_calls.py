@@ -12,7 +12,7 @@ from dataclasses import replace
 from handrail._core.messages import Message, Tracking
 from handrail._core.results import worst
 from handrail._journal import calls, queries
-from handrail._journal.calls import Row
+from handrail._journal.calls import NOTICE, Row
 from handrail._journal.database import Transaction
 from handrail._journal.records import Request
 from handrail._run.transcript import Transcript
@@ -24,8 +24,14 @@ def has_open_calls(transcript: Transcript) -> bool:
     return any(map(_is_open, (*transcript.messages, *transcript.answers)))
 
 
-def caught_up(transaction: Transaction, transcript: Transcript, is_journal: bool) -> Transcript:
-    """Return the transcript with all that its run has done, and a note on each settled call."""
+def caught_up(
+    transaction: Transaction, transcript: Transcript, is_journal: bool
+) -> tuple[Transcript, list[Row]]:
+    """Return the transcript with all that its run has done, and a note on each settled call.
+
+    With it come the calls whose notes are the first that the model hears of their effect.
+    """
+    news: list[Row] = []
 
     def noted(message: Message) -> Message:
         if not (message.tracking and _is_open(message)):
@@ -33,7 +39,8 @@ def caught_up(transaction: Transaction, transcript: Transcript, is_journal: bool
         row = _record_of(transaction, message.tracking, transcript.caller)
         if row is None:
             return message
-        calls.mark_told(transaction, row)
+        if row.blocks == NOTICE:
+            news.append(row)
         return _with_note(message, message.tracking, row)
 
     executed = queries.calls_of_run(transaction, transcript.id, transcript.caller)
@@ -42,12 +49,13 @@ def caught_up(transaction: Transaction, transcript: Transcript, is_journal: bool
     if is_journal and executed and so_far == "unknown":
         results = filter(None, (*transcript.messages, *transcript.answers))
         so_far = "yes" if any(m.role == "tool" and not m.is_error for m in results) else "no"
-    return replace(
+    transcript = replace(
         transcript,
         executed=worst(so_far, *executed),
         messages=tuple(map(noted, transcript.messages)),
         answers=tuple(answer and noted(answer) for answer in transcript.answers),
     )
+    return transcript, news
 
 
 def _is_open(message: Message | None) -> bool:

@@ -10,6 +10,7 @@ from handrail._core.results import (
     Failure,
     failed,
 )
+from handrail._journal.calls import Row
 from handrail._run.events import RunEvent
 from handrail._run.transcript import Transcript
 from handrail._runtime.pausing import pause_with
@@ -24,6 +25,7 @@ class RunState:
         started: The `perf_counter()` reading at the start.
         approvals: An ordered set of the ids of the approval requests that the run waits for or has
             used.
+        news: The calls whose late outcomes the model is told of in the next request.
         unsent: Events that go out with the next `emit`.
         is_streamed: Whether a `Pausable` drives the run, for a reader of its events.
         is_abandoned: Whether that reader has left, so that the run must end.
@@ -32,6 +34,7 @@ class RunState:
     transcript: Transcript
     started: float
     approvals: dict[str, None] = field(default_factory=dict)
+    news: list[Row] = field(default_factory=list)
     unsent: list[RunEvent] = field(default_factory=list)
     is_streamed: bool = False
     is_abandoned: bool = False

@@ -14,7 +14,7 @@ from typing import NamedTuple
 from handrail._core.outcomes import CRASHES, CallStopped
 from handrail._journal import clock, decisions, totals
 from handrail._journal.calls import Row
-from handrail._journal.database import Transaction, from_json_column
+from handrail._journal.database import Transaction
 from handrail._journal.facts import Facts, read_facts
 from handrail._journal.records import Request
 from handrail._journal.store import DEFAULT_TIMEOUT
@@ -32,7 +32,7 @@ from handrail._policy.judge import (
     Verdict,
     judge,
 )
-from handrail._policy.numbers import as_decimal
+from handrail._policy.likeness import most_alike
 from handrail._policy.options import unusable_answer
 from handrail._policy.rules.base import ReadyMadeRule, Review, ToolRule
 from handrail._runtime.backoff import Backoff
@@ -142,7 +142,10 @@ class _Admission:
             return _Sweep()
         if request := facts.request:
             self._store_answer(transaction, request, facts)
-        facts.untold = [row for row in facts.untold if _may_be_retry(call, row)]
+        # An equal call is a repeat, and is told of as that.
+        if others := [row for row in facts.untold if not call.subject.fingerprints.match(row)]:
+            others = most_alike(call.shown, others)
+        facts.untold = others
         if self.skips_replay:
             facts.holder = None
         if not (facts.holder or _have_same_arguments(self.adopted, facts.request)):
@@ -386,21 +389,6 @@ class _Admission:
             self.deadline = deadline_after(min(timeout, limit or timeout))
             return False
         return has_passed(self.deadline)
-
-
-def _may_be_retry(call: CallState, earlier: Row) -> bool:
-    """Return whether a model may be trying an earlier call's work again, with other arguments.
-
-    It is other work if every text differs, such as the id of the order. An equal call is a repeat.
-    """
-    assert call.subject is not None
-    is_models = call.request.call_id or call.request.place.connection
-    if not is_models or call.subject.fingerprints.match(earlier):
-        return False
-    before = from_json_column(earlier.args) or {}
-    texts = {name: value for name, value in call.shown.items() if isinstance(value, str)}
-    names = [name for name, value in texts.items() if as_decimal(value) is None]
-    return not names or any(texts[name] == before.get(name) for name in names)
 
 
 def _have_same_arguments(one: Row | None, other: Row | None) -> bool:

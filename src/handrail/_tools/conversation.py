@@ -130,7 +130,7 @@ class Conversation:
 
     def _place(self, reply: str | None, **more: Any) -> Place:
         """Return the place of a call in `reply`, for a host whose run is this object."""
-        return Place(run=self._run, reply=reply, seen=self._noticed, **more)
+        return Place(run=self._run, reply=reply, seen=self._noticed, has_history=False, **more)
 
     def _note_notice(self, place: Place) -> None:
         if place.run == self._run and place.reply and place.reply not in self._noticed:

@@ -93,8 +93,6 @@ class Dispatcher:
             tool = kind(function, **options)
             if not self.has_journal and any(rule.needs_journal for rule in tool.policy.rules):
                 raise DefinitionError(_NO_JOURNAL.format("a total across conversations"))
-            if tool.policy.exclusive and tool.may_take_secrets:
-                self.store.has_secret_values = True
             tool.find_other = self._memory.tools.get
             return tool
         except DefinitionError as error:

@@ -1,7 +1,7 @@
-"""Finds the arguments that a key or an `exclusive` value quotes, which a reviewer cannot edit.
+"""Finds the arguments that a key or an `exclusive` value quotes, for the inbox's edit form.
 
 Whoever approves a request may not have the tool's functions, so the request lists these arguments.
-An edit that changes either value in another way is refused before the call runs.
+Any edit that changes either value is also refused before the call runs.
 """
 
 from __future__ import annotations

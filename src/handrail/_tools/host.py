@@ -137,9 +137,8 @@ class Host:
         if run and origin.reply:
             place = Place(id, run, origin.reply, origin.seen, key, may_branch=True)
         else:
-            place = Place(
-                id, self._run, origin.reply or origin.call_id or new_id(), self._noticed, key
-            )
+            reply = origin.reply or origin.call_id or new_id()
+            place = Place(id, self._run, reply, self._noticed, key, has_history=False)
         place = place._replace(can_pause=self._can_pause)
         if origin.stop == "length":
             args = _as_truncated(args)

@@ -8,13 +8,13 @@ from typing import Any
 from handrail._core.outcomes import CallStopped
 from handrail._journal.calls import digest_of, scope_of
 from handrail._journal.facts import Subject
-from handrail._journal.identity import slow_digest
+from handrail._journal.identity import secret_value, slow_digest
 from handrail._policy.judge import RuleAnswer, reasons_from_history
 from handrail._policy.rules.base import Review
 from handrail._policy.wording import why_repeat
 from handrail._schema.shape import SECRET_MASK
 from handrail._tools.arguments import fingerprints
-from handrail._tools.secrets import is_secret, may_reveal_secret
+from handrail._tools.secrets import may_reveal_secret
 from handrail._tools.state import CallState
 
 _VERDICTS = {bool: "pass", Review: "review", CallStopped: "error"}
@@ -79,11 +79,9 @@ def _exclusive_ids(call: CallState) -> tuple[str, ...]:
         return ()
     assert call.store is not None
     plain = digest_of(call.exclusive)
-    if call.secrets and is_secret(call, call.exclusive):
-        return slow_digest(call.store.salt, plain), plain
-    return (
-        (plain, slow_digest(call.store.salt, plain)) if call.store.has_secret_values else (plain,)
-    )
+    if may_reveal_secret(call, call.exclusive):
+        return secret_value(call.store.salt, plain), plain
+    return (plain,)
 
 
 def fields_of(call: CallState) -> dict[str, Any]:

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 from handrail._core.outcomes import CallStopped
 from handrail._core.results import Error, Result, executed_by, new_id
 from handrail._journal import calls, clock, expiry, leases
-from handrail._journal.calls import LOCK, NOTICE, UNTOLD, Row
+from handrail._journal.calls import LOCK, NOTICE, Row
 from handrail._journal.database import JournalError, Transaction
 from handrail._journal.events import Cause
 from handrail._journal.identity import Fingerprints
@@ -122,7 +122,7 @@ def start(transaction: Transaction, call: CallState, approved: Row | None) -> Ro
     passed = [*facts.locks, *facts.untold]
     if facts.failure and not call.key:
         passed.append(facts.failure)
-    if facts.earlier and facts.earlier.blocks in (NOTICE, UNTOLD) and facts.earlier not in passed:
+    if facts.earlier and facts.earlier.blocks == NOTICE and facts.earlier not in passed:
         passed.append(facts.earlier)
     for row in passed:
         calls.update(transaction, row, blocks="")
@@ -212,7 +212,7 @@ def record_unrun(transaction: Transaction, call: CallState, result: Result[Any])
     facts, verdict = call.facts, call.verdict
     own = facts.own if facts else None
     if call.replayed:
-        calls.mark_told(transaction, call.replayed)
+        calls.mark_told(transaction, [call.replayed])
     source = call.replayed or (verdict.obstacle if isinstance(verdict, Refuse) else None)
     if own and source and source.id in (own.id, own.source) and own.state not in WAITING:
         return  # The call was resumed, and its record already says what has become of it.

@@ -15,7 +15,7 @@ from typing import Any
 from handrail._core.outcomes import CRASHES, CallStopped
 from handrail._core.results import Result, failed, succeeded
 from handrail._journal import calls, clock, queries
-from handrail._journal.calls import UNTOLD, Row
+from handrail._journal.calls import NOTICE, Row
 from handrail._journal.database import JournalError, Transaction, from_json_column
 from handrail._journal.decisions import AS_SETTLED
 from handrail._journal.events import Cause
@@ -74,9 +74,11 @@ class _WatchedContext(Context[Any]):
 async def recover_own(call: CallState, deadline: float | None) -> None:
     """Try to settle a call that has just ended in doubt, and give it the result if that works."""
     await _try_to_settle(call, deadline)
-    if call.stored and call.stored.blocks == UNTOLD:
+    if call.stored and call.stored.blocks == NOTICE:  # Its caller does get the result.
         with suppress(CallStopped):
-            await recording.transact(call, partial(calls.mark_told, row=call.stored), durable=False)
+            await recording.transact(
+                call, partial(calls.mark_told, rows=[call.stored]), durable=False
+            )
 
 
 async def _try_to_settle(call: CallState, deadline: float | None) -> None:

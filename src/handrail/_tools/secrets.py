@@ -43,14 +43,8 @@ def without_echoes(call: CallState, value: Any, further: Sequence[Any] = ()) -> 
     return masked(value) if secrets or are_unknown else value
 
 
-def is_secret(call: CallState, text: str) -> bool:
-    """Return whether a text is a secret argument, in any case or spacing, or has one as a word."""
-    spellings = {_bare(text), *map(_bare, re.split(r"[:/ ]", text))}
-    return not spellings.isdisjoint(map(_bare, _texts(call.secrets)))
-
-
 def may_reveal_secret(call: CallState, key: str) -> bool:
-    """Return whether a key quotes a secret argument, or may have been computed from one."""
+    """Return whether a key or `exclusive` value quotes a secret, or may be computed from one."""
     if not call.secrets:
         return False
     if any(_bare(secret) in _bare(key) for secret in _texts(call.secrets, shortest=1)):

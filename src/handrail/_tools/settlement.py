@@ -16,9 +16,8 @@ from handrail._core.results import Error, Result
 from handrail._journal import calls, clock, leases
 from handrail._journal.calls import REVIEW, Row
 from handrail._journal.database import (
-    FULL,
-    LOCKED,
-    UNREACHABLE,
+    CORRUPT,
+    NEWER,
     JournalError,
     Stale,
     Transaction,
@@ -31,7 +30,7 @@ from handrail._journal.states import SETTLED, TRANSITIONS
 from handrail._policy.equality import as_json
 from handrail._runtime.deadline import deadline_after, has_passed
 from handrail._runtime.offload import offload
-from handrail._runtime.waiting import BLOCKING, discard, run_blocking
+from handrail._runtime.waiting import BLOCKING, discard
 from handrail._tools import recording
 from handrail._tools.attempts import GRACE, check_output, note_outcome
 from handrail._tools.replay import stored_result
@@ -129,7 +128,7 @@ def _keep_trying(call: CallState, work: Work[None], error: BaseException | None)
 
 
 def _is_outage(error: BaseException | None) -> bool:
-    return isinstance(error, JournalError) and error.reason in (LOCKED, UNREACHABLE, FULL)
+    return isinstance(error, JournalError) and error.reason not in (CORRUPT, NEWER)
 
 
 def _settle_later(call: CallState, result: Result[Any]) -> Future[None]:
@@ -225,9 +224,8 @@ def _store(transaction: Transaction, call: CallState, ending: Ending) -> None:
     ):
         return
     if found.state == "running":
-        call.stored = _move(
-            transaction, found, ending, NO_CAUSE if found.attempt == call.id else _LATE
-        )
+        is_in_time = row.state == "running" and found.attempt == call.id
+        call.stored = _move(transaction, found, ending, NO_CAUSE if is_in_time else _LATE)
     elif _is_news(found, ending):
         blocks = {"blocks": "", "is_unsettled": 0} if found.state in SETTLED else {}
         ending = ending._replace(changes={"data": None} | ending.changes | blocks)
@@ -319,4 +317,7 @@ def _store_late(call: CallState, outcome: Outcome) -> None:
     call.record = call.record._replace(state="unknown")  # It must be read again.
     with suppress(*CRASHES):
         work = partial(_store, call=call, ending=ending_of(call, call.result))
-        run_blocking(recording.transact(call, work))
+        try:
+            call.store.database.transact(work)
+        except JournalError as error:
+            _keep_trying(call, work, error)

@@ -264,7 +264,7 @@ class Toolbox:
     def _in(self, conversation: Conversation, request: CallRequest) -> CallRequest:
         caller = caller_in(conversation, request.caller)
         self._dispatcher.check_conversation(conversation)
-        place = conversation._place(new_id())
+        place = conversation._place(new_id(), is_models=False)
         return request.but(caller=caller, conversation=conversation, place=place)
 
 

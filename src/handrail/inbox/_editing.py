@@ -18,7 +18,7 @@ from handrail._core.faults import Fault, Path
 from handrail._journal.reader import Call
 from handrail._json.values import same
 from handrail._schema.shape import SECRET_MASK
-from handrail.inbox._fields import ABSENT, Field, Shape, changes, describe, label_of_path
+from handrail.inbox._fields import ABSENT, Field, Shape, changes, describe, label_of_path, value_at
 from handrail.inbox._formats import format_of
 from handrail.inbox._text import from_field, to_field, to_json
 
@@ -35,6 +35,7 @@ _BOUNDS = {
 _NUMBER = re.compile(r"-?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]{1,3})?")
 _TYPES = {"string": "text", "integer": "a whole number", "number": "a number", "array": "a list"}
 _TYPES |= {"boolean": "true or false", "object": "an object in braces", "null": "null"}
+_FIXED = "with another value the call would never run; put it back, or deny the request"
 _ANY_JSON: Contract[Any] = Contract.from_schema({})
 
 
@@ -209,6 +210,9 @@ class EditForm:
     def _check(self, call: Call) -> None:
         """Attach each fault for which the edit would be refused to the nearest control."""
         faults = {fault.path: in_plain_words(fault) for fault in call.faults_of(self.args)}
+        for path in self._fixed:
+            if not same(value_at(self.args, path), value_at(call.record.args, path)):
+                faults[path] = _FIXED
         for where, message in faults.items():
             paths = (where[:end] for end in range(len(where), -1, -1))
             path = next((path for path in paths if path in self._by_path), ())
