@@ -35,6 +35,8 @@ from handrail import (
 from handrail._journal import clock
 from handrail.testing import inject
 
+EDITED = '[A reviewer changed the arguments of this call to: {"order":"A","cents":3}]'
+
 
 @pytest.fixture
 def journal(tmp_path):
@@ -243,7 +245,25 @@ def test_an_approved_call_runs_once_with_the_reviewers_edit(refund, paid, journa
     assert [call(safe, "A").category for _ in "12"] == ["approval_required"] * 2
     [request] = journal.approvals()
     journal.approve(request.id, by="ana", args={"order": "A", "cents": 3})
-    assert [call(safe, "A") for _ in "12"] == ["paid 3"] * 2 and len(paid) == 1
+    assert [call(safe, "A") for _ in "12"] == [f"paid 3\n{EDITED}"] * 2 and len(paid) == 1
+
+
+@pytest.mark.parametrize(("call_id", "value"), [(None, f"[3]\n{EDITED}"), ("step", [3])])
+def test_a_model_is_told_of_an_edit_but_a_steps_value_keeps_its_type(journal, call_id, value):
+    def refund(order: str, cents: int) -> list[int]:
+        return [cents]
+
+    safe = Gate(journal, {"refund": {"approval": True}}).wrap(refund, "t", call_id=call_id)
+    call(safe, "A", 5)
+    journal.approve(journal.approvals()[0].id, by="ana", args={"order": "A", "cents": 3})
+    assert safe("A", 5) == value
+
+
+def test_a_model_is_told_that_a_key_has_replayed_but_a_step_is_not(refund, paid, journal):
+    gate = Gate(journal, {"refund": {"key": lambda args: args["order"]}})
+    first, again, step = (call(gate.wrap(refund, "t", None, id), "A") for id in (None, None, "1"))
+    assert first == step == "paid 5" and again.endswith("Nothing new was done.]")
+    assert len(paid) == 1
 
 
 def test_a_lost_reply_is_reconciled_or_sent_again_within_the_call(refund, paid):

@@ -19,7 +19,13 @@ from handrail._core.content import shortened
 from handrail._core.errors import DefinitionError
 from handrail._core.logging import exceptions
 from handrail._core.outcomes import CallStopped
-from handrail._core.results import Success, data_as_json, shown_limit, text_for_model
+from handrail._core.results import (
+    Success,
+    data_as_json,
+    note_for_model,
+    shown_limit,
+    text_for_model,
+)
 from handrail._journal.conversations import check_conversation_id
 from handrail._policy.context import check_caller
 from handrail._policy.table import joined
@@ -160,7 +166,7 @@ def wrapper_of(
             raise
         result = await run_observed(call, stages.whole)
         report_exception(call)
-        return _cut(result) if result.success and tool.policy.max_shown_chars else result.unwrap()
+        return _value_of(result, call.request.call_id) if result.success else result.unwrap()
 
     def blocking(*args: Any, **named: Any) -> Any:
         return run_blocking(call_with(args, named, BLOCKING))
@@ -184,11 +190,18 @@ def wrapper_of(
     return wrapper  # type: ignore[no-any-return]
 
 
-def _cut(result: Success[Any]) -> Any:
-    """Return the result's value or, if that is past `max_shown_chars`, the text for a model."""
+def _value_of(result: Success[Any], call_id: str | None) -> Any:
+    """Return the result's value, or the text for a model if that is shortened or has a note."""
+    # With an id it may be a workflow's step, which needs its type, and the same value in a replay.
+    if note_for_model(result) and (
+        call_id is None or (isinstance(result.data, str) and result.meta.edited_args is not None)
+    ):
+        return text_for_model(result)
+    if not (limit := shown_limit(result)):
+        return result.data
     data = data_as_json(result)
     whole = data if isinstance(data, str) else to_json(data).decode()
-    return result.data if shortened(whole, shown_limit(result)) == whole else text_for_model(result)
+    return result.data if shortened(whole, limit) == whole else text_for_model(result)
 
 
 def _as_input(value: Any) -> Any:
