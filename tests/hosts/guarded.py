@@ -66,7 +66,9 @@ class StrandsModel(Model):
         yield {"messageStart": {"role": "assistant"}}
         for id, name, args in calls:
             yield {"contentBlockStart": {"start": {"toolUse": {"toolUseId": id, "name": name}}}}
-            yield {"contentBlockDelta": {"delta": {"toolUse": {"input": json.dumps(args)}}}}
+            text = args if isinstance(args, str) else json.dumps(args)
+            for piece in (text[:3], text[3:]):
+                yield {"contentBlockDelta": {"delta": {"toolUse": {"input": piece}}}}
             yield {"contentBlockStop": {}}
         if not calls:
             yield {"contentBlockDelta": {"delta": {"text": "Done."}}}

@@ -2,6 +2,7 @@
 
 import asyncio
 import copy
+import json
 import shutil
 import sys
 import threading
@@ -25,6 +26,30 @@ from tests.support import wait_until
 
 A7, B2 = (("refund", {"order": order, "cents": 500}) for order in ("A7", "B2"))
 APPROVAL = {"refund": {"approval": True}}
+SERVER = """
+import os
+from mcp.server.fastmcp import FastMCP, Image
+from pydantic import BaseModel, Field
+
+server = FastMCP()
+
+class Login(BaseModel):
+    user: str
+    token: str = Field(json_schema_extra={"format": "password"})
+
+@server.tool(annotations={"readOnlyHint": True})
+def look() -> str: return "seen"
+@server.tool()
+def login() -> Login: return Login(user="ana", token="hunter22")
+@server.tool()
+def draw(): return Image(data=b"dots", format="png")
+@server.tool()
+def refuse() -> str: raise ValueError("No.")
+@server.tool()
+def die() -> str: os._exit(1)
+
+server.run()
+"""
 
 
 @pytest.fixture(params=[Adk, Strands], ids=["adk", "strands"])
@@ -231,17 +256,13 @@ def test_a_failure_in_the_frameworks_way_locks_nothing(make, kind, journal):
     assert all("It is out." in text for text in host.told)
 
 
-def test_an_mcp_server_that_dies_locks_its_tool(make, kind, journal, tmp_path):
+@pytest.fixture
+def served(kind, tmp_path):
     from google.adk.tools.mcp_tool import McpToolset
     from mcp import StdioServerParameters, stdio_client
     from strands.tools.mcp import MCPClient
 
-    (script := tmp_path / "server.py").write_text(
-        "import os\nfrom mcp.server.fastmcp import FastMCP\nserver = FastMCP()\n"
-        "@server.tool(annotations={'readOnlyHint': True})\ndef look() -> str: return 'seen'\n"
-        "@server.tool()\ndef refuse() -> str: raise ValueError('No.')\n"
-        "@server.tool()\ndef die() -> str: os._exit(1)\nserver.run()"
-    )
+    (script := tmp_path / "server.py").write_text(SERVER)
     server = StdioServerParameters(command=sys.executable, args=[str(script)])
     tools = (
         McpToolset(connection_params=server)
@@ -249,7 +270,30 @@ def test_an_mcp_server_that_dies_locks_its_tool(make, kind, journal, tmp_path):
         else MCPClient(partial(stdio_client, server))
     )
     tools.tool_spec = None
-    make(None, [tools], journal=journal).say(*((n, {}) for n in ("look", "look", "refuse", "die")))
+    return [tools]
+
+
+def test_a_secret_that_an_output_schema_marks_is_not_stored(make, served, journal, tmp_path):
+    (host := make(None, served, journal=journal)).say(("login", {}))
+    assert [call.data for call in journal.calls()] == [{"user": "ana", "token": "*" * 10}]
+    assert "hunter22" in host.told[0]
+    assert not any(b"hunter22" in file.read_bytes() for file in tmp_path.glob("journal*"))
+
+
+def test_a_replay_of_an_mcp_tool_has_its_image(make, kind, served, journal):
+    host = make({"draw": {"key": lambda _: "one"}}, served, journal=journal)
+    host.say(("draw", {}), ("draw", {}))
+    if kind is Adk:
+        image, note = json.loads(host.told[1])["content"]
+        assert image["data"] == "ZG90cw=="
+    else:
+        image, note = host.agent.messages[-2]["content"][0]["toolResult"]["content"]
+        assert image["image"]["source"]["bytes"] == b"dots"
+    assert "Nothing new" in note["text"]
+
+
+def test_an_mcp_server_that_dies_locks_its_tool(make, served, journal):
+    make(None, served, journal=journal).say(*((n, {}) for n in ("look", "look", "refuse", "die")))
     states = [call.state for call in journal.calls()]
     assert states == ["succeeded", "succeeded", "failed", "unknown"]
 

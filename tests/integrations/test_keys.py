@@ -11,6 +11,7 @@ from agents.testing import ScriptedModel
 from agents.tracing.traces import TraceImpl
 from langchain_core.messages import AIMessage, HumanMessage
 from langgraph.prebuilt import ToolRuntime
+from langgraph.runtime import ExecutionInfo
 from pydantic_ai.messages import ModelResponse, ToolCallPart
 from pydantic_ai.models.test import TestModel as PydanticModel
 
@@ -21,7 +22,7 @@ REPLY = AIMessage("", id="reply-1", tool_calls=[langchain_call(*PAY)])
 
 
 def place(thread_id):
-    return SimpleNamespace(thread_id=thread_id, task_id="task-1", run_id=None, checkpoint_ns="")
+    return ExecutionInfo("checkpoint-1", "", "task-1", thread_id)
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,6 @@ from os import PathLike
 from typing import TYPE_CHECKING, Any
 
 from handrail._core.errors import DefinitionError, import_extra
-from handrail._tools.gate import Gate
 from handrail._tools.host import CallerSource, ConversationSource
 from handrail.integrations._adapter import Adapter
 from handrail.integrations._guard import Guard, read_request
@@ -26,7 +25,7 @@ if TYPE_CHECKING:
     from handrail.integrations._adk import AdkPlugin
     from handrail.integrations._langchain.guard import GuardMiddleware
     from handrail.integrations._pydantic_ai.guard import GuardCapability
-    from handrail.integrations._strands import StrandsPlugin
+    from handrail.integrations._strands.guard import StrandsPlugin
 
 __all__ = [
     "guard_adk",
@@ -327,7 +326,7 @@ def guard_adk(
     import_extra("google.adk", "adk")
     from handrail.integrations._adk import AdkPlugin
 
-    gate = Gate(journal, options, policy=policy, caller=caller, conversation=conversation)
+    gate = Guard(journal, options, policy=policy, caller=caller, conversation=conversation)
     return AdkPlugin(gate)
 
 
@@ -368,9 +367,9 @@ def guard_strands(
             A misspelt name in `options` is raised by the run, before any tool runs.
     """
     import_extra("strands", "strands")
-    from handrail.integrations._strands import StrandsPlugin
+    from handrail.integrations._strands.guard import StrandsPlugin
 
-    gate = Gate(journal, options, policy=policy, caller=caller, conversation=conversation)
+    gate = Guard(journal, options, policy=policy, caller=caller, conversation=conversation)
     return StrandsPlugin(gate)
 
 
@@ -405,7 +404,7 @@ async def sync_approvals(paused: Any, journal: Journal) -> Any:
     sample = paused[0] if isinstance(paused, list) and paused else paused
     packages = {kind.__module__.partition(".")[0] for kind in type(sample).__mro__}
     if packages & {"google", "strands"}:
-        plugin = import_module(f"{__name__}.{'_adk' if 'google' in packages else '_strands'}")
+        plugin = import_module(f"{__name__}.{'_adk' if 'google' in packages else '_strands.guard'}")
         answer, requests = plugin.resume(paused)
         for request in filter(None, requests):
             await read_request(store_of(journal), request)

@@ -1,4 +1,4 @@
-"""The guard for Google ADK, which is written on handrail's public API alone.
+"""The guard for Google ADK.
 
 ADK has hooks before and after a tool, but none around it. So the plugin stands in for the tool's
 `run_async`, for one call. Every other callback, and ADK's own confirmation, comes first.
@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from functools import lru_cache, partial
 from inspect import signature
+from itertools import takewhile
 from typing import Any, get_args
 from urllib.parse import quote
 from uuid import uuid4
@@ -24,11 +25,15 @@ from google.adk.workflow._errors import NodeInterruptedError
 from google.genai import types
 from pydantic import BaseModel, TypeAdapter
 
-from handrail import DefinitionError, ExternalTool, Gate, Origin, ToolError, ToolPaused
+from handrail import DefinitionError, ExternalTool, Origin, ToolDeferred, ToolError, ToolPaused
+from handrail._core.results import note_for_model, text_for_model
+from handrail._runtime.waiting import ASYNC
+from handrail._tools.external import Returned
+from handrail._tools.gate import CallOutcome
+from handrail.integrations._guard import ASK_THE_GATE, Guard, amended, memo_of, stored
 from handrail.integrations._stops import stop_of
 
 _CONFIRMATION = "adk_request_confirmation"
-_SEE_JOURNAL = {"handrail": "journal"}
 # These steer the run and change nothing outside it, so calling one twice is no repeat.
 _STEERING = (
     "transfer_to_agent",
@@ -36,13 +41,15 @@ _STEERING = (
     "finish_task",
     "set_model_response",
     "load_artifacts",
+    "get_user_choice",
+    "adk_request_input",
 )
 
 _guarded: WeakKeyDictionary[ToolContext, Any] = WeakKeyDictionary()
 
 
 class AdkPlugin(BasePlugin):  # type: ignore[misc]
-    def __init__(self, gate: Gate) -> None:
+    def __init__(self, gate: Guard) -> None:
         super().__init__(name="handrail")
         self.gate = gate
         self._checked: set[str] = set()
@@ -53,6 +60,13 @@ class AdkPlugin(BasePlugin):  # type: ignore[misc]
             if part.text:
                 origin = Origin(run=context.invocation_id, thread=_thread(context), deps=context)
                 await self.gate.add_user_text_async(part.text, origin)
+        latest = takewhile(lambda event: event.author == "user", reversed(context.session.events))
+        for event in reversed(list(latest)):
+            if event.get_function_responses():
+                event.content = event.content.model_copy(deep=True)  # It is the program's own.
+            for answer in event.get_function_responses():
+                if not answer.will_continue:
+                    await self._take_result(answer, context)
 
     async def before_tool_callback(self, *, tool: Any, tool_args: Any, tool_context: Any) -> None:
         if getattr(tool.run_async, "func", None) is not _run_async:
@@ -74,14 +88,32 @@ class AdkPlugin(BasePlugin):  # type: ignore[misc]
         event.content.parts += [types.Part(function_call=call) for call in calls]
         event.long_running_tool_ids = {call.id for call in calls}
 
+    async def _take_result(self, answer: types.FunctionResponse, context: ReadonlyContext) -> None:
+        """Settle the long-running call that the program answers, and amend what the model gets."""
+        earlier, later = _split_at_call(context.session, None, answer.id)
+        call = later and next(c for c in later[0].get_function_calls() if c.id == answer.id)
+        if not call:
+            return
+        origin = _origin_in(later[0], earlier, call.id, context)
+        row = await self.gate.record_of(call.name, origin)
+        if not (row and (memo := memo_of(row)).get("deferred")):
+            return
+        value, error = answer.response, _failure_in(answer.response)
+        with suppress(LookupError):  # It has had its result already.
+            result = await self.gate.settle_async(row.id, value, error=error)
+            if not (result.success or error):
+                answer.response = {"error": text_for_model(result)}
+            elif memo["note"]:
+                answer.response = {"result": value, "note": memo["note"]}
+
     async def _call(self, tool: BaseTool, run_async: Any, args: Any, context: ToolContext) -> Any:
         id, actions, external = context.function_call_id, context.actions, _describe(tool)
         if tool.name not in self._checked:
             await self._check_names(external, context)
         answer, confirmation = None, context.tool_confirmation
-        returned: list[Any] = []
+        origin, returned = _origin(tool, context), list[Any]()
         if confirmation and _has_paused(context):
-            answer = None if confirmation.payload == _SEE_JOURNAL else confirmation.confirmed
+            answer = None if confirmation.payload == ASK_THE_GATE else confirmation.confirmed
             if not await tool.check_require_confirmation(args, context):
                 context.tool_confirmation = None  # The tool must not take it for its own.
 
@@ -93,28 +125,33 @@ class AdkPlugin(BasePlugin):  # type: ignore[misc]
                 raise ToolPaused from pause
             if id in actions.requested_tool_confirmations or id in actions.requested_auth_configs:
                 raise ToolPaused
-            if isinstance(value, dict) and (value.get("error") or value.get("isError")):
-                # An MCP tool gives a lost connection as an "error", and its own as "isError".
-                is_lost = external.hints is not None and "content" not in value
-                text = json.dumps(value, ensure_ascii=False, default=str)
-                raise ToolError(text, executed="unknown" if is_lost else None)
-            return value
+            is_served = hasattr(tool, "raw_mcp_tool")
+            if failure := _failure_in(value, is_served):
+                raise failure
+            if tool.is_long_running and origin.reply:  # Only a model's call can be answered later.
+                raise ToolDeferred
+            if is_served and (structured := value.get("structuredContent")) is not None:
+                return Returned(value, structured, True, lambda: value)
+            return Returned(value, value)
 
-        validate = partial(_validate, external.function) if external.function else None
+        validate = partial(_validate, tool.func) if getattr(tool, "func", None) else None
         outcome = await self.gate.call_async(
-            external, args, run, _origin(tool, context), validate=validate, answer=answer
+            external, args, run, origin, validate=validate, answer=answer
         )
         result = outcome.result
         if isinstance(result.exception, ToolPaused) and result.exception.__cause__:
             raise result.exception.__cause__
+        if isinstance(result.exception, ToolDeferred):
+            note = note_for_model(result)
+            await self.gate.remember(tool.name, origin, ASYNC, deferred=True, note=note)
+            if note and returned[0]:  # With no first response, ADK waits for the result.
+                return {"result": returned[0], "note": note}
         if isinstance(result.exception, ToolError) and returned:
             return returned[0]
         if outcome.must_pause:
             context.request_confirmation(hint=outcome.text, payload={"handrail": outcome.request})
             actions.skip_summarization = True
-        if outcome.text is not None:
-            return {"result" if result.success else "error": outcome.text}
-        return result.data
+        return _output(outcome) if result.success else {"error": outcome.text}
 
     async def _check_names(self, called: ExternalTool, context: ToolContext) -> None:
         agent = context.get_invocation_context().agent
@@ -142,7 +179,7 @@ def resume(paused: Any) -> tuple[types.Content, list[str | None]]:
         elif call.name == "adk_request_input" and isinstance(call.args.get("payload"), dict):
             payload = call.args["payload"].get("confirmation_payload")  # A tool node has asked.
         if _is_ours(payload) and call.id not in answered:
-            answer = {"confirmed": True, "payload": _SEE_JOURNAL}
+            answer = {"confirmed": True, "payload": ASK_THE_GATE}
             response = types.FunctionResponse(id=call.id, name=call.name, response=answer)
             parts.append(types.Part(function_response=response))
             requests.append(payload["handrail"])
@@ -157,6 +194,30 @@ async def _run_async(original: Any, *, args: Any, tool_context: ToolContext) -> 
     return await original(args=args, tool_context=tool_context)
 
 
+def _failure_in(value: Any, is_served: bool = False) -> ToolError | None:
+    if not (isinstance(value, dict) and (value.get("error") or value.get("isError"))):
+        return None
+    # An MCP tool gives a lost connection as an "error", and its own as "isError".
+    is_lost = is_served and "content" not in value
+    text = json.dumps(value, ensure_ascii=False, default=str)
+    return ToolError(text, executed="unknown" if is_lost else None)
+
+
+def _output(outcome: CallOutcome) -> Any:
+    result = outcome.result
+    if isinstance(result.data, Returned):
+        output = result.data.output
+    else:
+        value, extra = stored(result)
+        output = extra or value
+    if outcome.text is None:
+        return output
+    blocks = output.get("content") if isinstance(output, dict) else None
+    if isinstance(blocks, list) and any(isinstance(b, dict) and "mimeType" in b for b in blocks):
+        return {"content": amended(blocks, result)}  # An MCP tool's images stay.
+    return {"result": outcome.text}
+
+
 def _describe(tool: BaseTool) -> ExternalTool:
     declared = tool._get_declaration()
     schema = declared and declared.parameters_json_schema
@@ -168,7 +229,10 @@ def _describe(tool: BaseTool) -> ExternalTool:
     if served := getattr(tool, "raw_mcp_tool", None):
         hints = served.annotations.model_dump(by_alias=True) if served.annotations else {}
     schema = schema or {"type": "object", "properties": {}}
-    return ExternalTool(tool.name, schema, tool.description, getattr(tool, "func", None), hints)
+    # A long-running function's annotation is that of its first response, not of its result.
+    function = None if tool.is_long_running else getattr(tool, "func", None)
+    output = served and served.model_dump(by_alias=True).get("outputSchema")
+    return ExternalTool(tool.name, schema, tool.description, function, hints, output_schema=output)
 
 
 def _tools_under(agent: Any, met: list[int]) -> Iterator[Any]:
@@ -211,13 +275,17 @@ def _thread(context: ReadonlyContext) -> str:
 
 def _origin(tool: BaseTool, context: ToolContext) -> Origin:
     id = context.function_call_id
-    common = partial(Origin, thread=_thread(context), deps=context)
     earlier, later = _split_at_call(context.session, context.agent_name, id)
-    if not later:
-        # A workflow's tool node makes a new id each time that it is run, but keeps its path.
-        is_node = getattr(context.node, "tool", None) is tool
-        return common(run=context.invocation_id, call_id=context.node_path if is_node else id)
-    reply, ids = later[0], [call.id for call in later[0].get_function_calls()]
+    if later:
+        return _origin_in(later[0], earlier, id, context)
+    # A workflow's tool node makes a new id each time that it is run, but keeps its path.
+    id = context.node_path if getattr(context.node, "tool", None) is tool else id
+    return Origin(run=context.invocation_id, call_id=id, thread=_thread(context), deps=context)
+
+
+def _origin_in(reply: Event, earlier: list[Event], id: str, context: ReadonlyContext) -> Origin:
+    common = partial(Origin, thread=_thread(context), deps=context)
+    ids = [call.id for call in reply.get_function_calls()]
     run = reply.invocation_id, reply.branch, reply.author  # Agents may run side by side.
     seen = [each.id for each in earlier if (each.invocation_id, each.branch, each.author) == run]
     stop = stop_of([reply.finish_reason])
@@ -227,10 +295,12 @@ def _origin(tool: BaseTool, context: ToolContext) -> Origin:
     return common(run=str(run), reply=reply.id, call_id=id, seen=seen, before=before, stop=stop)
 
 
-def _split_at_call(session: Any, agent: str, id: str) -> tuple[list[Event], list[Event]]:
+def _split_at_call(session: Any, agent: str | None, id: Any) -> tuple[list[Event], list[Event]]:
     """Split the events before the agent's latest reply with this call. Providers reuse ids."""
     for at, event in reversed(list(enumerate(events := session.events))):
-        if event.author == agent and any(call.id == id for call in event.get_function_calls()):
+        if agent in (event.author, None) and any(
+            call.id == id for call in event.get_function_calls()
+        ):
             return events[:at], events[at:]
     return events, []
 

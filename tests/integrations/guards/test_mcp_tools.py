@@ -16,6 +16,7 @@ from tests.integrations.guards.drivers import LangChainStreamed, OpenAIAgents, P
 
 SCHEMA = {"type": "object", "properties": {"order": {"type": "string"}}}
 TOKEN = {"type": "object", "properties": {"token": {"type": "string", "format": "password"}}}
+WRAPPED = {"type": "object", "properties": {"result": TOKEN["properties"]["token"]}}
 RESULTS = {
     "initialize": {
         "protocolVersion": "2025-11-25",
@@ -27,6 +28,7 @@ RESULTS = {
             {"name": "check", "inputSchema": SCHEMA, "annotations": {"readOnlyHint": True}},
             {"name": "refund", "inputSchema": SCHEMA},
             {"name": "login", "inputSchema": SCHEMA, "outputSchema": TOKEN},
+            {"name": "issue", "inputSchema": SCHEMA, "outputSchema": WRAPPED},
         ]
     },
 }
@@ -47,9 +49,11 @@ def url(paid):
                 paid.append(f"{sent['params']['name']} {order}")
                 content, status = [{"type": "text", "text": order}], 504 if order == "504" else 200
                 reply = {"result": {"content": content, "isError": order == "missing"}}
-                if sent["params"]["name"] == "login":
+                if field := {"login": "token", "issue": "result"}.get(sent["params"]["name"]):
                     content[0]["text"] = "hunter22"
-                    reply["result"]["structuredContent"] = {"token": "hunter22"}
+                    reply["result"]["structuredContent"] = {field: "hunter22"}
+                if order == "pictured":
+                    content.append({"type": "image", "data": "AAAA", "mimeType": "image/png"})
             self.send_response(status if "id" in sent else 202)
             self.send_header("Content-Type", "application/json" if status == 200 else "text/plain")
             self.end_headers()
@@ -126,11 +130,12 @@ def test_a_hint_counts_unless_the_program_says_otherwise(play, paid, options, ru
     assert len(paid) == runs
 
 
-@pytest.mark.parametrize("play", [pydantic_ai, openai_agents], indirect=True)
 def test_a_secret_that_the_output_schema_marks_is_not_stored(play, tmp_path):
     with Journal(tmp_path / "journal.db") as journal:
-        play("login ana", journal=journal)
-        assert [call.data for call in journal.calls()] == [{"token": "*" * 10}]
+        run = play("login ana", "issue ana", "login pictured", journal=journal)
+        assert journal.calls()[0].data == {"token": "*" * 10}
+        assert ["*" * 10 in str(call.data) for call in journal.calls()] == [True] * 3
+    assert all("hunter22" in text for text in run.told)
     assert b"hunter22" not in (tmp_path / "journal.db").read_bytes()
 
 

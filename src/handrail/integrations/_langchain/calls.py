@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from inspect import getclosurevars
 from typing import Any
 
 from langchain_core.messages import AIMessage, HumanMessage
 from langgraph.prebuilt import ToolRuntime
 
 from handrail._tools.host import Origin, Stop, key_of
+from handrail.integrations._langchain.streams import WRITTEN
+from handrail.integrations._runs import follow
 from handrail.integrations._stops import stop_of
 
 _REASON_KEYS = ("finish_reason", "finish_state", "stop_reason", "stopReason", "done_reason")
@@ -30,17 +33,27 @@ def origin_of(call_id: str | None, runtime: ToolRuntime[Any, Any] | None) -> Ori
     # A task's id survives a retry, but changes when an old checkpoint is resumed again.
     turn: tuple[object, ...] = (info.task_id,)
     fields["reply"] = info.task_id
-    if replies and replies[-1].id:
-        *fields["seen"], fields["reply"] = (reply.id for reply in replies if reply.id)
-        first = (fields["seen"] or [fields["reply"]])[0]
-        if thread:
-            # Subgraphs that work on copies of one history, side by side, are separate runs.
-            graph = info.checkpoint_ns.rpartition("|")[0]
-            fields["run"] = key_of(graph, field, prompt.id if prompt and prompt.id else first)
-            turn = (info.thread_id, replies[-1].id) if field == "messages" else turn
-        else:  # A program may start many runs with one message, but their replies differ.
-            fields["run"] = key_of(prompt and prompt.id, first)
+    # Subgraphs that work on copies of one history, side by side, are separate runs.
+    graph = info.checkpoint_ns.rpartition("|")[0]
+    named = [reply.id for reply in replies if reply.id] if replies and replies[-1].id else []
+    if not thread:
+        named = named or [info.checkpoint_id]
+        # A program may start many runs with one message, but their replies differ.
+        id, fields["reply"] = key_of(prompt and prompt.id, named[0]), named[-1]
+        fields["run"], fields["seen"] = follow(
+            _invocation_of(runtime), (graph, field), info.checkpoint_id, id, named
+        )
+    elif named:
+        *fields["seen"], fields["reply"] = named
+        fields["run"] = key_of(graph, field, prompt.id if prompt and prompt.id else named[0])
+        turn = (info.thread_id, replies[-1].id) if field == "messages" else turn
     return Origin(key=call_id and key_of(*turn, call_id), **fields)
+
+
+def written_arguments(call_id: str | None, state: Any) -> list[str] | None:
+    """Return what `as_written` needs, if the call's arguments were altered in a stream."""
+    replies = turn_with_call(call_id, state)[2]
+    return replies[-1].response_metadata.get(WRITTEN, {}).get(call_id) if replies else None
 
 
 def thread_of(info: Any) -> str | None:
@@ -59,6 +72,14 @@ def turn_with_call(
         if replies and any(call["id"] == call_id for call in replies[-1].tool_calls):
             return field, prompt, replies
     return "", None, []
+
+
+def _invocation_of(runtime: Any) -> Any:
+    """Return the stream writer that LangGraph makes for each invocation, which has no id."""
+    writer = runtime.stream_writer
+    while getattr(writer, "__name__", None) == "guarded_stream_writer":  # A node has a timeout.
+        writer = getclosurevars(writer).nonlocals["stream_writer"]
+    return writer
 
 
 def _latest_turn(messages: Sequence[Any]) -> tuple[HumanMessage | None, list[AIMessage]]:

@@ -20,9 +20,10 @@ from handrail._runtime.waiting import ASYNC, BLOCKING, Waiter, run_blocking
 from handrail._tools.host import Origin
 from handrail.integrations._guard import Guard, memo_of
 from handrail.integrations._langchain.adapter import ToolboxTool
-from handrail.integrations._langchain.calls import origin_of, thread_of
+from handrail.integrations._langchain.calls import origin_of, thread_of, written_arguments
 from handrail.integrations._langchain.interrupts import Answers, is_alone
 from handrail.integrations._langchain.outputs import output_of
+from handrail.integrations._langchain.streams import reading_streams
 from handrail.integrations._langchain.tools import (
     Changed,
     SealedRequest,
@@ -31,6 +32,7 @@ from handrail.integrations._langchain.tools import (
     is_control_flow,
     validator_of,
 )
+from handrail.integrations._written import as_written
 
 if TYPE_CHECKING:
     from langchain.agents.middleware import AgentMiddleware
@@ -50,16 +52,16 @@ class GuardMiddleware(AgentMiddleware):
         self._under_way: dict[str, set[asyncio.Future[None]]] = {}
 
     def wrap_model_call(self, request: Any, handler: Any) -> Any:
-        """Take note of the tools that the model is offered, some of which the provider may run."""
-        for tool in request.tools:
-            if isinstance(tool, dict) and "function" not in tool:
-                name = tool.get("name") or tool.get("type") or next(iter(tool), "")
-                self.gate.cannot_guard(name, "the provider runs it")
-        return handler(request)
+        """Take note of the tools that the provider runs, and of the text of streamed calls."""
+        self._note_hosted(request.tools)
+        with reading_streams():
+            return handler(request)
 
     async def awrap_model_call(self, request: Any, handler: Any) -> Any:
         """Do what `wrap_model_call` does, for an async run."""
-        return await self.wrap_model_call(request, handler)
+        self._note_hosted(request.tools)
+        with reading_streams():
+            return await handler(request)
 
     def wrap_tool_call(self, request: ToolCallRequest, handler: Any) -> Any:
         """Put one call through the gate. A `ToolNode` takes this as `wrap_tool_call`."""
@@ -91,6 +93,12 @@ class GuardMiddleware(AgentMiddleware):
             if all(call.done() for call in calls):
                 self._under_way.pop(info.task_id, None)
 
+    def _note_hosted(self, tools: list[Any]) -> None:
+        for tool in tools:
+            if isinstance(tool, dict) and "function" not in tool:
+                name = tool.get("name") or tool.get("type") or next(iter(tool), "")
+                self.gate.cannot_guard(name, "the provider runs it")
+
     def _is_guarded(self, request: ToolCallRequest, handler: Any) -> bool:
         tools = [*request.runtime.tools, *filter(None, [request.tool])]
         if self.gate.catalog.needs_check(tool.name for tool in tools):
@@ -110,6 +118,8 @@ class GuardMiddleware(AgentMiddleware):
         assert request.tool is not None
         gate, call, answers = self.gate, request.tool_call, Answers(request)
         tool, origin = external(request.tool), origin_of(call["id"], request.runtime)
+        written = written_arguments(call["id"], request.runtime.state)
+        args, origin = as_written(call["args"], origin, written)
         runs: list[ToolRun] = []
 
         def start(text: str) -> Any:
@@ -117,7 +127,7 @@ class GuardMiddleware(AgentMiddleware):
             runs.append(run := ToolRun(request, handler, gate.is_idempotent(tool), text))
             return run.start() if waiter.may_block else run.start_async()
 
-        arguments = tool, call["args"], start, origin, validator_of(request.tool)
+        arguments = tool, args, start, origin, validator_of(request.tool)
         row = await gate.record_of(tool.name, origin, waiter) if gate.may_pause(tool.name) else None
         pauses = memo_of(row).get("pauses", 0)
         asked = row.approval if row and gate.journal else None

@@ -8,7 +8,7 @@ from contextlib import suppress
 from copy import copy
 from dataclasses import fields
 from functools import lru_cache, partial, wraps
-from inspect import Signature, ismethod, signature
+from inspect import Signature, getclosurevars, ismethod, signature, unwrap
 from typing import Any, NoReturn, get_type_hints
 
 from langchain_core.messages import ToolMessage
@@ -55,8 +55,18 @@ def external(tool: BaseTool) -> ExternalTool:
         hints = nested.get("tool", {}).get("annotations", {})
     hints = {to_camel(key): True for key, value in hints.items() if value is True}
     returns_pair = tool.response_format == "content_and_artifact"
+    output = _output_schema(function) if returns_pair else None
     function = function if _is_plain(tool) else None
-    return ExternalTool(tool.name, schema, tool.description, function, hints, returns_pair)
+    return ExternalTool(tool.name, schema, tool.description, function, hints, returns_pair, output)
+
+
+def _output_schema(function: Any) -> Any:
+    """Return an MCP tool's output schema, which LangChain keeps only in its function's closure."""
+    with suppress(TypeError, ValueError):
+        for held in getclosurevars(unwrap(function)).nonlocals.values():
+            if isinstance(held, BaseModel) and type(held).__module__.startswith("mcp"):
+                return held.model_dump(by_alias=True).get("outputSchema")
+    return None
 
 
 def validator_of(tool: BaseTool) -> Callable[[str], Any] | None:

@@ -185,14 +185,14 @@ def is_object(text: str) -> bool:
 
 def external(tool: FunctionTool) -> ExternalTool:
     schema, hints = tool.params_json_schema, tool._mcp_annotations
-    listed = getattr(_server_of(tool), "cached_tools", None) or ()
+    served = tool._mcp_server_ref and tool._mcp_server_ref.definition()  # type: ignore[attr-defined]
     return ExternalTool(
         tool.qualified_name,
         _with_optional_keys(json.dumps(schema)) if tool.strict_json_schema else schema,
         tool.description,
         getattr(tool, "__wrapped__", None),
         hints.model_dump(by_alias=True) if hints else None,
-        output_schema=next((each.output_schema for each in listed if each.name == tool.name), None),
+        output_schema=served.output_schema if served else None,
     )
 
 

@@ -13,6 +13,7 @@ from pydantic_core import from_json
 
 from handrail._contract.contract import Contract, parse_unlogged
 from handrail._tools.host import Origin, key_of
+from handrail.integrations._runs import follow
 from handrail.integrations._stops import stop_of
 
 _OBJECT: Contract[dict[str, Any]] = Contract.from_schema({"type": "object"})
@@ -61,6 +62,10 @@ def origin_of(ctx: RunContext[Any], id: str | None, messages: Sequence[ModelMess
     # A resumed run has a new id, but each message keeps the id of the run that made it.
     run, seen = _turn_of(messages[: _index_of(replies[-1], messages) + 1])
     fields |= {"run": f"{thread}/{run}", "reply": seen[-1], "seen": seen[:-1]}
+    if id and not fields["is_named"]:  # Here a lock lasts for its run, which trimming must not end.
+        fields["run"], fields["seen"] = follow(
+            ctx.usage, ctx.run_id, ctx.run_step, fields["run"], seen
+        )
     reply, ids = replies[-1], [call.tool_call_id for call in replies[-1].tool_calls]
     if id not in ids:  # The program has made this call, not the model.
         return Origin(key=own_key, **fields)

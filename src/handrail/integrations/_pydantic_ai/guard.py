@@ -41,6 +41,7 @@ from handrail._core.errors import DefinitionError, ToolDeferred, ToolError, Tool
 from handrail._core.results import note_for_model
 from handrail._journal.store import Store
 from handrail._runtime.waiting import ASYNC
+from handrail._schema.shape import Shape
 from handrail._tools.external import ExternalTool, Returned
 from handrail._tools.gate import CallOutcome
 from handrail.integrations._guard import ASK_THE_GATE, Guard, denial, memo_of, read_request, stored
@@ -314,8 +315,19 @@ def _external(tool: ToolsetTool[Any]) -> ExternalTool:
     hints = hints if isinstance(hints, dict) else None
     return ExternalTool(
         *(spec.name, spec.parameters_json_schema, spec.description or "", function, hints),
-        output_schema=None if function else spec.return_schema,
+        output_schema=None if function else _as_returned(spec.return_schema),
     )
+
+
+def _as_returned(schema: dict[str, Any] | None) -> dict[str, Any] | None:
+    """Return a schema that marks an MCP tool's secrets in each form that the framework returns.
+
+    That is the structured content, its `result` alone or, beside an image, the server's texts.
+    """
+    if not (schema and Shape(schema).has_secrets):
+        return None
+    forms = [schema, schema.get("properties", {}).get("result", {}), {"format": "password"}]
+    return schema | {"anyOf": forms}
 
 
 def _validate(tool: ToolsetTool[Any], ctx: RunContext[Any], text: str) -> Any:

@@ -1,4 +1,4 @@
-"""The guard for Strands Agents, which is written on handrail's public API alone."""
+"""The guard: a plugin that stands in for each tool as it is called."""
 
 from __future__ import annotations
 
@@ -9,86 +9,94 @@ from contextlib import aclosing, suppress
 from copy import copy
 from functools import partial
 from typing import Any
-from uuid import uuid4
 
 import strands
-from strands.hooks import AfterToolCallEvent, BeforeInvocationEvent, BeforeToolsEvent
+from strands.hooks import (
+    AfterModelCallEvent,
+    AfterToolCallEvent,
+    BeforeInvocationEvent,
+    BeforeToolsEvent,
+)
 from strands.interrupt import InterruptException
-from strands.middleware import ExecuteToolContext, ExecuteToolStage, ToolResultEvent, TypedEvent
+from strands.middleware import (
+    ExecuteToolContext,
+    ExecuteToolStage,
+    InvokeModelStage,
+    ToolResultEvent,
+    TypedEvent,
+)
 from strands.plugins import Plugin
 from strands.tools.decorator import DecoratedFunctionTool
+from strands.types.session import decode_bytes_values, encode_bytes_values
 
-from handrail import DefinitionError, ExternalTool, Gate, Origin, ToolError, ToolPaused
+from handrail import DefinitionError, ExternalTool, ToolError, ToolPaused
+from handrail._core.results import Result
+from handrail._tools.external import Returned
+from handrail.integrations._guard import ASK_THE_GATE, Guard, amended, stored
+from handrail.integrations._strands.calls import Thread, texts_of
+from handrail.integrations._written import exact
 
 _NAME = "handrail"
-_SEE_JOURNAL = {"handrail": "journal"}
 
 
 class StrandsPlugin(Plugin):  # type: ignore[misc]
     name = _NAME
 
-    def __init__(self, gate: Gate) -> None:
+    def __init__(self, gate: Guard) -> None:
         super().__init__()
         _check_private_names()
         self.gate = gate
 
     def init_agent(self, agent: strands.Agent) -> None:
-        # With no session manager, an agent's session id is random, and too short to be unique.
-        is_named = agent._session_manager is not None
-        thread = agent.session_id if is_named else uuid4().hex
-        origin = partial(Origin, thread=thread, is_named=is_named)
-        agent.add_middleware(ExecuteToolStage, partial(self._intercept, origin))
-        agent.hooks.add_callback(BeforeInvocationEvent, partial(self._note_prompt, origin))
+        thread = Thread(agent)
+        agent.add_middleware(InvokeModelStage, thread.read_stream)
+        agent.add_middleware(ExecuteToolStage, partial(self._intercept, thread))
+        agent.hooks.add_callback(BeforeInvocationEvent, partial(self._note_prompt, thread))
+        agent.hooks.add_callback(AfterModelCallEvent, thread.mark_reply)
         agent.hooks.add_callback(BeforeToolsEvent, self._check_names)
         agent.hooks.add_callback(AfterToolCallEvent, _raise_mistake)
 
-    async def _note_prompt(self, origin: Callable[..., Origin], event: Any) -> None:
-        for message in (event.messages or ())[-1:]:
-            for text in _texts(message) if message["role"] == "user" else ():
-                await self.gate.add_user_text_async(
-                    text, origin(run=None, deps=event.invocation_state)
-                )
+    async def _note_prompt(self, thread: Thread, event: Any) -> None:
+        await self.gate.hear(*thread.begin(event))
 
     def _check_names(self, event: Any) -> None:
         registry = event.agent.tool_registry
         tools = registry.registry | registry.dynamic_tools
         self.gate.check_tools(map(_describe, tools.values()), may_grow=True)
 
-    async def _intercept(self, origin: Any, context: Any, next_fn: Any) -> AsyncIterator[Any]:
+    async def _intercept(self, thread: Thread, context: Any, next_fn: Any) -> AsyncIterator[Any]:
         """Stand in for the tool, so that no other middleware can change checked arguments."""
         if context.tool and context.tool.tool_type != "structured_output":
             guarded = copy(context.tool)
-            guarded.stream = partial(_stream, partial(self._call, origin, context))
+            guarded.stream = partial(_stream, partial(self._call, thread, context))
             context = context.replace(tool=guarded)
         async with aclosing(next_fn(context)) as events:
             async for event in events:
                 yield event
 
     async def _call(
-        self, origin: Any, context: Any, emit: Any, use: Any, state: Any, **named: Any
+        self, thread: Thread, context: Any, emit: Any, use: Any, state: Any, **named: Any
     ) -> Any:
         tool, latest = context.tool, _Attempt()
 
-        async def run(args: dict[str, Any]) -> Any:
+        model = tool._metadata.input_model if isinstance(tool, DecoratedFunctionTool) else None
+
+        async def run(text: str) -> Returned:
             nonlocal latest
             latest = attempt = _Attempt()
+            args = exact(text) if model else json.loads(text)
             stream = attempt.watch(tool).stream(use | {"input": args}, state, **named)
             return await attempt.follow(stream, emit, is_served=hasattr(tool, "mcp_tool"))
 
-        said = context.interrupt(_NAME, response=_SEE_JOURNAL).response
-        model = tool._metadata.input_model if isinstance(tool, DecoratedFunctionTool) else None
-        outcome = await self.gate.call_async(
-            _describe(tool),
-            use["input"],
-            run,
-            _locate(origin, context),
-            validate=model and (lambda text: model(**json.loads(text))),
-            answer=said if isinstance(said, bool) else None,
-        )
+        said = context.interrupt(_NAME, response=ASK_THE_GATE).response
+        args, origin = thread.read_call(use, context)
+        validate = model and (lambda text: model(**exact(text)))
+        answer = said if isinstance(said, bool) else None
+        outcome = await self.gate.run(_describe(tool), args, run, origin, validate, answer)
         result, error = outcome.result, outcome.result.exception
         if isinstance(error, ToolPaused) and error.__cause__:
             raise error.__cause__
-        has_run = result.success and latest.event is not None and result.data is latest.value
+        has_run = result.success and isinstance(result.data, Returned)
         if isinstance(error, ToolPaused) or (has_run and outcome.text is None):
             return latest.event
         if outcome.must_pause:
@@ -96,9 +104,10 @@ class StrandsPlugin(Plugin):  # type: ignore[misc]
             context._interrupt_state.interrupts.pop(context._interrupt_id(_NAME), None)
             reason = {"request": outcome.request, "tool": use["name"], "message": outcome.text}
             context.interrupt(_NAME, reason=reason)
-        text = outcome.text or _as_text(result.to_dict()["data"])
-        status = "success" if result.success else "error"
-        content = {"toolUseId": use["toolUseId"], "status": status, "content": [{"text": text}]}
+        content = {"status": "error", "content": [{"text": outcome.text}]}
+        if result.success:
+            content = _success(result, outcome.text)
+        content |= {"toolUseId": use["toolUseId"]}
         return ToolResultEvent(content, exception=error if isinstance(error, Exception) else None)
 
 
@@ -107,16 +116,16 @@ def resume(paused: Any) -> tuple[list[Any], list[str | None]]:
     ours = [each for each in getattr(paused, "interrupts", None) or () if each.name == _NAME]
     if not ours:
         raise DefinitionError("the guard has not paused this run")
-    answers = [{"interruptId": interrupt.id, "response": _SEE_JOURNAL} for interrupt in ours]
+    answers = [{"interruptId": interrupt.id, "response": ASK_THE_GATE} for interrupt in ours]
     requests = [interrupt.reason["request"] for interrupt in ours]
     return [{"interruptResponse": answer} for answer in answers], requests
 
 
 class _Attempt:
-    """One run of a tool. `event` is its result or interrupt, and `value` is what checks see."""
+    """One run of a tool. `event` is its result or interrupt."""
 
     event: Any = None
-    value: Any = None
+    _value: Any = None
     _has_value = False
 
     def watch(self, tool: Any) -> Any:
@@ -126,14 +135,14 @@ class _Attempt:
 
         def wrap_result(id: str, result: Any, **named: Any) -> Any:
             # Strands adds the call's id to a dict that has the form of its own results.
-            self.value, self._has_value = dict(result) if type(result) is dict else result, True
+            self._value, self._has_value = dict(result) if type(result) is dict else result, True
             return tool._wrap_tool_result(id, result, **named)
 
         watched = copy(tool)
         watched._wrap_tool_result = wrap_result
         return watched
 
-    async def follow(self, stream: Any, emit: Callable[[Any], object], is_served: bool) -> Any:
+    async def follow(self, stream: Any, emit: Callable[[Any], object], is_served: bool) -> Returned:
         """Emit the tool's events. Return its value, or raise what tells the gate how it ended."""
         try:
             async with aclosing(stream):
@@ -151,16 +160,18 @@ class _Attempt:
         if self.event.exception:
             raise self.event.exception
         result = self.event.tool_result
-        text = "\n".join(texts := _texts(result))
+        text = "\n".join(texts := texts_of(result))
         if result["status"] == "error":
             # An MCP tool's own failure has "isError". Any other is a lost connection or a timeout.
             is_lost = result.get("cancelled") or (is_served and not result.get("isError"))
             text = text or _as_text(result["content"])
             raise ToolError(text, executed="unknown" if is_lost else None)
+        value, is_text = self._value, len(texts) == len(result["content"])
         if not self._has_value:
-            content = text if len(texts) == len(result["content"]) else result["content"]
-            self.value = result.get("structuredContent") or content
-        return self.value
+            value = result.get("structuredContent") or (text if is_text else result["content"])
+        return Returned(
+            result, value, extra=None if is_text else partial(encode_bytes_values, result)
+        )
 
 
 async def _stream(call: Any, *arguments: Any, **named: Any) -> AsyncIterator[Any]:
@@ -183,45 +194,28 @@ async def _stream(call: Any, *arguments: Any, **named: Any) -> AsyncIterator[Any
 
 
 def _describe(tool: Any) -> ExternalTool:
-    spec, notes = tool.tool_spec, getattr(getattr(tool, "mcp_tool", None), "annotations", None)
+    spec, served = tool.tool_spec, getattr(tool, "mcp_tool", None)
+    listed = served.model_dump(by_alias=True) if served else {}
     return ExternalTool(
         tool.tool_name,
         spec["inputSchema"].get("json", spec["inputSchema"]),
         spec["description"],
         tool._tool_func if isinstance(tool, DecoratedFunctionTool) else None,
-        notes and notes.model_dump(by_alias=True),
+        listed.get("annotations"),
+        output_schema=listed.get("outputSchema"),
     )
 
 
-def _locate(origin: Callable[..., Origin], context: Any) -> Origin:
-    id, deps = context.tool_use["toolUseId"], context.invocation_state
-    messages: list[Any] = []  # Those of the run up to the call's reply, the latest first.
-    for message in reversed(context.agent.messages):
-        if messages or id in _call_ids(message):
-            messages.append(message)
-            if message["role"] == "user" and not any("toolResult" in b for b in message["content"]):
-                break
-    if not messages:  # The program has called the tool itself.
-        return origin(run=None, call_id=id, deps=deps)
-    reply, *earlier = (message.setdefault("tracking_id", str(uuid4())) for message in messages)
-    calls = _call_ids(messages[0])
-    return origin(
-        run=earlier[-1] if earlier else reply,
-        reply=reply,
-        call_id=id,
-        seen=earlier[::-1],
-        before=calls[: calls.index(id)],
-        key=f"{reply}/{id}",  # The run's first message may have been trimmed away by a resumption.
-        deps=deps,
-    )
-
-
-def _call_ids(message: Any) -> list[str]:
-    return [block["toolUse"]["toolUseId"] for block in message["content"] if "toolUse" in block]
-
-
-def _texts(holder: Any) -> list[str]:
-    return [block["text"] for block in holder["content"] if "text" in block]
+def _success(result: Result[Any], text: str | None) -> dict[str, Any]:
+    """Return the tool's result for a replay, or with `text` in place of its own. Images stay."""
+    if isinstance(result.data, Returned):
+        value, own = None, result.data.output
+    else:
+        value, own = map(decode_bytes_values, stored(result))
+    if own and any(block.keys().isdisjoint(("text", "json")) for block in own["content"]):
+        blocks = amended(own["content"], result)
+        return own | {"content": [{k: b[k] for k in b.keys() - {"type"}} for b in blocks]}  # type: ignore[no-any-return]
+    return {"status": "success", "content": [{"text": text or _as_text(value)}]}
 
 
 def _as_text(value: Any) -> str:
