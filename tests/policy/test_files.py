@@ -2,10 +2,11 @@
 
 import json
 from decimal import Decimal
+from typing import Annotated
 
 import jsonschema_rs
 import pytest
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from handrail import Caller, DefinitionError, Gate, Journal, Toolbox, rules
 from tests.policy.helpers import refund, toolbox, verdict
@@ -207,6 +208,27 @@ def test_the_printed_schema_serves_an_editor():
     validator = jsonschema_rs.validator_for(json.loads(handrail("policy", "schema").stdout))
     assert validator.is_valid({"tools": {"a": {"rules": [{"at_most": 1, "within": "1h"}]}}})
     assert not validator.is_valid({"tools": {"a": {"rules": [{"at_mots": 1}]}}})
+
+
+def test_a_default_factory_does_not_get_round_a_schema(policy):
+    class Page(BaseModel):
+        size: int = 500
+
+    def mail(
+        to: Annotated[list[str], Field(default_factory=lambda: ["all@x.example"])],
+        cc: Annotated[list[str], Field(default_factory=list)],
+        page: Annotated[Page, Field(default_factory=Page)],
+    ) -> None: ...
+
+    text = """[tools.mail.schema.properties]
+    to.pattern = "^ann@"
+    cc.pattern = "^ann@"
+    page.properties.size.maximum = 10
+    """
+    box = toolbox(mail, policy=policy(text))
+    assert box.describe()[0].input_schema["required"] == ["to", "page"]
+    assert box.call("mail", {"to": ["ann@x.example"], "page": {"size": 10}})
+    assert verdict(box.call("mail", {"page": {"size": 10}})) == "input_validation"
 
 
 def test_a_default_does_not_get_round_a_schema(policy):

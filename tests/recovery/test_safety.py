@@ -16,6 +16,7 @@ import handrail
 from handrail import Call, Journal, ModelError, NotRun, Ran, Reply, Toolbox, ToolError
 from handrail._journal.calls import Row, digest_of
 from handrail._policy.likeness import most_alike
+from handrail.models import answer_calls
 from handrail.testing import Scripted, inject
 from tests.conversations.helpers import told
 from tests.execution.helpers import verdict
@@ -284,6 +285,10 @@ def test_each_of_two_lost_calls_is_told_of_by_its_own_retry(journal):
         ({"order": 7, "why": "It was late"}, {"order": 7, "why": "It came late"}, True),
         ({"order": 7}, {"order": 7, "note": "late"}, True),
         ({"order_id": 7, "why": "late"}, {"order_id": 7, "why": "delayed"}, True),
+        ({"user": 42, "cents": 5, "memo": "refund"}, {"user": 42, "cents": 5, "memo": "x"}, True),
+        ({"order": "A7", "cents": 500}, {"order": "#A7", "cents": 500}, True),
+        ({"to": "a@x.example", "text": "Hi"}, {"to": "A <a@x.example>", "text": "Hey"}, True),
+        ({"order": "A7", "cents": 5, "n": 1}, {"order": "B2", "cents": 5, "n": 1}, False),
         ({"order_id": 7, "cents": 500}, {"order_id": 8, "cents": 500}, False),
         ({"order": 7, "cents": 500}, {"order": 8, "cents": 300}, False),
         ({"order": "A7", "amount": "5.00"}, {"order": "B2", "amount": "5.00"}, False),
@@ -293,6 +298,41 @@ def test_each_of_two_lost_calls_is_told_of_by_its_own_retry(journal):
 def test_what_counts_as_a_retry(lost, later, is_retry):
     row = Row(id="1", state="succeeded", tool="pay", created=0, updated=0, args=json.dumps(lost))
     assert most_alike(later, [row]) == [row] * is_retry
+
+
+def test_a_wrapper_with_no_call_id_tells_of_a_lost_call_once(journal):
+    paid = []
+
+    def pay(order: str, cents: int) -> None:
+        paid.append(cents)
+
+    safe = handrail.Gate(journal).wrap(pay, conversation="c")
+    with inject("pay", "lost_reply"), pytest.raises(handrail.UnwrapError):
+        safe("A7", 500)
+    journal.resolve(journal.claims()[0].id, executed="yes")
+    with pytest.raises(handrail.UnwrapError, match="has now been found"):
+        safe("A7", 499)
+    safe("A7", 20)
+    assert paid == [500, 20]
+
+
+def test_a_response_that_is_delivered_twice_does_not_confirm_its_own_notice(journal):
+    box = noting(journal, paid := [])
+
+    def answer(id, note):
+        function = {"name": "pay", "arguments": json.dumps({"order": "A7", "note": note})}
+        message = {"tool_calls": [{"id": id, "type": "function", "function": function}]}
+        response = {"id": id, "choices": [{"finish_reason": "tool_calls", "message": message}]}
+        answer_calls(box, "openai-chat", response, conversation=box.conversation("c"))
+
+    with inject("pay", "lost_reply"):
+        answer("1", "sorry")
+    journal.resolve(journal.claims()[0].id, executed="yes")
+    answer("2", "again")
+    answer("2", "again")
+    assert paid == ["A7"]
+    answer("3", "again")
+    assert paid == ["A7"] * 2
 
 
 def test_a_late_result_is_stored_after_an_outage_and_the_model_is_told(tmp_path):

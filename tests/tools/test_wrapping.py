@@ -248,21 +248,21 @@ def test_an_approved_call_runs_once_with_the_reviewers_edit(refund, paid, journa
     assert [call(safe, "A") for _ in "12"] == [f"paid 3\n{EDITED}"] * 2 and len(paid) == 1
 
 
-@pytest.mark.parametrize(("call_id", "value"), [(None, f"[3]\n{EDITED}"), ("step", [3])])
-def test_a_model_is_told_of_an_edit_but_a_steps_value_keeps_its_type(journal, call_id, value):
+@pytest.mark.parametrize("call_id", [None, "step"])
+def test_a_value_keeps_its_type_after_an_edit(journal, call_id):
     def refund(order: str, cents: int) -> list[int]:
         return [cents]
 
     safe = Gate(journal, {"refund": {"approval": True}}).wrap(refund, "t", call_id=call_id)
     call(safe, "A", 5)
     journal.approve(journal.approvals()[0].id, by="ana", args={"order": "A", "cents": 3})
-    assert safe("A", 5) == value
+    assert safe("A", 5) == [3]
 
 
-def test_a_model_is_told_that_a_key_has_replayed_but_a_step_is_not(refund, paid, journal):
+def test_a_replay_gives_the_first_value(refund, paid, journal):
     gate = Gate(journal, {"refund": {"key": lambda args: args["order"]}})
     first, again, step = (call(gate.wrap(refund, "t", None, id), "A") for id in (None, None, "1"))
-    assert first == step == "paid 5" and again.endswith("Nothing new was done.]")
+    assert first == again == step == "paid 5"
     assert len(paid) == 1
 
 

@@ -179,14 +179,6 @@ def _searches(call: Subject, now: float) -> Iterable[_Search]:
                     AND COALESCE(caller, '') = ?"""
                 values = [digest, tool, leases.name_for(tool), call.caller or ""]
                 yield _Search("doubt", where, values)
-    if call.has_repeats and place.is_models and place.run and place.reply:
-        where = f"blocks != '' AND blocks = '{NOTICE}' AND scope = ? AND tool = ? AND process = ''"
-        if place.has_history:
-            yield _Search("untold", where, [call.scope, tool])
-        else:  # Each call may come in a run of its own, and could then never be confirmed.
-            where += """ AND NOT EXISTS (SELECT 1 FROM handrail_calls AS told WHERE told.run != ?
-                AND told.source = handrail_calls.id AND told.created >= handrail_calls.updated)"""
-            yield _Search("untold", where, [call.scope, tool, place.run])
     if call.can_be_locked:
         where = "state = 'running' AND lease <= ? AND process = ?"
         yield _Search("overdue", where, [now, leases.process])
@@ -196,6 +188,20 @@ def _searches(call: Subject, now: float) -> Iterable[_Search]:
                 where = f"""blocks != '' AND blocks IN ('{LOCK}', '{REVIEW}')
                     AND scope = ? AND tool = ? AND process {other} ?"""
                 yield _Search("blocking", where, [scope, tool, leases.name_for(tool, scope)])
+            if call.has_repeats and place.is_models:
+                yield _untold(place, scope, tool)
+
+
+def _untold(place: Place, scope: str | None, tool: str) -> _Search:
+    where = f"blocks != '' AND blocks = '{NOTICE}' AND scope = ? AND tool = ? AND process = ''"
+    if place.has_history and place.run and place.reply:
+        return _Search("untold", where, [scope, tool])
+    # Each call may come in a run of its own, or in none. So that the model can go on at all, a
+    # notice that was given elsewhere counts as read.
+    where += """ AND NOT EXISTS (SELECT 1 FROM handrail_calls AS told
+        WHERE told.source = handrail_calls.id AND told.created >= handrail_calls.updated
+        AND COALESCE(told.run != ? AND told.reply != ?, TRUE))"""
+    return _Search("untold", where, [scope, tool, place.run or "", place.reply or ""])
 
 
 def _find(transaction: Transaction, searches: Iterable[_Search]) -> dict[str, list[Row]]:
@@ -323,7 +329,7 @@ def _note_earlier_calls(
         latest = max(filter(is_current, ran), key=lambda row: row.started or 0, default=None)
         facts.earlier = latest or next(iter(found["doubt"]), None)
         facts.is_earlier_here = latest is not None
-    facts.untold = list(filter(is_current, found["untold"]))
+    facts.untold = [row for row in found["untold"] if row.scope != call.scope or is_current(row)]
     sources = [row.id for row in (facts.earlier, *facts.locks, *facts.untold) if row]
     if sources and call.place.seen:
         facts.noticed = _noticed(transaction, call.place, sources)

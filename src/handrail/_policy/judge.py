@@ -209,7 +209,7 @@ def _by_notices(case: Case, facts: Facts) -> Verdict | None:
     for row in _to_confirm(facts):
         is_confirmed = row.id in facts.noticed and row.state != "running"
         if not (is_confirmed or wording.why_repeat(row) in (case.approved_for or ())):
-            can_confirm = bool(case.place.run and case.place.reply)
+            can_confirm = bool(case.place.run and case.place.reply) or row in facts.untold
             if row is facts.earlier:
                 stop = wording.repeat_notice(row, _may_show(case, facts), can_confirm)
             elif row.executed == "yes":

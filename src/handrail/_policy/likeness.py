@@ -18,8 +18,9 @@ Value = tuple[str, Any]  # A name, and one value under it.
 def most_alike(args: Any, rows: Sequence[Row]) -> list[Row]:
     """Return the call that has most in common with `args`, or none if all are other work.
 
-    A call is other work if it has names, such as an order's id, and no name or text is equal. So is
-    one with several values that all differ.
+    A call is other work if it has names, such as an order's id, and no name or text is equal. A
+    plain word may be only a remark, so two equal numbers outweigh it. A call with no names is other
+    work if it has several values that all differ.
     """
     values = set(_values("", args))
     names = {value for value in values if _is_name(*value)}
@@ -27,8 +28,11 @@ def most_alike(args: Any, rows: Sequence[Row]) -> list[Row]:
     for row in rows:
         before = set(_values("", from_json_column(row.args)))
         shared = values & before
-        if {key for key, _ in names} & {key for key, _ in before}:
-            is_alike = any(_is_name(*value) or _is_text(value[1]) for value in shared)
+        keys = {key for key, _ in before}
+        if compared := [name for key, name in names if key in keys]:
+            is_alike = any(_is_name(*value) or _is_text(value[1]) for value in shared) or (
+                len(shared) > 1 and all(str(name).isalpha() for name in compared)
+            )
         else:
             is_alike = bool(shared) or min(len(values), len(before)) < 2
         if is_alike:
@@ -44,7 +48,14 @@ def _values(key: str, value: Any) -> Iterator[Value]:
         for item in value:
             yield from _values(key, item)
     elif value not in (None, ""):
-        yield key, " ".join(value.casefold().split()) if isinstance(value, str) else value
+        yield key, _plain(value) if isinstance(value, str) else value
+
+
+def _plain(text: str) -> str:
+    """Return a text without what a model may add to it, as in `#A7` or `Ann <ann@example.com>`."""
+    if text.endswith(">") and "@" in (address := text.rpartition("<")[2][:-1]):
+        text = address
+    return " ".join(text.casefold().split()).removeprefix("#")
 
 
 def _is_name(key: str, value: Any) -> bool:

@@ -59,6 +59,8 @@ class Bounds(NamedTuple):
 class Narrowing:
     """A policy's `schema` as it applies to one tool.
 
+    `with_defaults` is the tool's own schema with the defaults that it does not advertise.
+
     Attributes:
         schema: What the tool then advertises.
 
@@ -66,7 +68,7 @@ class Narrowing:
         DefinitionError: If it names an argument that the tool lacks, or a keyword cannot apply.
     """
 
-    def __init__(self, own: Node | bool, bounds: Bounds) -> None:
+    def __init__(self, own: Node | bool, bounds: Bounds, with_defaults: Node | None = None) -> None:
         self._graph = SchemaGraph(own := as_dict(own))
         extra = as_dict(bounds.schema)
         if bounds.is_under_glob:
@@ -74,7 +76,8 @@ class Narrowing:
         with blaming(bounds.where):
             self._extra = self._fitted(extra, [own], "its input")
         self._compile()
-        if unsafe := list(self._unsafe_defaults(self._extra, [own], ())):
+        full = SchemaGraph(with_defaults or own)
+        if unsafe := list(self._unsafe_defaults(full, self._extra, [full.root], ())):
             for rule, key in unsafe:
                 rule["required"] = list(dict.fromkeys([*rule.get("required", ()), key]))
             self._compile()
@@ -85,19 +88,19 @@ class Narrowing:
         self._rules = SchemaGraph(self._extra)
 
     def _unsafe_defaults(
-        self, rule: Any, owners: list[Any], path: _Path
+        self, graph: SchemaGraph, rule: Any, owners: list[Any], path: _Path
     ) -> Iterator[tuple[Node, str]]:
         """Yield each rule and key where leaving the argument out would get round the bounds."""
-        own = list(self._graph.members(owners, _IN_PLACE).values())
+        own = list(graph.members(owners, _IN_PLACE).values())
         for part in self._rules.members([rule], ("allOf",)).values():
             if "items" in part:
-                yield from self._unsafe_defaults(part["items"], _items(own), (*path, 0))
+                yield from self._unsafe_defaults(graph, part["items"], _items(own), (*path, 0))
             for key, child in part.get("properties", {}).items():
                 held = _under(own, key)
                 defaults = (as_dict(each).get("default") for each in held if child is not False)
                 if any(self._refuses((*path, key), each) for each in defaults if each is not None):
                     yield part, key
-                yield from self._unsafe_defaults(child, held, (*path, key))
+                yield from self._unsafe_defaults(graph, child, held, (*path, key))
 
     def _refuses(self, path: _Path, value: Any) -> bool:
         for step in reversed(path):

@@ -14,6 +14,8 @@ from pydantic_core import to_json
 
 from handrail._contract.checker import Checked
 from handrail._contract.contract import Contract, as_contract, checker_of, is_grounded, outputs_of
+from handrail._contract.pydantic.json_schema import WithEveryDefault
+from handrail._contract.pydantic.types import schema_of
 from handrail._contract.read import check_decoded, read
 from handrail._core.errors import DefinitionError, Executed
 from handrail._core.faults import Fault, Refused
@@ -140,7 +142,9 @@ class Tool:
         if self.policy.is_denied:
             return
         for bounds in filter(None, (file.bounds for file in self.policy.files)):
-            self._narrowings += (Narrowing(self._advertised(), bounds),)
+            python = self.inputs.python
+            with_defaults = schema_of(python, WithEveryDefault(), "validation") if python else None
+            self._narrowings += (Narrowing(self._advertised(), bounds, with_defaults),)
         for name, option in self.options.items():
             if isinstance(option, Text | Inquiry):
                 with blaming(f"its policy's {name}"):

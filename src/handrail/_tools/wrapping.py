@@ -22,7 +22,6 @@ from handrail._core.outcomes import CallStopped
 from handrail._core.results import (
     Success,
     data_as_json,
-    note_for_model,
     shown_limit,
     text_for_model,
 )
@@ -166,7 +165,7 @@ def wrapper_of(
             raise
         result = await run_observed(call, stages.whole)
         report_exception(call)
-        return _value_of(result, call.request.call_id) if result.success else result.unwrap()
+        return _value_of(result) if result.success else result.unwrap()
 
     def blocking(*args: Any, **named: Any) -> Any:
         return run_blocking(call_with(args, named, BLOCKING))
@@ -190,12 +189,12 @@ def wrapper_of(
     return wrapper  # type: ignore[no-any-return]
 
 
-def _value_of(result: Success[Any], call_id: str | None) -> Any:
-    """Return the result's value, or the text for a model if that is shortened or has a note."""
-    # With an id it may be a workflow's step, which needs its type, and the same value in a replay.
-    if note_for_model(result) and (
-        call_id is None or (isinstance(result.data, str) and result.meta.edited_args is not None)
-    ):
+def _value_of(result: Success[Any]) -> Any:
+    """Return the result's value, or the text for a model if that is past `max_shown_chars`.
+
+    A text also tells of a reviewer's edit. Any other value must keep its type.
+    """
+    if isinstance(result.data, str) and result.meta.edited_args is not None:
         return text_for_model(result)
     if not (limit := shown_limit(result)):
         return result.data

@@ -167,6 +167,16 @@ class Advertised(GenerateJsonSchema):
         return [{"pattern": _KEY_PATTERNS[kind]} | ({DECIMAL_KEYWORD: rules} if rules else {})]
 
 
+class WithEveryDefault(Advertised):
+    """Also shows what each `default_factory` gives, unless that depends on other fields."""
+
+    def get_default_value(self, schema: Any) -> Any:
+        if "default_factory" in schema and not schema.get("default_factory_takes_data"):
+            with suppress(Exception):  # It may work only within a call.
+                return schema["default_factory"]()
+        return super().get_default_value(schema)
+
+
 class Enforced(Advertised):
     """Generates the schema that a value must meet before Pydantic, in lax mode, may build it.
 

@@ -6,10 +6,14 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from typing import Any
-from unicodedata import category, normalize
+from unicodedata import normalize
 
 from handrail._policy.equality import canonical
 
+# A space, and the characters that count as printable although they show nothing.
+_BLANK = re.compile(
+    "[ \u034f\u115f\u1160\u17b4\u17b5\u180b-\u180f\u2800\ufe00-\ufe0f\U000e0100-\U000e01ef]"
+)
 _WHOLE_NUMBER = re.compile(r"(?:\+|(-))?0*([1-9][0-9]*|0)")
 
 
@@ -32,7 +36,6 @@ def _folded(value: Any) -> Any:
         return {_folded(key): dict(groups_of(item)) for key, item in value.items()}
     if type(value) not in (str, int):
         return value
-    if not (text := str(value)).isascii():
-        text = "".join(each for each in normalize("NFKD", text) if category(each) != "Cf")
-    text = " ".join(normalize("NFKD", text.casefold()).split())
+    text = normalize("NFKD", normalize("NFKD", str(value)).casefold())
+    text = _BLANK.sub("", text if text.isprintable() else "".join(filter(str.isprintable, text)))
     return number.expand(r"\1\2") if (number := _WHOLE_NUMBER.fullmatch(text)) else text
