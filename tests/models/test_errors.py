@@ -292,3 +292,20 @@ def test_a_body_is_utf_8_whatever_its_label(provider):
 
     assert ask("ë".encode()).data == {"name": "Zoë"}
     assert ask(b"\xeb").error.category == "model_error"
+
+
+@pytest.mark.parametrize("provider", ["openai", "openai-chat", "anthropic"])
+@pytest.mark.parametrize("is_async", [False, True])
+@pytest.mark.parametrize("size", [1, 2, 4096])
+def test_a_stream_may_start_with_a_byte_order_mark(provider, is_async, size):
+    content = "\ufeff".encode() + b"".join(events(provider, [FOUR[:3], FOUR[3:]]))
+    chunks = [content[at : at + size] for at in range(0, len(content), size)]
+
+    async def arriving():
+        for chunk in chunks:
+            yield chunk
+
+    mock = Mock(provider, [sse(arriving() if is_async else iter(chunks))], is_async)
+    plain = Mock(provider, [sse(content[3:])], is_async).stream("?", COUNT)[2]
+    result = mock.stream("?", COUNT)[2]
+    assert (result.data, result.meta.usage) == (json.loads(FOUR), plain.meta.usage)

@@ -5,7 +5,9 @@ from __future__ import annotations
 import inspect
 import os
 import re
-from collections.abc import AsyncGenerator, Collection, Generator
+from codecs import BOM_UTF8
+from collections.abc import AsyncGenerator, Callable, Collection, Generator
+from contextlib import aclosing, suppress
 from functools import lru_cache
 from operator import attrgetter
 from typing import Any, ClassVar
@@ -90,13 +92,42 @@ class _SdkAdapter(Adapter):
 
     def _events(self, client: Any, arguments: Json) -> Generator[Json]:
         with self._open(client, arguments) as events:
+            _skip_bom(events, "iter_bytes", _without_bom)
             for event in events:
                 yield event.to_dict(warnings=False)
 
     async def _events_async(self, client: Any, arguments: Json) -> AsyncGenerator[Json]:
         async with await self._open(client, arguments) as events:
+            _skip_bom(events, "aiter_bytes", _without_bom_async)
             async for event in events:
                 yield event.to_dict(warnings=False)
+
+
+def _skip_bom(events: Any, method: str, strip: Callable[[Any], Any]) -> None:
+    """Keep a stream's byte order mark from the SDK, which would drop the first line for it."""
+    with suppress(AttributeError):  # A tracing library's wrapper may hide the response.
+        read = getattr(events.response, method)
+        setattr(events.response, method, lambda: strip(read()))
+
+
+def _without_bom(chunks: Generator[bytes]) -> Generator[bytes]:
+    head = b""
+    for chunk in chunks:
+        if len(head := head + chunk) >= len(BOM_UTF8):
+            break
+    yield head.removeprefix(BOM_UTF8)
+    yield from chunks
+
+
+async def _without_bom_async(chunks: AsyncGenerator[bytes]) -> AsyncGenerator[bytes]:
+    head = b""
+    async with aclosing(chunks):
+        async for chunk in chunks:
+            if len(head := head + chunk) >= len(BOM_UTF8):
+                break
+        yield head.removeprefix(BOM_UTF8)
+        async for chunk in chunks:
+            yield chunk
 
 
 def _body_of(response: Any) -> str:
