@@ -349,6 +349,27 @@ def test_times(source, right, wrong):
 
 
 @pytest.mark.parametrize(
+    ("offset", "texts"),
+    [
+        ("+02:00", " 17:15 (GMT + 02:00)| 17:15 UTC + 2| 17:15:00+02| 17:15 CEST (UTC+2)"),
+        ("+02:00", " 17:15 +02:00| 17:15 GMT+0200 (CEST)|T17:15:00.123+0200| 17:15 +0200 UTC"),
+        ("-05:00", "T17:15-05:00| 17:15 -0500| 17:15:00 -05:00| 17:15:00-05| 5:15 PM UTC-5."),
+        ("+10:00", " 17:15:00 +1000| 17:15:00 +1000 (AEST)| 17:15+1000"),
+        ("Z", " 17:15Z-18:15Z| 17:15 UTC-18:15 UTC| 5:15 p.m. UTC| 17:15 UTC-02:00 UTC"),
+        ("Z", " 17:15Z-02:00Z| 17:15 GMT - 18:00| 17:15 UTC - 6 people| 5:15 pm GMT-6 pm"),
+        (None, " 17:15:00 -1200.00 USD| 17:15 +1500.00| 17:15 +1000 points| 17:15:00 -1200 USD"),
+        (None, " 17:15 z powodu| 17:15 z. B.| 17:15:00-18:00| 17:15-05:00| 17:15 GMT+5.5"),
+        (None, " 17:15 (UTC 15:15)| 10:00 UTC, 17:15 local| 17:15:00-02:00:00"),
+    ],
+)
+def test_a_time_must_have_the_offset_that_the_text_states(offset, texts):
+    for text in texts.split("|"):
+        for each in ("Z", "+02:00", "+10:00", "-05:00"):
+            evidence = found(datetime, f"2031-06-05T17:15{each}", f"2031-06-05{text}")
+            assert bool(evidence) == (offset in (each, None)), (text, each)
+
+
+@pytest.mark.parametrize(
     ("source", "right", "wrong"),
     [
         ("Date: «5 June 2031\nTime: 10:30»", "2031-06-05T10:30:00", "2031-06-05T10:31:00"),

@@ -63,7 +63,8 @@ class Source:
         """Return `spans` without those that state another UTC offset than `value` has."""
         if (offset := value.utcoffset()) is None:
             return spans
-        return [span for span in spans if offset in (offsets_at(self._text, span) or {offset})]
+        stated = {span: offsets_at(self._text, span, value.hour, value.minute) for span in spans}
+        return [span for span in spans if offset in stated[span] or not stated[span]]
 
     @cached_property
     def _text(self) -> Text:

@@ -47,24 +47,35 @@ _UNTIL = re.compile(r" ?(?:-|to|until) ?(\d\d?)(?:[:.][0-5]\d)? ?([ap])\.?m(?![a
 _COMPACT = re.compile(
     r"(?:(?<=\d{8}t)|(?<![\w.,])(?=\d{4} ?hrs\b))([01]\d|2[0-3])([0-5]\d)([0-5]\d)?(?!\d)"
 )
-# Matches a time with its UTC offset. A bare minus needs seconds before it, or it may be a range.
+_HOURS, _MINUTES = "(?:0?[0-9]|1[0-4])", "(?:[03]0|45)"
+# Matches a time with its UTC offset, unless that may be an amount, a word or the end of a range.
 _ZONED = re.compile(
-    r"\d:\d\d(?P<seconds>:\d\d(?:[.,]\d{1,9})?)?(?: ?[ap]m)? ?"
-    r"(?=z\b|\(?(?:utc|gmt)|(?(seconds)[-+]|\+)[01]\d:?(?:[03]0|45)(?![:\d]))"
-    r"(?:z|\(?(?:utc|gmt))?(?: ?(?P<sign>[-+])(?P<hours>[01]?\d)(?::?(?P<minutes>[0-5]\d))?(?!\d))?"
+    rf"""(?x)(?P<iso>(?<=\dt))?(?P<hour>\d\d?):(?P<minute>\d\d)(?P<seconds>:\d\d(?:[.,]\d{{1,9}})?)?
+    (?:\ ?[ap]\.?m\.?)?
+    (?: z\b
+      | (?:\ [a-z]{{2,5}}(?=\ \(\w{{3}}\ ?[-+]))? \ ?\(?(?:utc|gmt)  # CEST (UTC+2)
+        (?![a-z]|:?\ \d\d?:|\ ?[-+]\d\d?[.,]\d)
+      | (?=(?: \ ?\+\d\d:\d\d | \ [-+]0\d{{3}} | \+\d{{4}}
+            | (?(iso)|(?(seconds)|(?!))) (?:[-+]\d\d | \ -\d\d: | \ [-+]1\d{{3}}(?!\ ?[\w$€£]))
+        ))(?P<bare>) )
+    (?: \ ?(?P<sign>[-+]\ ?)(?P<hours>{_HOURS})(?::?(?P<minutes>{_MINUTES}))?
+        (?![.,:]?\d|\ ?(?:z|[ap]\.?m)\b|(?(bare)(?!)|\ ?(?:utc|gmt)))
+      | (?(bare)(?!)) )"""
 )
-_ZONE_LENGTH = 24
+_ZONE_LENGTH = 40
 
 
-def offsets_at(text: Text, span: Span) -> set[timedelta]:
-    """Return the UTC offsets that a text states for the times in `span`."""
-    found = _ZONED.finditer(text.plain, span[0], span[1] + _ZONE_LENGTH)
-    return {
-        timedelta(hours=int(each["hours"] or 0), minutes=int(each["minutes"] or 0))
-        * (-1 if each["sign"] == "-" else 1)
-        for each in found
-        if each.start() < span[1]
-    }
+def offsets_at(text: Text, span: Span, hour: int, minute: int) -> set[timedelta]:
+    """Return the UTC offsets that a text may state for one time of day in `span`."""
+    offsets = set()
+    for each in _ZONED.finditer(text.plain, span[0], span[1] + _ZONE_LENGTH):
+        is_the_time = (int(each["hour"]) % 12, int(each["minute"])) == (hour % 12, minute)
+        if is_the_time and each.start() < span[1]:
+            size = timedelta(hours=int(each["hours"] or 0), minutes=int(each["minutes"] or 0))
+            offsets.add(-size if "-" in (each["sign"] or "") else size)
+            if each["sign"] == "- ":  # "9:00 UTC - 10:00" may also be a range.
+                offsets.add(timedelta())
+    return offsets
 
 
 def find_times(text: Text) -> list[tuple[Clock, Span]]:
