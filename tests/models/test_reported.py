@@ -104,7 +104,10 @@ def test_a_cut_off_list_is_not_answered_with_less(provider, streams):
         (Lines, '{"Lines": [1, 2], "Sum": 3, ', "{}", '{"lines": [1, 2]}'),
         (list[int], "See [1]. Here: [1, 2, 3, ", "[1, 2]", "[1, 2, 3]"),
         (list[int], "[1, 02, 3, ..., 4, ", "[1, 2, 3]", "[1, 2, 3, 4]"),
-        (list[str], '["a 24" screen, new", "b", "c', '["a", "b"]', '["a", "b", "c"]'),
+        (list[str], '["a", "b", "a 24" screen, new", "c', '["a"]', '["a", "b", "c", "d"]'),
+        (list[list], '[["24" wide"], [], [], ', "[[], []]", '[["24"], [], []]'),
+        (list[int], "[100,200,300,", "[100, 200]", "[100, 200, 300]"),
+        (list[int], "[1,250, 2,300, 3,100, ", "[1250, 2300]", "[1250, 2300, 3100]"),
         (Lines, '{"sum": 1 + 2, "lines": [1, 2, // 9,\n', '{"lines": [1]}', '{"lines": [1, 2]}'),
         (list[int], "Try [1, x, 3, 4, 5, </think>[1, x, 2, ", "[1]", "[1, 2]"),
         *(
@@ -123,6 +126,27 @@ def test_items_are_counted_wherever_they_are_also_in_a_resumed_run(spec, cut, fe
     saved = Transcript.from_json(stopped.transcript.to_json())
     resumed = handrail.run(Scripted([fewer, enough]), saved, Toolbox(), output=spec)
     assert resumed.data == json.loads(enough)
+
+
+@pytest.mark.parametrize(
+    ("items", "count"),
+    [
+        ('"He said "yes", "no", and left","b"', 2),
+        ('"He said "yes", "no", "maybe" then","b"', 2),
+        ('"say "a", "b", "c", "d", "e" now"', 1),
+        ('"sizes 24", 27", 30" wide", "b"', 2),
+        ('"see "a", [1], [2] too", "b"', 2),
+        ('"a" + "b", "c" + "d"', 2),
+        ("1/2, 3/4, 1/8", 3),
+        ("1,250.00, 2,300.50, 3,100.00", 3),
+        ("1,250,000 EUR, 2,5 EUR", 2),
+    ],
+)
+def test_a_malformed_reply_never_counts_for_more_items_than_it_has(items, count):
+    text, answer = f'{{"xs":[{items}]', {"xs": [0] * count}
+    for end in range(text.index(", ") + 2, len(text) + 1):
+        model = Scripted([Reply(text[:end], finish="length"), json.dumps(answer)])
+        assert handrail.ask(model, "List.", dict[str, list]).data == answer, text[:end]
 
 
 @pytest.mark.parametrize(

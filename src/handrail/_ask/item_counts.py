@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
 from collections.abc import Sequence
 from itertools import takewhile
@@ -16,6 +17,9 @@ from handrail._schema.graph import SchemaGraph
 
 # A place is a path in which `None` stands for any index, or for any key of a map.
 _Place = tuple[str | None, ...]
+# Matches a list of bare values that has a space after a comma.
+_SPACED_LIST = re.compile(r'\[(?=[^][{}"]*,\s)[^][{}"]*')
+_DIGIT_GROUP = re.compile(r"(?<=\d),\d[\d.]*")
 
 
 def missing_items(contract: Contract[Any], cut_off: Sequence[str], answer: Any) -> list[Fault]:
@@ -41,6 +45,8 @@ def missing_items(contract: Contract[Any], cut_off: Sequence[str], answer: Any) 
 
 def _documents(contract: Contract[Any], text: str) -> list[Any]:
     """Return a reply's first valid document, and the one that was cut off. They may be the same."""
+    # In `[1,250.00, 2,300.50`, a comma with no space may be part of a number.
+    text = _SPACED_LIST.sub(lambda items: _DIGIT_GROUP.sub("", items[0]), text)
     reader = contract.reader()
     reader.feed(text)
     return [reader.snapshot(), unfinished_shape(text, checker_of(contract).limits.max_depth)]

@@ -19,9 +19,10 @@ _AFTER_A_STRING = r"""\s*+(?:[]},:]|\Z)| *+[\r\n]| ++[\d"{\[]"""
 _STRING = rf"""(?P<quote>["'])(?:\\.|(?!(?P=quote)(?:{_AFTER_A_STRING})).)*+.?"""
 _TOKEN = re.compile(
     r"(?s)//[^\n]*+|/\*.*?(?:\*/|\Z)|(?P<open>[\[{])|(?P<close>[]}])"
-    rf"""|(?P<value>{_STRING}|[^][{{}}"',:\n/]++)(?P<colon>\s{{0,20}}+:)?"""
+    rf"""|(?P<value>{_STRING}|(?:[^][{{}}"',:\n/]|/(?![/*]))++)(?P<colon>\s{{0,20}}+:)?"""
 )
 _BARE_VALUE = re.compile(r"[-+$]?\.?\d|(?i:true|false|null|none|nan|undefined)\b")
+_ESCAPE = re.compile(r"(?s)\\.")
 
 
 def unfinished_shape(text: str, max_depth: int) -> Any:
@@ -65,6 +66,8 @@ def _read(text: str, start: int, max_depth: int) -> tuple[Any, int]:
                 stack.append(top[-1])
             elif type(top) is list:
                 stack.pop()
+        elif word and type(top) is list and _has_stray_quote(token):
+            stack[-1] = []  # Later commas may be inside this item, so the rest is not counted.
         elif (
             token["open"] or token["quote"] or (_BARE_VALUE.match(word) and token.end() < len(text))
         ):
@@ -80,3 +83,10 @@ def _read(text: str, start: int, max_depth: int) -> tuple[Any, int]:
         if not 0 < len(stack) <= max_depth:
             return None, token.end()
     return root, len(text)
+
+
+def _has_stray_quote(token: re.Match[str]) -> bool:
+    """Return whether a string has an inner quote, or a bare value runs into a quote."""
+    if token["quote"]:
+        return token["quote"] in _ESCAPE.sub("  ", token["value"])[1:-1]
+    return token.string.startswith(('"', "'"), token.end())
