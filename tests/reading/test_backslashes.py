@@ -91,7 +91,7 @@ def test_prose_keeps_its_line_breaks_and_quotes(body, value):
     assert read(body) == value
 
 
-@pytest.mark.parametrize("other", [r"A:\temp", r"is\neq it"])
+@pytest.mark.parametrize("other", [r"A:\table", r"is\neq it"])
 def test_a_well_formed_string_beside_an_unescaped_one_may_be_unescaped_too(other):
     assert faults(ANY.parse(rf'["{other}", "C:\Data"]')) == [((0,), "ambiguous")]
     assert faults(ANY.parse(rf'["C:\Data", "{other}"]')) == [((1,), "ambiguous")]
@@ -105,6 +105,7 @@ def test_a_well_formed_string_beside_an_unescaped_one_may_be_unescaped_too(other
         *(r"\\(\rho\\)", r"5 \text{kg}", r"M\u0000fchlenweg", r"caf\u0000E9", r"\u0000dcber"),
         *(r"a \neq b", r"as x \to 0", r"if x\neq0", r"\neq", r"\to", r"f(x) \to -1"),
         *(r"2\neq 3", r"so 10\neq-1.", r"f(x)\neq y", r"C:\temp", r"D:\new\table 2.txt"),
+        *(r"C:\new folder\table", r"c:\temp", r"Saved to C:\temp\report.txt", r"Z:\reports\new"),
     ],
 )
 def test_a_control_character_that_a_model_wrote_by_mistake_is_refused(body):
@@ -121,6 +122,8 @@ def test_a_control_character_that_a_model_wrote_by_mistake_is_refused(body):
         *(r"$6 \\times 7$", r"a\u0000b", r"a.txt\u0000data.csv", r"\u0000\u0000fc", r"\\u0000fc"),
         *(r"y = x\neq = 5", r"x\to\tx", r"1\to gato", r"List:\n \to Item", r"pane \ne vino"),
         *(r"eq1\neq2", r"x = 2\neq1 = 5", r"f()\neq(a, b)", r"Q:\nwhy", r"C:\nnone of these"),
+        *(r"D:\nnone", r"H:\tyes", r"D:\nall\nof the above", r"A:\temployee", r"id:\temp"),
+        *(r"C:\\temp", r"Q:\test-ce vrai", r"D:\nmain.py", r"site 2\nleq 65 dB"),
     ],
 )
 def test_a_control_character_that_is_meant_is_kept(body):

@@ -43,9 +43,7 @@ _DISPLAYED = rf"\$\$[^$]{{1,2000}}+\$\$|{_PAIR}\[[^$]{{1,400}}?{_PAIR}\]"
 _SYMBOL = rf"\\(?:to|tau|rho|n[lg]?eq|nmid|ncong){_WORD_END}"
 _LONE = rf"\A{_SYMBOL}\Z|(?:(?<!\\)\S |(?<![\w\\])[A-Za-z]){_SYMBOL} ?(?:[\w({_PAIR}-]|\Z)"
 # Matches `\neq` between a number or a closing bracket and an operand, as in `2\neq 3`.
-_AFTER_A_NUMBER = (
-    rf"(?:(?<!\w)\d++|[)}}])\\n[lg]?eq(?: ?-?\d++(?![\w:]| ?=)| (?:[A-Za-z]\b|{_PAIR}))"
-)
+_AFTER_A_NUMBER = rf"(?:(?<!\w)\d++|[)}}])\\neq(?: ?-?\d++(?![\w:]| ?=)| (?:[A-Za-z]\b|{_PAIR}))"
 _ROWS = r"begin\{|substack|matrix"
 
 

@@ -39,10 +39,15 @@ _MANGLED_ACCENT = (
     rf"(?:{_NUL}(?i:e[0-9a-f]|f[0-9a-d]|df|b[0f]|a[03])|(?<![a-z0-9]){_NUL}(?i:[cd][0-9a-f]))"
     r"(?![0-9]{2})"
 )
-# Matches a Windows path whose every backslash happens to start an escape, as in `C:\new\table`.
-_PATH_OF_ESCAPES = r"[C-H]:\\[nrt][a-z][\w.-]*+(?:\Z|\\[nrt])"
+# Matches a folder that starts with an escape, as in `C:\temp`, if the rest of its name is no word.
+# Any other, as in `D:\nnone`, may be the line after a label.
+_FOLDER = (
+    r"(?<=[A-Za-z]:\\)(?:r[a-z]|test(?![ -])s?\b"
+    r"|(?:te?mp|template|tool|new|note|nginx|node_module)s?(?![^\W\d_]))"
+)
+_PATH_OF_ESCAPES = rf"(?:(?<!\w)|\\n)[A-Za-z]:\\{_FOLDER}"
 # Matches what follows the backslash of every escape that makes a well-formed string doubtful.
-DOUBTFUL_ESCAPE = rf"[bf][a-z]|u0000[a-fA-F]|(?<=[C-H]:\\)[nrt][a-z]|{latex.COMMAND_AS_ESCAPE}"
+DOUBTFUL_ESCAPE = rf"[bf][a-z]|u0000[a-fA-F]|{_FOLDER}|{latex.COMMAND_AS_ESCAPE}"
 _PYTHON_ESCAPE = r"\\(?:x[0-9a-fA-F]{2}|U00[01][0-9a-fA-F]{5})"
 # Matches a sign of a Windows path: a drive, `.` or `..`, a variable or a registry key before a
 # backslash, or a folder named x64 or x86.
@@ -113,7 +118,7 @@ def doubt_about(body: str) -> str | None:
     nuls = (unpaired := body.replace("\\\\", "  ")).count("\\u0000")
     if nuls and nuls == len(re.findall(_MANGLED_ACCENT, unpaired)):
         return _ACCENT_AS_NUL
-    if re.match(_PATH_OF_ESCAPES, body):
+    if re.search(_PATH_OF_ESCAPES, body):
         return _PATH_AS_ESCAPE
     return _LATEX_AS_ESCAPE if latex.has_command_as_escape(body) else None
 
