@@ -184,6 +184,7 @@ TEXTS = {
     "chinese.eml": (mail_in("gb2312", "€𠀀".encode("gb18030")), "€𠀀"),
     "rich.eml": (mail(html="<p>rich &amp; é</p>").as_bytes(), "Subject: Café\n\nrich & é"),
     "latin.eml": (mail("é", charset="latin-1", cte="base64").as_bytes(), "Subject: Café\n\né"),
+    "spaced.eml": (b"Content-Transfer-Encoding: base64\n\nVG90YWwg \nMTI= \n \n", "Total 12"),
     "attached.eml": (
         mail("see", attach={"old.txt": "é", "bill": pdf()}).as_bytes(),
         "Subject: Café\n\nsee\n\n\x1c[Attachment: old.txt]\né\n\n\n"

@@ -3,6 +3,8 @@
 import openpyxl
 import pptx
 import pytest
+from openpyxl.cell.rich_text import CellRichText, TextBlock
+from openpyxl.cell.text import InlineFont
 
 from handrail._core.faults import Fault
 from handrail.batch._documents.document import File
@@ -104,6 +106,27 @@ def test_raised_cents_in_a_slide_s_table_stay_apart():
     assert text_of(saved(deck)) == "12 50"
 
 
+@pytest.mark.parametrize(
+    ("value", "is_struck", "text"),
+    [
+        (120, True, "~~120~~"),
+        (
+            CellRichText("$12", TextBlock(InlineFont(vertAlign="superscript"), "99")),
+            False,
+            "$12 99",
+        ),
+        (CellRichText(TextBlock(InlineFont(strike=True), "5"), "7"), False, "~~5~~ 7"),
+        (CellRichText("5", TextBlock(InlineFont(strike=False, b=True), "7")), True, "~~5~~ 7"),
+        (CellRichText("5", TextBlock(InlineFont(b=True), "7")), False, "57"),
+    ],
+)
+def test_a_cell_s_struck_and_raised_text_is_told_apart(value, is_struck, text):
+    book = openpyxl.Workbook()
+    book.active["A1"] = value
+    book.active["A1"].font = openpyxl.styles.Font(strike=is_struck)
+    assert text_of(saved(book)) == f"[Sheet: Sheet]\n{text}"
+
+
 def test_a_cell_takes_no_unit_from_a_condition_that_it_does_not_meet():
     book = openpyxl.Workbook()
     book.active["A1"] = 50
@@ -118,6 +141,9 @@ def test_a_cell_takes_no_unit_from_a_condition_that_it_does_not_meet():
         ("<ol type=i><li>a<li>b</ol>", "i. a\nii. b"),
         ('<span style="text-decoration:line-through"><span>200</span></span>15', "~~200~~ 15"),
         ('<span style="display:none">1</span>5', "1 5"),
+        ('$19<span style="font-size:12px; vertical-align: top">95</span>', "$19 95"),
+        ('$19<b style="position:relative;top:-4px">95</b>', "$19 95"),
+        ('19<span style="vertical-align: baseline">95</span>', "1995"),
     ],
 )
 def test_a_page_has_its_list_numbers_and_struck_prices(html, text):

@@ -69,15 +69,18 @@ def rows_of(sheet: Any, most: int = _MAX_LINES) -> Iterator[Any]:
     return islice(sheet.iter_rows(), most)
 
 
-def values_of(sheet: Any, formulas: Callable[[], Any]) -> Iterator[tuple[int, list[Any]]]:
+def values_of(
+    sheet: Any, formulas: Callable[[], Any], read: Callable[[Any], Any]
+) -> Iterator[tuple[int, list[Any]]]:
     """Yield the number and the values of each row that is not empty.
 
     `formulas` opens the same sheet for its formulas. That tells an empty cell from a formula which
     no spreadsheet program has computed yet, and is read only as far as needed.
+    `read` gives a cell's value.
     """
     with_formulas: Iterator[tuple[int, Any]] | None = None
     for line, row in enumerate(rows_of(sheet), 1):
-        values = list(map(value_of, row))
+        values = list(map(read, row))
         # Only a stored, empty, numeric cell can be such a formula. A formula whose value is "" has
         # another type, and a cell that is not stored has no `row`.
         if empty := [

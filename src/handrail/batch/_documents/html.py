@@ -23,6 +23,7 @@ _STRUCK = {"del", "s", "strike"}
 _EMPHASIS = {"b", "i", "u", "em", "strong", "font", "mark", "wbr"}
 _RAISED = {"sup", "sub", "small"}
 _LAYOUT_STYLE = re.compile("display|float|margin|padding|position|width|vertical-align")
+_RAISED_STYLE = re.compile(r"vertical-align\s*:\s*+(?!baseline)|(?<![\w-])top\s*:|display: ?none")
 _NO_VALUE = {"hidden", "password", "submit", "button", "reset", "image", "file"}
 _WIDEST_SPAN = 1000
 # Matches a picture of 50 KB or more that is written into the page.
@@ -126,14 +127,15 @@ class _Parser(HTMLParser):
             self._unseen = self._unseen or tag
             return
         given = {name: value or "" for name, value in attrs}
+        style = given.get("style", "")
         if tag == "span":
-            self._spans.append(tag := _tag_of_style(given.get("style", "")))
+            self._spans.append(tag := _tag_of_style(style))
         elif tag in ("ol", "ul"):
             is_counted = tag == "ol" and "reversed" not in given
             like = given.get("type", "1") if is_counted else ""
             self._lists.append(_List(like, _integer(given.get("start", ""), 1) - 1))
         self._keeps_lines |= tag in ("pre", "textarea")
-        self._changed_height |= tag in _RAISED
+        self._changed_height |= tag in _RAISED or bool(_RAISED_STYLE.search(style))
         if self._closed and self._last.isalnum() and not _is_emphasis(tag, given):
             self._is_apart = tag not in _RAISED
         if tag == "table":
@@ -213,7 +215,7 @@ def _tag_of_style(style: str) -> str:
     """Return the tag that a span with this style acts as."""
     if "line-through" in style:
         return "s"
-    return "sup" if re.search(r"vertical-align: ?(?:super|sub)|display: ?none", style) else "span"
+    return "sup" if _RAISED_STYLE.search(style) else "span"
 
 
 def _span(written: str) -> int:

@@ -19,7 +19,6 @@ _HEADERS = ("From", "To", "Cc", "Date", "Subject")
 _MAX_HEADER = 30_000
 _NEXT_MAIL = re.compile(rb"^From \S.*\d\d:\d\d.*\n(?=[\w-]+:)", re.MULTILINE)
 _CUT_OFF = (
-    email.errors.InvalidBase64CharactersDefect,
     email.errors.InvalidBase64LengthDefect,
     email.errors.InvalidBase64PaddingDefect,
     email.errors.CloseBoundaryNotFoundDefect,

@@ -16,7 +16,7 @@ from zipfile import ZipFile
 
 from handrail._core.errors import import_extra
 from handrail._core.faults import Fault
-from handrail.batch._documents import cells, word
+from handrail.batch._documents import cells, rich_text, word
 from handrail.batch._documents.damage import checked_zip
 from handrail.batch._documents.document import PAGE_BREAK, PICTURE, File, Pieces, not_read, picture
 from handrail.batch._documents.html import html_text, table_row
@@ -122,11 +122,13 @@ def _text_of_shape(shape: Any) -> Iterator[str]:
 
 def _read_sheets(file: File, archive: ZipFile) -> Pieces:
     import_extra("openpyxl", "office")
-    book, formulas = (cells.load(io.BytesIO(file.data), values=each) for each in (True, False))
+    data = rich_text.with_marks(archive) or file.data
+    book, formulas = (cells.load(io.BytesIO(data), values=each) for each in (True, False))
     texts = []
     for sheet in book.worksheets:
         lines = [f"[Sheet: {sheet.title}{', hidden' * (sheet.sheet_state != 'visible')}]"]
-        for _, values in cells.values_of(sheet, partial(formulas.__getitem__, sheet.title)):
+        same_sheet = partial(formulas.__getitem__, sheet.title)
+        for _, values in cells.values_of(sheet, same_sheet, rich_text.value_of):
             if cells.NOT_COMPUTED in values:
                 yield Fault((), "missing", f"sheet {sheet.title} has {cells.NOT_COMPUTED.message}")
             lines.append(table_row(map(cells.as_text, values)).rstrip())

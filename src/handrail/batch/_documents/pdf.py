@@ -5,25 +5,26 @@ from __future__ import annotations
 import ctypes
 import io
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
 from dataclasses import replace
 from functools import lru_cache, reduce
-from itertools import pairwise
+from itertools import chain, pairwise
 from typing import Any
 
 from handrail._core.errors import import_extra
 from handrail._core.faults import Fault
+from handrail.batch._documents import bidi
 from handrail.batch._documents.damage import has_corrupt_stream, has_lost_objects
 from handrail.batch._documents.document import BY_SIGHT, PAGE_BREAK, File, Pieces, not_read, picture
 from handrail.batch._documents.pdf_layout import (
-    RIGHT_TO_LEFT,
     Box,
     Cell,
     Line,
     add_word,
     cell_before,
     page_text,
+    put_in_reading_order,
 )
 
 _SCAN = f"a picture with little or no text, as with a scan; {BY_SIGHT}"
@@ -32,10 +33,12 @@ _GARBLED = f"its font does not say which letters it draws; {BY_SIGHT}"
 _STAMP_LINES, _STAMP_CHARACTERS = 3, 200
 _OUTLINES = 200  # A page with no text and more path segments than this has drawn its letters.
 _LINE_END_HYPHENS = {0x02: "-", 0xFFFE: "-"}
-_WORD = re.compile(r"[^\s\x02\ufffe]+[\x02\ufffe]?|[\n\x02\ufffe]")
+_LINE = re.compile(r"[^\n\x02\ufffe]+[\x02\ufffe]?|[\x02\ufffe]")
+_WORD = re.compile(r"\S+")
 _DIGIT_PAIR = re.compile(r"\d(?=\d)")
-_RIGHT_TO_LEFT = re.compile(RIGHT_TO_LEFT + "{2,}")
 _THICKEST_STROKE = 4  # This is in points, like every length here.
+_REACH = 24  # A stroke's first and last letters are looked for in a span of this width.
+_SPACE = 0.17  # A gap of this share of a line's height is a space.
 _UNNAMED = re.compile("[\x01-\x08\x0e-\x1b\ue000-\uf8ff\ufffd]{3}")
 
 
@@ -152,31 +155,60 @@ class _Page:
         spaces = (match.start() for match in re.finditer(" ", text))
         added = {at for at in spaces if raw.FPDFText_IsGenerated(handle, at) == 1}
         added = added if text.count(" ") - len(added) > len(added) / 9 else set()
+        struck = set(self._struck(text))
         shown = list(text)
-        for first, last in set(self._struck()):
-            shown[first], shown[last] = f"~~{text[first]}", f"{text[last]}~~"
-        for run in _RIGHT_TO_LEFT.finditer(text):
+        for at in struck:
+            shown[at] = f"~~{text[at]}~~"
+        for run in (runs := list(bidi.RIGHT_TO_LEFT.finditer(text))):
             # PDFium leaves the letters in the order in which they stand if each is drawn alone.
-            if self._box(run.start()).right < self._box(run.end() - 1).left:
+            if self._box(run.start()).right < self._box(run.end() - 1).middle[0]:
                 shown[run.start() : run.end()] = reversed(shown[run.start() : run.end()])
-        is_broken = False
-        for word in _WORD.finditer(text):
-            start, last = word.start(), word.end() - 1
-            if word[0] != "\n":
-                self._is_garbled |= last - start > 1 and (
-                    all(raw.FPDFText_HasUnicodeMapError(handle, at) == 1 for at in (start, last))
-                    or bool(_UNNAMED.search(word[0]))
-                )
-                for first, end in self._parts(word):
-                    is_mixed = _RIGHT_TO_LEFT.search(text, first, end)
-                    edges = range(first, end) if is_mixed else (first, end - 1)
-                    box = reduce(Box.joined, map(self._box, edges))
-                    cell = Cell(_repaired("".join(shown[first:end]).replace("\0", "")), box)
-                    add_word(
-                        lines, cell, is_broken, has_space=not is_broken and start - 1 not in added
-                    )
-            is_broken = text[last] in "\n\x02\ufffe"
+        for line in _LINE.finditer(text):
+            found = list(_WORD.finditer(text, *line.span()))
+            self._is_garbled |= any(map(self._is_unnamed, found))
+            is_mixed = runs and bidi.RIGHT_TO_LEFT.search(line[0])
+            words = self._by_position(line, shown) if is_mixed else self._in_order(found, shown)
+            for at, (start, word) in enumerate(words):
+                joined = word.text.replace("~~~~", "") if struck else word.text
+                word.text = _repaired(joined.replace("\0", ""))
+                has_space = (at > 0 or text[start - 1] == " ") and start - 1 not in added
+                add_word(lines, word, not at, has_space)
+        if runs:
+            put_in_reading_order(lines, bidi.is_mostly_right_to_left(text))
+        for cell in chain.from_iterable(lines) if struck else []:
+            cell.text = re.sub("~~( ?)~~", r"\1", cell.text)
         return lines
+
+    def _is_unnamed(self, word: re.Match[str]) -> bool:
+        has_error, handle = self._raw.FPDFText_HasUnicodeMapError, self._text.raw
+        return len(word[0]) > 2 and (
+            has_error(handle, word.start()) == 1 == has_error(handle, word.end() - 1)
+            or bool(_UNNAMED.search(word[0]))
+        )
+
+    def _in_order(self, words: list[re.Match[str]], shown: list[str]) -> Iterator[tuple[int, Cell]]:
+        """Yield each word with its index."""
+        for start, end in chain.from_iterable(map(self._parts, words)):
+            box = self._box(start).joined(self._box(end - 1))
+            yield start, Cell("".join(shown[start:end]), box)
+
+    def _by_position(self, line: re.Match[str], shown: list[str]) -> Iterator[tuple[int, Cell]]:
+        """Yield a line's words from left to right. PDFium shuffles those near Hebrew or Arabic."""
+        tokens = bidi.TOKEN.finditer(line.string, *line.span())
+        spans = chain.from_iterable(map(self._parts, tokens))
+        placed = [(self._around(range(start, end)), start, end) for start, end in spans]
+        words: list[tuple[int, Cell]] = []
+        before = ""
+        for box, start, end in sorted(placed, key=lambda each: each[0].middle[0]):
+            text, token = "".join(shown[start:end]), line.string[start:end]
+            is_split = bidi.TOKEN.fullmatch(before + token)  # Only a space splits a token.
+            last = words[-1][1] if words else Cell("", box)
+            if is_split or box.left - last.box.right > _SPACE * max(box.height, last.box.height):
+                words.append((start, Cell(text, box)))
+            else:
+                last.text, last.box = last.text + text, last.box.joined(box)
+            before = token
+        yield from words
 
     def _characters(self) -> str:
         """Return the page's characters, with NULs for each line break that is none.
@@ -197,27 +229,61 @@ class _Page:
 
     def _parts(self, word: re.Match[str]) -> Iterator[tuple[int, int]]:
         """Return a word's span, split where digits change their height, as raised cents do."""
-        pairs = (pair.end() for pair in _DIGIT_PAIR.finditer(word.string, *word.span()))
-        steps = (at for at in pairs if not self._box(at - 1).is_level_with(self._box(at)))
+        pairs = _DIGIT_PAIR.finditer(word.string, *word.span())
+        steps = (pair.end() for pair in pairs if self._is_step(pair))
         return pairwise([word.start(), *steps, word.end()])
 
-    def _struck(self) -> Iterator[tuple[int, int]]:
-        """Yield the first and the last character under each line that strikes out some text.
+    def _is_step(self, pair: re.Match[str]) -> bool:
+        before, after = self._box(pair.start()), self._box(pair.end())
+        if not before.is_level_with(after):
+            return True
+        # A font's own superscripts are narrower, and only their ink is raised.
+        narrowing = before.right - before.left - (after.right - after.left)
+        if abs(narrowing) < 0.1 * after.height or not pair[0].isascii():
+            return False
+        inks = (self._upright(Box(*self._text.get_charbox(at))) for at in pair.span())
+        low, high = sorted(ink.bottom - after.bottom for ink in inks)
+        return high > 0.37 * after.height and high - low > 0.2 * after.height
 
-        Such a line runs through the middle of the letters, and starts and ends with them.
+    def _strokes(self) -> Iterator[Box]:
+        """Yield the page's paths, and the lines of its StrikeOut annotations."""
+        yield from self._paths
+        raw, quad = self._raw, self._raw.FS_QUADPOINTSF()
+        for index in range(raw.FPDFPage_GetAnnotCount(self._page)):
+            each = raw.FPDFPage_GetAnnot(self._page, index)
+            if raw.FPDFAnnot_GetSubtype(each) == raw.FPDF_ANNOT_STRIKEOUT:
+                for at in range(raw.FPDFAnnot_CountAttachmentPoints(each)):
+                    raw.FPDFAnnot_GetAttachmentPoints(each, at, quad)
+                    xs, ys = (quad.x1, quad.x2, quad.x3), (quad.y1, quad.y2, quad.y3)
+                    x, y = Box(min(xs), min(ys), max(xs), max(ys)).middle
+                    across, down = Box(min(xs), y, max(xs), y), Box(x, min(ys), x, max(ys))
+                    yield down if self._turns % 2 else across
+            raw.FPDFPage_CloseAnnot(each)
+
+    def _struck(self, text: str) -> Iterator[int]:
+        """Yield the index of each character that is struck out.
+
+        The line runs through the middle of the letters, and starts and ends with them or a space.
         """
-        for drawn in self._paths:
+        for drawn in self._strokes():
             stroke, x, y = self._upright(drawn), *drawn.middle
-            if not stroke.height < _THICKEST_STROKE < stroke.right - stroke.left:
+            if stroke.height >= min(_THICKEST_STROKE, (stroke.right - stroke.left) / 2):
                 continue
-            ends = [(x, drawn.bottom), (x, drawn.top)]
-            ends = ends if self._turns % 2 else [(drawn.left, y), (drawn.right, y)]
-            inside = [(a + _towards(a, x), b + _towards(b, y)) for a, b in ends]
-            found = [self._text.get_index(*each, 2, 2 * _THICKEST_STROKE) for each in inside]
-            if None not in found and (first := min(found)) < (last := max(found)):
-                boxes = self._box(first), self._box(last)
-                if all(map(stroke.crosses, boxes)) and stroke.ends_with(boxes[0].joined(boxes[1])):
-                    yield first, last
+            ends = [(x, drawn.bottom, 2, _REACH), (x, drawn.top, 2, _REACH)]
+            if not self._turns % 2:
+                ends = [(drawn.left, y, _REACH, 2), (drawn.right, y, _REACH, 2)]
+            near = [self._text.get_index(*each) for each in ends]
+            if None in near or not any(stroke.crosses(self._box(at)) for at in near):
+                continue
+            start, end = text.rfind("\n", 0, min(near)) + 1, text.find("\n", max(near))
+            line = range(start, end if end > 0 else len(text))
+            under = [at for at in line if stroke.strikes(self._box(at))]
+            if under and stroke.ends_with(self._around(under)):
+                yield from (at for at in under if text[at].strip())
+
+    def _around(self, indexes: Iterable[int]) -> Box:
+        """Return the box of some characters, at the height of the tallest, which is no accent."""
+        return reduce(Box.joined, sorted(map(self._box, indexes), key=lambda box: -box.height))
 
     def _find_box(self, index: int) -> Box:
         self._raw.FPDFText_GetLooseCharBox(self._text.raw, index, found := self._rectangle)
@@ -237,14 +303,9 @@ def _bounds(drawn: Any) -> Box:
     return Box(*bounds)
 
 
-def _towards(start: float, goal: float) -> float:
-    """Return a step of at most two points."""
-    return max(-2, min(goal - start, 2))
-
-
 def _repaired(word: str) -> str:
     """Join PDFium's surrogate pairs, and restore the hyphen that it marks at the end of a line."""
-    if word.isascii() and word[-1] != "\x02":
+    if word.isascii() and "\x02" not in word:
         return word
     units = word.translate(_LINE_END_HYPHENS).encode("utf-16", "surrogatepass")
     return units.decode("utf-16", "replace")

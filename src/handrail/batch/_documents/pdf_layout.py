@@ -5,16 +5,16 @@ Text stays in the order in which it was drawn, which keeps paragraphs and addres
 
 from __future__ import annotations
 
-import re
+import math
 from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
+
+from handrail.batch._documents import bidi
 
 # A gap separates two cells if it is wider than this share of the line's height.
 _GAP_WITH_SPACE, _GAP_WITHOUT_SPACE = 0.8, 0.3
 _TABLE_GAP = 6  # A heading applies until a gap of this many lines.
 _WRAPPED_LINES = 6
-RIGHT_TO_LEFT = "[\u05d0-\u05f2\u0621-\u065f\u066e-\u06d3\ufb1d-\ufdff\ufe70-\ufefc]"
-_RIGHT_TO_LEFT_WORD = re.compile(f"{RIGHT_TO_LEFT}+")
 
 
 class Box(NamedTuple):
@@ -44,6 +44,11 @@ class Box(NamedTuple):
     def is_beside(self, other: Box) -> bool:
         return self.bottom <= other.top and other.bottom <= self.top
 
+    def is_twin_below(self, other: Box) -> bool:
+        """Return whether this is centred under `other`, in the same size."""
+        across, size = self.middle[0] - other.middle[0], self.height - other.height
+        return max(abs(across), abs(size)) < 0.1 * self.height and self.top < other.top
+
     def runs_into(self, other: Box) -> bool:
         """Return whether the letter `other` follows this one with no gap."""
         is_close = abs(other.left - self.right) < 0.12 * max(self.height, other.height)
@@ -51,6 +56,9 @@ class Box(NamedTuple):
 
     def crosses(self, letter: Box) -> bool:
         return 0.3 * letter.height < self.middle[1] - letter.bottom < 0.65 * letter.height
+
+    def strikes(self, letter: Box) -> bool:
+        return self.left < letter.middle[0] < self.right and self.crosses(letter)
 
     def ends_with(self, text: Box) -> bool:
         return max(abs(self.left - text.left), abs(self.right - text.right)) < 0.4 * text.height
@@ -63,6 +71,7 @@ class Box(NamedTuple):
 class Cell:
     text: str
     box: Box
+    raised: Box | None = None  # This is the last word's box, if it stands above the line.
 
 
 Line: TypeAlias = list[Cell]
@@ -77,35 +86,28 @@ def add_word(lines: list[Line], word: Cell, is_broken: bool, has_space: bool) ->
         lines[-1][-1] if lines else word,
         _GAP_WITH_SPACE if has_space else _GAP_WITHOUT_SPACE,
     )
-    goes_on = cell.box.is_level_with(word.box) and word.box.left >= cell.box.right
+    gap = word.box.left - cell.box.right
+    is_inline = gap < _GAP_WITH_SPACE * min(cell.box.height, word.box.height)
+    is_level = cell.box.is_level_with(word.box)
+    is_denominator = cell.raised is not None and word.box.is_twin_below(cell.raised)
+    goes_on = is_denominator or (gap >= 0 and (is_inline or is_level))
     if not (lines and cell.box.is_beside(word.box)) or (is_broken and not goes_on):
         lines.append([word])
     elif -cell.box.overlap(word.box) >= widest * max(cell.box.height, word.box.height):
         lines[-1].append(word)
     else:
-        cell.text, cell.box = _extended(cell, word), cell.box.joined(word.box)
+        cell.text, cell.box = f"{cell.text} {word.text}", cell.box.joined(word.box)
+        cell.raised = None if is_level or word.box.bottom < cell.box.bottom else word.box
 
 
-def _extended(cell: Cell, word: Cell) -> str:
-    """Return a cell's text with one more word, in the order of reading.
-
-    In a line that runs from left to right, PDFium gives a Hebrew or Arabic phrase last word first.
-    """
-    found = _RIGHT_TO_LEFT_WORD.match(word.text)
-    if not found or word.box.left < cell.box.left:
-        return f"{cell.text} {word.text}"
-    words, numbers, phrase = cell.text.split(" "), list[str](), list[str]()
-    while words and words[-1][:1].isdecimal():
-        numbers.append(words.pop())
-    while words and (
-        _RIGHT_TO_LEFT_WORD.match(words[-1]) or (phrase and words[-1][:1].isdecimal())
-    ):
-        phrase.insert(0, words.pop())
-    while phrase and phrase[0][:1].isdecimal():
-        words.append(phrase.pop(0))
-    if not phrase:
-        return f"{cell.text} {word.text}"
-    return " ".join([*words, found[0], *numbers, *phrase]) + word.text[found.end() :]
+def put_in_reading_order(lines: list[Line], from_right: bool) -> None:
+    """Reorder the lines that have Hebrew or Arabic. `from_right` is the page's direction."""
+    for line in lines:
+        if bidi.starts_at_right("\t".join(cell.text for cell in line), from_right):
+            line.reverse()
+        for cell in line:
+            is_reversed = bidi.starts_at_right(cell.text, from_right)
+            cell.text = bidi.in_reading_order(cell.text, is_reversed)
 
 
 def cell_before(lines: list[Line], picture: Box) -> Cell | None:
@@ -130,13 +132,14 @@ def page_text(lines: list[Line]) -> str:
         if abs(above - box.bottom) > _TABLE_GAP * box.height:
             heading = []
         above = box.bottom
-        if heading and len(line) > 1 and box.right + 2 * box.height < heading[0].box.left:
+        left = min(heading[0].box.left, heading[-1].box.left) if heading else -math.inf
+        if len(line) > 1 and box.right + 2 * box.height < left:
             # The table's first column has no heading.
             heading = [Cell("", box), *heading]
             texts[heading_at:] = ("\t" * ("\t" in text) + text for text in texts[heading_at:])
         if columns := _columns(line, heading):
             cells = dict(zip(columns, line, strict=True))
-            row = [cells[at].text if at in cells else "" for at in range(columns[-1] + 1)]
+            row = [cells[at].text if at in cells else "" for at in range(max(columns) + 1)]
         else:
             row = [cell.text for cell in line]
             if len(line) > 2:
@@ -152,7 +155,8 @@ def _columns(line: Line, heading: Line) -> list[int] | None:
     columns = [
         max(range(len(heading)), key=lambda at: heading[at].box.overlap(cell.box)) for cell in line
     ]
-    return columns if columns == sorted(set(columns)) else None
+    # A row of figures runs from the left under a heading that is read from the right.
+    return columns if sorted(set(columns)) in (columns, columns[::-1]) else None
 
 
 def _with_figures_in_their_rows(lines: list[Line]) -> list[Line]:

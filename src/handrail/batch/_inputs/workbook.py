@@ -65,6 +65,7 @@ class Workbook:
             rows = values_of(
                 book[self.sheet],
                 lambda: stack.enter_context(_open(self._path, values=False))[self.sheet],
+                value_of,
             )
             yield from ((line, values) for line, values in rows if line > self._header_line)
 
