@@ -32,7 +32,7 @@ _LAZY = {
     "_policy.context": ("ApprovalRequest", "Caller", "Context"),
     "_tools.conversation": ("Conversation",),
     "_tools.current": ("current_context",),
-    "_tools.external": ("ExternalTool",),
+    "_tools.external": ("ExternalTool", "Returned"),
     "_tools.gate": ("Admission", "CallOutcome", "Gate"),
     "_tools.host": ("Origin",),
     "_tools.recovery": ("NotRun", "Ran"),
@@ -64,7 +64,7 @@ if TYPE_CHECKING:
     from handrail._streaming.events import Delta, Event, Invalid, Item, Restart, Value
     from handrail._tools.conversation import Conversation
     from handrail._tools.current import current_context
-    from handrail._tools.external import ExternalTool
+    from handrail._tools.external import ExternalTool, Returned
     from handrail._tools.gate import Admission, CallOutcome, Gate
     from handrail._tools.host import Origin
     from handrail._tools.recovery import NotRun, Ran
@@ -129,6 +129,7 @@ __all__ = [
     "Request",
     "Restart",
     "Result",
+    "Returned",
     "RunEvent",
     "RunStream",
     "Stream",

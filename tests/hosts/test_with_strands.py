@@ -92,3 +92,11 @@ def test_another_agents_words_are_not_the_users(team, as_blocks, refund, paid, j
     run = builder.build() if team == "graph" else Swarm([clerk, payer])
     run([{"text": "Refund A7."}] if as_blocks else "Refund A7.")
     assert paid == [("A7", 5)] and len(journal.approvals()) == 1
+
+
+def test_a_lock_holds_for_a_new_agent_that_is_given_the_history(refund, paid, journal, tmp_path):
+    (host := Strands(tmp_path, [refund], None, journal=journal)).say(("refund", {"order": "lost"}))
+    host.extra["messages"] = host.agent.messages
+    host.restart()
+    host.say(("refund", {"order": "B2"}))
+    assert paid == [("lost", 5)] and "[conflict" in host.told[-1]

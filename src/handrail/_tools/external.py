@@ -65,7 +65,7 @@ class ExternalTool:
 
 
 class Returned(NamedTuple):
-    """What a tool returned, if its framework is to be given more than the value.
+    """What the `run` of `Gate.call` returns, if its framework is to be given more than the value.
 
     Attributes:
         output: What the framework is to be given.

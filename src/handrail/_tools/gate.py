@@ -14,7 +14,7 @@ from typing import Any, TypeVar, cast
 from pydantic_core import to_json
 
 from handrail._core.content import shortened
-from handrail._core.errors import DefinitionError
+from handrail._core.errors import DefinitionError, ToolDeferred
 from handrail._core.results import (
     Result,
     data_as_json,
@@ -42,8 +42,8 @@ from handrail._tools.call import run_pipeline
 from handrail._tools.catalog import Catalog, run_elsewhere
 from handrail._tools.conversation import Conversation, caller_in, record_user_texts
 from handrail._tools.dispatcher import Dispatcher, read_settings, run_observed
-from handrail._tools.external import ExternalTool, unpack
-from handrail._tools.host import CallerSource, ConversationSource, Host, Origin
+from handrail._tools.external import ExternalTool, Returned, unpack
+from handrail._tools.host import CallerSource, ConversationSource, Host, Origin, memo_of
 from handrail._tools.recovery import recover_all, revive
 from handrail._tools.state import Approver, CallRequest, CallState
 from handrail._tools.tool import DEFERRED_SECONDS, Tool
@@ -85,6 +85,7 @@ class CallOutcome:
         must_pause: Whether the call waits for a person. If so, pause the run, and hand the call
             over again when that is resumed.
         request: The id of the approval request that it waits for, if a journal has one.
+        note: The end of `text` that tells of a reviewer's edit or of a replay, if there is one.
     """
 
     id: str
@@ -92,6 +93,39 @@ class CallOutcome:
     text: str | None
     must_pause: bool = False
     request: str | None = None
+    note: str | None = None
+
+    @property
+    def returned(self) -> Returned:
+        """What the tool of a successful call has returned.
+
+        In a replay, its `value` is JSON, and its `output` is what `extra` gave, or else `None`.
+        """
+        assert self.result.success
+        if isinstance(self.result.data, Returned):
+            return self.result.data
+        value, extra = unpack(data_as_json(self.result))
+        return Returned(extra, value)
+
+    def amended(self, content: str | list[Any]) -> Any:
+        """Return a tool's content, cut to `max_shown_chars` and with any `note`.
+
+        Use this in place of `text` for content that is not all text.
+
+        Args:
+            content: Text, or a list of blocks. Only a string, or a dict's "text", is cut.
+        """
+        note, limit = self.note, shown_limit(self.result)
+        if isinstance(content, str):
+            return "\n".join(filter(None, (shortened(content, limit), note)))
+        blocks = []
+        for block in content:
+            text = block.get("text") if isinstance(block, dict) else block
+            if isinstance(text, str) and limit is not None:
+                cut, limit = shortened(text, limit), max(limit - len(text), 0)
+                block = block | {"text": cut} if isinstance(block, dict) else cut
+            blocks.append(block)
+        return [*blocks, {"type": "text", "text": note}] if note else blocks
 
 
 class Gate:
@@ -304,6 +338,7 @@ class Gate:
         *,
         validate: Callable[[str], Any] | None = None,
         answer: bool | None = None,
+        decode: Callable[[str], dict[str, Any]] | None = None,
     ) -> CallOutcome:
         """Admit a framework's call, run its tool if it may run, and settle it.
 
@@ -313,15 +348,16 @@ class Gate:
         Args:
             tool: The tool, as the framework advertises it now. It needs no `define`.
             args: The arguments, as the model's JSON text or as a dict.
-            run: Runs the tool on the checked arguments, and returns its value. It raises
-                `ToolError` for a failure that the tool reports in its framework's way, from the
-                framework's exception. It may raise `ToolPaused` or `ToolDeferred`. Any other
+            run: Runs the tool on the checked arguments, and returns its value or a `Returned`. It
+                raises `ToolError` for a failure that the tool reports in its framework's way, from
+                the framework's exception. It may raise `ToolPaused` or `ToolDeferred`. Any other
                 exception means that the tool gave no answer.
             origin: Where the call stands in the framework's run.
             validate: The framework's own validation, from JSON text to a dict or a model of the
                 values that the tool will get. Keys, rules and reviewers then see those. It refuses
                 the arguments by raising `ValueError`.
             answer: What a person has told the framework of this call, when its run is resumed.
+            decode: Makes the arguments for `run` from their checked JSON, in place of `json.loads`.
 
         Returns:
             The outcome.
@@ -329,7 +365,7 @@ class Gate:
         Raises:
             DefinitionError: If the tool's schema or options are unusable.
         """
-        start = _on_text(run)
+        start = _on_text(run, decode or json.loads)
         return run_blocking(self._call(tool, args, start, origin, validate, answer, BLOCKING))
 
     async def call_async(
@@ -341,6 +377,7 @@ class Gate:
         *,
         validate: Callable[[str], Any] | None = None,
         answer: bool | None = None,
+        decode: Callable[[str], dict[str, Any]] | None = None,
     ) -> CallOutcome:
         """Do what `call` does, without blocking the event loop.
 
@@ -351,11 +388,46 @@ class Gate:
             origin: Where the call stands in the framework's run.
             validate: The framework's own validation, which is not async.
             answer: What a person has told the framework of this call, when its run is resumed.
+            decode: Makes the arguments for `run` from their checked JSON, in place of `json.loads`.
 
         Returns:
             The outcome.
         """
-        return await self._call(tool, args, _on_text(run), origin, validate, answer, ASYNC)
+        return await self._call(
+            tool, args, _on_text(run, decode or json.loads), origin, validate, answer, ASYNC
+        )
+
+    def settle_deferred(
+        self, name: str, origin: Origin, value: Any = None, *, error: BaseException | None = None
+    ) -> CallOutcome | None:
+        """Do what `settle` does after `ToolDeferred`, for a framework that cannot keep an id.
+
+        Args:
+            name: The tool's name.
+            origin: The origin that `call` was given.
+            value: The tool's result.
+            error: Its failure, if it has no result.
+
+        Returns:
+            The outcome, or `None` if no such call waits for its result.
+        """
+        return run_blocking(self._settle_deferred(name, origin, value, error, BLOCKING))
+
+    async def settle_deferred_async(
+        self, name: str, origin: Origin, value: Any = None, *, error: BaseException | None = None
+    ) -> CallOutcome | None:
+        """Do what `settle_deferred` does, without blocking the event loop.
+
+        Args:
+            name: The tool's name.
+            origin: The origin that `call` was given.
+            value: The tool's result.
+            error: Its failure, if it has no result.
+
+        Returns:
+            The outcome, or `None`.
+        """
+        return await self._settle_deferred(name, origin, value, error, ASYNC)
 
     def check_tools(
         self,
@@ -447,7 +519,20 @@ class Gate:
     ) -> CallOutcome:
         bound = self._catalog.compile(tool).bound_to(start, validate, not waiter.may_block)
         request = self._host.request(tool.name, args, origin, bound, answer)
-        return _outcome_of(await self._host.call(request, origin, waiter, may_hold))
+        outcome = _outcome_of(await self._host.call(request, origin, waiter, may_hold))
+        if isinstance(outcome.result.exception, ToolDeferred):
+            await self._host.remember(tool.name, origin, waiter, deferred=True, note=outcome.note)
+        return outcome
+
+    async def _settle_deferred(
+        self, name: str, origin: Origin, value: Any, error: BaseException | None, waiter: Waiter
+    ) -> CallOutcome | None:
+        row = await self._host.record_of(name, origin, waiter)
+        if row and (memo := memo_of(row)).get("deferred"):
+            with suppress(LookupError):  # It has had its result already.
+                result, note = await self._settle(row.id, value, error, waiter), memo.get("note")
+                return CallOutcome(row.id, result, _text_of(result, note), note=note)
+        return None
 
     async def _add_user_texts(self, texts: Sequence[str], origin: Origin, waiter: Waiter) -> None:
         if texts and self._needs_user_texts:
@@ -560,8 +645,8 @@ class Gate:
                 self._admitted.pop(id).release_slot()
 
 
-def _on_text(run: Callable[[dict[str, Any]], Any]) -> Callable[[str], Any]:
-    return lambda text: run(json.loads(text))
+def _on_text(run: Callable[[Any], Any], decode: Callable[[str], Any]) -> Callable[[str], Any]:
+    return lambda text: run(decode(text))
 
 
 async def _check_unsettled(call: CallState, id: str, waiter: Waiter) -> None:
@@ -592,14 +677,17 @@ def _outcome_of(call: CallState) -> CallOutcome:
     result, row = call.result, call.work or (call.facts and call.facts.own)
     assert result is not None
     id = row.id if row else call.id
+    must_pause = not result.success and result.error.category == "approval_required"
+    request, note = call.approval if must_pause else None, note_for_model(result)
+    return CallOutcome(id, result, _text_of(result, note), must_pause, request, note)
+
+
+def _text_of(result: Result[Any], note: str | None) -> str | None:
     if not result.success:
-        must_pause = result.error.category == "approval_required"
-        request = call.approval if must_pause else None
-        return CallOutcome(id, result, text_for_model(result), must_pause, request)
-    note, limit, text = note_for_model(result), shown_limit(result), None
-    if note or limit:
+        return text_for_model(result)
+    if (limit := shown_limit(result)) or note:
         value = unpack(data_as_json(result))[0]
         whole = value if isinstance(value, str) else to_json(value).decode()
         if note or shortened(whole, limit) != whole:
-            text = "\n".join(filter(None, (shortened(whole, limit), note)))
-    return CallOutcome(id, result, text)
+            return "\n".join(filter(None, (shortened(whole, limit), note)))
+    return None

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from hashlib import sha256
 from typing import Any, Literal, TypeAlias
 
@@ -12,18 +13,20 @@ from handrail._core.errors import DefinitionError, ToolPaused
 from handrail._core.outcomes import CallStopped
 from handrail._core.results import new_id
 from handrail._journal import calls, clock
-from handrail._journal.calls import digest_of
+from handrail._journal.calls import Row, digest_of
 from handrail._journal.conversations import check_conversation_id
-from handrail._journal.database import Transaction
+from handrail._journal.database import Transaction, from_json_column
 from handrail._journal.identity import Place
+from handrail._journal.store import Store
 from handrail._policy import wording
 from handrail._policy.context import Caller
 from handrail._policy.judge import Hold, Refuse
 from handrail._runtime.waiting import ASYNC, Waiter
-from handrail._tools.call import finish, request_ahead
+from handrail._tools.call import Stages, finish, request_ahead
 from handrail._tools.conversation import Conversation, caller_in, enclosing_conversation
 from handrail._tools.dispatcher import Dispatcher, report_exception, run_observed
 from handrail._tools.identity import fields_of, identify
+from handrail._tools.lost import continue_conversations, lost_arguments
 from handrail._tools.order import order
 from handrail._tools.state import CallRequest, CallState
 from handrail._tools.tool import Tool
@@ -49,6 +52,9 @@ class Origin:
         call_id: The provider's id for the call.
         seen: The ids of the run's earlier replies, oldest first.
         before: The ids of the calls that come before this one in its reply.
+        earlier: The calls of earlier runs that the model's history holds, oldest first, each as
+            `(tool, arguments, text of its result or None)`. Without a named conversation, this is
+            how a call whose outcome was unknown still locks its tool.
         thread: The id of the framework's thread or session, with its user's id if it has one.
             That is the call's conversation, unless the gate has another. Without one, the run is.
         is_named: Whether the program chose the thread's id. Rules need that of a conversation.
@@ -64,6 +70,7 @@ class Origin:
     call_id: str | None = None
     seen: Sequence[str] = ()
     before: Sequence[str] = ()
+    earlier: Sequence[tuple[str, object, str | None]] = ()
     thread: str | None = None
     is_named: bool = True
     deps: Any = None
@@ -152,7 +159,7 @@ class Host:
 
         With `may_hold`, such a call pauses too if an earlier call of its reply has paused.
         """
-        call, stages = self.dispatcher.prepare(request, waiter)
+        call, stages = self._prepare(request, origin, waiter)
         place, steps = request.place, stages.whole
         own, *earlier = _in_order(place, origin)
         order.begin(own)
@@ -165,7 +172,7 @@ class Host:
                 and may_hold
                 and request.answer is not False
             ):
-                return await self._hold(request, waiter)
+                return await self._hold(request, origin, waiter)
             await run_observed(call, steps)
         finally:
             order.end(own, call.result is None or is_paused(call))
@@ -178,7 +185,7 @@ class Host:
         self, request: CallRequest, origin: Origin, asks_itself: Callable[[], Awaitable[bool]]
     ) -> bool:
         """Return whether a call will wait, and store any approval request that it needs."""
-        call, stages = self.dispatcher.prepare(request, ASYNC)
+        call, stages = self._prepare(request, origin, ASYNC)
         own, *earlier = _in_order(request.place, origin)
         order.begin(own)
         is_held = True
@@ -190,9 +197,35 @@ class Host:
             order.end(own, True if is_held else None)
         return is_held
 
-    async def _hold(self, request: CallRequest, waiter: Waiter) -> CallState:
+    async def record_of(self, name: str, origin: Origin, waiter: Waiter) -> Row | None:
+        """Return the latest record of a call that has waited or run."""
+        store, place = self.locate(name, origin)
+
+        def find(transaction: Transaction) -> Row | None:
+            rows = calls.select(transaction, "place = ? ORDER BY number + 0", place)
+            memo = next((row.memo for row in reversed(rows) if row.memo), None)
+            own = [row for row in rows if row.state != "refused" or row.approval or row.joined]
+            row = own[-1] if own else None
+            if row and row.joined:
+                row = calls.find_request(transaction, row.joined)
+            return row and row._replace(memo=memo)
+
+        return await store.database.run(waiter, find, durable=False) if place else None
+
+    async def remember(self, name: str, origin: Origin, waiter: Waiter, **memo: Any) -> None:
+        """Keep something with a call's records, for when its run is resumed."""
+        store, place = self.locate(name, origin)
+        sql = "UPDATE handrail_calls SET memo = ? WHERE place = ?"
+        await store.database.run(waiter, lambda t: t.send(sql, json.dumps(memo), place))
+
+    def locate(self, name: str, origin: Origin) -> tuple[Store, str | None]:
+        request = self.request(name, None, origin)
+        assert request.conversation is not None
+        return request.conversation._store, request.place.id
+
+    async def _hold(self, request: CallRequest, origin: Origin, waiter: Waiter) -> CallState:
         """Pause a call until an earlier one has ended. A person can review both at once."""
-        call, stages = self.dispatcher.prepare(request, waiter)
+        call, stages = self._prepare(request, origin, waiter)
         await request_ahead(call, stages)
         call.result = call.failure_for(wording.awaits_approval(call.approval, False))
         if call.record is None:
@@ -200,8 +233,23 @@ class Host:
         finish(call, call.result)
         return call
 
+    def _prepare(
+        self, request: CallRequest, origin: Origin, waiter: Waiter
+    ) -> tuple[CallState, Stages]:
+        call, stages = self.dispatcher.prepare(request, waiter)
+        if lost := lost_arguments(call, origin.earlier):
+            first = partial(continue_conversations, lost)
+            stages = stages._replace(
+                admission=(first, *stages.admission), whole=(first, *stages.whole)
+            )
+        return call, stages
+
     def _given(self, deps: Any) -> str | Conversation | None:
         return self._conversation(deps) if callable(self._conversation) else self._conversation
+
+
+def memo_of(row: Row | None) -> dict[str, Any]:
+    return (from_json_column(row.memo) if row else None) or {}
 
 
 def is_paused(call: CallState) -> bool:

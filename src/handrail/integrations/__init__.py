@@ -11,6 +11,7 @@ from os import PathLike
 from typing import TYPE_CHECKING, Any
 
 from handrail._core.errors import DefinitionError, import_extra
+from handrail._tools.gate import Gate
 from handrail._tools.host import CallerSource, ConversationSource
 from handrail.integrations._adapter import Adapter
 from handrail.integrations._guard import Guard, read_request
@@ -326,7 +327,7 @@ def guard_adk(
     import_extra("google.adk", "adk")
     from handrail.integrations._adk import AdkPlugin
 
-    gate = Guard(journal, options, policy=policy, caller=caller, conversation=conversation)
+    gate = Gate(journal, options, policy=policy, caller=caller, conversation=conversation)
     return AdkPlugin(gate)
 
 
@@ -369,7 +370,7 @@ def guard_strands(
     import_extra("strands", "strands")
     from handrail.integrations._strands.guard import StrandsPlugin
 
-    gate = Guard(journal, options, policy=policy, caller=caller, conversation=conversation)
+    gate = Gate(journal, options, policy=policy, caller=caller, conversation=conversation)
     return StrandsPlugin(gate)
 
 

@@ -1,4 +1,4 @@
-"""The guard for Google ADK.
+"""The guard for Google ADK, which is written on handrail's public API alone.
 
 ADK has hooks before and after a tool, but none around it. So the plugin stands in for the tool's
 `run_async`, for one call. Every other callback, and ADK's own confirmation, comes first.
@@ -25,13 +25,18 @@ from google.adk.workflow._errors import NodeInterruptedError
 from google.genai import types
 from pydantic import BaseModel, TypeAdapter
 
-from handrail import DefinitionError, ExternalTool, Origin, ToolDeferred, ToolError, ToolPaused
-from handrail._core.results import note_for_model, text_for_model
-from handrail._runtime.waiting import ASYNC
-from handrail._tools.external import Returned
-from handrail._tools.gate import CallOutcome
-from handrail.integrations._guard import ASK_THE_GATE, Guard, amended, memo_of, stored
-from handrail.integrations._stops import stop_of
+from handrail import (
+    CallOutcome,
+    DefinitionError,
+    ExternalTool,
+    Gate,
+    Origin,
+    Returned,
+    ToolDeferred,
+    ToolError,
+    ToolPaused,
+)
+from handrail.integrations._stops import ASK_THE_GATE, stop_of
 
 _CONFIRMATION = "adk_request_confirmation"
 # These steer the run and change nothing outside it, so calling one twice is no repeat.
@@ -49,7 +54,7 @@ _guarded: WeakKeyDictionary[ToolContext, Any] = WeakKeyDictionary()
 
 
 class AdkPlugin(BasePlugin):  # type: ignore[misc]
-    def __init__(self, gate: Guard) -> None:
+    def __init__(self, gate: Gate) -> None:
         super().__init__(name="handrail")
         self.gate = gate
         self._checked: set[str] = set()
@@ -95,16 +100,12 @@ class AdkPlugin(BasePlugin):  # type: ignore[misc]
         if not call:
             return
         origin = _origin_in(later[0], earlier, call.id, context)
-        row = await self.gate.record_of(call.name, origin)
-        if not (row and (memo := memo_of(row)).get("deferred")):
-            return
         value, error = answer.response, _failure_in(answer.response)
-        with suppress(LookupError):  # It has had its result already.
-            result = await self.gate.settle_async(row.id, value, error=error)
-            if not (result.success or error):
-                answer.response = {"error": text_for_model(result)}
-            elif memo["note"]:
-                answer.response = {"result": value, "note": memo["note"]}
+        if outcome := await self.gate.settle_deferred_async(call.name, origin, value, error=error):
+            if not (outcome.result.success or error):
+                answer.response = {"error": outcome.text}
+            elif outcome.note:
+                answer.response = {"result": value, "note": outcome.note}
 
     async def _call(self, tool: BaseTool, run_async: Any, args: Any, context: ToolContext) -> Any:
         id, actions, external = context.function_call_id, context.actions, _describe(tool)
@@ -141,11 +142,9 @@ class AdkPlugin(BasePlugin):  # type: ignore[misc]
         result = outcome.result
         if isinstance(result.exception, ToolPaused) and result.exception.__cause__:
             raise result.exception.__cause__
-        if isinstance(result.exception, ToolDeferred):
-            note = note_for_model(result)
-            await self.gate.remember(tool.name, origin, ASYNC, deferred=True, note=note)
-            if note and returned[0]:  # With no first response, ADK waits for the result.
-                return {"result": returned[0], "note": note}
+        # With no first response, ADK waits for the result.
+        if isinstance(result.exception, ToolDeferred) and outcome.note and returned[0]:
+            return {"result": returned[0], "note": outcome.note}
         if isinstance(result.exception, ToolError) and returned:
             return returned[0]
         if outcome.must_pause:
@@ -204,17 +203,13 @@ def _failure_in(value: Any, is_served: bool = False) -> ToolError | None:
 
 
 def _output(outcome: CallOutcome) -> Any:
-    result = outcome.result
-    if isinstance(result.data, Returned):
-        output = result.data.output
-    else:
-        value, extra = stored(result)
-        output = extra or value
+    returned = outcome.returned
+    output = returned.output or returned.value
     if outcome.text is None:
         return output
     blocks = output.get("content") if isinstance(output, dict) else None
     if isinstance(blocks, list) and any(isinstance(b, dict) and "mimeType" in b for b in blocks):
-        return {"content": amended(blocks, result)}  # An MCP tool's images stay.
+        return {"content": outcome.amended(blocks)}  # An MCP tool's images stay.
     return {"result": outcome.text}
 
 

@@ -2,30 +2,23 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
 
-from handrail._core.content import shortened
 from handrail._core.errors import DefinitionError
 from handrail._core.logging import advice
-from handrail._core.results import Result, data_as_json, note_for_model, shown_limit
 from handrail._journal import calls, decisions
 from handrail._journal.calls import Row
-from handrail._journal.database import Transaction, from_json_column
 from handrail._journal.states import WAITING
 from handrail._journal.store import Store
 from handrail._policy import wording
 from handrail._runtime.offload import call_user_function
 from handrail._runtime.waiting import ASYNC, Waiter
 from handrail._tools.catalog import Catalog
-from handrail._tools.external import ExternalTool, unpack
+from handrail._tools.external import ExternalTool
 from handrail._tools.gate import ASKING_OPTIONS, CallOutcome, Gate
 from handrail._tools.host import Origin
-
-# This answer to a pause decides nothing, and only sends the call back to the gate.
-ASK_THE_GATE = {"handrail": "journal"}
 
 
 class Guard(Gate):
@@ -75,31 +68,17 @@ class Guard(Gate):
         await self._add_user_texts(texts, origin, waiter)
 
     async def record_of(self, name: str, origin: Origin, waiter: Waiter = ASYNC) -> Row | None:
-        """Return the latest record of a call that has waited or run."""
-        store, place = self._locate(name, origin)
-
-        def find(transaction: Transaction) -> Row | None:
-            rows = calls.select(transaction, "place = ? ORDER BY number + 0", place)
-            memo = next((row.memo for row in reversed(rows) if row.memo), None)
-            own = [row for row in rows if row.state != "refused" or row.approval or row.joined]
-            row = own[-1] if own else None
-            if row and row.joined:
-                row = calls.find_request(transaction, row.joined)
-            return row and row._replace(memo=memo)
-
-        return await store.database.run(waiter, find, durable=False) if place else None
+        return await self._host.record_of(name, origin, waiter)
 
     async def remember(self, name: str, origin: Origin, waiter: Waiter, **memo: Any) -> None:
-        """Keep something with a call's records, for when its run is resumed."""
-        store, place = self._locate(name, origin)
-        sql = "UPDATE handrail_calls SET memo = ? WHERE place = ?"
-        await store.database.run(waiter, lambda t: t.send(sql, json.dumps(memo), place))
+        await self._host.remember(name, origin, waiter, **memo)
 
     async def deny(self, name: str, origin: Origin) -> None:
         """Close the request of a call that a person has denied in the framework."""
         row = await self.record_of(name, origin)
         if row and row.approval and row.state in (*WAITING, "not_run"):
-            answer = self._locate(name, origin)[0], row.approval, "denied", decisions.APPROVER, None
+            store = self._host.locate(name, origin)[0]
+            answer = store, row.approval, "denied", decisions.APPROVER, None
             with suppress(LookupError):  # It has been closed meanwhile.
                 await call_user_function(ASYNC, decisions.answer, *answer)
 
@@ -125,36 +104,6 @@ class Guard(Gate):
         if name not in self._unguarded:
             self._unguarded.add(name)
             advice.warning("handrail: the tool %s is not guarded, because %s.", name, why)
-
-    def _locate(self, name: str, origin: Origin) -> tuple[Store, str | None]:
-        request = self._host.request(name, None, origin)
-        assert request.conversation is not None
-        return request.conversation._store, request.place.id
-
-
-def memo_of(row: Row | None) -> dict[str, Any]:
-    return (from_json_column(row.memo) if row else None) or {}
-
-
-def stored(result: Result[Any]) -> tuple[Any, Any]:
-    """Return the value of a success as JSON, and what its `Returned.extra` gave, if anything."""
-    assert result.success
-    return unpack(data_as_json(result))
-
-
-def amended(content: str | list[Any], result: Result[Any]) -> Any:
-    """Return text, or a list of content blocks, cut to `max_shown_chars` and with any note."""
-    note, limit = note_for_model(result), shown_limit(result)
-    if isinstance(content, str):
-        return "\n".join(filter(None, (shortened(content, limit), note)))
-    blocks = []
-    for block in content:
-        text = block.get("text") if isinstance(block, dict) else block
-        if isinstance(text, str) and limit is not None:
-            cut, limit = shortened(text, limit), max(limit - len(text), 0)
-            block = block | {"text": cut} if isinstance(block, dict) else cut
-        blocks.append(block)
-    return [*blocks, {"type": "text", "text": note}] if note else blocks
 
 
 def denial(row: Row) -> str:

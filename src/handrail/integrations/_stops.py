@@ -1,4 +1,4 @@
-"""Says what the end of a model's reply means for the tool calls in it.
+"""Says what the end of a model's reply means for the tool calls in it, and how a pause ends.
 
 Frameworks pass on their providers' own words for why a reply ended, so all of those are here.
 """
@@ -6,8 +6,12 @@ Frameworks pass on their providers' own words for why a reply ended, so all of t
 from __future__ import annotations
 
 from collections.abc import Iterable
+from typing import Literal, TypeAlias
 
-from handrail._tools.host import Stop
+Stop: TypeAlias = Literal["refused", "unfinished", "length"]
+
+# This answer to a pause decides nothing, and only sends the call back to the gate.
+ASK_THE_GATE = {"handrail": "journal"}
 
 # Each word is matched as a prefix, since some finish reasons have a suffix ("content_filter:
 # OTHER"), and LangChain concatenates those of a stream's chunks ("lengthlength"). The most serious

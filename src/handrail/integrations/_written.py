@@ -8,7 +8,7 @@ from dataclasses import replace
 from decimal import Decimal
 from typing import Any
 
-from handrail._tools.host import Origin
+from handrail import Origin
 
 
 def altered(texts: Mapping[str, str], decoded: Mapping[str, Any]) -> dict[str, list[str]]:

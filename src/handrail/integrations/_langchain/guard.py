@@ -17,8 +17,8 @@ from langgraph.prebuilt.tool_node import ToolCallRequest
 from handrail._core.errors import ToolError
 from handrail._core.results import new_id
 from handrail._runtime.waiting import ASYNC, BLOCKING, Waiter, run_blocking
-from handrail._tools.host import Origin
-from handrail.integrations._guard import Guard, memo_of
+from handrail._tools.host import Origin, memo_of
+from handrail.integrations._guard import Guard
 from handrail.integrations._langchain.adapter import ToolboxTool
 from handrail.integrations._langchain.calls import origin_of, thread_of, written_arguments
 from handrail.integrations._langchain.interrupts import Answers, is_alone

@@ -13,8 +13,9 @@ from langgraph.types import Command, interrupt
 
 from handrail._core.errors import DefinitionError
 from handrail._journal.store import Store
-from handrail.integrations._guard import ASK_THE_GATE, read_request
+from handrail.integrations._guard import read_request
 from handrail.integrations._langchain.calls import turn_with_call
+from handrail.integrations._stops import ASK_THE_GATE
 
 # The calls of one node share an interrupt counter and a list of answers, which this lock guards.
 _interrupting = Lock()

@@ -14,7 +14,6 @@ from langgraph.types import Command
 from handrail._core.errors import ToolError
 from handrail._tools.external import Returned
 from handrail._tools.gate import CallOutcome
-from handrail.integrations._guard import amended, stored
 
 
 def output_of(request: ToolCallRequest, outcome: CallOutcome, error: ToolMessage | None) -> Any:
@@ -24,10 +23,11 @@ def output_of(request: ToolCallRequest, outcome: CallOutcome, error: ToolMessage
         if error and not isinstance(result.exception, ToolError):
             text = f"{error.text}\n{text}"
         return message_for(request, text, status="error", artifact=result.to_dict())
-    is_new = isinstance(result.data, Returned)
-    output = result.data.output if is_new else _replayed(request, *stored(result))
+    output, value, *_ = outcome.returned
+    if not isinstance(result.data, Returned):
+        output = _replayed(request, value, output)
     if message := message_in(output, request.tool_call["id"]):
-        message.content = amended(message.content, result)
+        message.content = outcome.amended(message.content)
     return output
 
 

@@ -52,10 +52,24 @@ def origin_of(context: RunContextWrapper[Any], call_id: str, **more: Any) -> Ori
         call_id=call_id,
         seen=seen,
         before=waiting[: waiting.index(call_id)] if call_id in waiting else (),
+        earlier=() if notes.get("thread") else _calls_in(context.turn_input),
         thread=notes.get("thread"),
         deps=context.context,
         **more,
     )
+
+
+def _calls_in(items: list[Any]) -> list[Any]:
+    """Return `[tool, arguments, text of the result]` for each call in a run's input."""
+    calls, by_id = [], {}
+    for item in items:
+        if (kind := item.get("type")) == "function_call":
+            name = ".".join(filter(None, (item.get("namespace"), item["name"])))
+            calls.append([name, item["arguments"], None])
+            by_id[item["call_id"]] = calls[-1]
+        elif kind == "function_call_output" and item["call_id"] in by_id:
+            by_id[item["call_id"]][2] = str(item["output"])
+    return calls
 
 
 def _reply_of(context: RunContextWrapper[Any], run: str) -> str:

@@ -28,7 +28,7 @@ from handrail._schema.graph import SchemaGraph
 from handrail._tools.external import ExternalTool, Returned
 from handrail._tools.gate import CallOutcome
 from handrail._tools.host import Origin, key_of
-from handrail.integrations._guard import Guard, amended, stored
+from handrail.integrations._guard import Guard
 from handrail.integrations._openai_agents.adapter import stop_in, trace_of
 from handrail.integrations._openai_agents.calls import notes_of, origin_of
 
@@ -133,17 +133,13 @@ class GuardedTool:
         tool, result, text = self._tool, outcome.result, outcome.text
         error = result.exception
         if result.success:
-            if isinstance(result.data, Returned):
-                output = result.data.output
-            else:
-                value, extra = stored(result)
-                output = value if extra is None else extra
+            output, value, *_ = outcome.returned
+            output = value if output is None else output
             if text is None:
                 return output
             if _is_content(output):
-                return amended(
-                    json.loads(to_json(output if type(output) is list else [output])), result
-                )
+                blocks = output if type(output) is list else [output]
+                return outcome.amended(json.loads(to_json(blocks)))
         elif result.error.category == "tool_error" and not isinstance(error, ToolError | None):
             describe = agents.tool.resolve_function_tool_failure_error_function(tool)
             if describe is None:  # The program has asked for exceptions to end the run.

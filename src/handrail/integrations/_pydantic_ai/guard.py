@@ -38,13 +38,12 @@ from pydantic_ai.toolsets import AbstractToolset, FunctionToolset, ToolsetTool, 
 from pydantic_core import from_json
 
 from handrail._core.errors import DefinitionError, ToolDeferred, ToolError, ToolPaused
-from handrail._core.results import note_for_model
 from handrail._journal.store import Store
-from handrail._runtime.waiting import ASYNC
 from handrail._schema.shape import Shape
 from handrail._tools.external import ExternalTool, Returned
 from handrail._tools.gate import CallOutcome
-from handrail.integrations._guard import ASK_THE_GATE, Guard, denial, memo_of, read_request, stored
+from handrail._tools.host import memo_of
+from handrail.integrations._guard import Guard, denial, read_request
 from handrail.integrations._pydantic_ai.adapter import Toolset, failure_of
 from handrail.integrations._pydantic_ai.calls import (
     Decoder,
@@ -53,6 +52,7 @@ from handrail.integrations._pydantic_ai.calls import (
     prompts_in,
     read_call,
 )
+from handrail.integrations._stops import ASK_THE_GATE
 
 _ENDS_RUN = (RunCancelled, UsageLimitExceeded, UserError)
 _CONTROL = (ApprovalRequired, CallDeferred, SkipToolExecution, ModelRetry, ToolFailed, *_ENDS_RUN)
@@ -211,7 +211,6 @@ class _GuardedToolset(WrapperToolset[Any]):
         is_in_doubt = (result.error.category, result.error.executed) == ("conflict", "unknown")
         if isinstance(result.exception, ToolDeferred):
             self.gate.has_deferred = True
-            await self.gate.remember(name, origin, ASYNC, deferred=True)
         elif is_in_doubt and memo_of(await self.gate.record_of(name, origin)).get("deferred"):
             raise CallDeferred  # Another resumption has started the job, which is still out.
         error = result.exception
@@ -341,17 +340,14 @@ def _validate(tool: ToolsetTool[Any], ctx: RunContext[Any], text: str) -> Any:
 
 
 def _output(outcome: CallOutcome) -> Any:
-    result = outcome.result
-    if isinstance(result.data, Returned):
-        output = result.data.output
-    else:
-        value, extra = stored(result)
-        output = value if extra is None else _tool_returns().validate_python(extra)
+    output, value, *_ = outcome.returned
+    if not isinstance(outcome.result.data, Returned):
+        output = value if output is None else _tool_returns().validate_python(output)
     if outcome.text is None:
         return output
     if isinstance(output, ToolReturn) and not _has_content(output.return_value):
         return replace(output, return_value=outcome.text)
-    if note := note_for_model(result):
+    if note := outcome.note:
         return _with_note(output, note) if _has_content(output) else outcome.text
     return output if _has_content(output) else outcome.text
 

@@ -1,1 +1,1 @@
-"""The guard for Strands Agents."""
+"""The guard for Strands Agents, which is written on handrail's public API alone."""

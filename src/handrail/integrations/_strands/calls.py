@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import AsyncIterator
 from contextlib import aclosing
 from functools import partial
+from itertools import takewhile
 from typing import Any
 from uuid import uuid4
 from weakref import WeakKeyDictionary
 
-from handrail._tools.host import Origin
+from handrail import Origin
 from handrail.integrations._written import altered, as_written
 
 _FROM_NODES = "\nInputs from previous nodes:"
@@ -76,6 +77,7 @@ class Thread:
             call_id=id,
             seen=list(seen)[: list(seen).index(ids[0])],
             before=calls[: calls.index(id)],
+            earlier=_calls_before(messages[-1], context.agent.messages),
             key=f"{ids[0]}/{id}",
             deps=deps,
         )
@@ -102,6 +104,19 @@ def _users_words(texts: list[str]) -> list[str]:
 
 def _is_prompt(message: Any) -> bool:
     return message["role"] == "user" and not any("toolResult" in b for b in message["content"])
+
+
+def _calls_before(first: Any, messages: list[Any]) -> list[Any]:
+    """Return `[tool, arguments, text of the result]` for each call before a run's first message."""
+    calls, by_id = [], {}
+    for message in takewhile(lambda each: each is not first, messages):
+        for block in message["content"]:
+            if use := block.get("toolUse"):
+                calls.append([use["name"], use["input"], None])
+                by_id[use["toolUseId"]] = calls[-1]
+            elif (result := block.get("toolResult")) and result["toolUseId"] in by_id:
+                by_id[result["toolUseId"]][2] = "\n".join(texts_of(result))
+    return calls
 
 
 def _calls_of(message: Any) -> dict[str, Any]:

@@ -29,10 +29,16 @@ from strands.plugins import Plugin
 from strands.tools.decorator import DecoratedFunctionTool
 from strands.types.session import decode_bytes_values, encode_bytes_values
 
-from handrail import DefinitionError, ExternalTool, ToolError, ToolPaused
-from handrail._core.results import Result
-from handrail._tools.external import Returned
-from handrail.integrations._guard import ASK_THE_GATE, Guard, amended, stored
+from handrail import (
+    CallOutcome,
+    DefinitionError,
+    ExternalTool,
+    Gate,
+    Returned,
+    ToolError,
+    ToolPaused,
+)
+from handrail.integrations._stops import ASK_THE_GATE
 from handrail.integrations._strands.calls import Thread, texts_of
 from handrail.integrations._written import exact
 
@@ -42,7 +48,7 @@ _NAME = "handrail"
 class StrandsPlugin(Plugin):  # type: ignore[misc]
     name = _NAME
 
-    def __init__(self, gate: Guard) -> None:
+    def __init__(self, gate: Gate) -> None:
         super().__init__()
         _check_private_names()
         self.gate = gate
@@ -57,7 +63,9 @@ class StrandsPlugin(Plugin):  # type: ignore[misc]
         agent.hooks.add_callback(AfterToolCallEvent, _raise_mistake)
 
     async def _note_prompt(self, thread: Thread, event: Any) -> None:
-        await self.gate.hear(*thread.begin(event))
+        texts, origin = thread.begin(event)
+        for text in texts:
+            await self.gate.add_user_text_async(text, origin)
 
     def _check_names(self, event: Any) -> None:
         registry = event.agent.tool_registry
@@ -81,10 +89,9 @@ class StrandsPlugin(Plugin):  # type: ignore[misc]
 
         model = tool._metadata.input_model if isinstance(tool, DecoratedFunctionTool) else None
 
-        async def run(text: str) -> Returned:
+        async def run(args: dict[str, Any]) -> Returned:
             nonlocal latest
             latest = attempt = _Attempt()
-            args = exact(text) if model else json.loads(text)
             stream = attempt.watch(tool).stream(use | {"input": args}, state, **named)
             return await attempt.follow(stream, emit, is_served=hasattr(tool, "mcp_tool"))
 
@@ -92,7 +99,10 @@ class StrandsPlugin(Plugin):  # type: ignore[misc]
         args, origin = thread.read_call(use, context)
         validate = model and (lambda text: model(**exact(text)))
         answer = said if isinstance(said, bool) else None
-        outcome = await self.gate.run(_describe(tool), args, run, origin, validate, answer)
+        decode = exact if model else json.loads
+        outcome = await self.gate.call_async(
+            _describe(tool), args, run, origin, validate=validate, answer=answer, decode=decode
+        )
         result, error = outcome.result, outcome.result.exception
         if isinstance(error, ToolPaused) and error.__cause__:
             raise error.__cause__
@@ -106,7 +116,7 @@ class StrandsPlugin(Plugin):  # type: ignore[misc]
             context.interrupt(_NAME, reason=reason)
         content = {"status": "error", "content": [{"text": outcome.text}]}
         if result.success:
-            content = _success(result, outcome.text)
+            content = _success(outcome)
         content |= {"toolUseId": use["toolUseId"]}
         return ToolResultEvent(content, exception=error if isinstance(error, Exception) else None)
 
@@ -206,16 +216,13 @@ def _describe(tool: Any) -> ExternalTool:
     )
 
 
-def _success(result: Result[Any], text: str | None) -> dict[str, Any]:
-    """Return the tool's result for a replay, or with `text` in place of its own. Images stay."""
-    if isinstance(result.data, Returned):
-        value, own = None, result.data.output
-    else:
-        value, own = map(decode_bytes_values, stored(result))
+def _success(outcome: CallOutcome) -> dict[str, Any]:
+    """Return the tool's result for a replay, or with the outcome's text. Images stay."""
+    own, value = map(decode_bytes_values, outcome.returned[:2])
     if own and any(block.keys().isdisjoint(("text", "json")) for block in own["content"]):
-        blocks = amended(own["content"], result)
+        blocks = outcome.amended(own["content"])
         return own | {"content": [{k: b[k] for k in b.keys() - {"type"}} for b in blocks]}  # type: ignore[no-any-return]
-    return {"status": "success", "content": [{"text": text or _as_text(value)}]}
+    return {"status": "success", "content": [{"text": outcome.text or _as_text(value)}]}
 
 
 def _as_text(value: Any) -> str:

@@ -1,0 +1,129 @@
+"""A program passes its history on from run to run, with no thread and no conversation."""
+
+import asyncio
+import json
+from functools import partial
+from uuid import uuid4
+
+import agents
+import pytest
+from agents.testing import ScriptedModel, assistant_message, function_call
+from langchain.agents import create_agent
+from langchain_core.messages import convert_to_openai_messages
+from pydantic import SecretStr
+
+from handrail import Ran, Toolbox
+from handrail.integrations import (
+    guard_langchain,
+    guard_openai_agents,
+    langchain_tools,
+    openai_agents_tools,
+)
+from tests.integrations.frameworks import langchain_model
+
+
+def langchain(function, box, **guarding):
+    tools = langchain_tools(box) if box else [function]
+    middleware = [] if box else [guard_langchain(**guarding)]
+
+    def turn(history, calls):
+        model = langchain_model(*(("pay", call, uuid4().hex) for call in calls))
+        agent = create_agent(model, tools, middleware=middleware)
+        messages = agent.invoke({"messages": [*history, ("user", "go")]})["messages"]
+        history[:] = convert_to_openai_messages(messages)  # These have lost their ids.
+        return [message["content"] for message in history if message["role"] == "tool"]
+
+    return turn
+
+
+def openai_agents(function, box, **guarding):
+    agent = agents.Agent(
+        "a", tools=openai_agents_tools(box) if box else [agents.function_tool(function)]
+    )
+    agent = agent if box else guard_openai_agents(agent, **guarding)
+
+    def turn(history, calls):
+        steps = [[function_call("pay", call, call_id=uuid4().hex)] for call in calls]
+        model = ScriptedModel([*steps, [assistant_message("done")]])
+        config = agents.RunConfig(model=model, tracing_disabled=True)
+        items = [*history, {"role": "user", "content": "go"}]
+        history[:] = asyncio.run(agents.Runner.run(agent, items, run_config=config)).to_input_list()
+        return [item["output"] for item in history if "output" in item]
+
+    return turn
+
+
+@pytest.fixture(params=[langchain, openai_agents])
+def framework(request):
+    return request.param
+
+
+@pytest.fixture(params=["guard", "adapter"])
+def make(request, framework, paid):
+    def pay(cents: int) -> str:
+        """Pay."""
+        paid.append(cents)
+        if cents == 500:
+            raise TimeoutError
+        return "Paid."
+
+    def make(journal, function=pay, more={}, **options):  # noqa: B006
+        box = None
+        if request.param == "adapter":
+            (box := Toolbox(journal=journal)).tool(function, **options)
+        turn = framework(function, box, journal=journal, options={"pay": options})
+
+        def say(history, *amounts):
+            return turn(history, [json.dumps({"cents": each} | more) for each in amounts])[-1]
+
+        return say
+
+    return make
+
+
+def test_a_lost_call_locks_its_tool_in_each_later_turn(make, journal, paid):
+    say = partial(make(journal), [])
+    say(100, 500)
+    assert "[conflict" in say(499)
+    say(499, 499)
+    assert paid == [100, 500]
+
+
+def test_another_history_is_not_locked(make, journal, paid):
+    say, other = make(journal), []
+    say([], 100, 500)
+    assert [say(other, 100), say(other, 499)] == ["Paid."] * 2
+
+
+def test_a_recovered_call_gives_its_notice_in_a_later_turn(make, journal, paid):
+    answers = []
+    say = partial(make(journal, reconcile=lambda *_: answers[0] if answers else None), [])
+    say(500)
+    answers.append(Ran("Paid."))
+    assert "[conflict" in say(499) and paid == [500]
+    assert say(499, 499) and paid == [500, 499]
+
+
+def test_a_call_that_did_not_run_locks_nothing(make, journal):
+    say = partial(make(journal), [])
+    say(500)
+    journal.resolve(journal.calls()[0].id, executed="no")
+    assert say(499) == "Paid."
+
+
+def test_without_a_journal_the_model_can_confirm(make, paid):
+    say = partial(make(None), [])
+    say(500)
+    assert "[conflict" in say(499) and paid == [500]
+    assert say(499, 499) == "Paid." and say(7) == "Paid." and paid == [500, 499, 7]
+
+
+def test_a_lost_call_with_a_secret_is_known_again(make, journal, paid):
+    def pay(cents: int, pin: SecretStr) -> str:
+        """Pay."""
+        paid.append(cents)
+        raise TimeoutError
+
+    say = partial(make(journal, pay, {"pin": "hunter22"}), [])
+    say(500)
+    assert "[conflict" in say(499) and paid == [500]
