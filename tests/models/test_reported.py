@@ -265,3 +265,14 @@ def test_a_cloud_is_named_and_bedrock_has_prices():
     pytest.importorskip("genai_prices")
     name, usage = "anthropic.claude-sonnet-4-5-20250929-v1:0", Usage(1000, 0, 1)
     assert price_of(f"us.{name}", usage) > price_of(f"global.{name}", usage) > 0
+
+
+@pytest.mark.parametrize("cut", range(1, 24, 5))
+def test_a_model_that_was_stuck_in_a_loop_may_give_the_short_answer(cut):
+    def answer(item, before=""):
+        looping = Reply(f"[{before}{f'{item}, ' * 40}"[:-cut], finish="length")
+        return handrail.ask(Scripted([looping, f"[{item}]"]), "List them.", list, attempts=2)
+
+    assert answer('{"product": "candle"}').data == [{"product": "candle"}]
+    assert not answer('{"product": "candle"}', before='{"product": "rug"}, 1, 2, ')
+    assert not answer("0")
