@@ -1,6 +1,9 @@
 """A long-running tool of Google ADK is open until the program sends its result."""
 
 import pytest
+from google.adk.apps import App
+from google.adk.plugins import BasePlugin
+from google.adk.runners import Runner
 from google.adk.tools import LongRunningFunctionTool
 from google.genai import types
 
@@ -71,3 +74,37 @@ def test_the_model_is_told_of_a_reviewers_edit(make, journal, done):
     deliver(host, {"rows": 9})
     assert done == ["users"] and journal.calls()[0].state == "succeeded"
     assert "reviewer changed" in host.told[0] and '"rows": 9' in host.told[0]
+    host.say("Hello.")
+    assert "reviewer changed" in host.told[0]
+
+
+def test_a_refused_result_never_reaches_the_model(make, journal):
+    (host := make(export={"output": dict[str, int]})).say(EXPORT)
+    for _ in range(2):
+        deliver(host, {"rows": "many"})
+        assert "output_validation" in host.told[0]
+        host.say("Hello.")
+        assert "output_validation" in host.told[0] and len(journal.calls()) == 1
+
+
+def test_a_long_result_is_cut(make):
+    (host := make(export={"max_shown_chars": 100})).say(EXPORT)
+    deliver(host, {"rows": "x" * 5000})
+    assert "xxx" in host.told[0] and len(host.told[0]) < 300
+
+
+@pytest.mark.parametrize("step", [1, -1])
+def test_another_plugin_reads_the_message_too(make, journal, step):
+    class Reader(BasePlugin):
+        async def on_user_message_callback(self, *, invocation_context, user_message):
+            read.append(user_message)
+            return user_message
+
+    read = []
+    (host := make(export={"output": dict[str, int]})).say(EXPORT)
+    plugins = [host.guard, Reader("reader")][::step]
+    app = App(name="desk", root_agent=host.runner.agent, plugins=plugins)
+    host.runner = Runner(app=app, session_service=host.sessions)
+    deliver(host, {"rows": "many"})
+    assert len(read) == 1 and journal.calls()[0].state == "failed"
+    assert "output_validation" in host.told[0]

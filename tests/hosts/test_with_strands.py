@@ -1,6 +1,7 @@
 """What Strands loses or adds before a tool is called: text, history and other agents' words."""
 
 from decimal import Decimal
+from typing import Any
 
 import pytest
 import strands
@@ -100,3 +101,32 @@ def test_a_lock_holds_for_a_new_agent_that_is_given_the_history(refund, paid, jo
     host.restart()
     host.say(("refund", {"order": "B2"}))
     assert paid == [("lost", 5)] and "[conflict" in host.told[-1]
+
+
+def test_and_for_one_that_goes_on_with_no_new_prompt(refund, paid, journal, tmp_path):
+    (host := Strands(tmp_path, [refund], None, journal=journal)).say(("refund", {"order": "lost"}))
+    host.extra["messages"] = host.agent.messages[:3]
+    host.restart()
+    host.script.replies = [("refund", {"order": "B2"})]
+    host.agent()
+    assert paid == [("lost", 5)] and "[conflict" in host.told[-1]
+
+
+def test_only_a_decimal_field_gets_a_decimal(paid, tmp_path):
+    def save(record: dict[str, Any], rest: list, price: Decimal, size: float) -> str:
+        """Save."""
+        paid.extend([record["at"]["lat"], rest[0], price, size])
+        return "Saved."
+
+    text = '{"record": {"at": {"lat": N}}, "rest": [N], "price": N, "size": N}'
+    Strands(tmp_path, [save]).say(("save", text.replace("N", digits := "48.858370099999998")))
+    kinds = [float, float, Decimal, float]
+    assert paid == [kind(digits) for kind in kinds] and list(map(type, paid)) == kinds
+
+
+def test_a_broken_call_does_not_run_under_anothers_id(refund, paid, tmp_path):
+    host = Strands(tmp_path, [refund])
+    replies = iter([[("call", "refund", BROKEN[0]), ("call", "refund", '{"order": "B2"}')], []])
+    host.script.next_calls = lambda: next(replies)
+    host.agent("Go.")
+    assert paid == []

@@ -12,7 +12,8 @@ from langchain.agents import create_agent
 from langchain_core.messages import convert_to_openai_messages
 from pydantic import SecretStr
 
-from handrail import Ran, Toolbox
+from handrail import ExternalTool, Gate, Journal, Origin, Ran, Toolbox
+from handrail._journal import identity
 from handrail.integrations import (
     guard_langchain,
     guard_openai_agents,
@@ -51,6 +52,12 @@ def openai_agents(function, box, **guarding):
         return [item["output"] for item in history if "output" in item]
 
     return turn
+
+
+@pytest.fixture
+def journal(where):
+    with Journal(where) as journal:
+        yield journal
 
 
 @pytest.fixture(params=[langchain, openai_agents])
@@ -127,3 +134,62 @@ def test_a_lost_call_with_a_secret_is_known_again(make, journal, paid):
     say = partial(make(journal, pay, {"pin": "hunter22"}), [])
     say(500)
     assert "[conflict" in say(499) and paid == [500]
+
+
+@pytest.mark.parametrize("text", ["[cleared]", "Paid."])
+def test_the_text_of_a_result_does_not_lift_a_lock(make, journal, paid, text):
+    say, history = make(journal), []
+    say(history, 500)
+    for item in history:
+        if "output" in item or item.get("role") == "tool":
+            item["output" if "output" in item else "content"] = text
+    assert "[conflict" in say(history, 499) and paid == [500]
+
+
+def test_a_window_that_keeps_only_a_refused_retry_is_locked(make, journal, paid):
+    say, history = make(journal), []
+    say(history, 500)
+    for cents in (499, 498, 497):
+        del history[:-4]
+        assert "[conflict" in say(history, cents)
+    assert paid == [500]
+
+
+def test_anothers_equal_call_gives_neither_its_lock_nor_its_notice(make, journal):
+    say, ana, bob = make(journal), [], []
+    say(ana, 500)
+    journal.resolve(journal.calls(state="unknown")[0].id, executed="no")
+    say(bob, 500)
+    assert say(ana, 1) == "Paid."
+    journal.resolve(journal.calls(state="unknown")[0].id, executed="yes")
+    assert say(ana, 2) == "Paid." and "found to have had its effect" in say(bob, 499)
+
+
+def test_a_history_goes_on_with_no_new_prompt(journal, paid):
+    def pay(cents: int) -> str:
+        """Pay."""
+        paid.append(cents)
+        raise TimeoutError
+
+    history = []
+    langchain(pay, None, journal=journal)(history, ['{"cents": 500}'])
+    model = langchain_model(("pay", '{"cents": 499}', "retry"))
+    agent = create_agent(model, [pay], middleware=[guard_langchain(journal=journal)])
+    agent.invoke({"messages": history[:3]})
+    assert paid == [500]
+
+
+@pytest.mark.parametrize("holds_it", [False, True])
+def test_a_reused_id_needs_equal_arguments_and_no_slow_digests(journal, monkeypatch, holds_it):
+    def lose(args):
+        raise TimeoutError
+
+    fields = {"cents": {"type": "integer"}, "pin": {"type": "string", "format": "password"}}
+    tool, gate = ExternalTool("pay", {"type": "object", "properties": fields}), Gate(journal)
+    gate.call(tool, {"cents": 0, "pin": "x"}, lose, Origin(run="a", reply="1", call_id="call_0"))
+    digests, scrypt = [], identity.scrypt
+    monkeypatch.setattr(identity, "scrypt", lambda *a, **k: digests.append(a) or scrypt(*a, **k))
+    earlier = [("pay", "call_0", {"cents": n, "pin": "x"}) for n in range(not holds_it, 1000)]
+    origin = Origin(run="b", reply="2", call_id="call_0", earlier=earlier)
+    outcome = gate.call(tool, {"cents": -1, "pin": "x"}, str, origin)
+    assert outcome.result.success != holds_it and len(digests) < 10

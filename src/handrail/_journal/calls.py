@@ -70,7 +70,7 @@ class Row(NamedTuple):
     policy: str | None = None  # A digest of the policy that judged the call.
     input_schema: str | None = None  # The id of its tool's row in `handrail_schemas`.
     counts_until: float | None = None  # A rule's window may count the call until then.
-    memo: str | None = None  # JSON that the host keeps with a paused call.
+    memo: str | None = None  # JSON that the host keeps with the call.
 
     # Its approval.
     approval: str | None = None  # The id of the approval request that the call holds.

@@ -398,7 +398,13 @@ class Gate:
         )
 
     def settle_deferred(
-        self, name: str, origin: Origin, value: Any = None, *, error: BaseException | None = None
+        self,
+        name: str,
+        origin: Origin,
+        value: Any = None,
+        *,
+        error: BaseException | None = None,
+        recheck: bool = False,
     ) -> CallOutcome | None:
         """Do what `settle` does after `ToolDeferred`, for a framework that cannot keep an id.
 
@@ -407,14 +413,21 @@ class Gate:
             origin: The origin that `call` was given.
             value: The tool's result.
             error: Its failure, if it has no result.
+            recheck: Whether to check a further result of a call that has had one. Its record stays.
 
         Returns:
             The outcome, or `None` if no such call waits for its result.
         """
-        return run_blocking(self._settle_deferred(name, origin, value, error, BLOCKING))
+        return run_blocking(self._settle_deferred(name, origin, value, error, recheck, BLOCKING))
 
     async def settle_deferred_async(
-        self, name: str, origin: Origin, value: Any = None, *, error: BaseException | None = None
+        self,
+        name: str,
+        origin: Origin,
+        value: Any = None,
+        *,
+        error: BaseException | None = None,
+        recheck: bool = False,
     ) -> CallOutcome | None:
         """Do what `settle_deferred` does, without blocking the event loop.
 
@@ -423,11 +436,12 @@ class Gate:
             origin: The origin that `call` was given.
             value: The tool's result.
             error: Its failure, if it has no result.
+            recheck: Whether to check a further result of a call that has had one. Its record stays.
 
         Returns:
             The outcome, or `None`.
         """
-        return await self._settle_deferred(name, origin, value, error, ASYNC)
+        return await self._settle_deferred(name, origin, value, error, recheck, ASYNC)
 
     def check_tools(
         self,
@@ -525,14 +539,27 @@ class Gate:
         return outcome
 
     async def _settle_deferred(
-        self, name: str, origin: Origin, value: Any, error: BaseException | None, waiter: Waiter
+        self,
+        name: str,
+        origin: Origin,
+        value: Any,
+        error: BaseException | None,
+        recheck: bool,
+        waiter: Waiter,
     ) -> CallOutcome | None:
         row = await self._host.record_of(name, origin, waiter)
-        if row and (memo := memo_of(row)).get("deferred"):
-            with suppress(LookupError):  # It has had its result already.
-                result, note = await self._settle(row.id, value, error, waiter), memo.get("note")
-                return CallOutcome(row.id, result, _text_of(result, note), note=note)
-        return None
+        if not (row and (memo := memo_of(row)).get("deferred")):
+            return None
+        try:
+            result = await self._settle(row.id, value, error, waiter)
+        except LookupError:  # It has had its result already.
+            if not recheck:
+                return None
+            call = self._revive(row, waiter)
+            call.store = None
+            result = await _conclude(call, value, error)
+        note = memo.get("note")
+        return CallOutcome(row.id, result, _text_of(result, note), note=note)
 
     async def _add_user_texts(self, texts: Sequence[str], origin: Origin, waiter: Waiter) -> None:
         if texts and self._needs_user_texts:
@@ -604,22 +631,22 @@ class Gate:
         with self._lock:
             call = self._admitted.pop(id, None)
         if call is None:
-            call = await self._admitted_elsewhere(id, waiter)
+            row = await self._dispatcher.store.database.run(waiter, _find_unsettled, id)
+            call = self._revive(row, waiter)
         elif self._dispatcher.has_journal:
             await _check_unsettled(call, id, waiter)
         call.waiter = waiter
-        note_outcome(call, "no", (value, error))
-        result: Result[Any] = await run_pipeline(call, (check_output,))
-        return result
+        return await _conclude(call, value, error)
 
-    async def _admitted_elsewhere(self, id: str, waiter: Waiter) -> CallState:
+    def _revive(self, row: Row, waiter: Waiter) -> CallState:
         dispatcher = self._dispatcher
-        row = await dispatcher.store.database.run(waiter, _find_unsettled, id)
         tool = dispatcher.tool_of(row)
-        if tool is None and row.memo:  # A guard has deferred the call, and defines no tools.
+        if tool is None and memo_of(row).get("deferred"):  # A guard defines no tools.
             tool = self._catalog.stand_in_for(row)
         if tool is None:
-            raise DefinitionError(f"call {id} is of the tool {row.tool!r}, which is not defined")
+            raise DefinitionError(
+                f"call {row.id} is of the tool {row.tool!r}, which is not defined"
+            )
         call = revive(tool, row, dispatcher.settings, dispatcher.store, None, waiter)
         call.take_over(row)
         return call
@@ -647,6 +674,12 @@ class Gate:
 
 def _on_text(run: Callable[[Any], Any], decode: Callable[[str], Any]) -> Callable[[str], Any]:
     return lambda text: run(decode(text))
+
+
+async def _conclude(call: CallState, value: Any, error: BaseException | None) -> Result[Any]:
+    note_outcome(call, "no", (value, error))
+    result: Result[Any] = await run_pipeline(call, (check_output,))
+    return result
 
 
 async def _check_unsettled(call: CallState, id: str, waiter: Waiter) -> None:

@@ -26,7 +26,7 @@ from handrail._tools.call import Stages, finish, request_ahead
 from handrail._tools.conversation import Conversation, caller_in, enclosing_conversation
 from handrail._tools.dispatcher import Dispatcher, report_exception, run_observed
 from handrail._tools.identity import fields_of, identify
-from handrail._tools.lost import continue_conversations, lost_arguments
+from handrail._tools.lost import continue_conversations, earlier_arguments
 from handrail._tools.order import order
 from handrail._tools.state import CallRequest, CallState
 from handrail._tools.tool import Tool
@@ -52,9 +52,9 @@ class Origin:
         call_id: The provider's id for the call.
         seen: The ids of the run's earlier replies, oldest first.
         before: The ids of the calls that come before this one in its reply.
-        earlier: The calls of earlier runs that the model's history holds, oldest first, each as
-            `(tool, arguments, text of its result or None)`. Without a named conversation, this is
-            how a call whose outcome was unknown still locks its tool.
+        earlier: The calls that the model's history holds before this reply, each as
+            `(tool, call id, arguments)`. Without a named conversation, this is how a call whose
+            outcome is unknown locks its tool in a later run.
         thread: The id of the framework's thread or session, with its user's id if it has one.
             That is the call's conversation, unless the gate has another. Without one, the run is.
         is_named: Whether the program chose the thread's id. Rules need that of a conversation.
@@ -70,7 +70,7 @@ class Origin:
     call_id: str | None = None
     seen: Sequence[str] = ()
     before: Sequence[str] = ()
-    earlier: Sequence[tuple[str, object, str | None]] = ()
+    earlier: Sequence[tuple[str, str | None, object]] = ()
     thread: str | None = None
     is_named: bool = True
     deps: Any = None
@@ -203,7 +203,7 @@ class Host:
 
         def find(transaction: Transaction) -> Row | None:
             rows = calls.select(transaction, "place = ? ORDER BY number + 0", place)
-            memo = next((row.memo for row in reversed(rows) if row.memo), None)
+            memo = json.dumps({key: item for row in rows for key, item in memo_of(row).items()})
             own = [row for row in rows if row.state != "refused" or row.approval or row.joined]
             row = own[-1] if own else None
             if row and row.joined:
@@ -215,8 +215,13 @@ class Host:
     async def remember(self, name: str, origin: Origin, waiter: Waiter, **memo: Any) -> None:
         """Keep something with a call's records, for when its run is resumed."""
         store, place = self.locate(name, origin)
-        sql = "UPDATE handrail_calls SET memo = ? WHERE place = ?"
-        await store.database.run(waiter, lambda t: t.send(sql, json.dumps(memo), place))
+
+        def add(transaction: Transaction) -> None:
+            sql = "UPDATE handrail_calls SET memo = ? WHERE id = ?"
+            for row in calls.select(transaction, "place = ?", place):
+                transaction.send(sql, json.dumps(memo_of(row) | memo), row.id)
+
+        await store.database.run(waiter, add)
 
     def locate(self, name: str, origin: Origin) -> tuple[Store, str | None]:
         request = self.request(name, None, origin)
@@ -237,8 +242,8 @@ class Host:
         self, request: CallRequest, origin: Origin, waiter: Waiter
     ) -> tuple[CallState, Stages]:
         call, stages = self.dispatcher.prepare(request, waiter)
-        if lost := lost_arguments(call, origin.earlier):
-            first = partial(continue_conversations, lost)
+        if by_id := earlier_arguments(call, origin.earlier):
+            first = partial(continue_conversations, by_id)
             stages = stages._replace(
                 admission=(first, *stages.admission), whole=(first, *stages.whole)
             )

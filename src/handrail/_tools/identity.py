@@ -97,6 +97,8 @@ def fields_of(call: CallState) -> dict[str, Any]:
         fields |= {"place": place.id, "run": place.run, "reply": place.reply}
         fields["parent"] = place.seen[-1] if place.may_branch and place.seen else None
         fields["connection"] = place.connection
+    if request.memo:
+        fields["memo"] = json.dumps(request.memo)
     if tool.server:
         fields["server"] = tool.server.shown(call.store.salt)
     if tool.policy.files:

@@ -164,6 +164,8 @@ def _spend(transaction: Transaction, call: CallState, approved: Row, fields: dic
         min(approved.expires or 0, clock.now()) if has_typed_secret else approved.expires
     )
     if approved.state == "approved":
+        if approved.memo and call.request.memo:
+            fields["memo"] = json.dumps(json.loads(approved.memo) | call.request.memo)
         fields["place"] = approved.place or fields.get("place")
         return calls.transition(transaction, approved, "running", **fields)
     # The approval was kept by a call that did not run, and moves on to this attempt.

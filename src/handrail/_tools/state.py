@@ -58,6 +58,7 @@ class CallRequest:
         answer: What a person has told the host of this call. With a journal, a yes counts only for
             the request that this place was already waiting on.
         tool: The tool, if the host has it and it is not registered under `name`.
+        memo: What the host keeps with the call's record.
     """
 
     name: str
@@ -73,6 +74,7 @@ class CallRequest:
     approver: Approver | None = None
     answer: bool | None = None
     tool: Tool | None = None
+    memo: dict[str, Any] | None = None
 
     def but(self, **changes: Any) -> CallRequest:
         """Return a copy with some fields changed."""

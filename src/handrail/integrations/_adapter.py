@@ -46,7 +46,7 @@ class Adapter:
     ) -> Result[Any]:
         if self._deps is not None:
             origin = replace(origin, deps=self._deps)
-        earlier = [(self._names.original(tool), sent, text) for tool, sent, text in origin.earlier]
+        earlier = [(self._names.original(tool), id, sent) for tool, id, sent in origin.earlier]
         origin = replace(origin, earlier=earlier)
         request = self._host.request(self._names.original(name), args, origin)
         result = (await self._host.call(request, origin, waiter, may_hold=False)).result

@@ -9,6 +9,7 @@ from __future__ import annotations
 import json
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 from functools import lru_cache, partial
 from inspect import signature
 from itertools import takewhile
@@ -59,6 +60,19 @@ class AdkPlugin(BasePlugin):  # type: ignore[misc]
         self.gate = gate
         self._checked: set[str] = set()
 
+    async def on_user_message_callback(self, *, invocation_context: Any, user_message: Any) -> Any:
+        """Amend a long-running call's result before the session stores it."""
+        context = ReadonlyContext(invocation_context)
+        amended = await self._take_results(user_message, context, recheck=True)
+        # ADK calls no further plugin once one has changed the message.
+        plugins = invocation_context.plugin_manager.plugins
+        for plugin in plugins[plugins.index(self) + 1 :] if amended else ():
+            if changed := await plugin.on_user_message_callback(
+                invocation_context=invocation_context, user_message=amended
+            ):
+                return changed
+        return amended
+
     async def before_run_callback(self, *, invocation_context: Any) -> None:
         context = ReadonlyContext(invocation_context)
         for part in (context.user_content and context.user_content.parts) or ():
@@ -66,12 +80,8 @@ class AdkPlugin(BasePlugin):  # type: ignore[misc]
                 origin = Origin(run=context.invocation_id, thread=_thread(context), deps=context)
                 await self.gate.add_user_text_async(part.text, origin)
         latest = takewhile(lambda event: event.author == "user", reversed(context.session.events))
-        for event in reversed(list(latest)):
-            if event.get_function_responses():
-                event.content = event.content.model_copy(deep=True)  # It is the program's own.
-            for answer in event.get_function_responses():
-                if not answer.will_continue:
-                    await self._take_result(answer, context)
+        for event in reversed(list(latest)):  # An earlier plugin may have kept these from us.
+            event.content = await self._take_results(event.content, context) or event.content
 
     async def before_tool_callback(self, *, tool: Any, tool_args: Any, tool_context: Any) -> None:
         if getattr(tool.run_async, "func", None) is not _run_async:
@@ -93,19 +103,25 @@ class AdkPlugin(BasePlugin):  # type: ignore[misc]
         event.content.parts += [types.Part(function_call=call) for call in calls]
         event.long_running_tool_ids = {call.id for call in calls}
 
-    async def _take_result(self, answer: types.FunctionResponse, context: ReadonlyContext) -> None:
-        """Settle the long-running call that the program answers, and amend what the model gets."""
-        earlier, later = _split_at_call(context.session, None, answer.id)
-        call = later and next(c for c in later[0].get_function_calls() if c.id == answer.id)
-        if not call:
-            return
-        origin = _origin_in(later[0], earlier, call.id, context)
-        value, error = answer.response, _failure_in(answer.response)
-        if outcome := await self.gate.settle_deferred_async(call.name, origin, value, error=error):
-            if not (outcome.result.success or error):
-                answer.response = {"error": outcome.text}
-            elif outcome.note:
-                answer.response = {"result": value, "note": outcome.note}
+    async def _take_results(self, message: Any, context: Any, recheck: bool = False) -> Any:
+        """Settle the long-running calls that a message answers. Return any amended copy of it."""
+        amended = None
+        for at, part in enumerate((message and message.parts) or ()):
+            if not (answer := part.function_response) or answer.will_continue:
+                continue
+            earlier, later = _split_at_call(context.session, None, answer.id)
+            if not later:
+                continue
+            call = next(each for each in later[0].get_function_calls() if each.id == answer.id)
+            origin = _origin_in(later[0], earlier, answer.id, context)
+            value, error = answer.response, _failure_in(answer.response)
+            outcome = await self.gate.settle_deferred_async(
+                call.name, origin, value, error=error, recheck=recheck
+            )
+            if outcome and outcome.text and not error:
+                amended = amended or message.model_copy(deep=True)  # It is the program's own.
+                amended.parts[at].function_response.response = _late_output(outcome, value)
+        return amended
 
     async def _call(self, tool: BaseTool, run_async: Any, args: Any, context: ToolContext) -> Any:
         id, actions, external = context.function_call_id, context.actions, _describe(tool)
@@ -211,6 +227,14 @@ def _output(outcome: CallOutcome) -> Any:
     if isinstance(blocks, list) and any(isinstance(b, dict) and "mimeType" in b for b in blocks):
         return {"content": outcome.amended(blocks)}  # An MCP tool's images stay.
     return {"result": outcome.text}
+
+
+def _late_output(outcome: CallOutcome, value: Any) -> dict[str, Any]:
+    if not outcome.result.success:
+        return {"error": outcome.text}
+    text = json.dumps(value, ensure_ascii=False, default=str)
+    is_whole = outcome.note and replace(outcome, note=None).amended(text) == text
+    return {"result": value, "note": outcome.note} if is_whole else {"result": outcome.text}
 
 
 def _describe(tool: BaseTool) -> ExternalTool:

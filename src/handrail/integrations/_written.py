@@ -3,22 +3,26 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from decimal import Decimal
 from typing import Any
 
+from pydantic import BaseModel
+
 from handrail import Origin
 
 
-def altered(texts: Mapping[str, str], decoded: Mapping[str, Any]) -> dict[str, list[str]]:
+def altered(texts: Iterable[tuple[str, str]], decoded: Mapping[str, Any]) -> dict[str, list[str]]:
     """Return a record for each call whose decoded arguments differ from its text, by its id.
 
-    The record is kept with the reply, so that it outlasts a pause.
+    The record is kept with the reply, so that it outlasts a pause. If calls share an id and one of
+    them is broken, none of them runs.
     """
+    latest = dict(sorted(texts, key=lambda pair: _is_broken(pair[1].strip() or "{}")))
     return {
         id: [text, json.dumps(decoded[id])]
-        for id, text in texts.items()
+        for id, text in latest.items()
         if id in decoded and text.strip() and (_is_broken(text) or exact(text) != decoded[id])
     }
 
@@ -37,6 +41,37 @@ def as_written(args: Any, origin: Origin, record: Sequence[str] | None) -> tuple
 def exact(text: str) -> Any:
     """Decode JSON, with a `Decimal` for each number that a `float` would change."""
     return json.loads(text, parse_float=_number, object_pairs_hook=_object)
+
+
+def exact_for(model: type[BaseModel], text: str) -> Any:
+    """Decode a model's input as `exact` does, but give a field that has no type a `float`."""
+    probes: list[_Probe] = []
+
+    def probe(written: str) -> float | Decimal:
+        if isinstance(number := _number(written), Decimal):
+            probes.append(number := _Probe(number))
+        return number
+
+    args = json.loads(text, parse_float=probe)
+    if not probes:
+        return args
+    untyped = set(map(id, _leaves(model(**args).model_dump(warnings=False))))
+    numbers = (float(each) if id(each) in untyped else Decimal(each) for each in probes)
+    return json.loads(
+        text, parse_float=lambda n: float(n) if type(_number(n)) is float else next(numbers)
+    )
+
+
+class _Probe(Decimal):
+    """Validation converts this for a field that has a type, and keeps it for any other."""
+
+
+def _leaves(value: Any) -> Iterator[Any]:
+    if isinstance(value, dict | list | tuple | set | frozenset):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _leaves(item)
+    else:
+        yield value
 
 
 def _is_broken(text: str) -> bool:

@@ -119,3 +119,26 @@ def test_streamed_arguments_that_are_broken_do_not_run(end, is_async, refund, pa
 
     events = asyncio.run(stream()) if is_async else list(agent.stream(GO, stream_mode="messages"))
     assert paid == [("B", 1250)] and any("executed: no" in each.text for each, _ in events)
+
+
+@pytest.mark.filterwarnings("ignore:.*(beta|experimental)")
+def test_a_key_given_twice_does_not_run_in_a_stream_of_events(refund, paid):
+    texts = ['{"order": "A", "cents": 1, "cents": 2}', '{"order": "B", "cents": 1250}', ""]
+    agent = create_agent(Streaming(messages=iter(texts)), [refund], middleware=[guard_langchain()])
+    list(agent.stream_events(GO, version="v3"))
+    assert paid == [("B", 1250)]
+
+
+@pytest.mark.parametrize("step", [1, -1])
+def test_a_broken_call_does_not_run_under_anothers_id(step, refund, paid):
+    class Sharing(Scripted):
+        def _stream(self, messages, *_, **__):
+            yield ChatGenerationChunk(message=AIMessageChunk(""))
+            for at, end in enumerate(["1", "2}"][::step] if len(messages) == 1 else ()):
+                text = '{"order": "A", "cents": ' + end
+                piece = {"index": at, "id": "call", "name": "refund", "args": text}
+                yield ChatGenerationChunk(message=AIMessageChunk("", tool_call_chunks=[piece]))
+
+    agent = create_agent(Sharing(messages=iter(())), [refund], middleware=[guard_langchain()])
+    events = list(agent.stream(GO, stream_mode="messages"))
+    assert paid == [] and any("executed: no" in each.text for each, _ in events)

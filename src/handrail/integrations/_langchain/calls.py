@@ -7,7 +7,7 @@ from inspect import getclosurevars
 from itertools import takewhile
 from typing import Any
 
-from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
+from langchain_core.messages import AIMessage, HumanMessage
 from langgraph.prebuilt import ToolRuntime
 
 from handrail._tools.host import Origin, Stop, key_of
@@ -38,7 +38,8 @@ def origin_of(call_id: str | None, runtime: ToolRuntime[Any, Any] | None) -> Ori
     graph = info.checkpoint_ns.rpartition("|")[0]
     named = [reply.id for reply in replies if reply.id] if replies and replies[-1].id else []
     if not thread:
-        fields["earlier"] = _calls_before(prompt, dict(_fields_of(runtime.state)).get(field))
+        if replies:
+            fields["earlier"] = _calls_before(replies[-1], dict(_fields_of(runtime.state))[field])
         named = named or [info.checkpoint_id]
         # A program may start many runs with one message, but their replies differ.
         id, fields["reply"] = key_of(prompt and prompt.id, named[0]), named[-1]
@@ -94,16 +95,10 @@ def _latest_turn(messages: Sequence[Any]) -> tuple[HumanMessage | None, list[AIM
     return None, replies[::-1]
 
 
-def _calls_before(prompt: HumanMessage | None, messages: Any) -> list[list[Any]]:
-    """Return `[tool, arguments, text of the result]` for each call before the user's message."""
-    calls, by_id = [], {}
-    for message in takewhile(lambda each: each is not prompt, messages) if prompt else ():
-        for call in message.tool_calls if isinstance(message, AIMessage) else ():
-            calls.append([call["name"], call["args"], None])
-            by_id[call["id"]] = calls[-1]
-        if isinstance(message, ToolMessage) and message.tool_call_id in by_id:
-            by_id[message.tool_call_id][2] = str(message.content)
-    return calls
+def _calls_before(reply: AIMessage, messages: Any) -> list[tuple[str, str | None, object]]:
+    earlier = takewhile(lambda each: each is not reply, messages)
+    calls = (call for each in earlier if isinstance(each, AIMessage) for call in each.tool_calls)
+    return [(call["name"], call["id"], call["args"]) for call in calls]
 
 
 def _fields_of(state: Any) -> list[tuple[str, Any]]:

@@ -59,17 +59,12 @@ def origin_of(context: RunContextWrapper[Any], call_id: str, **more: Any) -> Ori
     )
 
 
-def _calls_in(items: list[Any]) -> list[Any]:
-    """Return `[tool, arguments, text of the result]` for each call in a run's input."""
-    calls, by_id = [], {}
-    for item in items:
-        if (kind := item.get("type")) == "function_call":
-            name = ".".join(filter(None, (item.get("namespace"), item["name"])))
-            calls.append([name, item["arguments"], None])
-            by_id[item["call_id"]] = calls[-1]
-        elif kind == "function_call_output" and item["call_id"] in by_id:
-            by_id[item["call_id"]][2] = str(item["output"])
-    return calls
+def _calls_in(items: list[Any]) -> list[tuple[str, str, object]]:
+    calls = (item for item in items if item.get("type") == "function_call")
+    return [
+        (".".join(filter(None, (c.get("namespace"), c["name"]))), c["call_id"], c["arguments"])
+        for c in calls
+    ]
 
 
 def _reply_of(context: RunContextWrapper[Any], run: str) -> str:

@@ -30,7 +30,7 @@ class Thread:
         self._origin = partial(Origin, thread=thread, is_named=is_named)
         self._run: str | None = None
         self._seen: dict[str, None] = {}
-        self._texts: dict[str, str] = {}  # The latest reply's arguments, by their call's id.
+        self._texts: dict[int, tuple[str, str]] = {}  # The id and text of the latest reply's calls.
 
     def begin(self, event: Any) -> tuple[list[str], Origin]:
         """Start a run if an invocation has a prompt. Return the user's words and their origin."""
@@ -43,16 +43,17 @@ class Thread:
 
     async def read_stream(self, context: Any, next_fn: Any) -> AsyncIterator[Any]:
         """Keep the text of each call's arguments. If that is broken, Strands makes it `{}`."""
-        self._texts = {}
+        self._texts, block = {}, 0
         async with aclosing(next_fn(context)) as events:
             async for event in events:
+                block += "contentBlockStop" in event.get("event", ())
                 if use := event.get("current_tool_use"):
-                    self._texts[use.get("toolUseId")] = use["input"]
+                    self._texts[block] = use.get("toolUseId"), use["input"]
                 yield event
 
     def mark_reply(self, event: Any) -> None:
         if event.stop_response and (calls := _calls_of(reply := event.stop_response.message)):
-            mark = {"run": self._run, "arguments": altered(self._texts, calls)}
+            mark = {"run": self._run, "arguments": altered(self._texts.values(), calls)}
             reply.setdefault("metadata", {}).setdefault("custom", {})["handrail"] = mark
 
     def read_call(self, use: Any, context: Any) -> tuple[Any, Origin]:
@@ -77,7 +78,7 @@ class Thread:
             call_id=id,
             seen=list(seen)[: list(seen).index(ids[0])],
             before=calls[: calls.index(id)],
-            earlier=_calls_before(messages[-1], context.agent.messages),
+            earlier=_calls_before(messages[0], context.agent.messages),
             key=f"{ids[0]}/{id}",
             deps=deps,
         )
@@ -106,17 +107,10 @@ def _is_prompt(message: Any) -> bool:
     return message["role"] == "user" and not any("toolResult" in b for b in message["content"])
 
 
-def _calls_before(first: Any, messages: list[Any]) -> list[Any]:
-    """Return `[tool, arguments, text of the result]` for each call before a run's first message."""
-    calls, by_id = [], {}
-    for message in takewhile(lambda each: each is not first, messages):
-        for block in message["content"]:
-            if use := block.get("toolUse"):
-                calls.append([use["name"], use["input"], None])
-                by_id[use["toolUseId"]] = calls[-1]
-            elif (result := block.get("toolResult")) and result["toolUseId"] in by_id:
-                by_id[result["toolUseId"]][2] = "\n".join(texts_of(result))
-    return calls
+def _calls_before(reply: Any, messages: list[Any]) -> list[tuple[str, str, object]]:
+    earlier = takewhile(lambda each: each is not reply, messages)
+    uses = (block["toolUse"] for each in earlier for block in each["content"] if "toolUse" in block)
+    return [(use["name"], use["toolUseId"], use["input"]) for use in uses]
 
 
 def _calls_of(message: Any) -> dict[str, Any]:

@@ -40,7 +40,7 @@ from handrail import (
 )
 from handrail.integrations._stops import ASK_THE_GATE
 from handrail.integrations._strands.calls import Thread, texts_of
-from handrail.integrations._written import exact
+from handrail.integrations._written import exact_for
 
 _NAME = "handrail"
 
@@ -97,9 +97,9 @@ class StrandsPlugin(Plugin):  # type: ignore[misc]
 
         said = context.interrupt(_NAME, response=ASK_THE_GATE).response
         args, origin = thread.read_call(use, context)
-        validate = model and (lambda text: model(**exact(text)))
+        decode = partial(exact_for, model) if model else json.loads
+        validate = model and (lambda text: model(**decode(text)))
         answer = said if isinstance(said, bool) else None
-        decode = exact if model else json.loads
         outcome = await self.gate.call_async(
             _describe(tool), args, run, origin, validate=validate, answer=answer, decode=decode
         )
