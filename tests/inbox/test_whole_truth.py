@@ -33,7 +33,9 @@ def asks(id, amount):
 
 
 def follow(page, name):
-    page.get_by_role("link", name=name).first.click()
+    (link := page.get_by_role("link", name=name).first).wait_for()
+    page.wait_for_load_state()  # The script of that page clears the draft that was sent.
+    link.click()
     page.wait_for_load_state()
 
 

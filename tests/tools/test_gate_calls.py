@@ -11,7 +11,6 @@ from pydantic import BaseModel, Field, SecretStr, field_validator
 
 import handrail.testing
 from handrail import DefinitionError, ExternalTool, Gate, Journal, Origin, Ran, rules
-from handrail._journal import clock, leases
 
 
 class Refund(BaseModel):
@@ -129,25 +128,6 @@ def test_a_deferred_call_is_running_until_it_is_settled(journal):
     assert journal.calls()[0].state == "running"
     gate.settle(outcome.id, "paid")
     assert gate.call(REFUND, A7, defer, at(0)).result.data == "paid"
-
-
-@pytest.mark.parametrize("is_elsewhere", [False, True])
-def test_a_deferred_call_locks_its_tool_only_once_it_is_overdue(journal, monkeypatch, is_elsewhere):
-    def defer(args):
-        raise handrail.ToolDeferred
-
-    def call(step, order):
-        args = A7 | {"order": order}
-        return gate.call(REFUND, args, lambda _: "paid", replace(at(step), thread="t")).result
-
-    gate = Gate(journal)
-    gate.call(REFUND, A7, defer, replace(at(0), thread="t"))
-    if is_elsewhere:
-        monkeypatch.setattr(leases, "process", "another")
-    assert call(1, "B2").success and not call(2, "A7").success and not call(3, "A7").success
-    later = clock.now() + 3601
-    monkeypatch.setattr(clock, "now", lambda: later)
-    assert call(4, "C3").error.category == "conflict"
 
 
 def test_a_sync_tool_that_times_out_settles_its_call_after_the_loop_has_closed(journal):

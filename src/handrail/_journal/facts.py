@@ -29,7 +29,6 @@ from handrail._journal.totals import Usage
 ANY_CONVERSATION = "\0"
 _DISMISSED = "('refused', 'withdrawn', 'expired')"
 _IS_UNHEARD = f"blocks IN ('{LOCK}', '{NOTICE}')"
-_IS_NOT_DEFERRED = f"process != '{leases.DEFERRED}'"
 _ANY_BLOCKS = f"blocks IN ('', '{LOCK}', '{REVIEW}', '{NOTICE}')"
 
 
@@ -177,17 +176,17 @@ def _searches(call: Subject, now: float) -> Iterable[_Search]:
             yield _Search("equal", where, [digest, tool, call.scope])
             if not call.is_named:
                 where = f"""{equal} AND {_IS_UNHEARD} AND is_named = 0 AND process != ?
-                    AND {_IS_NOT_DEFERRED} AND COALESCE(caller, '') = ?"""
+                    AND COALESCE(caller, '') = ?"""
                 values = [digest, tool, leases.name_for(tool), call.caller or ""]
                 yield _Search("doubt", where, values)
     if call.can_be_locked:
-        where = "state = 'running' AND lease <= ? AND process IN (?, ?)"
-        yield _Search("overdue", where, [now, leases.process, leases.DEFERRED])
+        where = "state = 'running' AND lease <= ? AND process = ?"
+        yield _Search("overdue", where, [now, leases.process])
         for scope in (call.scope, *(scope_of(call.caller, each) for each in place.also_in)):
             # Two ranges skip this process's own running calls, however many there are.
             for other in "<>":
                 where = f"""blocks != '' AND blocks IN ('{LOCK}', '{REVIEW}')
-                    AND scope = ? AND tool = ? AND process {other} ? AND {_IS_NOT_DEFERRED}"""
+                    AND scope = ? AND tool = ? AND process {other} ?"""
                 yield _Search("blocking", where, [scope, tool, leases.name_for(tool, scope)])
             if call.has_repeats and place.is_models:
                 yield _untold(place, scope, tool)

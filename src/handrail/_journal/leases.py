@@ -16,8 +16,7 @@ _CHUNK = 5_000
 
 # Names this process in the calls that it runs. They do not lock their tools for its other calls.
 process = new_id()
-# Stands in for the process of a call that an outside job has. Until it is due, it locks nothing.
-DEFERRED = "deferred"
+
 
 # The calls that this process has given up, but whose records still say `running`. Each id maps to
 # the call's scope and tool.

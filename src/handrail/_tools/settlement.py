@@ -160,8 +160,7 @@ def ending_of(call: CallState, result: Result[Any]) -> Ending:
     if result.success:
         return Ending("succeeded", _ENDED | stored_result(call, result) | {"lease": now})
     if isinstance(error, ToolDeferred):
-        due = now + (call.tool.policy.timeout or DEFERRED_SECONDS)
-        return Ending("running", {"lease": due, "process": leases.DEFERRED})
+        return Ending("running", {"lease": now + (call.tool.policy.timeout or DEFERRED_SECONDS)})
     changes: dict[str, Any] = {"executed": result.error.executed, "lease": now}
     changes["error"] = error_to_json(_without_secrets(call, result.error), error)
     if row.attempts == 1:  # A resend settles a call only by succeeding.
