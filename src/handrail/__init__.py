@@ -33,7 +33,8 @@ _LAZY = {
     "_tools.conversation": ("Conversation",),
     "_tools.current": ("current_context",),
     "_tools.external": ("ExternalTool", "Returned"),
-    "_tools.gate": ("Admission", "CallOutcome", "Gate"),
+    "_tools.gate": ("Gate",),
+    "_tools.gate_results": ("Admission", "CallOutcome"),
     "_tools.host": ("Origin",),
     "_tools.recovery": ("NotRun", "Ran"),
     "_tools.toolbox": ("Toolbox",),
@@ -65,7 +66,8 @@ if TYPE_CHECKING:
     from handrail._tools.conversation import Conversation
     from handrail._tools.current import current_context
     from handrail._tools.external import ExternalTool, Returned
-    from handrail._tools.gate import Admission, CallOutcome, Gate
+    from handrail._tools.gate import Gate
+    from handrail._tools.gate_results import Admission, CallOutcome
     from handrail._tools.host import Origin
     from handrail._tools.recovery import NotRun, Ran
     from handrail._tools.toolbox import Toolbox

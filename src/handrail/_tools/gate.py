@@ -6,22 +6,14 @@ import json
 from collections import OrderedDict
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from os import PathLike
 from threading import Lock
 from typing import Any, TypeVar, cast
 
-from pydantic_core import to_json
-
-from handrail._core.content import shortened
 from handrail._core.errors import DefinitionError, ToolDeferred
 from handrail._core.results import (
     Result,
-    data_as_json,
     new_id,
-    note_for_model,
-    shown_limit,
-    text_for_model,
 )
 from handrail._journal import calls, clock
 from handrail._journal.calls import Row, digest_of, scope_of
@@ -31,7 +23,7 @@ from handrail._journal.identity import Place
 from handrail._journal.journal import Journal
 from handrail._journal.records import CallRecord
 from handrail._journal.states import SETTLED
-from handrail._policy.context import Caller, Context
+from handrail._policy.context import Caller
 from handrail._policy.copying import duplicate
 from handrail._policy.options import ToolOptions
 from handrail._policy.table import Options
@@ -42,7 +34,8 @@ from handrail._tools.call import run_pipeline
 from handrail._tools.catalog import Catalog, run_elsewhere
 from handrail._tools.conversation import Conversation, caller_in, record_user_texts
 from handrail._tools.dispatcher import Dispatcher, read_settings, run_observed
-from handrail._tools.external import ExternalTool, Returned, unpack
+from handrail._tools.external import ExternalTool
+from handrail._tools.gate_results import Admission, CallOutcome, outcome_of, text_of
 from handrail._tools.host import CallerSource, ConversationSource, Host, Origin, memo_of
 from handrail._tools.recovery import recover_all, revive
 from handrail._tools.state import Approver, CallRequest, CallState
@@ -53,79 +46,6 @@ F = TypeVar("F", bound=Callable[..., Any])
 ASKING_OPTIONS = ("approval", "rules", "exclusive", "repeats")
 _KEPT_CONVERSATIONS = 1_000
 _ANY_OBJECT = {"type": "object"}
-
-
-@dataclass(frozen=True, slots=True)
-class Admission:
-    """Whether a call may run, and with what.
-
-    Attributes:
-        id: The id of the call's record, to pass to `Gate.settle`.
-        result: `None` if the tool is to run now. Otherwise it must not run, and this is what to
-            give the model: a replay, a refusal, or `approval_required`.
-        args: If the tool is to run, its checked arguments, with any edit by a reviewer.
-        context: If the tool is to run, its `Context`.
-    """
-
-    id: str
-    result: Result[Any] | None
-    args: Any = None
-    context: Context[Any] | None = None
-
-
-@dataclass(frozen=True, slots=True)
-class CallOutcome:
-    """How a call that was handed to `Gate.call` has ended.
-
-    Attributes:
-        id: The id of the call's record. After `ToolDeferred`, pass it to `Gate.settle`.
-        result: The result. Its data is what the tool returned or, in a replay, the JSON of that.
-            Its exception is what the tool raised.
-        text: What to tell the model, or `None` if it is to be given the result's data as it is.
-        must_pause: Whether the call waits for a person. If so, pause the run, and hand the call
-            over again when that is resumed.
-        request: The id of the approval request that it waits for, if a journal has one.
-        note: The end of `text` that tells of a reviewer's edit or of a replay, if there is one.
-    """
-
-    id: str
-    result: Result[Any]
-    text: str | None
-    must_pause: bool = False
-    request: str | None = None
-    note: str | None = None
-
-    @property
-    def returned(self) -> Returned:
-        """What the tool of a successful call has returned.
-
-        In a replay, its `value` is JSON, and its `output` is what `extra` gave, or else `None`.
-        """
-        assert self.result.success
-        if isinstance(self.result.data, Returned):
-            return self.result.data
-        value, extra = unpack(data_as_json(self.result))
-        return Returned(extra, value)
-
-    def amended(self, content: str | list[Any]) -> Any:
-        """Return a tool's content, cut to `max_shown_chars` and with any `note`.
-
-        Use this in place of `text` for content that is not all text.
-
-        Args:
-            content: Text, or a list of blocks. Only a string, or a dict's "text", is cut.
-        """
-        note, limit = self.note, shown_limit(self.result)
-        if isinstance(content, str):
-            return "\n".join(filter(None, (shortened(content, limit), note)))
-        blocks = []
-        for block in content:
-            text = block.get("text") if isinstance(block, dict) else block
-            if isinstance(text, str) and limit is not None:
-                cut, limit = shortened(text, limit), max(limit - len(text), 0)
-                block = block | {"text": cut} if isinstance(block, dict) else cut
-            blocks.append(block)
-        return [*blocks, {"type": "text", "text": note}] if note else blocks
 
 
 class Gate:
@@ -533,7 +453,7 @@ class Gate:
     ) -> CallOutcome:
         bound = self._catalog.compile(tool).bound_to(start, validate, not waiter.may_block)
         request = self._host.request(tool.name, args, origin, bound, answer)
-        outcome = _outcome_of(await self._host.call(request, origin, waiter, may_hold))
+        outcome = outcome_of(await self._host.call(request, origin, waiter, may_hold))
         if isinstance(outcome.result.exception, ToolDeferred):
             await self._host.remember(tool.name, origin, waiter, deferred=True, note=outcome.note)
         return outcome
@@ -559,7 +479,7 @@ class Gate:
             call.store = None
             result = await _conclude(call, value, error)
         note = memo.get("note")
-        return CallOutcome(row.id, result, _text_of(result, note), note=note)
+        return CallOutcome(row.id, result, text_of(result, note), note=note)
 
     async def _add_user_texts(self, texts: Sequence[str], origin: Origin, waiter: Waiter) -> None:
         if texts and self._needs_user_texts:
@@ -704,23 +624,3 @@ def _find_unsettled(transaction: Transaction, id: str) -> Row:
     if row.state in SETTLED and transaction.query(sql, id)[0] in ((None, None), ("tool", None)):
         raise LookupError(f"call {id} is settled already")
     return row
-
-
-def _outcome_of(call: CallState) -> CallOutcome:
-    result, row = call.result, call.work or (call.facts and call.facts.own)
-    assert result is not None
-    id = row.id if row else call.id
-    must_pause = not result.success and result.error.category == "approval_required"
-    request, note = call.approval if must_pause else None, note_for_model(result)
-    return CallOutcome(id, result, _text_of(result, note), must_pause, request, note)
-
-
-def _text_of(result: Result[Any], note: str | None) -> str | None:
-    if not result.success:
-        return text_for_model(result)
-    if (limit := shown_limit(result)) or note:
-        value = unpack(data_as_json(result))[0]
-        whole = value if isinstance(value, str) else to_json(value).decode()
-        if note or shortened(whole, limit) != whole:
-            return "\n".join(filter(None, (shortened(whole, limit), note)))
-    return None

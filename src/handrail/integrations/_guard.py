@@ -17,7 +17,8 @@ from handrail._runtime.offload import call_user_function
 from handrail._runtime.waiting import ASYNC, Waiter
 from handrail._tools.catalog import Catalog
 from handrail._tools.external import ExternalTool
-from handrail._tools.gate import ASKING_OPTIONS, CallOutcome, Gate
+from handrail._tools.gate import ASKING_OPTIONS, Gate
+from handrail._tools.gate_results import CallOutcome
 from handrail._tools.host import Origin
 
 

@@ -13,7 +13,7 @@ from langgraph.types import Command
 
 from handrail._core.errors import ToolError
 from handrail._tools.external import Returned
-from handrail._tools.gate import CallOutcome
+from handrail._tools.gate_results import CallOutcome
 
 
 def output_of(request: ToolCallRequest, outcome: CallOutcome, error: ToolMessage | None) -> Any:

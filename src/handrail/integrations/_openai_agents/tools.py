@@ -26,7 +26,7 @@ from handrail._runtime.offload import call_user_function
 from handrail._runtime.waiting import ASYNC
 from handrail._schema.graph import SchemaGraph
 from handrail._tools.external import ExternalTool, Returned
-from handrail._tools.gate import CallOutcome
+from handrail._tools.gate_results import CallOutcome
 from handrail._tools.host import Origin, key_of
 from handrail.integrations._guard import Guard
 from handrail.integrations._openai_agents.adapter import stop_in, trace_of

@@ -41,7 +41,7 @@ from handrail._core.errors import DefinitionError, ToolDeferred, ToolError, Tool
 from handrail._journal.store import Store
 from handrail._schema.shape import Shape
 from handrail._tools.external import ExternalTool, Returned
-from handrail._tools.gate import CallOutcome
+from handrail._tools.gate_results import CallOutcome
 from handrail._tools.host import memo_of
 from handrail.integrations._guard import Guard, denial, read_request
 from handrail.integrations._pydantic_ai.adapter import Toolset, failure_of
