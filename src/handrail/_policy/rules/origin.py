@@ -118,9 +118,10 @@ class Origin(ReadyMadeRule):
             # An MCP server's structured result is an object, so SDKs put a list under "result".
             if isinstance(data, dict) and data.keys() == {"result"}:
                 paths += [["result", *path] for path in paths]
+            mark = Mark(0, call.number)
             for value in {value for path in paths for value in _values_at(data, path)}:
                 if not sent.hold(value.casefold()):
-                    yield from permits(call, value, Mark(0, call.number))
+                    yield from permits(call, value, mark)
 
 
 class _Echoes:
