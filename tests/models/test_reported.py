@@ -268,11 +268,11 @@ def test_a_cloud_is_named_and_bedrock_has_prices():
 
 
 @pytest.mark.parametrize("cut", range(1, 24, 5))
-def test_a_model_that_was_stuck_in_a_loop_may_give_the_short_answer(cut):
+def test_equal_items_of_a_cut_off_reply_all_count(cut):
     def answer(item, before=""):
         looping = Reply(f"[{before}{f'{item}, ' * 40}"[:-cut], finish="length")
         return handrail.ask(Scripted([looping, f"[{item}]"]), "List them.", list, attempts=2)
 
-    assert answer('{"product": "candle"}').data == [{"product": "candle"}]
+    assert answer('{"product": "candle"}').error.faults[0].kind == "truncated"
     assert not answer('{"product": "candle"}', before='{"product": "rug"}, 1, 2, ')
     assert not answer("0")

@@ -20,8 +20,6 @@ _Place = tuple[str | None, ...]
 # Matches a list of bare values that has a space after a comma.
 _SPACED_LIST = re.compile(r'\[(?=[^][{}"]*,\s)[^][{}"]*')
 _DIGIT_GROUP = re.compile(r"(?<=\d),\d[\d.]*")
-_SHORTEST_LOOP, _LONGEST_LOOP = 10, 1000  # In characters.
-_FEWEST_REPEATS = 8
 
 
 def missing_items(contract: Contract[Any], cut_off: Sequence[str], answer: Any) -> list[Fault]:
@@ -47,25 +45,11 @@ def missing_items(contract: Contract[Any], cut_off: Sequence[str], answer: Any) 
 
 def _documents(contract: Contract[Any], text: str) -> list[Any]:
     """Return a reply's first valid document, and the one that was cut off. They may be the same."""
-    text = _without_loop(text)
     # In `[1,250.00, 2,300.50`, a comma with no space may be part of a number.
     text = _SPACED_LIST.sub(lambda items: _DIGIT_GROUP.sub("", items[0]), text)
     reader = contract.reader()
     reader.feed(text)
     return [reader.snapshot(), unfinished_shape(text, checker_of(contract).limits.max_depth)]
-
-
-def _without_loop(text: str) -> str:
-    """Return a text without the repeats of a model that was stuck until its output limit."""
-    for period in range(_SHORTEST_LOOP, min(len(text) // _FEWEST_REPEATS, _LONGEST_LOOP) + 1):
-        if text.endswith((part := text[-period:]) * _FEWEST_REPEATS):
-            if (part * 2).find(part, 1) < period:  # Such a short value as a zero may well repeat.
-                break
-            end = len(text) - period
-            while text.endswith(part, 0, end):
-                end -= period
-            return text[:end]
-    return text
 
 
 class _Counts:
