@@ -38,6 +38,7 @@ def test_no_spelling_has_a_limit_of_its_own(pay):
         ("Zo\u00eb Ng", "zo\u00eb ng", "ZOE\u0308 NG", " Zo\u00eb  Ng\n", "Z\u200bo\u00eb\u00a0Ng"),
         ("Stra\u00dfe", "STRASSE", "\uff53trasse", ["strasse"]),
         ("DE89370400", "DE89 3704 00", *(f"DE89{each}370400" for each in "\0\u034f\u3164\ufe0f")),
+        ("FR76", "FR\ufffc76", "FR\U0001d15976"),
         (7, "7", "007", "+7", " 7", 7.0),
         ({"name": "Ann", "tags": ["a", "b"]}, {"tags": ["B", "A"], "name": "ann"}),
     ]:

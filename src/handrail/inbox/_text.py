@@ -10,14 +10,11 @@ from typing import Any
 
 from markupsafe import Markup, escape
 
+from handrail._core.characters import BLANK
+
 # Matches any character that may be hidden. A variation selector that only asks for a symbol's emoji
 # form hides nothing, and is excluded.
 _NOT_ASCII = re.compile(r"[^\n\t -~](?<![\u2190-\u2bff\U0001f000-\U0001faff]\ufe0f)")
-# Python counts these as printable, but they are drawn as nothing or as a blank.
-_BLANK = re.compile(
-    r"[\u034f\u115f\u1160\u17b4\u17b5\u180b-\u180f\u2800\u3164\ufe00-\ufe0f\uffa0\ufffc"
-    r"\U0001d159\U000e0100-\U000e01ef]"
-)
 _MARK = re.compile(r"⟦U\+((?:10|[0-9A-F])?[0-9A-F]{4})⟧")
 _MARKS = re.compile(r"(?:⟦U\+[0-9A-F]{4,6}⟧)+")
 # This is how a `Decimal` prints that was sent with an exponent.
@@ -65,9 +62,9 @@ def _mark(character: str) -> str:
 
 def _replace_hidden(text: str, replacement: Callable[[str], str]) -> str:
     def replace(found: re.Match[str]) -> str:
-        is_hidden = not found[0].isprintable() or _BLANK.match(found[0])
+        is_hidden = not found[0].isprintable() or BLANK.match(found[0])
         return replacement(found[0]) if is_hidden else found[0]
 
-    if text.isprintable() and (text.isascii() or not _BLANK.search(text)):
+    if text.isprintable() and (text.isascii() or not BLANK.search(text)):
         return text
     return _NOT_ASCII.sub(replace, text)

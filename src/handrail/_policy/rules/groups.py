@@ -8,12 +8,9 @@ from collections.abc import Iterator
 from typing import Any
 from unicodedata import normalize
 
+from handrail._core.characters import BLANK
 from handrail._policy.equality import canonical
 
-# A space, and the characters that count as printable although they show nothing.
-_BLANK = re.compile(
-    "[ \u034f\u115f\u1160\u17b4\u17b5\u180b-\u180f\u2800\ufe00-\ufe0f\U000e0100-\U000e01ef]"
-)
 _WHOLE_NUMBER = re.compile(r"(?:\+|(-))?0*([1-9][0-9]*|0)")
 
 
@@ -37,5 +34,6 @@ def _folded(value: Any) -> Any:
     if type(value) not in (str, int):
         return value
     text = normalize("NFKD", normalize("NFKD", str(value)).casefold())
-    text = _BLANK.sub("", text if text.isprintable() else "".join(filter(str.isprintable, text)))
+    text = text if text.isprintable() else "".join(filter(str.isprintable, text))
+    text = BLANK.sub("", text).replace(" ", "")
     return number.expand(r"\1\2") if (number := _WHOLE_NUMBER.fullmatch(text)) else text
