@@ -78,9 +78,9 @@ class Corrections:
         An answer is refused if it has fewer items than an earlier reply that was cut off.
         """
         if not verdict.success:
-            if _is_cut_off(verdict):
+            if _has_fault(verdict, "truncated"):
                 self._cut_off.append(reply.text)
-            elif _is_malformed(verdict):
+            elif _has_fault(verdict, "syntax"):
                 self._earlier.append(reply.text)
             return verdict
         if self._contract and (texts := [*self._cut_off, *self._earlier]):
@@ -96,8 +96,8 @@ class Corrections:
         def was_cut_off(text: str) -> bool:
             verdict = parse_unlogged(contract, text, True)
             # A syntax error may hide that the text was also cut off.
-            return _is_cut_off(verdict) or (
-                _is_malformed(verdict) and bool(unfinished_shape(text, DEEPEST))
+            return _has_fault(verdict, "truncated") or (
+                _has_fault(verdict, "syntax") and bool(unfinished_shape(text, DEEPEST))
             )
 
         earlier = filter(was_cut_off, self._earlier)
@@ -113,12 +113,8 @@ class Corrections:
         return Message("user", _list_faults(heading, faults), generated=True)
 
 
-def _is_cut_off(verdict: Result[Any]) -> bool:
-    return not verdict.success and any(f.kind == "truncated" for f in verdict.error.faults)
-
-
-def _is_malformed(verdict: Result[Any]) -> bool:
-    return not verdict.success and any(f.kind == "syntax" for f in verdict.error.faults)
+def _has_fault(verdict: Result[Any], kind: str) -> bool:
+    return not verdict.success and any(fault.kind == kind for fault in verdict.error.faults)
 
 
 def _list_faults(heading: str, faults: Sequence[Fault]) -> str:

@@ -20,6 +20,7 @@ REVIEW = "review"  # It reported a failure, so the next one there may need a per
 # It was found to have run only after its caller had given up, so a model that makes a call like it
 # is told first. If its conversation has no name, so is one that repeats it in another such.
 NOTICE = "notice"
+IS_UNHEARD = f"blocks IN ('{LOCK}', '{NOTICE}')"  # Its caller has not learnt how it ended.
 # Whether the meter `m`, which `totals.py` explains, may count a call of the tool `{}`.
 METER_COVERS = "substr({}, 1, length(m.prefix)) = m.prefix"
 _TELL_METERS = f"""INSERT INTO handrail_changes (meter, call_id, time)

@@ -14,7 +14,7 @@ from itertools import compress
 from typing import NamedTuple
 
 from handrail._journal import calls, conversations, leases
-from handrail._journal.calls import LOCK, NOTICE, REVIEW, Row, scope_of
+from handrail._journal.calls import IS_UNHEARD, LOCK, NOTICE, REVIEW, Row, scope_of
 from handrail._journal.conversations import Header
 from handrail._journal.database import Transaction, marks_for
 from handrail._journal.expiry import is_due
@@ -28,7 +28,6 @@ from handrail._journal.totals import Usage
 # A request of an older format that named no conversation is bound to this, and any call finds it.
 ANY_CONVERSATION = "\0"
 _DISMISSED = "('refused', 'withdrawn', 'expired')"
-_IS_UNHEARD = f"blocks IN ('{LOCK}', '{NOTICE}')"
 _ANY_BLOCKS = f"blocks IN ('', '{LOCK}', '{REVIEW}', '{NOTICE}')"
 
 
@@ -175,7 +174,7 @@ def _searches(call: Subject, now: float) -> Iterable[_Search]:
             where = f"{equal} AND {_ANY_BLOCKS} AND scope = ?"  # The index has `blocks` first.
             yield _Search("equal", where, [digest, tool, call.scope])
             if not call.is_named:
-                where = f"""{equal} AND {_IS_UNHEARD} AND is_named = 0 AND process != ?
+                where = f"""{equal} AND {IS_UNHEARD} AND is_named = 0 AND process != ?
                     AND COALESCE(caller, '') = ?"""
                 values = [digest, tool, leases.name_for(tool), call.caller or ""]
                 yield _Search("doubt", where, values)

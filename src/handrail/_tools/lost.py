@@ -13,7 +13,7 @@ from contextlib import suppress
 
 from handrail._core.outcomes import CRASHES, CallStopped
 from handrail._journal import calls
-from handrail._journal.calls import LOCK, NOTICE, Row
+from handrail._journal.calls import IS_UNHEARD, Row
 from handrail._journal.database import Transaction
 from handrail._journal.schema import IS_RARE
 from handrail._runtime.offload import offload
@@ -22,7 +22,7 @@ from handrail._tools.state import CallState
 
 _ALIKE = "is_named = 0 AND tool = ? AND COALESCE(caller, '') = ? AND scope != ?"
 _UNHEARD = f"""SELECT number, conversation, memo FROM handrail_calls
-    WHERE blocks != '' AND blocks IN ('{LOCK}', '{NOTICE}') AND {_ALIKE}"""
+    WHERE blocks != '' AND {IS_UNHEARD} AND {_ALIKE}"""
 _REFUSED_SINCE = f"""SELECT number, conversation, memo FROM (
     SELECT number, conversation, memo, is_named, tool, caller, scope FROM handrail_calls
     WHERE state = 'refused' AND {IS_RARE} AND number > ? ORDER BY number DESC LIMIT 1000
