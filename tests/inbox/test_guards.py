@@ -293,13 +293,14 @@ def test_the_local_inbox_checks_the_host_and_exchanges_its_token_for_a_cookie(jo
     client, token = TestClient(local, "http://127.0.0.1:8123"), local.link.partition("=")[2]
     for each in ("/", "/?token=", "/?token=é", f"/?token={token[:-1]}"):
         assert client.get(each).status_code == 403
-    assert client.get("/", headers={"cookie": f"handrail_inbox_8123={token}"}).status_code == 403
+    assert client.get("/", headers={"cookie": f"{local._cookie}={token}"}).status_code == 403
     assert client.get(local.link, headers={"host": "other.test:8123"}).status_code == 400
     assert not client.cookies
 
     page = client.get(local.link)
     assert page.status_code == 200 and token not in str(page.url) + page.text
     assert "HttpOnly" in page.history[0].headers["set-cookie"]
+    assert client.get("/history.csv").status_code == 200
     for host in ("other.test:8123", "127.0.0.1.other.test:8123", "127.0.0.1:1", ""):
         assert client.get("/", headers={"host": host}).status_code == 400
     assert LocalInbox(journal, "ana", 8123).link != local.link

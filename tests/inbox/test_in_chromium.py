@@ -167,3 +167,28 @@ def test_a_page_says_that_a_restarted_inbox_needs_its_new_link(chromium, journal
         expect(page.locator(".notice:visible")).to_contain_text("Open the new link")
     page.clock.fast_forward(5_000)
     expect(page.locator(".notice:visible")).to_contain_text("has stopped")
+
+
+def test_a_server_on_another_port_is_sent_no_cookie_and_a_plain_link_opens(chromium, box, journal):
+    async def app(scope, receive, send):
+        await inboxes[-1](scope, receive, send)
+
+    async def neighbour(scope, receive, send):
+        cookies.append(dict(scope["headers"]).get(b"cookie"))
+        await HTMLResponse("Hello")(scope, receive, send)
+
+    cookies, path = [], request_for(box, refund, {"order": "A1"})
+    with chromium.new_context() as context, serving(app) as port, serving(neighbour) as other:
+        inboxes, page = [LocalInbox(journal, "ana", port)], context.new_page()
+        page.goto(f"http://127.0.0.1:{port}{path}")
+        expect(page.locator("h1")).to_have_text("You are not signed in")
+        for _ in range(2):  # The second round is after a restart.
+            context.new_page().goto(inboxes[-1].link)
+            page.reload(wait_until="commit")
+            expect(page.get_by_label("Your reason")).to_be_visible()
+            context.new_page().goto(f"http://127.0.0.1:{other}/")
+            inboxes.append(LocalInbox(journal, "ana", port))
+        inboxes.pop()
+        press(page, "Approve")
+        expect(page.locator(".done")).to_contain_text("Approved")
+    assert cookies and not any(cookies)

@@ -17,7 +17,7 @@ from handrail._core.errors import DefinitionError, import_extra
 from handrail._journal.reader import is_name
 from handrail.inbox._app import app
 from handrail.inbox._guards import HEADERS
-from handrail.inbox._rendering import IS_LOCAL
+from handrail.inbox._rendering import IS_LOCAL, asset
 
 _ADDRESS = "127.0.0.1"
 _SHUTDOWN_SECONDS = 5
@@ -27,6 +27,10 @@ class LocalInbox:
     """The inbox behind a link with a random token, which is exchanged for a cookie.
 
     It checks `Host`, because any site can make its own name resolve to the loopback address.
+
+    A browser sends a cookie to every port of a host, where another user may listen. So its cookie
+    is set for a random path, under which the pages are served. `local.js` keeps that path in the
+    browser's storage, which is apart for each port, and leads a plain link there.
     """
 
     def __init__(self, journal: Journal, name: str, port: int) -> None:
@@ -34,7 +38,8 @@ class LocalInbox:
             raise DefinitionError("a reviewer's name is 1 to 256 printable characters")
         self._name = name
         self._token, self._session = secrets.token_urlsafe(32), secrets.token_urlsafe(32)
-        self._cookie = f"handrail_inbox_{port}"  # Browsers share cookies among a host's ports.
+        self._cookie = f"handrail_inbox_{secrets.token_hex(4)}"
+        self._home = f"/~{secrets.token_urlsafe(16)}/"
         self._hosts = (f"{_ADDRESS}:{port}", f"localhost:{port}")
         self._app = app(journal, reviewer=self._reviewer)
         self.link = f"http://{self._hosts[0]}/?token={self._token}"
@@ -45,10 +50,15 @@ class LocalInbox:
         if request.headers.get("host") not in self._hosts:
             response = PlainTextResponse(f"This inbox is at {self._hosts[0]} only.", 400, HEADERS)
         elif request.method == "GET" and _equal(request.query_params.get("token"), self._token):
-            response = RedirectResponse("/", 303, HEADERS)
-            response.set_cookie(self._cookie, self._session, httponly=True)
+            # A client such as curl goes only where it is sent, and cannot run `local.js`.
+            home = self._home if "text/html" in request.headers.get("accept", "") else "/"
+            response = RedirectResponse(home, 303, HEADERS)
+            response.set_cookie(self._cookie, self._session, path=home, httponly=True)
+        elif scope["path"] == "/local.js":
+            response = Response(asset("local.js"), headers=HEADERS, media_type="text/javascript")
         else:
-            await self._app({**scope, IS_LOCAL: True}, receive, send)
+            prefix = "/" + scope["path"].split("/")[1] if scope["path"].startswith("/~") else ""
+            await self._app({**scope, "root_path": prefix, IS_LOCAL: True}, receive, send)
             return
         await response(scope, receive, send)
 
