@@ -105,6 +105,10 @@ def test_another_plugin_reads_the_message_too(make, journal, step):
     plugins = [host.guard, Reader("reader")][::step]
     app = App(name="desk", root_agent=host.runner.agent, plugins=plugins)
     host.runner = Runner(app=app, session_service=host.sessions)
-    deliver(host, {"rows": "many"})
-    assert len(read) == 1 and journal.calls()[0].state == "failed"
-    assert "output_validation" in host.told[0]
+    for _ in range(2):
+        read.clear()
+        deliver(host, {"rows": "many"})
+        assert len(read) == 1 and journal.calls()[0].state == "failed"
+        assert "output_validation" in host.told[0] and len(host.told) == 1
+        host.say("Hello.")
+        assert "output_validation" in host.told[0] and len(host.told) == 1

@@ -9,6 +9,7 @@ from __future__ import annotations
 import json
 from collections.abc import Iterator
 from contextlib import suppress
+from contextvars import ContextVar
 from dataclasses import replace
 from functools import lru_cache, partial
 from inspect import signature
@@ -52,6 +53,7 @@ _STEERING = (
 )
 
 _guarded: WeakKeyDictionary[ToolContext, Any] = WeakKeyDictionary()
+_has_seen_message = ContextVar("has_seen_message", default=False)
 
 
 class AdkPlugin(BasePlugin):  # type: ignore[misc]
@@ -63,6 +65,7 @@ class AdkPlugin(BasePlugin):  # type: ignore[misc]
     async def on_user_message_callback(self, *, invocation_context: Any, user_message: Any) -> Any:
         """Amend a long-running call's result before the session stores it."""
         context = ReadonlyContext(invocation_context)
+        _has_seen_message.set(True)
         amended = await self._take_results(user_message, context, recheck=True)
         # ADK calls no further plugin once one has changed the message.
         plugins = invocation_context.plugin_manager.plugins
@@ -79,9 +82,18 @@ class AdkPlugin(BasePlugin):  # type: ignore[misc]
             if part.text:
                 origin = Origin(run=context.invocation_id, thread=_thread(context), deps=context)
                 await self.gate.add_user_text_async(part.text, origin)
-        latest = takewhile(lambda event: event.author == "user", reversed(context.session.events))
-        for event in reversed(list(latest)):  # An earlier plugin may have kept these from us.
-            event.content = await self._take_results(event.content, context) or event.content
+        # An earlier plugin may have kept the message from us, and the session has stored it as it
+        # was. A model is shown only the latest result of a call, so the amended one is added.
+        session, plugins = context.session, invocation_context.plugin_manager.plugins
+        unseen = [] if _has_seen_message.get() or plugins[0] is self else session.events[-1:]
+        _has_seen_message.set(False)
+        latest = takewhile(lambda event: event.author == "user", reversed(session.events))
+        for event in reversed(list(latest)):
+            if amended := await self._take_results(event.content, context, event in unseen):
+                amended.parts = [part for part in amended.parts if part.function_response]
+                place = event.model_dump(include={"invocation_id", "branch", "isolation_scope"})
+                added = Event(author="user", content=amended, **place)
+                await invocation_context.session_service.append_event(session, added)
 
     async def before_tool_callback(self, *, tool: Any, tool_args: Any, tool_context: Any) -> None:
         if getattr(tool.run_async, "func", None) is not _run_async:
@@ -103,7 +115,7 @@ class AdkPlugin(BasePlugin):  # type: ignore[misc]
         event.content.parts += [types.Part(function_call=call) for call in calls]
         event.long_running_tool_ids = {call.id for call in calls}
 
-    async def _take_results(self, message: Any, context: Any, recheck: bool = False) -> Any:
+    async def _take_results(self, message: Any, context: Any, recheck: bool) -> Any:
         """Settle the long-running calls that a message answers. Return any amended copy of it."""
         amended = None
         for at, part in enumerate((message and message.parts) or ()):
