@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 import textwrap
+from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from html.parser import HTMLParser
@@ -118,7 +119,8 @@ class _Parser(HTMLParser):
         self._options: list[tuple[bool, list[str]]] = []
         self._outside_select: list[str] | None = None
         self._lists: list[_List] = []
-        self._spans: list[str] = []  # For each open span, this has the tag that it acts as.
+        # For each open element of a tag: the tag that it acts as, and whether it may be raised.
+        self._open = defaultdict[str, list[tuple[str, bool]]](list)
         self._last = ""  # This is the last character of the text so far.
         self._closed = self._is_apart = self._changed_height = False
 
@@ -128,14 +130,16 @@ class _Parser(HTMLParser):
             return
         given = {name: value or "" for name, value in attrs}
         style = given.get("style", "")
-        if tag == "span":
-            self._spans.append(tag := _tag_of_style(style))
-        elif tag in ("ol", "ul"):
+        # Any class may be raised by a stylesheet, which is often in another file.
+        may_be_raised = tag in _RAISED or bool(given.get("class") or _RAISED_STYLE.search(style))
+        opened, tag = self._open[tag], _tag_of_style(style) if tag == "span" else tag
+        opened.append((tag, may_be_raised))
+        if tag in ("ol", "ul"):
             is_counted = tag == "ol" and "reversed" not in given
             like = given.get("type", "1") if is_counted else ""
             self._lists.append(_List(like, _integer(given.get("start", ""), 1) - 1))
         self._keeps_lines |= tag in ("pre", "textarea")
-        self._changed_height |= tag in _RAISED or bool(_RAISED_STYLE.search(style))
+        self._changed_height |= may_be_raised
         if self._closed and self._last.isalnum() and not _is_emphasis(tag, given):
             self._is_apart = tag not in _RAISED
         if tag == "table":
@@ -161,12 +165,11 @@ class _Parser(HTMLParser):
         if self._unseen:
             self._unseen = None if tag == self._unseen else self._unseen
             return
-        if tag == "span" and self._spans:
-            tag = self._spans.pop()
-        elif tag in ("ol", "ul") and self._lists:
+        tag, may_be_raised = self._open[tag].pop() if self._open[tag] else (tag, False)
+        if tag in ("ol", "ul") and self._lists:
             self._lists.pop()
         self._keeps_lines &= tag not in ("pre", "textarea")
-        self._closed, self._changed_height = True, self._changed_height or tag in _RAISED
+        self._closed, self._changed_height = True, self._changed_height or may_be_raised
         if tag in ("select", "table") and self._outside_select is not None:
             chosen = [text for is_selected, text in self._options if is_selected]
             shown = chosen or [text for _, text in self._options[:1]]
