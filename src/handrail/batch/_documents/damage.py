@@ -18,6 +18,7 @@ _REFERENCE = re.compile(rb"(?<!\d)(\d{1,10})\s++\d{1,5}\s++R\b")
 _TABLE = re.compile(rb"(?<!start)xref\s([\d\sfn]*+)trailer")
 _ENTRY = re.compile(rb"(\d+) +\d+ *([fn]?)")
 _FILTER = re.compile(rb"/Filter\s*+\[?\s*+(/ASCII85Decode\s*+)?/FlateDecode")
+_INDEX = re.compile(rb"/Type\s*+/XRef")
 _CONTROL = re.compile(rb"[\0-\x08\x0e-\x1f]")
 _FLUSHED = b"\0\0\xff\xff"  # Some writers end a stream with this, and never finish it.
 
@@ -59,7 +60,8 @@ def has_lost_objects(pdf: bytes, is_index_used: bool) -> bool:
 def has_corrupt_stream(pdf: bytes) -> bool:
     """Return whether a compressed stream of an unencrypted PDF is cut off or fails its checksum."""
     for _, body, stream in _objects(pdf):
-        if stream.strip() and (filters := _FILTER.search(body)):
+        # PDFium garbles a cross-reference stream in a decrypted copy, as it was never encrypted.
+        if stream.strip() and (filters := _FILTER.search(body)) and not _INDEX.search(body):
             try:
                 if not _is_whole(a85decode(stream.strip(), adobe=True) if filters[1] else stream):
                     return True

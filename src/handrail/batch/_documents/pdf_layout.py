@@ -1,20 +1,25 @@
-"""Restores the rows and columns of the tables on a PDF's page.
+"""Joins the words of a PDF's page into cells, lines and rows.
 
 Text stays in the order in which it was drawn, which keeps paragraphs and addresses whole.
 """
 
 from __future__ import annotations
 
-import math
+import re
+from bisect import bisect
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from itertools import pairwise
+from statistics import median
 from typing import NamedTuple, TypeAlias
-
-from handrail.batch._documents import bidi
 
 # A gap separates two cells if it is wider than this share of the line's height.
 _GAP_WITH_SPACE, _GAP_WITHOUT_SPACE = 0.8, 0.3
-_TABLE_GAP = 6  # A heading applies until a gap of this many lines.
 _WRAPPED_LINES = 6
+_PROSE_WORDS = 5  # The lines of a paragraph have at least this many words, on average.
+_BLANK = re.compile("_{3,}")
+_SPACED_OUT = re.compile(r"(?<!\S)(?:(?:[^\W\d] ){3}[^\W\d]|\w [-.,] \d \d)(?!\S)")
 
 
 class Box(NamedTuple):
@@ -41,6 +46,9 @@ class Box(NamedTuple):
     def is_level_with(self, other: Box) -> bool:
         return abs(self.bottom - other.bottom) < 0.2 * self.height
 
+    def is_like(self, other: Box) -> bool:
+        return self.is_level_with(other) and abs(self.height - other.height) < 0.15 * self.height
+
     def is_beside(self, other: Box) -> bool:
         return self.bottom <= other.top and other.bottom <= self.top
 
@@ -66,6 +74,30 @@ class Box(NamedTuple):
     def holds(self, other: Box) -> bool:
         return self.overlap(other) > 0 and self.bottom <= other.bottom <= self.top
 
+    def covers(self, letter: Box) -> bool:
+        across, down = (
+            self.overlap(letter),
+            min(self.top, letter.top) - max(self.bottom, letter.bottom),
+        )
+        return across > 0.7 * (letter.right - letter.left) and down > 0.7 * letter.height
+
+
+@dataclass(slots=True)
+class Word:
+    """A word, and what stands before it.
+
+    Attributes:
+        is_broken: PDFium starts a line here. It errs both ways around a column of digits.
+        has_space: The page has a space before it.
+        is_parted: PDFium has added a space before it, for a gap.
+    """
+
+    text: str
+    box: Box
+    is_broken: bool
+    has_space: bool
+    is_parted: bool
+
 
 @dataclass(slots=True)
 class Cell:
@@ -77,118 +109,196 @@ class Cell:
 Line: TypeAlias = list[Cell]
 
 
-def add_word(lines: list[Line], word: Cell, is_broken: bool, has_space: bool) -> None:
-    """Add the next word to the last cell, as a new cell or as a new line.
+def lines_of(words: list[Word]) -> list[Line]:
+    lines: list[Line] = []
+    for word in _with_blanks_filled(list(_with_letters_joined(_drawn_once(words)))):
+        _add_word(lines, word)
+    return lines
 
-    `is_broken` says that PDFium starts a line here. It errs both ways around a column of digits.
-    """
-    cell, widest = (
-        lines[-1][-1] if lines else word,
-        _GAP_WITH_SPACE if has_space else _GAP_WITHOUT_SPACE,
-    )
+
+def _drawn_once(words: Iterable[Word]) -> Iterator[Word]:
+    """Leave out a word that is drawn over itself, for an outline or to look bold."""
+    seen = defaultdict[str, list[Box]](list)
+    for word in words:
+        box, earlier = word.box, seen[word.text]
+        near = 0.1 * box.height
+        if not any(
+            abs(box.bottom - each.bottom) < near and abs(box.left - each.left) < near
+            for each in earlier[-4:]
+        ):
+            earlier.append(box)
+            yield word
+
+
+def _with_letters_joined(words: Iterable[Word]) -> Iterator[Word]:
+    """Join spaced-out letters. Digits alone are left apart, since they may be a table's cells."""
+    run: list[Word] = []
+    for word in words:
+        if run and word.is_parted and max(len(word.text), len(run[-1].text)) <= 2:
+            last = run[-1].box
+            if 0 < word.box.left - last.right < 1.2 * last.height and last.is_level_with(word.box):
+                run.append(word)
+                continue
+        yield from _joined(run) if len(run) > 3 else run
+        run = [word]
+    yield from _joined(run) if len(run) > 3 else run
+
+
+def _joined(run: list[Word]) -> list[Word]:
+    gaps = [after.box.left - before.box.right for before, after in pairwise(run)]
+    spacing, height = median(gaps), run[0].box.height
+    if spacing > 0.6 * height or not _SPACED_OUT.search(" ".join(word.text for word in run)):
+        return run
+    words = run[:1]
+    for word, gap in zip(run[1:], gaps, strict=True):
+        if gap < spacing + 0.17 * height:
+            words[-1].text += word.text
+        else:
+            words.append(word)
+            word.has_space, word.box = True, word.box._replace(left=word.box.left - 2 * spacing)
+        words[-1].box = words[-1].box.joined(word.box)
+    return words
+
+
+def _with_blanks_filled(words: list[Word]) -> list[Word]:
+    """Put the words that were typed onto a run of underscores in its place."""
+    if not (blanks := [word for word in words if "___" in word.text]):
+        return words
+    others = sorted((w for w in words if "___" not in w.text), key=lambda word: word.box.bottom)
+    bottoms = [word.box.bottom for word in others]
+    for blank in blanks:
+        box = blank.box
+        start, end = (bisect(bottoms, box.bottom + share * box.height) for share in (-0.2, 0.6))
+        typed = [w for w in others[start:end] if box.left < w.box.middle[0] < box.right and w.text]
+        if typed and len(parts := _BLANK.split(blank.text)) == 2:
+            typed.sort(key=lambda word: word.box.left)
+            blank.text = " ".join([parts[0], *(word.text for word in typed), parts[1]]).strip()
+            for word in typed:
+                word.text = ""
+    return [word for word in words if word.text]
+
+
+def _add_word(lines: list[Line], word: Word) -> None:
+    """Add the next word to the last cell, as a new cell or as a new line."""
+    new = Cell(word.text, word.box)
+    cell = lines[-1][-1] if lines else new
+    widest = _GAP_WITH_SPACE if word.has_space else _GAP_WITHOUT_SPACE
     gap = word.box.left - cell.box.right
     is_inline = gap < _GAP_WITH_SPACE * min(cell.box.height, word.box.height)
     is_level = cell.box.is_level_with(word.box)
     is_denominator = cell.raised is not None and word.box.is_twin_below(cell.raised)
     goes_on = is_denominator or (gap >= 0 and (is_inline or is_level))
-    if not (lines and cell.box.is_beside(word.box)) or (is_broken and not goes_on):
-        lines.append([word])
+    if not (lines and cell.box.is_beside(word.box)) or (word.is_broken and not goes_on):
+        lines.append([new])
     elif -cell.box.overlap(word.box) >= widest * max(cell.box.height, word.box.height):
-        lines[-1].append(word)
+        lines[-1].append(new)
     else:
         cell.text, cell.box = f"{cell.text} {word.text}", cell.box.joined(word.box)
         cell.raised = None if is_level or word.box.bottom < cell.box.bottom else word.box
 
 
-def put_in_reading_order(lines: list[Line], from_right: bool) -> None:
-    """Reorder the lines that have Hebrew or Arabic. `from_right` is the page's direction."""
-    for line in lines:
-        if bidi.starts_at_right("\t".join(cell.text for cell in line), from_right):
-            line.reverse()
-        for cell in line:
-            is_reversed = bidi.starts_at_right(cell.text, from_right)
-            cell.text = bidi.in_reading_order(cell.text, is_reversed)
-
-
-def cell_before(lines: list[Line], picture: Box) -> Cell | None:
-    """Return the cell that a picture follows, if the picture is part of a line."""
+def line_beside(lines: list[Line], box: Box) -> Line | None:
+    """Return the line that a picture or a field stands in: the nearest before it, or else after."""
     beside = (
-        cell
-        for line in lines
-        if picture.bottom < line[0].box.middle[1] < picture.top
+        (cell.box.left < box.left, cell.box.overlap(box), at)
+        for at, line in enumerate(lines)
+        if box.bottom < line[0].box.middle[1] < box.top
         for cell in line
-        if cell.box.left < picture.left and picture.height < 3 * cell.box.height
+        if box.height < 3 * cell.box.height
     )
-    return max(beside, key=lambda cell: cell.box.left, default=None)
+    return lines[nearest[-1]] if (nearest := max(beside, default=None)) else None
 
 
-def page_text(lines: list[Line]) -> str:
-    """Return the lines with a tab between cells, and an empty cell for each skipped column."""
-    texts: list[str] = []
-    heading: Line = []
-    above, heading_at = 0.0, 0
-    for line in _with_figures_in_their_rows(lines):
-        box = line[0].box
-        if abs(above - box.bottom) > _TABLE_GAP * box.height:
-            heading = []
-        above = box.bottom
-        left = min(heading[0].box.left, heading[-1].box.left) if heading else -math.inf
-        if len(line) > 1 and box.right + 2 * box.height < left:
-            # The table's first column has no heading.
-            heading = [Cell("", box), *heading]
-            texts[heading_at:] = ("\t" * ("\t" in text) + text for text in texts[heading_at:])
-        if columns := _columns(line, heading):
-            cells = dict(zip(columns, line, strict=True))
-            row = [cells[at].text if at in cells else "" for at in range(max(columns) + 1)]
-        else:
-            row = [cell.text for cell in line]
-            if len(line) > 2:
-                heading, heading_at = line, len(texts)
-        texts.append("\t".join(row))
-    return "\n".join(texts)
+def in_rows(lines: list[Line]) -> list[Line]:
+    """Join the lines of a row that were drawn apart, as in a table that is drawn by column.
 
-
-def _columns(line: Line, heading: Line) -> list[int] | None:
-    """Return the heading's column for each cell, or `None` if the line is no row under it."""
-    if not heading or (len(line) == 1 and not _is_figures(line)):
-        return None
-    columns = [
-        max(range(len(heading)), key=lambda at: heading[at].box.overlap(cell.box)) for cell in line
-    ]
-    # A row of figures runs from the left under a heading that is read from the right.
-    return columns if sorted(set(columns)) in (columns, columns[::-1]) else None
-
-
-def _with_figures_in_their_rows(lines: list[Line]) -> list[Line]:
-    """Move figures that were drawn apart from their row, as in a table that is drawn by column.
-
-    Figures that follow a wrapped description are left there, so that the description stays whole.
+    A row is joined if one of its lines is in a column of values. A paragraph beside it stays whole,
+    and so does a wrapped description that the row's figures follow.
     """
-    first_at_height: dict[int, int] = {}
-    rows: dict[int, int] = {}
-    for index, line in enumerate(lines):
-        height = round(line[0].box.bottom)
-        level = (first_at_height.get(height + step) for step in (0, -1, 1))
-        row = next((each for each in level if each is not None), None)
-        if row is None:
-            first_at_height[height] = index
-        elif all(a.box.overlap(b.box) < 0 for a in lines[row] for b in line):
-            rows[index] = row
+    rows = [row for row in _at_one_height(lines) if len(row) > 1]
+    row_of = {index: row for row in rows for index in row}
+    blocks = _blocks(lines, row_of)
+    values = {at for block in blocks if _are_values(block, lines, row_of) for at in block}
+    prose = {at for block in blocks if _is_prose([lines[at] for at in block]) for at in block}
     moved = list(lines)
-    for index, row in rows.items():
-        # In a column, the neighbours were drawn apart from their own rows too.
-        column = [
-            lines[at]
-            for at in (index - 1, index + 1)
-            if rows.get(at, row) != row and lines[at][0].box.overlap(lines[index][0].box) > 0
-        ]
-        is_apart = column or index - row > _WRAPPED_LINES
-        if is_apart and any(map(_is_figures, [lines[row], lines[index], *column])):
-            moved[row] = sorted(moved[row] + lines[index], key=lambda cell: cell.box.left)
+    for row in rows:
+        if not (places := [place for place, index in enumerate(row) if index in values]):
+            continue
+        start, end = max(places[0] - 1, 0), max(places[-1], 1) + 1
+        joined = [at for place, at in enumerate(row) if start <= place < end or at not in prose]
+        for index in joined:
             moved[index] = []
+        cells = (cell for index in joined for cell in lines[index])
+        moved[min(joined)] = sorted(cells, key=lambda cell: cell.box.left)
     return list(filter(None, moved))
 
 
-def _is_figures(line: Line) -> bool:
-    text = "".join(cell.text for cell in line)
+def is_figures(cells: Iterable[Cell]) -> bool:
+    text = "".join(cell.text for cell in cells)
     return sum(map(str.isalpha, text)) <= 3 and any(map(str.isdecimal, text))
+
+
+def _at_one_height(lines: list[Line]) -> list[list[int]]:
+    """Return the indexes of the lines that stand side by side, from left to right."""
+    rows: list[list[int]] = []
+    for index in sorted(range(len(lines)), key=lambda at: lines[at][0].box.bottom):
+        box = lines[index][0].box
+        first = lines[rows[-1][0]][0].box if rows else box
+        if not rows or box.bottom - first.bottom > 0.25 * min(box.height, first.height):
+            rows.append([index])
+        elif all(
+            a.box.overlap(b.box) < 0 for at in rows[-1] for a in lines[at] for b in lines[index]
+        ):
+            rows[-1].append(index)
+    return [sorted(row, key=lambda at: lines[at][0].box.left) for row in rows]
+
+
+def _blocks(lines: list[Line], row_of: dict[int, list[int]]) -> list[list[int]]:
+    """Return the runs of lines that were drawn one under another, and have others beside them."""
+    blocks: list[list[int]] = []
+    for index in sorted(row_of):
+        if blocks and blocks[-1][-1] == index - 1 and _is_under(lines[index], lines[index - 1]):
+            blocks[-1].append(index)
+        else:
+            blocks.append([index])
+    return blocks
+
+
+def _is_under(line: Line, above: Line) -> bool:
+    is_lower = line[0].box.bottom < above[0].box.bottom
+    return is_lower and any(a.box.overlap(b.box) > 0 for a in above for b in line)
+
+
+def _is_prose(block: list[Line]) -> bool:
+    words = sum(len(cell.text.split()) for line in block for cell in line)
+    return len(block) > 1 and words >= _PROSE_WORDS * len(block)
+
+
+def _are_values(block: list[int], lines: list[Line], row_of: dict[int, list[int]]) -> bool:
+    """Return whether some lines mean nothing without the lines beside them."""
+    first, own = block[0], [lines[at] for at in block]
+    if len(block) == 1:
+        above, box = lines[first - 1], own[0][0].box
+        goes_on = _is_under(own[0], above) and above[0].box.bottom - box.bottom < 2 * box.height
+        is_apart = max(row_of[first]) - min(row_of[first]) > _WRAPPED_LINES
+        if is_figures(own[0]) and is_apart and (is_figures(above) or not goes_on):
+            return True
+    elif 2 * sum(map(is_figures, own)) > len(own) or (len(own) == 2 and is_figures(own[1])):
+        return True
+    labels = [row[place - 1] for at in block if (place := (row := row_of[at]).index(at))]
+    if len(labels) < len(block) or _is_prose(own) or _is_prose([lines[at] for at in labels]):
+        return False
+    if all(lines[at][-1].text.endswith(":") for at in labels):
+        return True
+    # Order alone pairs labels with values unless a value is missing, or was drawn with its label.
+    around = [lines[at] for at in (labels[0] - 1, labels[-1] + 1) if 0 <= at < len(lines)]
+    is_begun = any(line[1:] and line[-1].box.overlap(own[0][0].box) > 0 for line in around)
+    is_column = all(_is_under(lines[at + 1], lines[at]) for at in range(labels[0], labels[-1]))
+    is_missing = labels[-1] - labels[0] >= len(block)
+    is_list = is_column and _is_aligned(own) and _is_aligned([lines[at] for at in labels])
+    return len(block) > 1 and is_list and (is_begun or is_missing)
+
+
+def _is_aligned(block: list[Line]) -> bool:
+    edges = [line[0].box.left for line in block], [line[-1].box.right for line in block]
+    return any(max(each) - min(each) < 1 for each in edges)
