@@ -193,3 +193,111 @@ def test_a_reused_id_needs_equal_arguments_and_no_slow_digests(journal, monkeypa
     origin = Origin(run="b", reply="2", call_id="call_0", earlier=earlier)
     outcome = gate.call(tool, {"cents": -1, "pin": "x"}, str, origin)
     assert outcome.result.success != holds_it and len(digests) < 10
+
+
+PAY = ExternalTool("pay", {"type": "object", "properties": {"cents": {"type": "integer"}}})
+
+
+class Runs:
+    """Makes each call in a run of its own, with a history that the test passes on."""
+
+    def __init__(self, journal, id, **options):
+        self.gate, self.paid, self._id = Gate(journal, options={"pay": options}), [], id
+
+    def call(self, history, tool, args, function=None):
+        id = self._id or f"call_{uuid4().hex}"
+        origin = Origin(run=uuid4().hex, reply="1", call_id=id, earlier=history[:])
+        history.append((tool.name, id, args))
+        return self.gate.call(tool, args, function or self._pay, origin)
+
+    def _pay(self, args):
+        self.paid.append(args["cents"])
+        if args["cents"] == 500:
+            raise TimeoutError
+
+
+with_both_ids = pytest.mark.parametrize("id", [None, "call_0", "functions.pay:0"])
+
+
+@with_both_ids
+def test_a_lost_call_locks_although_its_arguments_are_no_longer_valid(journal, id):
+    Runs(journal, id).call(history := [], PAY, {"cents": 500})
+    stricter = ExternalTool("pay", {"properties": {"cents": {"maximum": 499}}, "type": "object"})
+    (runs := Runs(journal, id)).call(history, stricter, {"cents": 499})
+    assert runs.paid == []
+
+
+def test_a_random_id_needs_no_arguments(journal):
+    (runs := Runs(journal, None)).call(history := [], PAY, {"cents": 500})
+    runs.call([(*history[0][:2], {})], PAY, {"cents": 499})
+    assert runs.paid == [500]
+
+
+def test_a_reused_id_with_another_secret_is_another_call(journal):
+    def lose(args):
+        raise TimeoutError
+
+    fields = {"cents": {"type": "integer"}, "card": {"type": "string", "format": "password"}}
+    tool, runs = ExternalTool("pay", {"type": "object", "properties": fields}), Runs(journal, "0")
+    runs.call(ana := [], tool, {"cents": 5, "card": "ana's"}, lose)
+    runs.call(bob := [], tool, {"cents": 5, "card": "bob's"})
+    runs.call(bob, tool, {"cents": 7, "card": "bob's"})
+    runs.call(ana, tool, {"cents": 8, "card": "ana's"})
+    assert runs.paid == [5, 7]
+
+
+@with_both_ids
+@pytest.mark.parametrize("repeats", ["refuse", "review"])
+def test_a_blocked_retry_locks_a_history_that_lacks_the_lost_call(journal, id, repeats):
+    runs, history = Runs(journal, id, repeats=repeats), []
+    runs.call([], PAY, {"cents": 500})
+    for cents in (500, 499):
+        runs.call(history, PAY, {"cents": cents})
+    runs.call([], PAY, {"cents": 7})
+    assert runs.paid == [500, 7]
+
+
+@with_both_ids
+@pytest.mark.parametrize("depth", [1, 2])
+def test_the_lost_call_of_a_sub_agent_locks_the_next_run(journal, id, depth):
+    runs, history = Runs(journal, id), []
+    runs.gate.check_tools([PAY], may_grow=True)
+    billing = ExternalTool("billing", {"type": "object", "additionalProperties": True})
+
+    def delegate(history, cents, depth):
+        if not depth:
+            return runs.call([], PAY, {"cents": cents}).text
+        args = {"task": cents, "depth": depth}
+        return runs.call(history, billing, args, lambda _: delegate([], cents, depth - 1)).text
+
+    delegate(history, 500, depth)
+    delegate(history, 499, depth)
+    delegate(other := [], 7, depth)
+    delegate(other, 8, depth)
+    assert runs.paid == [500, 7, 8]
+
+
+@pytest.mark.parametrize("where", ["sqlite"], indirect=True)
+def test_many_other_refusals_do_not_hide_a_retry(journal):
+    runs, history = Runs(journal, None), []
+    for cents in (500, 499):
+        runs.call(history, PAY, {"cents": cents})
+    for _ in range(1001):
+        runs.call([], PAY, {"cents": "many"})
+    runs.call(history[1:], PAY, {"cents": 498})
+    assert runs.paid == [500]
+
+
+def test_a_blocked_retry_locks_the_rest_of_its_run(make, journal, paid):
+    say = make(journal, repeats="refuse")
+    say([], 500)
+    assert "[conflict" in say([], 500, 499) and paid == [500]
+
+
+def test_a_repeat_that_waits_pauses_again_and_runs_once_it_is_approved(journal):
+    (runs := Runs(journal, None, repeats="review")).call([], PAY, {"cents": 500})
+    origin = Origin(run="b", reply="2", call_id="again", seen=["1"])
+    resume = partial(runs.gate.call, PAY, {"cents": 500}, str, origin)
+    assert resume().must_pause and resume().must_pause
+    journal.approve(journal.approvals()[0].id, by="ana")
+    assert resume().result.success

@@ -41,6 +41,7 @@ class Place(NamedTuple):
         has_history: Whether `seen` comes from the model's own history. If not, the run is an
             object or a connection, and `seen` lists the replies that it has given a notice.
         is_models: Whether a model has made the call, and not the program.
+        earlier: The tool, id and arguments of each call in the model's history, for `also_in`.
     """
 
     id: str | None = None
@@ -55,6 +56,7 @@ class Place(NamedTuple):
     also_in: tuple[str, ...] = ()
     has_history: bool = True
     is_models: bool = True
+    earlier: Sequence[tuple[str, str | None, object]] = ()
 
 
 class Server(NamedTuple):

@@ -40,7 +40,7 @@ from handrail._runtime.deadline import deadline_after, has_passed
 from handrail._runtime.offload import call_user_function, offload
 from handrail._tools import recording, recovery
 from handrail._tools.edits import adopt_request
-from handrail._tools.identity import identify
+from handrail._tools.identity import identify, note_continued
 from handrail._tools.replay import replay
 from handrail._tools.secrets import without_echoes
 from handrail._tools.state import CallState
@@ -140,6 +140,9 @@ class _Admission:
             recording.store_schema(transaction, call)
         if facts.overdue:
             return _Sweep()
+        doubt = None if facts.is_earlier_here else facts.earlier
+        if doubt and doubt.conversation and call.tool.policy.repeats != "confirm":
+            note_continued(call, {doubt.conversation})  # A retry in other words is no way round.
         if request := facts.request:
             self._store_answer(transaction, request, facts)
         # An equal call is a repeat, and is told of as that.

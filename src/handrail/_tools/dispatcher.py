@@ -29,6 +29,7 @@ from handrail._runtime.waiting import ASYNC, BLOCKING, Waiter, check_no_running_
 from handrail._tools.arguments import fingerprints
 from handrail._tools.call import Stage, Stages, build_stages, request_ahead, run_pipeline
 from handrail._tools.conversation import Conversation, enclosing_conversation
+from handrail._tools.lost import follow_history
 from handrail._tools.recovery import recover_all
 from handrail._tools.signature import read_signature
 from handrail._tools.spans import tool_span
@@ -245,7 +246,8 @@ class Dispatcher:
         kind = store is not None, waiter
         if (stages := tool.stages.get(kind)) is None:
             stages = tool.stages[kind] = build_stages(tool, *kind)
-        return CallState(request, tool, self.settings, store, waiter), stages
+        call = CallState(request, tool, self.settings, store, waiter)
+        return call, stages if chat is None or chat._is_named else follow_history(call, stages)
 
     async def recover(self, deps: Any, waiter: Waiter) -> list[CallRecord]:
         return await recover_all(self.tool_of, self.settings, self.store, deps, waiter)

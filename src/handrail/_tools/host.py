@@ -5,7 +5,6 @@ from __future__ import annotations
 import json
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
 from hashlib import sha256
 from typing import Any, Literal, TypeAlias
 
@@ -22,11 +21,10 @@ from handrail._policy import wording
 from handrail._policy.context import Caller
 from handrail._policy.judge import Hold, Refuse
 from handrail._runtime.waiting import ASYNC, Waiter
-from handrail._tools.call import Stages, finish, request_ahead
+from handrail._tools.call import finish, request_ahead
 from handrail._tools.conversation import Conversation, caller_in, enclosing_conversation
 from handrail._tools.dispatcher import Dispatcher, report_exception, run_observed
 from handrail._tools.identity import fields_of, identify
-from handrail._tools.lost import continue_conversations, earlier_arguments
 from handrail._tools.order import order
 from handrail._tools.state import CallRequest, CallState
 from handrail._tools.tool import Tool
@@ -146,7 +144,7 @@ class Host:
         else:
             reply = origin.reply or origin.call_id or new_id()
             place = Place(id, self._run, reply, self._noticed, key, has_history=False)
-        place = place._replace(can_pause=self._can_pause)
+        place = place._replace(can_pause=self._can_pause, earlier=origin.earlier)
         if origin.stop == "length":
             args = _as_truncated(args)
         request = CallRequest(name, args, caller, None, origin.deps, chat, place, origin.call_id)
@@ -159,7 +157,7 @@ class Host:
 
         With `may_hold`, such a call pauses too if an earlier call of its reply has paused.
         """
-        call, stages = self._prepare(request, origin, waiter)
+        call, stages = self.dispatcher.prepare(request, waiter)
         place, steps = request.place, stages.whole
         own, *earlier = _in_order(place, origin)
         order.begin(own)
@@ -172,7 +170,7 @@ class Host:
                 and may_hold
                 and request.answer is not False
             ):
-                return await self._hold(request, origin, waiter)
+                return await self._hold(request, waiter)
             await run_observed(call, steps)
         finally:
             order.end(own, call.result is None or is_paused(call))
@@ -185,7 +183,7 @@ class Host:
         self, request: CallRequest, origin: Origin, asks_itself: Callable[[], Awaitable[bool]]
     ) -> bool:
         """Return whether a call will wait, and store any approval request that it needs."""
-        call, stages = self._prepare(request, origin, ASYNC)
+        call, stages = self.dispatcher.prepare(request, ASYNC)
         own, *earlier = _in_order(request.place, origin)
         order.begin(own)
         is_held = True
@@ -228,26 +226,15 @@ class Host:
         assert request.conversation is not None
         return request.conversation._store, request.place.id
 
-    async def _hold(self, request: CallRequest, origin: Origin, waiter: Waiter) -> CallState:
+    async def _hold(self, request: CallRequest, waiter: Waiter) -> CallState:
         """Pause a call until an earlier one has ended. A person can review both at once."""
-        call, stages = self._prepare(request, origin, waiter)
+        call, stages = self.dispatcher.prepare(request, waiter)
         await request_ahead(call, stages)
         call.result = call.failure_for(wording.awaits_approval(call.approval, False))
         if call.record is None:
             await _record_pause(call, waiter)
         finish(call, call.result)
         return call
-
-    def _prepare(
-        self, request: CallRequest, origin: Origin, waiter: Waiter
-    ) -> tuple[CallState, Stages]:
-        call, stages = self.dispatcher.prepare(request, waiter)
-        if by_id := earlier_arguments(call, origin.earlier):
-            first = partial(continue_conversations, by_id)
-            stages = stages._replace(
-                admission=(first, *stages.admission), whole=(first, *stages.whole)
-            )
-        return call, stages
 
     def _given(self, deps: Any) -> str | Conversation | None:
         return self._conversation(deps) if callable(self._conversation) else self._conversation

@@ -84,6 +84,12 @@ def _exclusive_ids(call: CallState) -> tuple[str, ...]:
     return (plain,)
 
 
+def note_continued(call: CallState, conversations: set[str]) -> None:
+    """Have it recorded that a history with this call continues these conversations."""
+    memo = call.request.memo or {}
+    call.request.memo = memo | {"also_in": sorted({*memo.get("also_in", ()), *conversations})}
+
+
 def fields_of(call: CallState) -> dict[str, Any]:
     """Return the fields of the call's record that say who called what, and where."""
     request, tool, subject = call.request, call.tool, call.subject
