@@ -22,7 +22,9 @@ BY_SIGHT = "write {file} in the prompt for a model that can see it, or use --con
 PICTURE = re.compile(r"\[Picture not read(?:: [^][\n]*+)?\]")
 
 _MARKS = codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE
-_SAYS_NOTHING = ("us-ascii", "ascii", "unknown-8bit", "x-unknown")
+_SAYS_NOTHING = ("", "us-ascii", "ascii", "unknown-8bit", "x-unknown")
+# The web's standard reads these two as their supersets, and Python does not.
+_SUPERSETS = {"gbk": "gb18030", "iso2022_jp": "iso2022_jp_ext"}
 
 
 @dataclass(frozen=True)
@@ -61,14 +63,9 @@ class File:
         name: str
         if self.data.startswith(_MARKS):
             name = json.detect_encoding(self.data)
-        elif self.charset and self.charset.lower() not in _SAYS_NOTHING:
-            known = webencodings.lookup(self.charset)
-            name = known.codec_info.name if known else self.charset
         else:
-            name = self.encoding or json.detect_encoding(self.data)
-        # The web's standard reads these two as their supersets, and Python does not.
-        name = {"gbk": "gb18030", "iso2022_jp": "iso2022_jp_ext"}.get(name, name)
-        return io.TextIOWrapper(io.BytesIO(self.data), name).read()
+            name = codec_of(self.charset or "") or self.encoding or json.detect_encoding(self.data)
+        return io.TextIOWrapper(io.BytesIO(self.data), _SUPERSETS.get(name, name)).read()
 
 
 # A reader yields text, attachments, and a fault for each part that it could not read.
@@ -116,6 +113,15 @@ class Document:
         text = self.text
         has_text = PICTURE.sub("", text).strip()
         return text if has_text else Fault((), "missing", "the file has no text")
+
+
+def codec_of(label: str) -> str | None:
+    """Return the codec that mail programs use for a charset, or `None` for a vague label."""
+    if label.lower() in _SAYS_NOTHING:
+        return None
+    known = webencodings.lookup(label)
+    name = known.codec_info.name if known and known.name != "replacement" else label
+    return _SUPERSETS.get(name, name)
 
 
 def picture(description: str = "") -> str:

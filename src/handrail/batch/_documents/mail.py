@@ -5,18 +5,17 @@ from __future__ import annotations
 import codecs
 import email
 import email.errors
-import email.policy
 import mimetypes
 import re
 from typing import Any
+from urllib.parse import unquote
 
 from handrail._core.errors import import_extra
 from handrail._core.faults import Fault
+from handrail.batch._documents import mail_headers
 from handrail.batch._documents.document import PICTURE, File, Pieces, picture
 from handrail.batch._documents.html import html_text, read_html
 
-_HEADERS = ("From", "To", "Cc", "Date", "Subject")
-_MAX_HEADER = 30_000
 _NEXT_MAIL = re.compile(rb"^From \S.*\d\d:\d\d.*\n(?=[\w-]+:)", re.MULTILINE)
 _CUT_OFF = (
     email.errors.InvalidBase64LengthDefect,
@@ -24,6 +23,7 @@ _CUT_OFF = (
     email.errors.CloseBoundaryNotFoundDefect,
 )
 _NO_CONTENT = re.compile(r"application/(x-)?(pkcs7|pgp)-(signature|keys)|text/css|font/.*")
+_CID = re.compile(rb"""\bcid:([^\s"'<>)]+)""", re.IGNORECASE)
 # A smaller picture inside a mail's body is taken for a logo.
 _LOGO_BYTES = 50_000
 # Matches what only one version of a body may have: a link's address, or a picture's mark.
@@ -37,59 +37,71 @@ _OTHER_VERSION = "[The same mail in another format, whose text differs]"
 _OUTLOOK_TO, _OUTLOOK_CC, _OUTLOOK_CONTENT_ID = 0x0E04, 0x0E03, 0x3712
 
 
-class _Policy(email.policy.EmailPolicy):
-    """Refuses a huge header, which `email` would take quadratic time to parse.
-
-    The headers that are shown are read as plain text. Parsed as addresses, they would lose all that
-    follows a semicolon, which is how Outlook separates them.
-    """
-
-    def header_fetch_parse(self, name: str, value: str) -> Any:
-        if len(value) > _MAX_HEADER:
-            raise ValueError(f"its {name} has more than {_MAX_HEADER} characters")
-        return super().header_fetch_parse("Subject" if name.title() in _HEADERS else name, value)
-
-
 def read_mail(file: File) -> Pieces:
     """Read one mail, or each mail of a mailbox."""
     data = file.data.removeprefix(codecs.BOM_UTF8).lstrip()
     if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         data = file.decode().encode()
     for each in _NEXT_MAIL.split(data) if data.startswith(b"From ") else [data]:
-        yield from _read_part(email.message_from_bytes(each, policy=_Policy()), file.encoding)
+        mail = email.message_from_bytes(each, policy=mail_headers.Policy())
+        yield from _read_part(mail, file.encoding, _shown_ids(mail))
 
 
-def _read_part(part: Any, encoding: str | None) -> Pieces:
-    yield "\n".join(f"{name}: {part[name]}" for name in _HEADERS if part[name])
+def _shown_ids(mail: Any) -> set[str]:
+    """Return the Content-IDs that a mail's HTML refers to."""
+    pages = (part for part in mail.walk() if part.get_content_type() == "text/html")
+    links = (link for page in pages for link in _CID.findall(page.get_payload(decode=True)))
+    return set(map(unquote, links))
+
+
+def _read_part(part: Any, encoding: str | None, shown_ids: set[str]) -> Pieces:
+    yield mail_headers.text_of(part, encoding)
     kind, data = part.get_content_type(), part.get_payload(decode=True)
     if any(isinstance(defect, _CUT_OFF) for defect in part.defects):
         yield Fault((), "syntax", "the mail is damaged: its body is cut off or garbled")
     elif kind.startswith("multipart/") and not part.is_multipart():
         yield Fault((), "syntax", "the mail is damaged: its parts have no boundary")
     elif kind == "multipart/alternative":
-        yield from _distinct([list(_read_part(each, encoding)) for each in part.iter_parts()])
+        versions = (_read_part(each, encoding, shown_ids) for each in part.iter_parts())
+        yield from _distinct([list(each) for each in versions])
     elif part.is_multipart():
         for inner in part.get_payload():
-            yield from _read_part(inner, encoding)
+            yield from _read_part(inner, encoding, shown_ids)
     elif kind in ("text/plain", "text/html") and not (part.is_attachment() or part.get_filename()):
         yield from _read_body(part, File("", data, part.get_content_charset(), encoding))
     elif not _NO_CONTENT.fullmatch(kind):
         name = part.get_filename() or "unnamed"
         if "." not in name:
             name += mimetypes.guess_extension(kind) or ""
-        is_in_body = bool(part["Content-ID"] or part["Content-Location"])
+        content_id = part.get("Content-ID", "").strip("<> ")
+        is_inline = bool(content_id or part["Content-Location"]) and not part.is_attachment()
         file = File(name, data, part.get_content_charset())
-        yield _attached(file, is_in_body and not part.is_attachment())
+        yield _attached(file, is_inline or content_id in shown_ids)
 
 
 def _read_body(part: Any, body: File) -> Pieces:
     if part.get_content_subtype() == "html":
         yield from read_html(body)
-    elif str(part.get_param("delsp")).lower() == "yes":
-        # In such a mail, a space before a line break marks where a long line or word was folded.
-        yield re.sub(r"(?<!\n--) \n", "", body.decode()).strip()
+    elif str(part.get_param("format")).lower() == "flowed":
+        yield _unfolded(body.decode(), str(part.get_param("delsp")).lower() == "yes").strip()
     else:
         yield body.decode().strip()
+
+
+def _unfolded(text: str, deletes_space: bool) -> str:
+    """Join the lines of flowed text (RFC 3676), where a last space marks a line that goes on."""
+    pieces: list[str] = []
+    open_depth = None  # This is how deeply the last line is quoted, if it goes on.
+    for line in text.split("\n"):
+        depth = len(line) - len(line.lstrip(">"))
+        content = line[depth:].removeprefix(" ")
+        is_signature = content == "-- "
+        if depth != open_depth or is_signature:
+            pieces.append("\n" + ">" * depth + " " * bool(depth and content))
+        goes_on = content.endswith(" ") and not is_signature
+        pieces.append(content[:-1] if goes_on and deletes_space else content)
+        open_depth = depth if goes_on else None
+    return "".join(pieces)
 
 
 def _attached(file: File, is_in_body: bool) -> File | str:
@@ -124,9 +136,8 @@ def read_outlook(file: File) -> Pieces:
     to, cc = map(mail.properties.str_prop_value, (_OUTLOOK_TO, _OUTLOOK_CC))
     sent = mail.message_headers
     values = mail.sender, sent.get("To", to), sent.get("Cc", cc), sent.get("Date", mail.sent_date)
-    headers = zip(_HEADERS, (*values, mail.subject), strict=True)
-    decoded = _Policy().header_fetch_parse
-    yield "\n".join(f"{h}: {decoded(h, str(v).strip(chr(0)))}" for h, v in headers if v)
+    headers = zip(mail_headers.SHOWN, (*values, mail.subject), strict=True)
+    yield "\n".join(mail_headers.line(h, str(v).strip("\0")) for h, v in headers if v)
     if mail.body is None and mail.html_body is None:
         yield Fault((), "type", "its body is only in RTF; save the mail as .eml")
     plain = (mail.body or "").replace("\r\n", "\n").strip("\0 \n")
