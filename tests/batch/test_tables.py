@@ -68,6 +68,8 @@ def test_a_number_keeps_the_zeros_and_units_of_its_format(book, out):
         (2.5, 'General" kg"'): "2.5 kg",
         (1234500, '0.0,,"m"'): "1.2345m",
         (7, "#,##0.00\\ [$CHF]"): "7.00 CHF",
+        (1250.5, "-#,##0.00"): "-1250.50",
+        (1.5625, "[h]:mm"): "37:30",
     }
     saved = openpyxl.load_workbook(write_workbook(book, [["text"], *([n] for n, _ in shown)]))
     for line, (_, number_format) in enumerate(shown, 2):

@@ -6,32 +6,26 @@ import re
 import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from datetime import date, datetime, time
-from decimal import Decimal
-from functools import lru_cache
+from datetime import date, datetime, time, timedelta
 from itertools import islice
 from typing import IO, Any
 
 from handrail._core.errors import import_extra
 from handrail._core.faults import Fault
+from handrail.batch._documents import number_formats
 
 NOT_COMPUTED = Fault(
     (), "missing", "a formula with no saved value; open the workbook and save it again"
 )
 _MAX_LINES = 2**20
 _ESCAPE = re.compile("_x((?![Dd][89A-Fa-f])[0-9A-Fa-f]{4})_")
-# Matches one part of a number format such as 000 or "INV-"00-0000: a digit, or fixed text.
-_CODE_PART = re.compile(r'(0)|"([^"]*)"|\\(.)|([- ()])')
-# Matches one part of any number format. Its first three groups are text that the cell shows.
-_FORMAT_PART = re.compile(
-    r'"([^"]*)"|\\(.)|\[\$([^\]-]*)[^\]]*\]|\[[^\]]*\]|[_*].'
-    r"|(?P<digits>General|[#0?.][#0?,./]*(?:[Ee][-+][#0]+)?|@)|(?P<sign>.)"
-)
+# Matches a format such as 000 or "INV-"00-0000, whose numbers are codes and so are text.
+_CODE = re.compile(r'(?=.*00)(?:[-0 ()]|"[^"]*"|\\.)+')
 
 
 @dataclass(frozen=True, slots=True)
 class WithUnit:
-    """A number whose format adds a unit, such as €120.50 or 15%."""
+    """A number whose format adds a unit or other text, such as €120.50 or 15%."""
 
     number: int | float
     text: str
@@ -104,7 +98,9 @@ def value_of(cell: Any) -> Any:
     if isinstance(value, float):  # A sheet shows 15 digits, so its 0.1 + 0.2 is 0.3.
         value = int(value) if value.is_integer() and abs(value) < 2**53 else float(f"{value:.15g}")
     if type(value) in (int, float) and cell.number_format != "General":
-        return _padded(value, cell.number_format) or _with_unit(value, cell.number_format)
+        return _formatted(value, cell.number_format)
+    if isinstance(value, timedelta):
+        return number_formats.elapsed(value, cell.number_format)
     if isinstance(value, datetime) and value.time() == time():
         return value if "h" in cell.number_format.lower() else value.date()
     return value
@@ -119,50 +115,8 @@ def as_text(value: Any) -> str:
     return "" if value is None else str(value)
 
 
-def _padded(number: int | float, number_format: str) -> str | None:
-    """Return the text that a format of zeros shows, such as "007". Return `None` for any other."""
-    parts = _CODE_PART.findall(number_format)
-    places = sum(bool(part[0]) for part in parts)
-    is_code = "00" in number_format and not _CODE_PART.sub("", number_format)
-    if type(number) is not int or number < 0 or places < 2 or not is_code:
-        return None
-    digits = str(number).zfill(places)
-    first = len(digits) - places + 1  # The first place takes any digits that are left over.
-    groups = iter([digits[:first], *digits[first:]])
-    return "".join(next(groups) if part[0] else "".join(part) for part in parts)
-
-
-def _with_unit(number: int | float, number_format: str) -> int | float | WithUnit:
-    """Return a number with the unit of its format, if that has one. No digit is rounded away."""
-    if re.search(r"\[[<>=]", number_format):  # Its units depend on conditions, as in [>=1000].
+def _formatted(number: int | float, number_format: str) -> int | float | str | WithUnit:
+    if (text := number_formats.shown(number, number_format)) is None:
         return number
-    sections = _sections(number_format)
-    before, after, shift, places = sections[-1 if number < 0 else 0]
-    if not (before or after):
-        return number
-    shown = abs(Decimal(repr(number))).scaleb(shift).normalize()
-    places = max(places, -int(shown.as_tuple().exponent))
-    return WithUnit(number, f"{'-' * (number < 0)}{before}{shown:.{places}f}{after}", number_format)
-
-
-@lru_cache(256)
-def _sections(number_format: str) -> list[tuple[str, str, int, int]]:
-    """Return how a format shows positive numbers and, if it says so, negative ones.
-
-    Each is (text before, text after, power of ten to multiply by, decimal places).
-    """
-    parts: list[list[re.Match[str]]] = [[]]
-    for part in _FORMAT_PART.finditer(number_format):
-        parts.append([]) if part["sign"] == ";" else parts[-1].append(part)
-    sections = []
-    for section in parts[:2]:
-        around, digits, shift = ["", ""], "", 0
-        for part in section:
-            digits += part["digits"] or ""
-            shift += 2 * (part["sign"] == "%")
-            around[bool(digits)] += part[1] or part[2] or part[3] or part["sign"] or ""
-        shift -= 3 * (len(digits) - len(digits.rstrip(",")))  # A last comma means thousands.
-        before, after = (re.sub(r"^[-+(]+|[-+()]+$", "", each) for each in around)
-        places = digits.upper().partition("E")[0].partition(".")[2].count("0")
-        sections.append((before.lstrip(), after.rstrip(), shift, places))
-    return sections
+    is_code = type(number) is int and number >= 0 and _CODE.fullmatch(number_format)
+    return text if is_code else WithUnit(number, text, number_format)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import zipfile
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
-from datetime import date, time, timedelta
+from datetime import date, time
 from pathlib import Path
 from typing import Any
 
@@ -107,7 +107,7 @@ def _heading(cell: Any) -> str:
 
 def _field(value: Any) -> Any:
     """Return a value for a prompt. An empty cell is empty text, as it is in CSV."""
-    return as_text(value) if isinstance(value, date | time | timedelta | None) else value
+    return as_text(value) if isinstance(value, date | time | None) else value
 
 
 def _cell(value: Any) -> Any:
