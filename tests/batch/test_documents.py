@@ -91,13 +91,14 @@ def png():
     return picture
 
 
-def illustrated_letter():
+def illustrated_letter(part="document"):
     office = "http://schemas.openxmlformats.org/officeDocument/2006/relationships"
     image = f'<v:imagedata xmlns:v="urn:schemas-microsoft-com:vml" xmlns:r="{office}" r:id="a"/>'
-    file = io.BytesIO(word(paragraph("Pay", f"<w:r><w:pict>{image}</w:pict></w:r>")))
+    line = paragraph("Pay", f"<w:r><w:pict>{image}</w:pict></w:r>")
+    file = io.BytesIO(word(line) if part == "document" else word("", **{part: line}))
     with zipfile.ZipFile(file, "a") as archive:
         archive.writestr(
-            "word/_rels/document.xml.rels",
+            f"word/_rels/{part}.xml.rels",
             '<Relationships xmlns="http://schemas.openxmlformats.org/package/2006/relationships">'
             f'<Relationship Id="a" Type="{office}/image" Target="a.png"/></Relationships>',
         )
@@ -133,6 +134,7 @@ TEXTS = {
     "stamped.pdf": (annotated({"/Subtype": "/Stamp"}), f"Total 12\nNote: {PICTURE}"),
     "inline.html": ("Pay <img src=a.png> now<img src=t.gif width=1>", f"Pay {PICTURE} now"),
     "inline.docx": (illustrated_letter(), f"Pay\n{PICTURE}"),
+    "letterhead.docx": (illustrated_letter("header1"), f"Pay\n{PICTURE}"),
     "illustrated.pptx": (illustrated_slide(), "Pay\n[Picture not read: image.png]"),
     "illustrated.xlsx": (illustrated_sheet(), f"[Sheet: Sheet]\nPay\n\n{PICTURE}"),
     "struck.pdf": (
@@ -281,7 +283,7 @@ TEXTS = {
     "talk.pptx": (slides(), "Sales\n\t7\nNotes: up 4%\n\f\nUnits\nMay\tJune\n31\t42"),
     "book.xlsx": (
         sheets(7),
-        "[Sheet: Sheet]\nRent\t\t50%\n\f\n[Sheet: More]\n7\n\nComment A1: since May",
+        "[Sheet: Sheet]\nRent\t\t50%\n\nComment A1: since May\n\f\n[Sheet: More]\n7",
     ),
     "bill.PDF": (pdf(), "Total 12"),
     "protected.pdf": (pdf(user_password="", owner_password="x", algorithm="AES-128"), "Total 12"),

@@ -1,5 +1,8 @@
 """What Word, PowerPoint, Excel and a browser show through markup is in a row's text."""
 
+import io
+from zipfile import ZipFile
+
 import openpyxl
 import pptx
 import pytest
@@ -11,6 +14,11 @@ from handrail.batch._documents.document import File
 from handrail.batch._documents.html import html_text, read_html
 from handrail.batch._documents.office import read_office
 from tests.batch.documents import paragraph, saved, word
+
+DRAWING = "http://schemas.openxmlformats.org/drawingml/2006/main"
+COMPATIBILITY = "http://schemas.openxmlformats.org/markup-compatibility/2006"
+VERSIONS = "Choice", "Fallback"
+RAISED = 'baseline="30000"'
 
 
 def text_of(data):
@@ -86,6 +94,190 @@ def test_word_s_numbers_are_not_run_together(between, words, is_footer):
     line = paragraph("2", between, "50")
     text = text_of(word("", footer1=line) if is_footer else word(line))
     assert text.replace("\u2011", "-").split() == words.split()
+
+
+HEIGHTS = [
+    ("$450.", "12", " The", "$450. 12 The"),
+    ("$300,", "5", "", "$300, 5"),
+    ("4.7 million", "2", ".", "4.7 million 2."),
+    ("4.7 million", "a", "", "4.7 million a"),
+    ("Ltd", "1", "", "Ltd 1"),
+    ("10", "-3", "", "10 -3"),
+    ("(", "1", "Acme)", "(1 Acme)"),
+    ("25m", "2", ", net", "25m², net"),
+    ("$4.7m", "2", "", "$4.7m 2"),
+    ("item", "2", "", "item 2"),
+    ("1", "st", " May", "1st May"),
+    ("$19", ".99", "", "$19.99"),
+]
+
+
+def slide_text(*paragraphs, change=None):
+    """The text of a slide whose title has these paragraphs. `change` is given the slide."""
+    deck = pptx.Presentation()
+    slide = deck.slides.add_slide(deck.slide_layouts[5])
+    slide.shapes.title.text_frame._txBody[2:] = [drawn(f"<p>{each}</p>") for each in paragraphs]
+    if change:
+        change(slide)
+    return text_of(saved(deck))
+
+
+def drawn(xml):
+    return pptx.oxml.parse_xml(f'<all xmlns="{DRAWING}">{xml}</all>')[0]
+
+
+def drawn_run(text, attributes="", fonts=""):
+    return f"<r><rPr {attributes}>{fonts}</rPr><t>{text}</t></r>"
+
+
+def cell_text(value, **font):
+    book = openpyxl.Workbook()
+    book.active["A1"] = value
+    book.active["A1"].font = openpyxl.styles.Font(**font)
+    return text_of(saved(book)).removeprefix("[Sheet: Sheet]\n")
+
+
+@pytest.mark.parametrize(("before", "raised", "after", "text"), HEIGHTS)
+def test_raised_text_is_set_apart_alike_in_every_format(before, raised, after, text):
+    assert html_text(f"{before}<sup><a class=n>{raised}</a></sup>{after}") == text
+    assert html_text(f'{before}<span style="vertical-align:super">{raised}</span>{after}') == text
+    for properties in (setting(vertAlign="superscript"), setting(position=6)):
+        assert text_of(word(paragraph(before, run(raised, properties), after))) == text
+    halves = (drawn_run(each, RAISED) for each in raised)
+    assert slide_text(drawn_run(before) + "".join(halves) + drawn_run(after)) == text
+    block = TextBlock(InlineFont(vertAlign="superscript"), raised)
+    assert cell_text(CellRichText(before, block, after)) == text
+
+
+def test_a_lowered_digit_stays_in_its_formula():
+    assert html_text("H<sub>2</sub>O 101<sub>2</sub>") == "H2O 101 2"
+    assert text_of(word(paragraph("H", run("2", setting(position=-6)), "O"))) == "H2O"
+    assert (
+        slide_text(drawn_run("H") + drawn_run("2", 'baseline="-25000"') + drawn_run("O")) == "H2O"
+    )
+
+
+SYMBOL = '<w:rFonts w:ascii="Symbol"/>'
+STYLES = "".join(
+    f'<w:style w:styleId="{name}">{setting(basedOn=parent)}<w:rPr>{properties}</w:rPr></w:style>'
+    for name, parent, properties in [
+        ("Cents", "", setting(vertAlign="superscript")),
+        ("Old", "", "<w:strike/>"),
+        ("Older", "Old", "<w:b/>"),
+        ("Greek", "Greek", SYMBOL),
+        ("Lifted", "", setting(position=6)),
+    ]
+)
+RUBY = (
+    f"<w:r><w:ruby><w:rt>{run('やまだ', '')}</w:rt>"
+    f"<w:rubyBase>{run('山田', '')}</w:rubyBase></w:ruby></w:r>"
+)
+
+
+def in_style(name):
+    return f"<w:pPr>{setting(pStyle=name)}</w:pPr>"
+
+
+def versions(*contents):
+    inside = (f"<{tag}>{each}</{tag}>" for tag, each in zip(VERSIONS, contents, strict=False))
+    return f'<AlternateContent xmlns="{COMPATIBILITY}">{"".join(inside)}</AlternateContent>'
+
+
+def text_box(frame, *lines):
+    box = f"<w:txbxContent>{''.join(map(paragraph, lines))}</w:txbxContent>"
+    return f"<w:{frame}><w:oval>{box}</w:oval></w:{frame}>"
+
+
+@pytest.mark.parametrize("part", ["body", "footer1", "footnotes"])
+@pytest.mark.parametrize(
+    ("runs", "text"),
+    [
+        (["19", run("99", setting(rStyle="Cents"))], "19 99"),
+        ([run("500", setting(rStyle="Older")), "400"], "~~500~~ 400"),
+        ([in_style("Older"), "500", run("400", setting(strike=0))], "~~500~~ 400"),
+        ([in_style("Old"), "500", run("400", setting(rStyle="Old"))], "~~500~~ 400"),
+        ([in_style("Lifted"), "19", run("99", setting(vertAlign="superscript"))], "19 99"),
+        (["1,2", run("50", setting(position=1))], "1,250"),
+        (["19", run("99", setting(position="3pt", sz=96))], "19 99"),
+        (["50 ", run("m", SYMBOL), "g ", run("\uf0b1", setting(rStyle="Greek"))], "50 μg ±"),
+        (['<w:r><w:sym w:font="Arial" w:char="2212"/></w:r>', "40"], "−40"),
+        (['<w:r><w:sym w:font="Symbol" w:char="F02D"/></w:r>', "40"], "−40"),
+        (["To ", RUBY, "様 pays"], "To 山田様 pays (やまだ)"),
+        (["a ", f"<w:new>{run('b', '')}</w:new>", " c"], "a b c"),
+        (["1", f"<w:moveFrom>{run('5', '')}</w:moveFrom>"], "1"),
+        ([f"<w:r>{versions(text_box('drawing', '5', '5'))}</w:r>"], "5\n5"),
+        (
+            [f"<w:r>{versions(text_box('drawing', '5', '5'), text_box('pict', '5', '5'))}</w:r>"],
+            "5\n5",
+        ),
+    ],
+)
+def test_word_s_text_is_as_its_styles_and_fonts_show_it(runs, text, part):
+    line = paragraph(*runs)
+    if part == "footnotes":
+        note = f'<w:footnote w:id="1">{line}</w:footnote>'
+        mark = paragraph('<w:r><w:footnoteReference w:id="1"/></w:r>')
+        found = text_of(word(mark, footnotes=note, styles=STYLES))
+        assert found.removeprefix("[1]\n1.").removesuffix("↑").strip() == text
+    else:
+        assert text_of(word(**{"body": "", part: line}, styles=STYLES)) == text
+
+
+def test_a_footer_keeps_its_rows_and_repeated_values_and_is_read_once():
+    rows = [("Net", "100.00"), ("VAT", "0.00"), ("Total", "100.00")]
+    cells = ("".join(f"<w:tc>{paragraph(each)}</w:tc>" for each in row) for row in rows)
+    table = f"<w:tbl>{''.join(f'<w:tr>{each}</w:tr>' for each in cells)}</w:tbl>"
+    text = text_of(word("", footer1=table, footer2=table))
+    assert text == "Net\t100.00\nVAT\t0.00\nTotal\t100.00"
+
+
+def test_symbols_are_read_on_slides_and_in_cells():
+    greek = drawn_run("m", fonts='<latin typeface="Symbol"/>')
+    inserted = drawn_run("\uf06dg", fonts='<sym typeface="Symbol"/>')
+    assert slide_text(greek + drawn_run("g"), inserted) == "μg\nμg"
+    assert cell_text(CellRichText(TextBlock(InlineFont(rFont="Symbol"), "<m"), "g")) == "<μg"
+    assert cell_text("ü", name="Wingdings") == "✓"
+
+
+@pytest.mark.parametrize("owner", ["slide", "layout", "master"])
+def test_a_slide_s_text_inherits_its_line_through(owner):
+    def strike(slide):
+        layout = slide.slide_layout
+        holder = {"slide": slide, "layout": layout, "master": layout.slide_master}[owner]
+        style = holder.element.find(".//{*}lstStyle")
+        style[:] = [drawn('<lvl1pPr><defRPr strike="sngStrike"/></lvl1pPr>')]
+
+    line = drawn_run("5") + drawn_run("00") + drawn_run("400", 'strike="noStrike"')
+    assert slide_text(line, change=strike) == "~~500~~ 400"
+
+
+def test_a_slide_s_notes_and_shapes_in_two_versions_are_read():
+    def change(slide):
+        notes = slide.notes_slide.notes_text_frame._txBody
+        notes.append(drawn(f"<p>{drawn_run('19')}{drawn_run('99', RAISED)}</p>"))
+        title, wrapper = slide.shapes.title.element, pptx.oxml.parse_xml(versions("", ""))
+        title.addnext(wrapper)
+        wrapper[0].append(title)
+
+    assert slide_text(drawn_run("Sum"), change=change) == "Sum\nNotes: 19 99"
+
+
+def test_a_sheet_has_its_own_comments_and_all_of_its_text_boxes():
+    book = openpyxl.Workbook()
+    book.active.add_chart(openpyxl.chart.BarChart())
+    for sheet in (book.active, book.create_sheet("Two")):
+        sheet["B2"].comment = openpyxl.comments.Comment("waived", "Ann")
+    box = "".join(f"<p>{drawn_run(each)}</p>" for each in ("Paid", 100, "Owed", 100))
+    with ZipFile(io.BytesIO(saved(book))) as old, ZipFile(file := io.BytesIO(), "w") as new:
+        for name in old.namelist():
+            is_drawing = name == "xl/drawings/drawing1.xml"
+            new.writestr(
+                name, f"<wsDr>{versions(box, box)}</wsDr>" if is_drawing else old.read(name)
+            )
+    assert text_of(file.getvalue()) == (
+        "[Sheet: Sheet]\n\nComment B2: waived\n\nPaid\n100\nOwed\n100\n\f\n"
+        "[Sheet: Two]\n\nComment B2: waived"
+    )
 
 
 def test_a_word_row_that_starts_late_keeps_its_columns_and_a_menu_its_choice():

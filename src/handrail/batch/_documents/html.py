@@ -11,6 +11,7 @@ from html.parser import HTMLParser
 
 from handrail._core.faults import Fault
 from handrail.batch._documents.document import PICTURE, File, Pieces, picture
+from handrail.batch._documents.heights import DOWN, EDGE, UP, set_apart
 from handrail.batch._documents.numerals import numeral
 
 _CHARSET = re.compile(rb"<(?:meta[^>]+charset|\?xml[^>]+encoding)\s*=\s*[\"']?([\w-]+)", re.I)
@@ -25,6 +26,9 @@ _EMPHASIS = {"b", "i", "u", "em", "strong", "font", "mark", "wbr"}
 _RAISED = {"sup", "sub", "small"}
 _LAYOUT_STYLE = re.compile("display|float|margin|padding|position|width|vertical-align")
 _RAISED_STYLE = re.compile(r"vertical-align\s*:\s*+(?!baseline)|(?<![\w-])top\s*:|display: ?none")
+_SUPERSCRIPT_STYLE = re.compile(
+    r"vertical-align\s*:\s*(?:super|top|text-top|0*+\.?0*+[1-9])|(?<![\w-])top\s*:\s*-"
+)
 _NO_VALUE = {"hidden", "password", "submit", "button", "reset", "image", "file"}
 _WIDEST_SPAN = 1000
 # Matches a picture of 50 KB or more that is written into the page.
@@ -119,27 +123,26 @@ class _Parser(HTMLParser):
         self._options: list[tuple[bool, list[str]]] = []
         self._outside_select: list[str] | None = None
         self._lists: list[_List] = []
-        # For each open element of a tag: the tag that it acts as, and whether it may be raised.
-        self._open = defaultdict[str, list[tuple[str, bool]]](list)
+        # For each open element of a tag: the tag that it acts as, and the mark for its end.
+        self._open = defaultdict[str, list[tuple[str, str]]](list)
         self._last = ""  # This is the last character of the text so far.
-        self._closed = self._is_apart = self._changed_height = False
+        self._closed = self._is_apart = False
 
     def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
         if self._unseen or tag in _UNSEEN:
             self._unseen = self._unseen or tag
             return
         given = {name: value or "" for name, value in attrs}
-        style = given.get("style", "")
-        # Any class may be raised by a stylesheet, which is often in another file.
-        may_be_raised = tag in _RAISED or bool(given.get("class") or _RAISED_STYLE.search(style))
-        opened, tag = self._open[tag], _tag_of_style(style) if tag == "span" else tag
-        opened.append((tag, may_be_raised))
+        start, end = _marks_of_height(tag, given)
+        opened = self._open[tag]
+        tag = _tag_of_style(given.get("style", "")) if tag == "span" else tag
+        opened.append((tag, end))
+        self._pieces.append(start)
         if tag in ("ol", "ul"):
             is_counted = tag == "ol" and "reversed" not in given
             like = given.get("type", "1") if is_counted else ""
             self._lists.append(_List(like, _integer(given.get("start", ""), 1) - 1))
         self._keeps_lines |= tag in ("pre", "textarea")
-        self._changed_height |= may_be_raised
         if self._closed and self._last.isalnum() and not _is_emphasis(tag, given):
             self._is_apart = tag not in _RAISED
         if tag == "table":
@@ -165,11 +168,12 @@ class _Parser(HTMLParser):
         if self._unseen:
             self._unseen = None if tag == self._unseen else self._unseen
             return
-        tag, may_be_raised = self._open[tag].pop() if self._open[tag] else (tag, False)
+        tag, end = self._open[tag].pop() if self._open[tag] else (tag, "")
+        self._pieces.append(end)
         if tag in ("ol", "ul") and self._lists:
             self._lists.pop()
         self._keeps_lines &= tag not in ("pre", "textarea")
-        self._closed, self._changed_height = True, self._changed_height or may_be_raised
+        self._closed = True
         if tag in ("select", "table") and self._outside_select is not None:
             chosen = [text for is_selected, text in self._options if is_selected]
             shown = chosen or [text for _, text in self._options[:1]]
@@ -184,12 +188,9 @@ class _Parser(HTMLParser):
     def handle_data(self, data: str) -> None:
         if self._unseen:
             return
-        # Neighbouring elements are separate words, and 12<sup>50</sup> is not 1250.
-        is_raised = self._changed_height and (self._last + data[:1]).isdecimal()
-        if is_raised or (self._is_apart and data[:1].isalnum()):
+        if self._is_apart and data[:1].isalnum():  # Neighbouring elements are separate words.
             self._pieces.append(" ")
         self._last, self._closed, self._is_apart = data[-1:], False, False
-        self._changed_height = False
         self._pieces.append(data if self._keeps_lines else self._white_space.sub(" ", data))
 
 
@@ -205,6 +206,16 @@ def _text_of_tag(tag: str, given: dict[str, str]) -> str:
     if tag in ("td", "th", "textarea"):
         return " "
     return " ~~" if tag in _STRUCK else "\n" if tag == "tr" or _BLOCK.fullmatch(tag) else ""
+
+
+def _marks_of_height(tag: str, given: dict[str, str]) -> tuple[str, str]:
+    """Return the marks for the start and the end of an element."""
+    style = given.get("style", "")
+    if tag == "sup" or _SUPERSCRIPT_STYLE.search(style):
+        return UP, DOWN
+    # Any class may be raised by a stylesheet, which is often in another file.
+    may_be_raised = tag in _RAISED or given.get("class") or _RAISED_STYLE.search(style)
+    return (EDGE, EDGE) if may_be_raised else ("", "")
 
 
 def _is_emphasis(tag: str, given: dict[str, str]) -> bool:
@@ -231,6 +242,6 @@ def _integer(written: str, default: int) -> int:
 
 
 def _tidy(pieces: list[str]) -> str:
-    lines = "".join(pieces).split("\n")
+    lines = set_apart("".join(pieces)).split("\n")
     cells = (map(str.split, line.rstrip().split("\t")) for line in lines if line.strip())
     return "\n".join("\t".join(map(" ".join, each)) for each in cells)

@@ -1,18 +1,21 @@
-"""Marks the struck text in a workbook's cells, and sets raised text apart."""
+"""Reads the fonts of a workbook's cells, for struck text, raised text and symbols."""
 
 from __future__ import annotations
 
 import io
 import re
 from typing import Any
+from xml.etree.ElementTree import fromstring
+from xml.sax.saxutils import escape
 from zipfile import ZIP_DEFLATED, ZipFile
 
-from handrail.batch._documents import cells
+from handrail.batch._documents import cells, heights, symbols
 
 _PARTS = re.compile(r"xl/(sharedStrings|worksheets/[^/]*)\.xml")
 # Matches a run's font up to the start of its text, and that text.
 _RUN = re.compile(rb"(rPr>(?:\s*+<[^<>]*/>)*+\s*+</[\w:]*rPr>\s*+<[^<>]*+>)([^<]*+)")
-_ON = rb"\b(?![^>]*val=.(?:0|false|baseline))"
+_FONT_NAME = re.compile(r"rFont\s+val=.([^\"']*)")
+_ON = r"\b(?![^>]*val=.(?:0|false|baseline))"
 _OWN_FONT = "\ufdd0"  # This noncharacter surrounds text to which the cell's font does not apply.
 
 
@@ -29,12 +32,14 @@ def with_marks(archive: ZipFile) -> bytes | None:
 
 
 def _marked(run: re.Match[bytes]) -> bytes:
-    font, text = run.groups()
-    if text.strip() and re.search(b"strike" + _ON, font):
-        text = b" ~~%b~~ " % text.strip()
-    elif re.search(b"vertAlign" + _ON, font):
-        text = b" %b " % text
-    return font + _OWN_FONT.encode() + text + _OWN_FONT.encode()
+    font, text = run[1].decode(), fromstring(b"<t>%b</t>" % run[2]).text or ""
+    if name := _FONT_NAME.search(font):
+        text = symbols.shown(text, name[1])
+    if text.strip() and re.search("strike" + _ON, font):
+        text = f" ~~{text.strip()}~~ "
+    elif re.search("vertAlign" + _ON, font):
+        text = heights.marked(text, 1 if "superscript" in font else -1)
+    return f"{font}{_OWN_FONT}{escape(text)}{_OWN_FONT}".encode()
 
 
 def value_of(cell: Any) -> Any:
@@ -42,6 +47,8 @@ def value_of(cell: Any) -> Any:
     if (value := cells.value_of(cell)) is None:
         return None
     pieces = cells.as_text(value).split(_OWN_FONT)
+    if cell.data_type == "s":
+        pieces[::2] = (symbols.shown(each, cell.font.name or "") for each in pieces[::2])
     if cell.font.strike:
         pieces[::2] = (f" ~~{each.strip()}~~ " if each.strip() else each for each in pieces[::2])
-    return "".join(pieces)
+    return heights.set_apart("".join(pieces))

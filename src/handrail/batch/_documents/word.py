@@ -1,4 +1,4 @@
-"""Rewrites a Word file, so that Mammoth reads what it would otherwise leave out or run together."""
+"""Reads a Word file with Mammoth, after rewriting what that would leave out or run together."""
 
 from __future__ import annotations
 
@@ -8,13 +8,20 @@ from collections.abc import Iterator
 from xml.etree.ElementTree import Element, SubElement, fromstring, tostring
 from zipfile import ZipFile
 
-from handrail.batch._documents.numerals import numeral
+from handrail._core.errors import import_extra
+from handrail.batch._documents import symbols
+from handrail.batch._documents.document import picture
+from handrail.batch._documents.html import html_text
+from handrail.batch._documents.markup import attribute, find, keep_one_version, name_of, value
+from handrail.batch._documents.word_lists import Lists
+from handrail.batch._documents.word_styles import Styles
 
 MAIN_PART = re.compile(r"word/document\d*\.xml")
-# Each of these is renamed to something that Mammoth reads. Hidden text is set apart as if raised.
+_NOTES = re.compile(r"word/(footnotes|endnotes|comments)\d*\.xml")
+_MARGINS = re.compile(r"word/(header|footer)\d*\.xml")
+_STYLE_MAP = "comment-reference => sup\nr.Up => sup\nr.Down => sub\np => p:fresh"
+# Each of these is renamed to something that Mammoth reads.
 _RENAMED = {
-    rb'<w:position w:val="-?[1-9][^>]*/>|<w:vanish ?/>': rb'<w:vertAlign w:val="superscript"/>',
-    rb'(<w:strike [^>]*/>)?<w:dstrike( w:val="(1|true|on)")? ?/>': rb"<w:strike/>",
     rb"<w:(br|cr)\b[^>]*/>": rb"<w:br/>",
     rb"<w:ptab\b[^>]*/>": rb"<w:tab/>",
     rb"</m:t>": rb" </m:t>",
@@ -22,150 +29,127 @@ _RENAMED = {
     rb"(</?)m:([rt])\b": rb"\1w:\2",
     rb"(</?)(?:w:(?:fldSimple|dir|bdo)|m:\w+)\b": rb"\1w:smartTag",
 }
-_NUMERALS = {
-    "lowerLetter": "a",
-    "upperLetter": "A",
-    "lowerRoman": "i",
-    "upperRoman": "I",
-    "decimalZero": "01",
-}
+# Mammoth skips an element that it does not know, so any other that holds text becomes a
+# `smartTag`, which it reads through.
+_MEANINGFUL = re.compile("body|p|r|t|tbl|tr|tc|sdt|sdtContent|pict|footnote|endnote|comment")
 
 
-def for_mammoth(archive: ZipFile) -> io.BytesIO:
-    """Return a copy of a Word file's XML parts, rewritten."""
-    with ZipFile(prepared := io.BytesIO(), "w") as copy:
-        for name in archive.namelist():
-            if name.endswith((".xml", ".rels")):
-                xml = archive.read(name)
-                for old, new in _RENAMED.items():
-                    xml = re.sub(old, new, xml)
-                copy.writestr(name, _spelt_out(xml, archive) if MAIN_PART.fullmatch(name) else xml)
-    return prepared
+def texts_of(archive: ZipFile) -> Iterator[str]:
+    """Yield the body with its notes, and then each header and footer that differs."""
+    parts = {n: archive.read(n) for n in archive.namelist() if n.endswith((".xml", ".rels"))}
+    # Mammoth is not given these two, since the rewriter applies them.
+    styles, numbering = (
+        fromstring(parts.pop(f"word/{name}.xml", b"<none/>")) for name in ("styles", "numbering")
+    )
+    rewriter = _Rewriter(Styles(styles), numbering)
+    stories = (name for name in parts if MAIN_PART.fullmatch(name) or _NOTES.fullmatch(name))
+    yield _converted(parts | {name: _xml(rewriter.rewritten(parts[name])) for name in stories})
+    margins = []
+    for name in sorted(filter(_MARGINS.fullmatch, parts)):
+        body = rewriter.rewritten(parts[name])
+        body.tag = body.tag.removesuffix(name_of(body)) + "body"
+        (root := Element("document")).append(body)
+        links = parts.get(name.replace("/", "/_rels/") + ".rels", b"<none/>")
+        alone = {"word/document.xml": _xml(root), "word/_rels/document.xml.rels": links}
+        margins.append(_converted(alone))
+    yield from dict.fromkeys(margins)
 
 
-def _spelt_out(xml: bytes, archive: ZipFile) -> bytes:
-    """Write in the list numbers, the choices of drop-down fields, and the cells that rows skip."""
-    root, lists = fromstring(xml), _Lists(archive)
-    w = root.tag.removesuffix("document")
-    for element in _shown(root):
-        if element.tag == f"{w}p" and (label := lists.next_label(element)):
-            element.insert(0, run := Element(f"{w}r"))
-            SubElement(run, f"{w}t").text = f"{label}\t"
-        elif element.tag == f"{w}r" and (menu := element.find(".//{*}ddList")) is not None:
-            chosen = int(_value(menu, "result") or _value(menu, "default") or 0)
-            for entry in menu.findall("{*}listEntry")[chosen : chosen + 1]:
-                SubElement(element, f"{w}t").text = _attribute(entry, "val")
-        elif element.tag == f"{w}tr" and int(skipped := _value(element, "trPr/gridBefore") or 0):
-            element.insert(0, cell := Element(f"{w}tc"))
-            SubElement(SubElement(cell, f"{w}tcPr"), f"{w}gridSpan", {f"{w}val": str(skipped)})
+def _converted(parts: dict[str, bytes]) -> str:
+    mammoth = import_extra("mammoth", "office")
+    with ZipFile(file := io.BytesIO(), "w") as archive:
+        for name, xml in parts.items():
+            archive.writestr(name, xml)
+    html = mammoth.convert_to_html(
+        file,
+        style_map=_STYLE_MAP,
+        include_embedded_style_map=False,
+        convert_image=mammoth.images.img_element(lambda _: {}),
+    )
+    return html_text(html.value, keep_tabs=True)
+
+
+def _xml(root: Element) -> bytes:
     return tostring(root, "unicode").encode()
 
 
-def _shown(parent: Element) -> Iterator[Element]:
-    """Yield the elements in order, without deleted rows and the second copy of a text box."""
-    for element in list(parent):
-        if not element.tag.endswith("}Choice") and _find(element, "trPr/del") is None:
-            yield element
-            yield from _shown(element)
+class _Rewriter:
+    """Writes out what Word works out, such as list numbers and the formatting from styles."""
 
+    def __init__(self, styles: Styles, numbering: Element) -> None:
+        self._styles, self._lists = styles, Lists(numbering, styles)
+        self._w = ""  # This is the part's namespace, as it starts a tag.
 
-class _Lists:
-    """Counts the paragraphs of a file's automatic lists."""
+    def rewritten(self, xml: bytes) -> Element:
+        for old, new in _RENAMED.items():
+            xml = re.sub(old, new, xml)
+        keep_one_version(root := fromstring(xml))
+        self._w = root.tag.removesuffix(name_of(root))
+        self._lists.restart()
+        for child in root:
+            self._rewrite(child, "", [])
+        return root
 
-    def __init__(self, archive: ZipFile) -> None:
-        numbering, styles = (
-            fromstring(archive.read(name)) if name in archive.namelist() else Element("")
-            for name in ("word/numbering.xml", "word/styles.xml")
-        )
-        self._styles = _by(styles, "style", "styleId")
-        self._lists = _by(numbering, "num", "numId")
-        self._definitions = _by(numbering, "abstractNum", "abstractNumId")
-        self._of_style = {_value(each, "styleLink"): each for each in self._definitions.values()}
-        # Lists with one definition count on from each other. Each count is under its level.
-        self._counts: dict[Element, dict[int, int]] = {}
-        self._restarted: set[Element] = set()
+    def _rewrite(self, element: Element, style: str, readings: list[str]) -> bool:
+        """Rewrite an element, and return whether it holds text.
 
-    def next_label(self, paragraph: Element) -> str:
-        """Count a paragraph, and return its label, such as "2.1" or "(a)". A bullet has none."""
-        sources = self._with_styles(paragraph)
-        list_id, stated = (
-            next(filter(None, (_value(each, f"pPr/numPr/{name}") for each in sources)), "")
-            for name in ("numId", "ilvl")
-        )
-        if (instance := self._lists.get(list_id)) is None or any(
-            _find(paragraph, f"pPr/rPr/{change}") is not None for change in ("del", "moveFrom")
-        ):
-            return ""
-        definition = self._definitions.get(_value(instance, "abstractNumId"), instance)
-        if link := _value(definition, "numStyleLink"):
-            definition = self._of_style.get(link, definition)
-        overrides = _by(instance, "lvlOverride", "ilvl")
-        levels = _by(definition, "lvl", "ilvl")
-        for override in overrides.values():
-            levels |= _by(override, "lvl", "ilvl")
-        if not stated and (style := _value(paragraph, "pPr/pStyle")):
-            stated = next((at for at in levels if _value(levels[at], "pStyle") == style), "")
-        if (stated := stated or "0") not in levels:
-            return ""
-        counts = self._counts.setdefault(definition, {})
-        self._count(counts, int(stated), levels, overrides)
-        return _label(levels[stated], levels, counts)
+        `style` is that of its paragraph, and `readings` gathers the ruby of that paragraph.
+        """
+        name, label = name_of(element), ""
+        if name in ("del", "moveFrom") or (name == "tr" and find(element, "trPr/del") is not None):
+            return False
+        if name == "p":
+            style, readings = value(element, "pPr/pStyle"), []
+            label = self._lists.next_label(element)
+        elif name == "r" and find(element, "ruby") is not None:
+            name = "smartTag"  # The runs inside it have their own formatting.
+        elif name == "r":
+            self._rewrite_run(element, style)
+        elif name == "rt":
+            readings.append("".join(each.text or "" for each in element.iterfind(".//{*}t")))
+            element.clear()
+        elif name == "tr" and int(skipped := value(element, "trPr/gridBefore") or 0):
+            element.insert(0, cell := Element(f"{self._w}tc"))
+            self._set(SubElement(cell, f"{self._w}tcPr"), "gridSpan", str(skipped))
+        has_text = name == "t"
+        for child in element:
+            has_text |= self._rewrite(child, style, readings)
+        if label:
+            element.insert(0, self._run(f"{label}\t"))
+        if name == "p":  # In its place, a reading would split the name that it stands over.
+            element.extend([self._run(f" ({each})") for each in readings if each])
+        if has_text and name == "drawing":
+            name = "pict"
+            element.extend([self._run(picture()) for _ in element.iterfind(".//{*}blip")])
+        if has_text:
+            element.tag = self._w + (name if _MEANINGFUL.fullmatch(name) else "smartTag")
+        return has_text
 
-    def _count(
-        self,
-        counts: dict[int, int],
-        depth: int,
-        levels: dict[str, Element],
-        overrides: dict[str, Element],
-    ) -> None:
-        for name, level in levels.items():
-            at, override = int(name), overrides.get(name, level)
-            restart = _value(override, "startOverride")
-            if at > depth:
-                if depth < int(_value(level, "lvlRestart") or at):
-                    counts.pop(at, None)
-            elif at not in counts or (restart and override not in self._restarted):
-                counts[at] = int(restart or _value(level, "start") or 0)
-                self._restarted.add(override)
-            elif at == depth:
-                counts[at] += 1
+    def _rewrite_run(self, run: Element, style: str) -> None:
+        look = self._styles.look_of(run, style)
+        for child in run:
+            if (name := name_of(child)) == "t":
+                child.text = symbols.shown(child.text or "", look.font)
+            elif name == "sym":
+                character = chr(int(attribute(child, "char"), 16))
+                child.text = symbols.shown(character, attribute(child, "font") or look.font)
+                child.tag = f"{self._w}t"
+        if (menu := find(run, "fldChar/ffData/ddList")) is not None:
+            chosen = int(value(menu, "result") or value(menu, "default") or 0)
+            for entry in menu.findall("{*}listEntry")[chosen : chosen + 1]:
+                SubElement(run, f"{self._w}t").text = attribute(entry, "val")
+        properties = Element(f"{self._w}rPr")
+        if look.is_struck:
+            self._set(properties, "strike", "1")
+        if look.script != "baseline":
+            self._set(properties, "vertAlign", look.script)
+        if look.shift or look.is_hidden:  # Hidden text is set apart as if it were raised.
+            self._set(properties, "rStyle", "Down" if look.shift < 0 else "Up")
+        run[:] = [properties, *(child for child in run if name_of(child) != "rPr")]
 
-    def _with_styles(self, paragraph: Element) -> list[Element]:
-        """Return a paragraph, its style, and the styles that this is based on."""
-        found, name = [paragraph], _value(paragraph, "pPr/pStyle")
-        while (style := self._styles.get(name)) is not None and style not in found:
-            found.append(style)
-            name = _value(style, "basedOn")
-        return found
+    def _set(self, properties: Element, name: str, setting: str) -> None:
+        SubElement(properties, self._w + name, {f"{self._w}val": setting})
 
-
-def _label(level: Element, levels: dict[str, Element], counts: dict[int, int]) -> str:
-    def number(slot: re.Match[str]) -> str:
-        at = int(slot[1]) - 1
-        kind = _value(levels.get(str(at), level), "numFmt")
-        if at not in counts or kind in ("none", "bullet"):
-            return ""
-        like = _NUMERALS.get(kind, "1")
-        is_in_digits = like.isalpha() and _find(level, "isLgl") is not None
-        return numeral(counts[at], "1" if is_in_digits else like)
-
-    is_bullet = _value(level, "numFmt") == "bullet"
-    return "" if is_bullet else re.sub("%([1-9])", number, _value(level, "lvlText"))
-
-
-def _find(element: Element, path: str) -> Element | None:
-    return element.find("{*}" + path.replace("/", "/{*}"))
-
-
-def _value(element: Element, path: str) -> str:
-    return "" if (found := _find(element, path)) is None else _attribute(found, "val")
-
-
-def _attribute(element: Element, name: str) -> str:
-    return element.get(element.tag.partition("}")[0] + "}" + name, "")
-
-
-def _by(parent: Element, tag: str, key: str) -> dict[str, Element]:
-    """Return the children with a tag, under the value of their attribute `key`."""
-    children = parent.iterfind("{*}" + tag)
-    return {name: each for each in children if (name := _attribute(each, key))}
+    def _run(self, text: str) -> Element:
+        SubElement(run := Element(f"{self._w}r"), f"{self._w}t").text = text
+        return run
