@@ -1,7 +1,7 @@
 """Workbooks and Parquet files as input, as people keep them."""
 
 import zipfile
-from datetime import date, datetime
+from datetime import date, datetime, timedelta
 from decimal import Decimal
 
 import openpyxl
@@ -83,7 +83,20 @@ def test_a_number_keeps_the_zeros_and_units_of_its_format(book, out):
     assert pq.read_table(book.with_name("t.parquet"))["text"].to_pylist() == list(shown.values())
 
 
-def test_a_shared_string_is_unescaped_once(book, out):
+def run(text, font=""):
+    return f"<r><rPr>{font}</rPr><t>{text}</t></r>"
+
+
+@pytest.mark.parametrize(
+    ("string", "stored", "shown"),
+    [
+        ("<t>a_x005F_x0020_b_x0009_c</t>", "a_x005F_x0020_b\tc", "a_x0020_b\tc"),
+        (run("$12") + run("99", '<vertAlign val="superscript"/>'), "$1299", "$12 99"),
+        (run("500", "<strike/>") + run("400"), "500400", "~~500~~ 400"),
+        (run("12", "<b/>") + run("50"), "1250", "1250"),
+    ],
+)
+def test_a_shared_string_is_as_shown_and_is_checked_as_stored(book, out, string, stored, shown):
     write_workbook(book, [["text"], [0]])
     rewrite_sheet(book, (b't="n"', b't="s"'))
     kind = "application/vnd.openxmlformats-officedocument.spreadsheetml.sharedStrings+xml"
@@ -93,12 +106,18 @@ def test_a_shared_string_is_unescaped_once(book, out):
     parts["[Content_Types].xml"] = parts["[Content_Types].xml"].replace(
         listed, f'{listed}<Override PartName="/xl/s.xml" ContentType="{kind}"/>'
     )
-    text = "<si><t>a_x005F_x0020_b_x0009_c</t></si>"
+    text = f"<si>{string}</si>"
     parts["xl/s.xml"] = f'<sst xmlns="{openpyxl.xml.constants.SHEET_MAIN_NS}">{text}</sst>'
     with zipfile.ZipFile(book, "w") as new:
         for name, data in parts.items():
             new.writestr(name, data)
-    assert echo_batch(book, out).asked == ["a_x0020_b\tc"]
+    assert echo_batch(book, out).asked == [shown]
+    assert not echo_batch(write_workbook(book, [["text"], [stored]]), out).asked
+
+
+def test_a_duration_has_the_checksum_of_its_earlier_text(book, out):
+    echo_batch(write_workbook(book, [["text"], ["1 day, 13:30:00"]]), out)
+    assert not echo_batch(write_workbook(book, [["text"], [timedelta(hours=37.5)]]), out).asked
 
 
 @pytest.mark.parametrize(

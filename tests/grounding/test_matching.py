@@ -141,6 +141,7 @@ def test_numbers(source, right, wrong):
         ("das ist 1 Billion", "1e12", "1e9"),
         ("sold in millions of homes by 7 shops", "7", "7e6"),
         ("Saldo 12,50 €-\nref 2031/0042", "-12.5", "12.5|2031|42"),
+        ("$4.7 million², 5 bn¹, $6m¹ and €12m²", "4.7e6|5e9|6e6|12", "4.7|5|6|12e6"),
         ("between $3 and $4 million", "3e6|4e6", "4"),
         ("half a million; one and a half million", "500000|1500000", "1e6|1.5"),
         ("$(1.2) million and ($3.4 billion)\n", "-1.2e6|-3.4e9", "1.2e6|3.4e9|-1.2"),

@@ -34,6 +34,7 @@ _ALSO_WORDS = frozenset(
 _ALSO_UNITS = frozenset(["min", "kun", "afe", "tri", "mano", "miler", "lak", "kcr", "京"])
 _SHORT_BUT_SURE = frozenset(["bn", "mn", "tỷ", "εκ"])
 _FOR_MONEY = frozenset(["k", "m", "mm", "b", "t", "tn", "md", "mi", "bi", "tr", "cr", "м"])
+_NOTE_MARK = re.compile(r"(?!(?<=m)[²³]\Z)[⁰¹²³⁴-⁹]{1,3}\Z")  # But m² is a unit.
 _UNSPACED = re.compile(UNSPACED_SCRIPTS)
 _STARTS_A_WORD = re.compile("千[克米瓦卡焦葉]|兆[瓦赫帕]|百分|만[큼료]")
 
@@ -137,6 +138,7 @@ class Scales:
         if not (match := _NEXT_WORD.match(plain, end)):
             return None
         at, written = match.start(2), self._text.original[slice(*match.span(2))]
+        written = _NOTE_MARK.sub("", written)
         if _UNSPACED.match(written):  # No space shows where the word ends.
             written = next((written[:n] for n in range(8, 0, -1) if written[:n] in _words()), "")
         word, gap, last = _key(written), match[1], at + len(written)

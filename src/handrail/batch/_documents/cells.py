@@ -8,7 +8,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from datetime import date, datetime, time, timedelta
 from itertools import islice
-from typing import IO, Any
+from operator import attrgetter
+from typing import IO, Any, Self
 
 from handrail._core.errors import import_extra
 from handrail._core.faults import Fault
@@ -35,8 +36,23 @@ class WithUnit:
         return self.text
 
 
-def load(file: IO[bytes], *, values: bool) -> Any:
-    """Open a workbook, for its saved `values` or else for its formulas."""
+class Shown(str):
+    """What a cell shows, where that is not the text that it stores."""
+
+    stored: str
+
+    def __new__(cls, text: str, stored: str) -> Self:
+        (shown := super().__new__(cls, text)).stored = stored
+        return shown
+
+
+def load(
+    file: IO[bytes], *, values: bool, text_of: Callable[[Any], str] = attrgetter("content")
+) -> Any:
+    """Open a workbook, for its saved `values` or else for its formulas.
+
+    `text_of` reads a shared string, which may have runs in several fonts.
+    """
     excel = import_extra("openpyxl.reader.excel", "excel")
     from openpyxl.cell.text import Text
     from openpyxl.xml.functions import iterparse
@@ -49,7 +65,7 @@ def load(file: IO[bytes], *, values: bool) -> Any:
             with reader.archive.open(part.PartName[1:]) as xml:
                 for _, node in iterparse(xml):
                     if node.tag.endswith("}si"):
-                        reader.shared_strings.append(Text.from_tree(node).content)
+                        reader.shared_strings.append(text_of(Text.from_tree(node)))
                         node.clear()
 
     reader.read_strings = read_strings
@@ -93,14 +109,16 @@ def value_of(cell: Any) -> Any:
     value = cell.value
     if cell.data_type == "e":
         return Fault((), "type", f"the cell holds the error {value}")
+    if isinstance(value, Shown):
+        return Shown(_unescaped(value), _unescaped(value.stored))
     if isinstance(value, str):
-        return _ESCAPE.sub(lambda code: chr(int(code[1], 16)), value)
+        return _unescaped(value)
     if isinstance(value, float):  # A sheet shows 15 digits, so its 0.1 + 0.2 is 0.3.
         value = int(value) if value.is_integer() and abs(value) < 2**53 else float(f"{value:.15g}")
     if type(value) in (int, float) and cell.number_format != "General":
         return _formatted(value, cell.number_format)
     if isinstance(value, timedelta):
-        return number_formats.elapsed(value, cell.number_format)
+        return Shown(number_formats.elapsed(value, cell.number_format), str(value))
     if isinstance(value, datetime) and value.time() == time():
         return value if "h" in cell.number_format.lower() else value.date()
     return value
@@ -113,6 +131,10 @@ def as_text(value: Any) -> str:
     if isinstance(value, date | time):
         return value.isoformat()
     return "" if value is None else str(value)
+
+
+def _unescaped(text: str) -> str:
+    return _ESCAPE.sub(lambda code: chr(int(code[1], 16)), text)
 
 
 def _formatted(number: int | float, number_format: str) -> int | float | str | WithUnit:

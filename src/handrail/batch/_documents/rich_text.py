@@ -16,6 +16,7 @@ _PARTS = re.compile(r"xl/(sharedStrings|worksheets/[^/]*)\.xml")
 _RUN = re.compile(rb"(rPr>(?:\s*+<[^<>]*/>)*+\s*+</[\w:]*rPr>\s*+<[^<>]*+>)([^<]*+)")
 _FONT_NAME = re.compile(r"rFont\s+val=.([^\"']*)")
 _ON = r"\b(?![^>]*val=.(?:0|false|baseline))"
+_HEIGHTS = {"superscript": 1, "subscript": -1}
 _OWN_FONT = "\ufdd0"  # This noncharacter surrounds text to which the cell's font does not apply.
 
 
@@ -33,13 +34,29 @@ def with_marks(archive: ZipFile) -> bytes | None:
 
 def _marked(run: re.Match[bytes]) -> bytes:
     font, text = run[1].decode(), fromstring(b"<t>%b</t>" % run[2]).text or ""
-    if name := _FONT_NAME.search(font):
-        text = symbols.shown(text, name[1])
-    if text.strip() and re.search("strike" + _ON, font):
-        text = f" ~~{text.strip()}~~ "
-    elif re.search("vertAlign" + _ON, font):
-        text = heights.marked(text, 1 if "superscript" in font else -1)
+    name = found[1] if (found := _FONT_NAME.search(font)) else ""
+    height = (1 if "superscript" in font else -1) if re.search("vertAlign" + _ON, font) else 0
+    text = _in_font(text, name, bool(re.search("strike" + _ON, font)), height)
     return f"{font}{_OWN_FONT}{escape(text)}{_OWN_FONT}".encode()
+
+
+def _in_font(text: str, name: str, is_struck: bool, height: int) -> str:
+    text = symbols.shown(text, name)
+    return f" ~~{text.strip()}~~ " if is_struck and text.strip() else heights.marked(text, height)
+
+
+def text_of(string: Any) -> str:
+    """Return a shared string with the marks of its runs, for a workbook read as a stream."""
+    runs = (
+        _in_font(run.t, font.rFont or "", font.strike, _HEIGHTS.get(font.vertAlign, 0))
+        if (font := run.rPr)
+        else run.t
+        for run in string.r
+        if run.t
+    )
+    stored: str = string.content
+    text = heights.set_apart((string.t or "") + "".join(runs)) if string.r else stored
+    return stored if text == stored else cells.Shown(text.strip(), stored)
 
 
 def value_of(cell: Any) -> Any:

@@ -15,7 +15,7 @@ from jiter import from_json
 from handrail._core.faults import Fault, show_key
 from handrail._core.messages import Attachment
 from handrail._core.results import Failure, failed
-from handrail.batch._documents.cells import WithUnit
+from handrail.batch._documents.cells import Shown, WithUnit
 
 # This many characters hold the largest reply that a contract reads, once it is escaped.
 LONGEST_ROW = 64 * 2**20
@@ -113,13 +113,15 @@ def required_field(fields: Fields, name: str) -> Any:
         raise BadRow(Fault((name,), "missing", f"missing or null; the row has {others}"))
     if type(value) is Fault:
         raise BadRow(Fault((name,), value.kind, value.message))
-    return value.text if type(value) is WithUnit else value
+    return str(value) if type(value) in (WithUnit, Shown) else value
 
 
 def checksum(content: Content) -> int:
     """Return the checksum that reveals a change to a row. Job files store it."""
     if isinstance(content, str):
         return crc32(content.rstrip().encode("utf-8", "surrogatepass"))
-    # A cell's unit is left out, as it is from the checksums in older job files.
+    # A cell counts as what it stores, so that a change in how it is shown refuses no job.
+    if isinstance(content, dict) and Shown in map(type, content.values()):
+        content = {name: getattr(each, "stored", each) for name, each in content.items()}
     stored = json.dumps(content, default=lambda each: getattr(each, "number", None))
     return crc32(stored.encode())

@@ -11,8 +11,9 @@ from typing import Any
 
 from handrail._core.errors import DefinitionError
 from handrail._core.faults import Fault
-from handrail.batch._documents.cells import as_text, load, rows_of, value_of, values_of
+from handrail.batch._documents.cells import Shown, as_text, load, rows_of, value_of, values_of
 from handrail.batch._documents.damage import checked_zip
+from handrail.batch._documents.rich_text import text_of
 from handrail.batch._inputs.header import HEADER_WITHIN_LINES, Header, Needs, normalize
 from handrail.batch._inputs.rows import Cells, Content
 
@@ -83,7 +84,7 @@ def _open(path: Path, *, values: bool) -> Iterator[Any]:
                     "save the sheet as CSV"
                 )
             checked_zip(file)
-            with closing(load(file, values=values)) as book:
+            with closing(load(file, values=values, text_of=text_of)) as book:
                 yield book
     except DefinitionError:
         raise
@@ -112,4 +113,5 @@ def _field(value: Any) -> Any:
 
 def _cell(value: Any) -> Any:
     """Return a value for an exported table."""
+    value = str(value) if type(value) is Shown else value
     return value.message if isinstance(value, Fault) else value
