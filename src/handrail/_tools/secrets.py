@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from typing import Any
 
 from handrail._schema.shape import SECRET_MASK
@@ -19,9 +20,9 @@ def without_echoes(call: CallState, value: Any, further: Sequence[Any] = ()) -> 
 
     If the call is settled by a process that does not have its secrets, every text is masked.
     """
-    if not (call.tool.may_take_secrets or further):
+    are_unknown = call.arguments is None and _had_secrets(call)
+    if not (call.tool.may_take_secrets or further or are_unknown):
         return value
-    are_unknown = call.tool.may_take_secrets and call.arguments is None
     secrets = _texts([*further, *(() if call.arguments is None else call.secrets)])
     escaped = (json.dumps(s, ensure_ascii=a)[1:-1] for s in secrets for a in (True, False))
     spellings = sorted({*secrets, *escaped}, key=len, reverse=True)
@@ -43,6 +44,25 @@ def without_echoes(call: CallState, value: Any, further: Sequence[Any] = ()) -> 
     return masked(value) if secrets or are_unknown else value
 
 
+def without_result_secrets(call: CallState, message: str, found: list[Any]) -> str:
+    """Mask what the output's schema marks, in an error's message that is a result as JSON.
+
+    The result may lie at any depth, as inside an MCP tool's response. `found` collects the secrets.
+    """
+    shape, known = call.tool.result_shape, len(found)
+
+    def masked(part: Any) -> Any:
+        if isinstance(part, dict):
+            return shape.masked({key: masked(item) for key, item in part.items()}, found)
+        return list(map(masked, part)) if isinstance(part, list) else part
+
+    with suppress(ValueError, RecursionError):
+        value = masked(json.loads(message)) if shape.has_secrets else None
+        if len(found) > known:
+            return json.dumps(value, ensure_ascii=False)
+    return message
+
+
 def may_reveal_secret(call: CallState, key: str) -> bool:
     """Return whether a key or `exclusive` value quotes a secret, or may be computed from one."""
     if not call.secrets:
@@ -52,6 +72,12 @@ def may_reveal_secret(call: CallState, key: str) -> bool:
     shown = json.dumps(call.shown, ensure_ascii=False)
     is_own = key != call.request.key
     return is_own and any(not (word.isalpha() or word in shown) for word in _WORD.findall(key))
+
+
+def _had_secrets(call: CallState) -> bool:
+    """Ask the record too, since a process that has not met the tool does not know its schema."""
+    stored = call.record.args if call.record else None
+    return call.tool.may_take_secrets or f'"{SECRET_MASK}"' in (stored or "")
 
 
 def _texts(secrets: Iterable[Any], shortest: int = _SHORTEST) -> list[str]:

@@ -33,8 +33,9 @@ from handrail._runtime.offload import offload
 from handrail._runtime.waiting import BLOCKING, discard
 from handrail._tools import recording
 from handrail._tools.attempts import GRACE, check_output, note_outcome
+from handrail._tools.external import Returned
 from handrail._tools.replay import stored_result
-from handrail._tools.secrets import without_echoes
+from handrail._tools.secrets import without_echoes, without_result_secrets
 from handrail._tools.state import CallState
 from handrail._tools.tool import DEFERRED_SECONDS
 
@@ -190,12 +191,14 @@ def _without_secrets(call: CallState, error: Error) -> Error:
     in_result: list[Any] = []
     with suppress(*CRASHES):
         returned = call.returned
+        returned = returned.value if isinstance(returned, Returned) else returned
         as_json(vars(returned) if hasattr(returned, "__dict__") else returned, in_result)
     faults = (
         replace(fault, message=without_echoes(call, fault.message, in_result))
         for fault in error.faults
     )
-    message = without_echoes(call, error.message, in_result)
+    message = without_result_secrets(call, error.message, in_result)
+    message = without_echoes(call, message, in_result)
     return replace(error, message=message, faults=tuple(faults))
 
 
