@@ -58,4 +58,4 @@ def test_another_gate_settles_a_deferred_call_once(journal):
     assert (outcome.id, outcome.result.data, outcome.text) == (id, "drawn", None)
     assert other.settle_deferred("draw", ORIGIN, "late") is None
     again = other.settle_deferred("draw", ORIGIN, "late", recheck=True)
-    assert again.result.data == "late" and [call.data for call in journal.calls()] == ["drawn"]
+    assert again.result.data == "late" and [call.data for call in journal.calls()] == ["late"]

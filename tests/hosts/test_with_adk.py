@@ -6,8 +6,9 @@ from google.adk.plugins import BasePlugin
 from google.adk.runners import Runner
 from google.adk.tools import LongRunningFunctionTool
 from google.genai import types
+from pydantic import BaseModel, SecretStr
 
-from handrail import rules
+from handrail import Caller, rules
 from tests.hosts.guarded import Adk
 
 EXPORT, SHIP = (("export", {"table": "orders"}), ("ship", {}))
@@ -112,3 +113,80 @@ def test_another_plugin_reads_the_message_too(make, journal, step):
         assert "output_validation" in host.told[0] and len(host.told) == 1
         host.say("Hello.")
         assert "output_validation" in host.told[0] and len(host.told) == 1
+
+
+def states(journal):
+    return [(call.state, call.data) for call in journal.calls()]
+
+
+@pytest.mark.parametrize(("later", "state"), [(SHIP, "succeeded"), (EXPORT, "refused")])
+def test_a_reused_id_does_not_take_the_result(make, journal, later, state):
+    (host := make()).say(EXPORT)
+    host.script.ids.clear()
+    host.say(later)
+    deliver(host, {"rows": 9})
+    assert states(journal)[0] == ("succeeded", {"rows": 9}) and states(journal)[1][0] == state
+
+
+def test_one_result_settles_one_of_two_open_calls_with_its_id(make, journal):
+    (host := make()).say(EXPORT)
+    host.script.ids.clear()
+    host.say(("export", {"table": "users"}))
+    deliver(host, {"rows": 2})
+    assert states(journal) == [("running", None), ("succeeded", {"rows": 2})]
+    deliver(host, {"rows": 1})
+    assert states(journal) == [("succeeded", {"rows": 1}), ("succeeded", {"rows": 2})]
+
+
+def test_a_second_result_corrects_the_record_or_gives_way_to_it(make, journal):
+    (host := make()).say(EXPORT)
+    deliver(host, {"error": "Busy."})
+    deliver(host, {"rows": 9})
+    assert host.told == ['{"rows": 9}'] and states(journal) == [("succeeded", {"rows": 9})]
+    deliver(host, {"error": "Busy."})
+    assert host.told[0].startswith(r'{"result": "{\"rows\":9}')
+    assert states(journal) == [("succeeded", {"rows": 9})]
+
+
+def test_a_result_settles_a_call_whose_start_gave_no_answer(tmp_path, journal):
+    def export(table: str) -> None:
+        raise TimeoutError
+
+    (host := Adk(tmp_path, [LongRunningFunctionTool(export)], journal=journal)).say(EXPORT)
+    assert states(journal) == [("unknown", None)]
+    host.restart()
+    deliver(host, {"rows": 9})
+    assert states(journal) == [("succeeded", {"rows": 9})]
+
+
+def test_a_result_from_another_caller_is_checked(make, journal):
+    host = make(export={"output": dict[str, int]})
+    for caller, act in ("ana", lambda: host.say(EXPORT)), ("bot", lambda: deliver(host, {"a": ""})):
+        host.settings["caller"] = Caller(caller)
+        host.restart()
+        act()
+    assert states(journal) == [("failed", None)] and "output_validation" in host.told[0]
+
+
+def test_a_long_first_response_and_a_long_error_are_cut(tmp_path):
+    def export(table: str) -> dict[str, str]:
+        return {"status": "x" * 5000}
+
+    def ship() -> dict[str, str]:
+        return {"error": "z" * 5000}
+
+    options = {"*": {"max_shown_chars": 100}}
+    (host := Adk(tmp_path, [LongRunningFunctionTool(export), ship], options=options)).say(EXPORT)
+    assert "xxx" in host.told[0] and len(host.told[0]) < 300
+    deliver(host, {"error": "y" * 5000})
+    host.say(SHIP)
+    assert "yyy" in host.told[0] and "zzz" in host.told[1] and max(map(len, host.told)) < 300
+
+
+def test_an_error_is_stored_without_the_results_secrets(make, journal):
+    class Link(BaseModel):
+        token: SecretStr
+
+    (host := make(export={"output": Link})).say(EXPORT)
+    deliver(host, {"token": "hunter22", "error": "Expired."})
+    assert journal.calls()[0].error.message == '{"token": "**********", "error": "Expired."}'

@@ -19,6 +19,7 @@ from handrail._schema.graph import copy_json
 from handrail._schema.shape import SECRET_MASK, Shape
 from handrail._tools.dispatcher import Dispatcher
 from handrail._tools.external import CompiledTool, ExternalTool
+from handrail._tools.host import memo_of
 
 # A tool's schema or description may differ from run to run, and this many versions are kept.
 _MAX_VERSIONS = 16
@@ -81,8 +82,10 @@ class Catalog:
         options = self._options.of(row.tool)
         if row.server_id:
             return None
-        output = Contract.from_schema(json.loads(row.output or "[true]")[0], formats=False)
-        external = ExternalTool(row.tool, {"type": "object"})
+        memo = memo_of(row)
+        schemas = row.output or memo.get("output") or "[true]"
+        output = Contract.from_schema(json.loads(schemas)[0], formats=False)
+        external = ExternalTool(row.tool, {"type": "object"}, output_schema=memo.get("secrets"))
         tool = self._define(external, rules=(), files=(), output=options.get("output") or output)
         if row.args and f'"{SECRET_MASK}"' not in row.args:
             tool.remember_arguments(row.id, tool.check_arguments(row.args, False)[0])

@@ -118,6 +118,7 @@ class CompiledTool(Tool):
         if not (policy.is_sensitive or policy.attempts > 1 or _MARKS & options.keys()):
             policy.read_only = hints.get("readOnlyHint") is True
             policy.idempotent = policy.read_only or hints.get("idempotentHint") is True
+        self.counts_jobs = policy.max_concurrency is not None
         self.data_to_record = lambda data: unpack(data)[0]
         # A replay gives plain JSON, so only this copy keeps the result's type.
         self._typed, self.output_schemas = copy(self), self.output_schemas

@@ -11,10 +11,7 @@ from threading import Lock
 from typing import Any, TypeVar, cast
 
 from handrail._core.errors import DefinitionError, ToolDeferred
-from handrail._core.results import (
-    Result,
-    new_id,
-)
+from handrail._core.results import Result, new_id, note_for_model
 from handrail._journal import calls, clock
 from handrail._journal.calls import Row, digest_of, scope_of
 from handrail._journal.database import JournalError, Transaction
@@ -22,17 +19,15 @@ from handrail._journal.decisions import is_id
 from handrail._journal.identity import Place
 from handrail._journal.journal import Journal
 from handrail._journal.records import CallRecord
-from handrail._journal.states import SETTLED
 from handrail._policy.context import Caller
 from handrail._policy.copying import duplicate
 from handrail._policy.options import ToolOptions
 from handrail._policy.table import Options
 from handrail._runtime.waiting import ASYNC, BLOCKING, Waiter, run_blocking
 from handrail._tools import injection, wrapping
-from handrail._tools.attempts import check_output, note_outcome
-from handrail._tools.call import run_pipeline
 from handrail._tools.catalog import Catalog, run_elsewhere
 from handrail._tools.conversation import Conversation, caller_in, record_user_texts
+from handrail._tools.deferred import Jobs, as_on_record, conclude, free_slots, is_answered
 from handrail._tools.dispatcher import Dispatcher, read_settings, run_observed
 from handrail._tools.external import ExternalTool
 from handrail._tools.gate_results import Admission, CallOutcome, outcome_of, text_of
@@ -88,6 +83,7 @@ class Gate:
         self._options = Options(options, file)
         self._host = Host(self._dispatcher, caller, conversation, can_pause=True)
         self._catalog = Catalog(self._dispatcher, self._options)
+        self._jobs = Jobs(self._host)
         for name in self._options.tables:  # This refuses an unusable option at once.
             stand_in: Any = self._options.tables[name] | {"name": name, "input": _ANY_OBJECT}
             self._dispatcher.define(run_elsewhere, stand_in)
@@ -330,13 +326,16 @@ class Gate:
 
         Args:
             name: The tool's name.
-            origin: The origin that `call` was given.
-            value: The tool's result.
+            origin: The origin that `call` was given, under any caller. If the history has been
+                rewritten since, its `call_id` is looked for in the caller's conversation.
+            value: The tool's result, or a `Returned`.
             error: Its failure, if it has no result.
-            recheck: Whether to check a further result of a call that has had one. Its record stays.
+            recheck: Whether the result has just arrived, and so cannot have been passed before. It
+                then counts also for a call that has had one, or whose start gave no answer.
 
         Returns:
-            The outcome, or `None` if no such call waits for its result.
+            The outcome, or `None` if no such call waits for its result. If the record keeps an
+            earlier ending, the outcome is a replay of that one.
         """
         return run_blocking(self._settle_deferred(name, origin, value, error, recheck, BLOCKING))
 
@@ -354,9 +353,9 @@ class Gate:
         Args:
             name: The tool's name.
             origin: The origin that `call` was given.
-            value: The tool's result.
+            value: The tool's result, or a `Returned`.
             error: Its failure, if it has no result.
-            recheck: Whether to check a further result of a call that has had one. Its record stays.
+            recheck: Whether the result has just arrived, and so cannot have been passed before.
 
         Returns:
             The outcome, or `None`.
@@ -453,9 +452,12 @@ class Gate:
     ) -> CallOutcome:
         bound = self._catalog.compile(tool).bound_to(start, validate, not waiter.may_block)
         request = self._host.request(tool.name, args, origin, bound, answer)
-        outcome = outcome_of(await self._host.call(request, origin, waiter, may_hold))
+        if bound.throttle and bound.throttle.jobs:
+            await free_slots(bound.throttle, self._dispatcher.store, waiter)
+        call = await self._host.call(request, origin, waiter, may_hold)
+        outcome = outcome_of(call)
         if isinstance(outcome.result.exception, ToolDeferred):
-            await self._host.remember(tool.name, origin, waiter, deferred=True, note=outcome.note)
+            await self._jobs.add(call, origin)
         return outcome
 
     async def _settle_deferred(
@@ -467,18 +469,12 @@ class Gate:
         recheck: bool,
         waiter: Waiter,
     ) -> CallOutcome | None:
-        row = await self._host.record_of(name, origin, waiter)
-        if not (row and (memo := memo_of(row)).get("deferred")):
+        _check_error(error)
+        if (row := await self._jobs.find(name, origin, recheck, waiter)) is None:
             return None
-        try:
-            result = await self._settle(row.id, value, error, waiter)
-        except LookupError:  # It has had its result already.
-            if not recheck:
-                return None
-            call = self._revive(row, waiter)
-            call.store = None
-            result = await _conclude(call, value, error)
-        note = memo.get("note")
+        call = self._revive(row, waiter, may_stand_in=True)
+        result = as_on_record(call, await conclude(call, value, error))
+        note = note_for_model(result)
         return CallOutcome(row.id, result, text_of(result, note), note=note)
 
     async def _add_user_texts(self, texts: Sequence[str], origin: Origin, waiter: Waiter) -> None:
@@ -544,24 +540,23 @@ class Gate:
     async def _settle(
         self, id: str, value: Any, error: BaseException | None, waiter: Waiter
     ) -> Result[Any]:
-        if not (error is None or isinstance(error, BaseException)):
-            raise DefinitionError("error must be an exception, or None")
+        _check_error(error)
         if not is_id(id):
             raise LookupError(f"call {id!r} was not admitted")
         with self._lock:
             call = self._admitted.pop(id, None)
         if call is None:
             row = await self._dispatcher.store.database.run(waiter, _find_unsettled, id)
-            call = self._revive(row, waiter)
+            call = self._revive(row, waiter, may_stand_in="deferred" in memo_of(row))
         elif self._dispatcher.has_journal:
             await _check_unsettled(call, id, waiter)
         call.waiter = waiter
-        return await _conclude(call, value, error)
+        return await conclude(call, value, error)
 
-    def _revive(self, row: Row, waiter: Waiter) -> CallState:
+    def _revive(self, row: Row, waiter: Waiter, may_stand_in: bool) -> CallState:
         dispatcher = self._dispatcher
         tool = dispatcher.tool_of(row)
-        if tool is None and memo_of(row).get("deferred"):  # A guard defines no tools.
+        if tool is None and may_stand_in:  # A guard defines no tools.
             tool = self._catalog.stand_in_for(row)
         if tool is None:
             raise DefinitionError(
@@ -596,10 +591,9 @@ def _on_text(run: Callable[[Any], Any], decode: Callable[[str], Any]) -> Callabl
     return lambda text: run(decode(text))
 
 
-async def _conclude(call: CallState, value: Any, error: BaseException | None) -> Result[Any]:
-    note_outcome(call, "no", (value, error))
-    result: Result[Any] = await run_pipeline(call, (check_output,))
-    return result
+def _check_error(error: object) -> None:
+    if not (error is None or isinstance(error, BaseException)):
+        raise DefinitionError("error must be an exception, or None")
 
 
 async def _check_unsettled(call: CallState, id: str, waiter: Waiter) -> None:
@@ -614,13 +608,10 @@ async def _check_unsettled(call: CallState, id: str, waiter: Waiter) -> None:
 
 
 def _find_unsettled(transaction: Transaction, id: str) -> Row:
-    """Return an admitted call, unless its host has settled it. A person's word is not final."""
+    """Return an admitted call, unless its host has settled it."""
     row = calls.find(transaction, id)
     if row is None or not row.attempts:
         raise LookupError(f"call {id} was not admitted")
-    sql = (
-        "SELECT made_by, action FROM handrail_events WHERE call_id = ? ORDER BY number DESC LIMIT 1"
-    )
-    if row.state in SETTLED and transaction.query(sql, id)[0] in ((None, None), ("tool", None)):
+    if is_answered(transaction, row):
         raise LookupError(f"call {id} is settled already")
     return row

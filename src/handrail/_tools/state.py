@@ -9,7 +9,7 @@ from operator import attrgetter
 from time import perf_counter
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from handrail._core.errors import Executed
+from handrail._core.errors import Executed, ToolDeferred
 from handrail._core.outcomes import CRASHES, CallStopped
 from handrail._core.results import Failure, Result, failed, new_id
 from handrail._journal import clock
@@ -282,5 +282,7 @@ class CallState:
         # An attempt that was given up keeps its slot for as long as it runs.
         if self.abandoned_attempt:
             self.after_attempt(lambda _: throttle.leave(slot, attempted=True))
+        elif self.record and self.tool.counts_jobs and isinstance(self.raised, ToolDeferred):
+            throttle.jobs[slot] = self.record.id
         else:
             throttle.leave(slot, attempted=self.attempts > 0)

@@ -28,6 +28,7 @@ class Throttle:
 
     def after_fork(self) -> None:
         self._running: set[Ticket] = set()
+        self.jobs: dict[Ticket, str] = {}  # The slots that deferred calls keep, with their ids.
         # The lock is reentrant, because the garbage collector may close an abandoned coroutine,
         # which calls `leave`, on a thread that already holds the lock.
         self._lock = RLock()
@@ -55,6 +56,7 @@ class Throttle:
         """Give a slot back. A call that was never `attempted` does not count towards the rate."""
         with self._lock:
             self._running.discard(ticket)
+            self.jobs.pop(ticket, None)
             if not attempted and ticket in self._recent:
                 self._recent.remove(ticket)
 

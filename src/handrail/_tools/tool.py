@@ -56,6 +56,7 @@ class Tool:
     Attributes:
         can_run_alone: Whether handrail can start the tool with no host's call in hand.
         can_be_cancelled: Whether cancelling an async attempt really stops the tool.
+        counts_jobs: Whether a call that is deferred keeps its slot, which its gate then frees.
         time_limit: If the tool runs out of handrail's sight, the seconds that replace a lease.
         options: Those that it was given, except the ones for its name and its contracts.
         find_other: Returns another tool of its toolbox or server by name, if there is one.
@@ -64,6 +65,7 @@ class Tool:
 
     can_run_alone = True
     can_be_cancelled = True
+    counts_jobs = False
     time_limit: float | None = None
     find_other: Callable[[str], Tool | None]
 

@@ -13,7 +13,7 @@ from contextvars import ContextVar
 from dataclasses import replace
 from functools import lru_cache, partial
 from inspect import signature
-from itertools import takewhile
+from itertools import product, takewhile
 from typing import Any, get_args
 from urllib.parse import quote
 from uuid import uuid4
@@ -121,19 +121,26 @@ class AdkPlugin(BasePlugin):  # type: ignore[misc]
         for at, part in enumerate((message and message.parts) or ()):
             if not (answer := part.function_response) or answer.will_continue:
                 continue
-            earlier, later = _split_at_call(context.session, None, answer.id)
-            if not later:
-                continue
-            call = next(each for each in later[0].get_function_calls() if each.id == answer.id)
-            origin = _origin_in(later[0], earlier, answer.id, context)
             value, error = answer.response, _failure_in(answer.response)
-            outcome = await self.gate.settle_deferred_async(
-                call.name, origin, value, error=error, recheck=recheck
-            )
-            if outcome and outcome.text and not error:
+            outcome = await self._settle(answer, error, context, recheck)
+            if outcome and (shown := _late_output(outcome, value, error)) is not value:
                 amended = amended or message.model_copy(deep=True)  # It is the program's own.
-                amended.parts[at].function_response.response = _late_output(outcome, value)
+                amended.parts[at].function_response.response = shown
         return amended
+
+    async def _settle(
+        self, answer: Any, error: ToolError | None, context: Any, recheck: bool
+    ) -> CallOutcome | None:
+        """Give a result to the latest call that still waits, or else to the latest that ran."""
+        calls = _answered_by(answer, context)
+        # A result that may have been taken already must not go on to a second call.
+        tries = product((False, True), calls) if recheck else product([False], calls[:1])
+        for again, (name, origin) in tries:
+            if outcome := await self.gate.settle_deferred_async(
+                name, origin, answer.response, error=error, recheck=again
+            ):
+                return outcome
+        return None
 
     async def _call(self, tool: BaseTool, run_async: Any, args: Any, context: ToolContext) -> Any:
         id, actions, external = context.function_call_id, context.actions, _describe(tool)
@@ -171,10 +178,12 @@ class AdkPlugin(BasePlugin):  # type: ignore[misc]
         if isinstance(result.exception, ToolPaused) and result.exception.__cause__:
             raise result.exception.__cause__
         # With no first response, ADK waits for the result.
-        if isinstance(result.exception, ToolDeferred) and outcome.note and returned[0]:
-            return {"result": returned[0], "note": outcome.note}
-        if isinstance(result.exception, ToolError) and returned:
+        if isinstance(result.exception, ToolDeferred) and returned:
+            return returned[0] and _amended(outcome, returned[0], "result")
+        if isinstance(result.exception, ToolPaused) and returned:
             return returned[0]
+        if isinstance(result.exception, ToolError) and returned:
+            return _amended(outcome, returned[0], "error")
         if outcome.must_pause:
             context.request_confirmation(hint=outcome.text, payload={"handrail": outcome.request})
             actions.skip_summarization = True
@@ -226,8 +235,7 @@ def _failure_in(value: Any, is_served: bool = False) -> ToolError | None:
         return None
     # An MCP tool gives a lost connection as an "error", and its own as "isError".
     is_lost = is_served and "content" not in value
-    text = json.dumps(value, ensure_ascii=False, default=str)
-    return ToolError(text, executed="unknown" if is_lost else None)
+    return ToolError(_as_text(value), executed="unknown" if is_lost else None)
 
 
 def _output(outcome: CallOutcome) -> Any:
@@ -241,12 +249,24 @@ def _output(outcome: CallOutcome) -> Any:
     return {"result": outcome.text}
 
 
-def _late_output(outcome: CallOutcome, value: Any) -> dict[str, Any]:
-    if not outcome.result.success:
-        return {"error": outcome.text}
-    text = json.dumps(value, ensure_ascii=False, default=str)
-    is_whole = outcome.note and replace(outcome, note=None).amended(text) == text
-    return {"result": value, "note": outcome.note} if is_whole else {"result": outcome.text}
+def _late_output(outcome: CallOutcome, value: Any, error: ToolError | None) -> Any:
+    result = outcome.result
+    key = "result" if result.success else "error"
+    if result.meta.replayed or result.exception is not error or not (result.success or error):
+        return {key: outcome.text}
+    return _amended(outcome, value, key)
+
+
+def _amended(outcome: CallOutcome, value: Any, key: str) -> Any:
+    """Return a response as it is, unless it has to be cut or to carry a note."""
+    text = _as_text(value)
+    if replace(outcome, note=None).amended(text) != text:
+        return {key: outcome.amended(text)}
+    return {key: value, "note": outcome.note} if outcome.note else value
+
+
+def _as_text(value: Any) -> str:
+    return json.dumps(value, ensure_ascii=False, default=str)
 
 
 def _describe(tool: BaseTool) -> ExternalTool:
@@ -326,12 +346,28 @@ def _origin_in(reply: Event, earlier: list[Event], id: str, context: ReadonlyCon
     return common(run=str(run), reply=reply.id, call_id=id, seen=seen, before=before, stop=stop)
 
 
-def _split_at_call(session: Any, agent: str | None, id: Any) -> tuple[list[Event], list[Event]]:
+def _answered_by(answer: Any, context: Any) -> list[tuple[str, Origin]]:
+    """Return the long-running calls that a response may answer, latest first."""
+    events = context.session.events
+    calls = [
+        (at, call.name)
+        for at, event in enumerate(events)
+        for call in event.get_function_calls()
+        if call.id == answer.id
+    ]
+    # ADK goes by the id alone, so it shows the model a response with a wrong name too.
+    named = [(at, name) for at, name in calls if name == answer.name] or calls[-1:]
+    return [
+        (name, _origin_in(events[at], events[:at], answer.id, context))
+        for at, name in reversed(named)
+        if answer.id in (events[at].long_running_tool_ids or ())
+    ]
+
+
+def _split_at_call(session: Any, agent: str, id: Any) -> tuple[list[Event], list[Event]]:
     """Split the events before the agent's latest reply with this call. Providers reuse ids."""
     for at, event in reversed(list(enumerate(events := session.events))):
-        if agent in (event.author, None) and any(
-            call.id == id for call in event.get_function_calls()
-        ):
+        if event.author == agent and any(call.id == id for call in event.get_function_calls()):
             return events[:at], events[at:]
     return events, []
 

@@ -25,8 +25,6 @@ from handrail._tools.host import Origin
 class Guard(Gate):
     """A gate that one framework's hooks call. `guard.gate` gives it to the program, to recover."""
 
-    has_deferred = False  # A tool has deferred a call, so results may now come from elsewhere.
-
     def __init__(self, *arguments: Any, **keywords: Any) -> None:
         super().__init__(*arguments, **keywords)
         self._unguarded: set[str] = set()

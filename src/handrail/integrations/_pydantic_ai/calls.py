@@ -85,6 +85,12 @@ def latest_reply(messages: Sequence[ModelMessage]) -> ModelResponse | None:
     return next((each for each in reversed(messages) if isinstance(each, ModelResponse)), None)
 
 
+def after_latest_reply(messages: Sequence[ModelMessage]) -> range:
+    """Return the places of the requests that answer the latest reply."""
+    reply = latest_reply(messages)
+    return range(_index_of(reply, messages) + 1, len(messages)) if reply else range(0)
+
+
 def prompts_in(message: ModelMessage) -> list[UserPromptPart]:
     """Return what the user wrote in a message.
 

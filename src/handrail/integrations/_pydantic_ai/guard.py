@@ -9,21 +9,21 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cache, partial
+from functools import partial
 from inspect import isawaitable
 from typing import Any
 
-from pydantic import TypeAdapter
 from pydantic_ai import (
     ApprovalRequired,
     CallDeferred,
+    CallToolsNode,
     CombinedToolset,
     DeferredToolRequests,
     DeferredToolResults,
     ModelRetry,
     RunContext,
     ToolDenied,
-    ToolReturn,
+    UserPromptNode,
 )
 from pydantic_ai.capabilities import AbstractCapability, CapabilityOrdering, CombinedCapability
 from pydantic_ai.exceptions import (
@@ -33,7 +33,7 @@ from pydantic_ai.exceptions import (
     UsageLimitExceeded,
     UserError,
 )
-from pydantic_ai.messages import ModelMessage, RetryPromptPart, ToolReturnPart
+from pydantic_ai.messages import ModelMessage, ToolReturnPart
 from pydantic_ai.toolsets import AbstractToolset, FunctionToolset, ToolsetTool, WrapperToolset
 from pydantic_core import from_json
 
@@ -41,17 +41,18 @@ from handrail._core.errors import DefinitionError, ToolDeferred, ToolError, Tool
 from handrail._journal.store import Store
 from handrail._schema.shape import Shape
 from handrail._tools.external import ExternalTool, Returned
-from handrail._tools.gate_results import CallOutcome
 from handrail._tools.host import memo_of
 from handrail.integrations._guard import Guard, denial, read_request
 from handrail.integrations._pydantic_ai.adapter import Toolset, failure_of
 from handrail.integrations._pydantic_ai.calls import (
     Decoder,
-    latest_reply,
+    after_latest_reply,
     origin_of,
     prompts_in,
     read_call,
 )
+from handrail.integrations._pydantic_ai.deferred import take_history, take_results, watch_handlers
+from handrail.integrations._pydantic_ai.outputs import as_returned, output_of
 from handrail.integrations._stops import ASK_THE_GATE
 
 _ENDS_RUN = (RunCancelled, UsageLimitExceeded, UserError)
@@ -105,13 +106,14 @@ class _Innermost(_Outermost):
             prompts = [part.content for part in prompts_in(ctx.messages[-1])]
         texts = [text for prompt in prompts for text in _texts_in(prompt)]
         await self.gate.hear(texts, origin_of(ctx, None, ()))
+        await take_history(self.gate, ctx)
 
     async def before_model_request(self, ctx: RunContext[Any], request_context: Any) -> Any:
         for tool in request_context.model_request_parameters.native_tools:
             self.gate.cannot_guard(tool.kind, "the provider runs it")
         if ctx.run_step == 1:
             self.gate.check_conversation(origin_of(ctx, None, ()))
-        await self._take_answers(ctx, request_context.messages)
+        await self._take_denials(ctx, request_context.messages)
         return request_context
 
     async def before_tool_execute(self, ctx: RunContext[Any], *, args: Any, **call: Any) -> Any:
@@ -126,31 +128,21 @@ class _Innermost(_Outermost):
 
     async def after_run(self, ctx: RunContext[Any], *, result: Any) -> Any:
         if isinstance(result.output, DeferredToolRequests):
-            await self._take_answers(ctx, result.all_messages())
+            await self._take_denials(ctx, result.all_messages())
         return result
 
-    async def _take_answers(self, ctx: RunContext[Any], messages: Sequence[ModelMessage]) -> None:
-        """Record the denials and deferred results that the program has given the framework."""
-        reply = latest_reply(messages)
-        is_resumed = reply is not None and reply.run_id != ctx.run_id
-        for message in reversed(messages):
-            if reply is None or message is reply:
-                return
-            for part in message.parts:
-                if not isinstance(part, ToolReturnPart | RetryPromptPart) or not part.tool_name:
-                    continue
-                outcome = getattr(part, "outcome", "failed")
-                if outcome == "denied":
-                    await self.gate.deny(
-                        part.tool_name, origin_of(ctx, part.tool_call_id, messages)
-                    )
-                elif outcome != "interrupted" and (is_resumed or self.gate.has_deferred):
+    async def after_node_run(self, ctx: RunContext[Any], *, node: Any, result: Any) -> Any:
+        if isinstance(node, UserPromptNode) and isinstance(result, CallToolsNode):
+            await take_results(self.gate, ctx, result.tool_call_results or {})
+        return result
+
+    async def _take_denials(self, ctx: RunContext[Any], messages: Sequence[ModelMessage]) -> None:
+        """Record the denials that the program has given the framework."""
+        for at in after_latest_reply(messages):
+            for part in messages[at].parts:
+                if isinstance(part, ToolReturnPart) and part.outcome == "denied":
                     origin = origin_of(ctx, part.tool_call_id, messages)
-                    row = await self.gate.record_of(part.tool_name, origin)
-                    if row and memo_of(row).get("deferred") and row.state in ("running", "unknown"):
-                        error = None if outcome == "success" else ToolError(str(part.content))
-                        with suppress(LookupError):  # Another resumption has settled it.
-                            await self.gate.settle_async(row.id, part.content, error=error)
+                    await self.gate.deny(part.tool_name, origin)
 
 
 class _Guarded(Decoder):
@@ -207,11 +199,12 @@ class _GuardedToolset(WrapperToolset[Any]):
         if outcome.must_pause:
             raise ApprovalRequired({"handrail": {"request": outcome.request}})
         if result.success:
-            return _output(outcome)
+            return output_of(outcome)
         is_in_doubt = (result.error.category, result.error.executed) == ("conflict", "unknown")
         if isinstance(result.exception, ToolDeferred):
-            self.gate.has_deferred = True
+            watch_handlers(self.gate, ctx, name, origin)
         elif is_in_doubt and memo_of(await self.gate.record_of(name, origin)).get("deferred"):
+            watch_handlers(self.gate, ctx, name, origin)
             raise CallDeferred  # Another resumption has started the job, which is still out.
         error = result.exception
         if isinstance(error, ToolError) and isinstance(error.__cause__, _CONTROL):
@@ -244,11 +237,7 @@ class _GuardedToolset(WrapperToolset[Any]):
             if isinstance(error, _ENDS_RUN):
                 raise ToolError(f"{name} ended the run.", executed="unknown") from error
             raise
-        if isinstance(output, ToolReturn):
-            return Returned(output, output.return_value, True, partial(_dump, output))
-        if _has_content(output):
-            return Returned(output, output, True, partial(_dump, ToolReturn(output)))
-        return Returned(output, output)
+        return as_returned(output)
 
     def _check_names(self, tools: dict[str, ToolsetTool[Any]]) -> None:
         leaves: list[AbstractToolset[Any]] = []
@@ -314,11 +303,11 @@ def _external(tool: ToolsetTool[Any]) -> ExternalTool:
     hints = hints if isinstance(hints, dict) else None
     return ExternalTool(
         *(spec.name, spec.parameters_json_schema, spec.description or "", function, hints),
-        output_schema=None if function else _as_returned(spec.return_schema),
+        output_schema=None if function else _in_each_form(spec.return_schema),
     )
 
 
-def _as_returned(schema: dict[str, Any] | None) -> dict[str, Any] | None:
+def _in_each_form(schema: dict[str, Any] | None) -> dict[str, Any] | None:
     """Return a schema that marks an MCP tool's secrets in each form that the framework returns.
 
     That is the structured content, its `result` alone or, beside an image, the server's texts.
@@ -339,43 +328,9 @@ def _validate(tool: ToolsetTool[Any], ctx: RunContext[Any], text: str) -> Any:
     return args.get(getattr(schema, "single_arg_name", None), args)
 
 
-def _output(outcome: CallOutcome) -> Any:
-    output, value, *_ = outcome.returned
-    if not isinstance(outcome.result.data, Returned):
-        output = value if output is None else _tool_returns().validate_python(output)
-    if outcome.text is None:
-        return output
-    if isinstance(output, ToolReturn) and not _has_content(output.return_value):
-        return replace(output, return_value=outcome.text)
-    if note := outcome.note:
-        return _with_note(output, note) if _has_content(output) else outcome.text
-    return output if _has_content(output) else outcome.text
-
-
-def _with_note(output: Any, note: str) -> Any:
-    if isinstance(output, ToolReturn):
-        return replace(output, return_value=_with_note(output.return_value, note))
-    return [*(output if isinstance(output, list) else [output]), note]
-
-
-def _has_content(output: Any) -> bool:
-    """Return whether an output holds the framework's own content, such as an image."""
-    parts = output if isinstance(output, list) else [output]
-    return any(type(part).__module__.startswith("pydantic_ai.") for part in parts)
-
-
 def _texts_in(prompt: Any) -> Iterator[str]:
     for part in [prompt] if isinstance(prompt, str) else prompt:
         if isinstance(part, str):
             yield part
         elif part.kind == "text-content":
             yield part.content
-
-
-@cache
-def _tool_returns() -> TypeAdapter[ToolReturn[Any]]:
-    return TypeAdapter(ToolReturn)
-
-
-def _dump(output: ToolReturn[Any]) -> Any:
-    return _tool_returns().dump_python(output, mode="json")
