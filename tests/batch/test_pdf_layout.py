@@ -66,6 +66,37 @@ def test_a_table_keeps_its_columns_on_a_page_with_no_heading():
     assert read(*drawn) == "\n\f\n".join(map(written, pages))
 
 
+@pytest.mark.parametrize("money", ["{}", "USD {}", "{} kr", "R {}", "{} CR", "${}"])
+@pytest.mark.parametrize("headings", [0, 0.5, 1])
+def test_a_statement_keeps_its_columns_under_a_page_s_header(money, headings):
+    chance, header = random.Random(1), block(30, "Bank", top=730) + block(240, "No 7", top=730)
+    header += block(470, "Page 1", top=730)
+    rows = [(*row[:2], *(c and money.format(c) for c in row[2:])) for row in statement(chance, 9)]
+    pages = [HEADING, *rows[:6]], rows[6:]
+    drawn = [
+        table(each, lambda y, x, e=each: headings if e[y] is HEADING else x > 1) for each in pages
+    ]
+    texts = ("Bank\tNo 7\tPage 1\n" + written(each) for each in pages)
+    assert read(*(header + each for each in drawn)) == "\n\f\n".join(texts)
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        [("", "2030", "2029"), ("Sales", "12,000", "11,000"), ("Other", "", "300")],
+        [("Client", "1-30", "31-60", "90+"), ("Acme", "", "5.00", ""), ("Bolt", "7.00", "", "")],
+    ],
+)
+def test_years_and_ranges_are_headings(rows):
+    assert read(table(rows, lambda y, x: x and y and 1)) == written(rows)
+
+
+def test_a_sign_at_the_edge_of_a_cell_joins_its_amount():
+    cells = [(30, 700, "Text"), (130, 700, "Debit"), (230, 700, "Credit")]
+    cells += [(30, 686, "Rent"), (130, 686, "$"), (190, 686, "900.00")]
+    assert read(b"".join(put(*cell) for cell in cells)) == "Text\tDebit\tCredit\nRent\t$900.00"
+
+
 def test_wrapped_headings_keep_their_columns():
     rows = [("01/03", "Pay", "", "9.00", "9.00"), ("02/03", "Fee", "4.00", "", "5.00")]
     headings = block(30, "Date") + block(130, "Text") + block(230, "Paid", "out")
@@ -143,6 +174,8 @@ def test_text_in_another_direction_follows_the_page(degrees):
         (b"($19.) Tj /Plain 6 Tf (99) Tj", "$19.99"),
         (b"[(1) -250 (,) -250 (2) -250 (5) -250 (0) -250 (0)] TJ", "1,2500"),
         (b"[(P) -250 (A) -250 (I) -250 (D) -800 (U) -250 (P)] TJ", "PAID UP"),
+        (b"[(A) -250 (B) -250 (A) -250 (C) -250 (12) -250 (9)] TJ", "A B A C 12 9"),
+        (b"[(as) -250 (a) -250 (L3) -250 (by) -250 (OS)] TJ", "as a L3 by OS"),
         (b"[(1) -250 (2) -250 (5) -250 (0)] TJ", "1 2 5 0"),
     ],
 )
@@ -160,6 +193,7 @@ def test_text_that_was_painted_over_is_marked_as_struck():
     paint, old, label = b"q 1 g 148 695 60 16 re f Q\n", put(150, 700, "1,100"), put(30, 700, "Sum")
     assert read(label + old + paint + put(150, 700, "1,900")) == "Sum\t~~1,100~~ 1,900"
     assert read(label + paint + old) == "Sum\t1,100"
+    assert read(label + old + b"q 0 0 9 9 re W n " + paint + b"Q") == "Sum\t1,100"
 
 
 def test_a_ligature_of_lam_and_alef_keeps_its_order():
@@ -191,3 +225,16 @@ def test_a_field_shows_its_value_beside_its_label():
 def test_the_index_of_a_decrypted_copy_is_not_checked():
     stream = b"1 0 obj <</Type /%b /Filter /FlateDecode /Length 4>> stream\nabcd endstream endobj"
     assert has_corrupt_stream(stream % b"XObject") and not has_corrupt_stream(stream % b"XRef")
+
+
+def test_a_row_of_fields_stands_under_its_labels():
+    def add(writer):
+        fields = [
+            FIELD | {"/T": "a", "/V": "12", "/Rect": [x, 675, x + 60, 692]} for x in (30, 230)
+        ]
+        added = [writer._add_object(pdf_object(each)) for each in fields]
+        writer.pages[0].update(pdf_object({"/Annots": added}))
+        writer.root_object.update(pdf_object({"/AcroForm": {"/Fields": added}}))
+
+    drawn = table([("Miles", "Meals", "Hotel")], lambda y, x: 0) + block(30, "End", top=600)
+    assert text_of(pdf(drawn, change=add)) == "Miles\tMeals\tHotel\na: 12\t\ta: 12\nEnd"

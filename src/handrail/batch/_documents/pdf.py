@@ -13,7 +13,8 @@ from handrail._core.errors import import_extra
 from handrail._core.faults import Fault
 from handrail.batch._documents.damage import has_corrupt_stream, has_lost_objects
 from handrail.batch._documents.document import BY_SIGHT, PAGE_BREAK, File, Pieces, not_read, picture
-from handrail.batch._documents.pdf_layout import Box, Cell, Line, in_rows, line_beside
+from handrail.batch._documents.pdf_boxes import Box, Cell, Line
+from handrail.batch._documents.pdf_rows import add_field, in_rows, line_beside
 from handrail.batch._documents.pdf_tables import Tables
 from handrail.batch._documents.pdf_words import THICKEST_STROKE, bounds_of, read_directions
 
@@ -88,10 +89,9 @@ class _Page:
                 has_others = True
             elif not (cell := max(before, key=lambda cell: cell.box.left)).text.endswith(picture()):
                 cell.text += f" {picture()}"
-        for note, field in self._annotations(form):
-            if field and (line := line_beside(lines, field)):
-                line.insert(sum(cell.box.left < field.left for cell in line), Cell(note, field))
-            elif note != _NOT_TICKED:
+        from_top = sorted(self._annotations(form), key=lambda each: -each[1].top if each[1] else 0)
+        for note, field in from_top:
+            if not (field and add_field(lines, Cell(note, field))) and note != _NOT_TICKED:
                 notes.append(note)
         turned = (Tables().text(in_rows(each.lines)) for each in self._others)
         text = "\n".join(filter(None, [tables.text(lines), *turned, picture() * has_others]))

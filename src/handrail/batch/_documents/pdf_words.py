@@ -5,14 +5,15 @@ from __future__ import annotations
 import ctypes
 import math
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from functools import lru_cache, reduce
 from itertools import chain, pairwise
 from typing import Any
 
 from handrail.batch._documents import bidi
-from handrail.batch._documents.pdf_layout import Box, Cell, Line, Word, lines_of
+from handrail.batch._documents.pdf_boxes import Box, Cell, Line
+from handrail.batch._documents.pdf_lines import Word, lines_of
 
 THICKEST_STROKE = 4  # This is in points, like every length here.
 _LINE_END_HYPHENS = {0x02: "-", 0xFFFE: "-"}
@@ -22,7 +23,7 @@ _WORD = re.compile(r"\S+")
 _BEFORE_DIGIT = re.compile(r"(?:[\d.,;:%)”’]|(?<=[^\W\d]{2})[^\W\d])(?=\d)")
 _ALEF_LAM = re.compile("[\u0622\u0623\u0625\u0627]\u0644")
 _REACH = 24  # A stroke's first and last letters are looked for in a span of this width.
-_TALLEST_PATCH = 40
+_TALLEST_PATCH, _ROW = 40, 10
 _SPACE = 0.17  # A gap of this share of a line's height is a space.
 _SKEW = 0.15  # Text that is further from level than this share of a quarter turn is slanted.
 _UNNAMED = re.compile("[\x01-\x08\x0e-\x1b\ue000-\uf8ff\ufffd]{3}")
@@ -54,6 +55,7 @@ class Direction:
         self._box = lru_cache(2)(self._find_box)
         self.turns, self.is_garbled = turns, False
         self.characters_by_turns = Counter[int | None]()
+        self._patches = list(self._find_patches())
         self.lines = self._read_lines()
 
     def upright(self, box: Box) -> Box:
@@ -202,24 +204,41 @@ class Direction:
         size = abs(raw.FPDFText_GetFontSize(handle, index)) * math.hypot(matrix.c, matrix.d)
         return self.upright(Box(x.value, y.value, x.value, y.value)).bottom, size
 
-    def _painted_over(self, text: str) -> Iterator[int]:
-        """Yield the index of each character under a patch of paint, as when a sum is retyped."""
-        raw, handle, earlier = self._raw, self._text.raw, set()
-        for each in self._drawn:
+    def _find_patches(self) -> Iterator[tuple[Box, set[int]]]:
+        """Yield each patch of paint between two texts in one place, with the objects under it."""
+        raw, rows = self._raw, defaultdict[int, list[tuple[int, Box]]](list)
+        paths = [at for at, each in enumerate(self._drawn) if each.type == raw.FPDF_PAGEOBJ_PATH]
+        for at, each in enumerate(self._drawn) if paths else ():
             if each.type == raw.FPDF_PAGEOBJ_TEXT:
-                earlier.add(ctypes.addressof(each.raw.contents))
-            elif earlier and each.type == raw.FPDF_PAGEOBJ_PATH and _is_opaque_box(raw, each):
-                patch = self.upright(drawn := bounds_of(each))
-                if not THICKEST_STROKE < patch.height < _TALLEST_PATCH:
-                    continue
-                reach = drawn.right - drawn.left, drawn.height
-                if (near := self._text.get_index(*drawn.middle, *reach)) is None:
-                    continue
-                for at in _line_around(text, near, near):
-                    if text[at].strip() and patch.covers(self._box(at)):
-                        owner = raw.FPDFText_GetTextObject(handle, at)
-                        if owner and ctypes.addressof(owner.contents) in earlier:
-                            yield at
+                box = self.upright(bounds_of(each))
+                rows[int(box.middle[1] // _ROW)].append((at, box))
+        for index in paths if rows else ():
+            patch = self.upright(drawn := bounds_of(self._drawn[index]))
+            if not THICKEST_STROKE < patch.height < _TALLEST_PATCH:
+                continue
+            near = range(int(patch.bottom // _ROW), int(patch.top // _ROW) + 1)
+            texts = [each for row in near for each in rows[row] if each[1].lies_on(patch)]
+            old, new = [e for e in texts if e[0] < index], [e for e in texts if e[0] > index]
+            is_retyped = any(a.lies_on(b) for _, a in old for _, b in new)
+            if is_retyped and _is_opaque_box(raw, self._drawn[index]):
+                yield drawn, {ctypes.addressof(self._drawn[at].raw.contents) for at, _ in old}
+
+    def _painted_over(self, text: str) -> Iterator[int]:
+        """Yield the index of each character of the words that were painted over and retyped."""
+        raw, handle = self._raw, self._text.raw
+        for drawn, earlier in self._patches:
+            patch, reach = self.upright(drawn), (drawn.right - drawn.left, drawn.height)
+            if (near := self._text.get_index(*drawn.middle, *reach)) is None:
+                continue
+            line, old = _line_around(text, near, near), []
+            for at in line:
+                owner = raw.FPDFText_GetTextObject(handle, at)
+                old.append(
+                    text[at] if owner and ctypes.addressof(owner.contents) in earlier else " "
+                )
+            for word in _WORD.finditer("".join(old)):
+                if all(patch.covers(self._box(at)) for at in line[slice(*word.span())]):
+                    yield from line[slice(*word.span())]
 
     def _lift(self, indexes: list[int]) -> None:
         """Move some characters up a little, since PDFium drops a letter drawn over an equal one."""
