@@ -182,6 +182,9 @@ class Direction:
     def _is_step(self, pair: re.Match[str]) -> bool:
         before, after = self._box(pair.start()), self._box(pair.end())
         is_digit = pair[0].isdecimal()
+        narrowing = before.right - before.left - (after.right - after.left)
+        if before[1::2] == after[1::2] and (abs(narrowing) < 0.01 or not is_digit):
+            return False  # Most pairs are of one font and line, and need no closer look.
         if is_digit and not before.is_level_with(after):
             return True
         # In some fonts a box follows the ink, so only the baseline and the size are certain.
@@ -190,7 +193,6 @@ class Direction:
             if high - low > 0.2 * large or (is_digit and small < 0.8 * large):
                 return True
         # A font's own superscripts are narrower, and only their ink is raised.
-        narrowing = before.right - before.left - (after.right - after.left)
         if not is_digit or abs(narrowing) < 0.1 * after.height or not pair[0].isascii():
             return False
         inks = (self.upright(Box(*self._text.get_charbox(at))) for at in pair.span())
