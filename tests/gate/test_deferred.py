@@ -44,6 +44,14 @@ def test_an_echo_of_a_secret_argument_is_masked(journal, is_same, stored):
     assert outcome.result.data == "with hunter22" and states(journal) == [("succeeded", stored)]
 
 
+def test_another_process_keeps_what_cannot_be_a_secret_argument(journal):
+    output = {"type": "object", "properties": {"count": {}, "paid": {}, "with": {}}}
+    Gate(journal, {"pay": {"output": output}}).call(PAY, {"pin": "7391"}, defer, ORIGIN)
+    result = {"count": 2, "paid": True, "with": 7391, "7391": None}
+    assert Gate(journal).settle_deferred("pay", ORIGIN, result).result.data == result
+    assert states(journal) == [("succeeded", {"count": 2, "paid": True, "with": MASK, MASK: None})]
+
+
 @pytest.mark.parametrize("options", [{}, {"idempotent": True}])
 def test_another_process_knows_the_results_secrets_after_a_person_has_spoken(journal, options):
     id = Gate(journal, {"issue": options}).call(ISSUE, {}, defer, ORIGIN).id

@@ -76,7 +76,27 @@ def test_a_postcondition_that_quotes_a_secret_of_the_result(journal, stored):
     assert "is odd" in stored() and CARD not in stored()
 
 
-@pytest.mark.parametrize("ending", [{"value": f"Paid with {CARD}."}, {"error": ToolError(CARD)}])
+@pytest.mark.parametrize("kind", [SecretStr, Secret[int]])
+@pytest.mark.parametrize("echo", [int, float, lambda card: {str(card): True}])
+def test_a_result_that_has_a_secret_as_a_number_or_a_key(journal, stored, kind, echo):
+    def pay(card: kind) -> dict:
+        return {"card": echo(card.get_secret_value()), "amount": 1200}
+
+    (box := Toolbox(journal=journal)).tool(pay)
+    result = box.call("pay", {"card": CARD if kind is SecretStr else int(CARD)}, key="k")
+    assert result.data["card"] == echo(CARD)
+    assert journal.calls()[0].data["amount"] == 1200 and CARD not in stored()
+
+
+@pytest.mark.parametrize(
+    "ending",
+    [
+        {"value": f"Paid with {CARD}."},
+        {"value": [int(CARD)]},
+        {"value": {CARD: True}},
+        {"error": ToolError(CARD)},
+    ],
+)
 def test_a_process_that_settles_without_having_the_secret(journal, stored, ending):
     gates = Gate(journal), Gate(journal)
     for gate in gates:

@@ -16,9 +16,9 @@ _WORD = re.compile(r"[^\W_]+")
 
 
 def without_echoes(call: CallState, value: Any, further: Sequence[Any] = ()) -> Any:
-    """Return JSON with a mask wherever its text quotes a secret argument, or one of `further`.
+    """Return JSON with a mask wherever it quotes a secret argument, or one of `further`.
 
-    If the call is settled by a process that does not have its secrets, every text is masked.
+    A process that settles the call without having its secrets masks whatever could be one.
     """
     are_unknown = call.arguments is None and _had_secrets(call)
     if not (call.tool.may_take_secrets or further or are_unknown):
@@ -29,12 +29,21 @@ def without_echoes(call: CallState, value: Any, further: Sequence[Any] = ()) -> 
 
     def masked(part: Any) -> Any:
         if isinstance(part, dict):
-            return {in_text(key): masked(item) for key, item in part.items()}
+            return {in_key(key): masked(item) for key, item in part.items()}
         if isinstance(part, list):
             return list(map(masked, part))
         if isinstance(part, str):
             return SECRET_MASK if are_unknown else in_text(part)
-        return part
+        if part is None or isinstance(part, bool):
+            return part
+        digits = str(part).removesuffix(".0")
+        is_echo = len(digits) >= _SHORTEST if are_unknown else digits in secrets
+        return SECRET_MASK if is_echo else part
+
+    def in_key(key: str) -> str:
+        if not are_unknown or len(key) < _SHORTEST:
+            return in_text(key)
+        return key if json.dumps(key) in (call.tool.output_schemas or "") else SECRET_MASK
 
     def in_text(text: str) -> str:
         for spelling in spellings:
