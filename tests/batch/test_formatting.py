@@ -6,10 +6,12 @@ from zipfile import ZipFile
 import openpyxl
 import pptx
 import pytest
+from mammoth.docx.dingbats import dingbats
 from openpyxl.cell.rich_text import CellRichText, TextBlock
 from openpyxl.cell.text import InlineFont
 
 from handrail._core.faults import Fault
+from handrail.batch._documents import symbols
 from handrail.batch._documents.document import File
 from handrail.batch._documents.html import html_text, read_html
 from handrail.batch._documents.office import read_office
@@ -237,6 +239,33 @@ def test_symbols_are_read_on_slides_and_in_cells():
     assert slide_text(greek + drawn_run("g"), inserted) == "μg\nμg"
     assert cell_text(CellRichText(TextBlock(InlineFont(rFont="Symbol"), "<m"), "g")) == "<μg"
     assert cell_text("ü", name="Wingdings") == "✓"
+
+
+@pytest.mark.parametrize(
+    ("html", "text"),
+    [
+        ('50 <font face="Symbol">m</font>g', "50 μg"),
+        ("<span style='font-size:9pt;font-family:Symbol'>&pound;<b>m</b></span>m", "≤μm"),
+        ("""<span style='font:7.0pt "Symbol", serif'>W</span>""", "Ω"),
+        ("<font face=Symbol>m<font face=Arial>m</font><font size=1>m</font>m</font>m", "μmμμm"),
+        ('<span style="font-family:Symbol">·<span style="font:7pt Times">a</span></span>', "•a"),
+        ('<span style="font-family:Segoe UI Symbol">£5</span>', "£5"),
+        ('<span style="font-family:Arial, Symbol">£5</span>', "£5"),
+        ('<span style="mso-bidi-font-family:Symbol">£5</span>', "£5"),
+        ('<span style="font-family:Symbol">Pay £5</span>', "Pay £5"),
+        ('<li style="font-family:Symbol">£5', "£5"),
+        ("<p><font face=Symbol>m<p>5 m", "μ\n5 m"),
+    ],
+)
+def test_a_page_s_symbols_are_read_as_shown(html, text):
+    assert html_text(html) == text
+
+
+def test_the_symbol_font_agrees_with_mammoth_s_table():
+    theirs = {code: chr(each) for (font, code), each in dingbats.items() if font == "Symbol"}
+    ours = {code: symbols.shown(chr(code), "Symbol") for code in theirs}
+    # A no-break space stays one, and the angle brackets are those that Unicode recommends.
+    assert ours == theirs | {0xA0: "\xa0", 0xE1: "⟨", 0xF1: "⟩", 0xF0: "\xf0"}
 
 
 @pytest.mark.parametrize("owner", ["slide", "layout", "master"])

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field, replace
 from html.parser import HTMLParser
 
 from handrail._core.faults import Fault
+from handrail.batch._documents import symbols
 from handrail.batch._documents.document import PICTURE, File, Pieces, picture
 from handrail.batch._documents.heights import DOWN, EDGE, UP, set_apart
 from handrail.batch._documents.numerals import numeral
@@ -29,12 +30,16 @@ _RAISED_STYLE = re.compile(r"vertical-align\s*:\s*+(?!baseline)|(?<![\w-])top\s*
 _SUPERSCRIPT_STYLE = re.compile(
     r"vertical-align\s*:\s*(?:super|top|text-top|0*+\.?0*+[1-9])|(?<![\w-])top\s*:\s*-"
 )
+_FONT = re.compile(r"(?<![\w-])font(?:-family)?\s*:([^;,]*)", re.I)
+_SYMBOL_FONT = re.compile(r"""(?:[^"']*\d\S*)?[\s"']*symbol[\s"']*""", re.I)
+_LATIN_WORD = re.compile("[A-Za-z]{3}")
 _NO_VALUE = {"hidden", "password", "submit", "button", "reset", "image", "file"}
 _WIDEST_SPAN = 1000
 # Matches a picture of 50 KB or more that is written into the page.
 _LARGE_PICTURE = re.compile(rb"src=[\"']?data:image/[^\"'>]{66667}")
 _STAMP_CHARACTERS = 100
 _SPACER_PIXELS = 2
+_LONGEST_FONT = 50
 
 
 def read_html(file: File) -> Pieces:
@@ -125,6 +130,8 @@ class _Parser(HTMLParser):
         self._lists: list[_List] = []
         # For each open element of a tag: the tag that it acts as, and the mark for its end.
         self._open = defaultdict[str, list[tuple[str, str]]](list)
+        # For each open element that names a font: its tag, its depth, and whether that is Symbol.
+        self._fonts: list[tuple[str, int, bool]] = []
         self._last = ""  # This is the last character of the text so far.
         self._closed = self._is_apart = False
 
@@ -135,6 +142,10 @@ class _Parser(HTMLParser):
         given = {name: value or "" for name, value in attrs}
         start, end = _marks_of_height(tag, given)
         opened = self._open[tag]
+        if tag != "br" and (_BLOCK.fullmatch(tag) or tag in ("td", "th")):
+            self._fonts.clear()
+        elif (is_symbol := _names_symbol(given)) is not None and tag not in ("br", "img", "input"):
+            self._fonts.append((tag, len(opened), is_symbol))
         tag = _tag_of_style(given.get("style", "")) if tag == "span" else tag
         opened.append((tag, end))
         self._pieces.append(start)
@@ -169,6 +180,8 @@ class _Parser(HTMLParser):
             self._unseen = None if tag == self._unseen else self._unseen
             return
         tag, end = self._open[tag].pop() if self._open[tag] else (tag, "")
+        while self._fonts and self._fonts[-1][1] >= len(self._open[self._fonts[-1][0]]):
+            self._fonts.pop()
         self._pieces.append(end)
         if tag in ("ol", "ul") and self._lists:
             self._lists.pop()
@@ -188,6 +201,9 @@ class _Parser(HTMLParser):
     def handle_data(self, data: str) -> None:
         if self._unseen:
             return
+        # Words get this font by accident, from a bullet, and browsers then show them in another.
+        if self._fonts and self._fonts[-1][2] and not _LATIN_WORD.search(data):
+            data = symbols.shown(data, "Symbol")
         if self._is_apart and data[:1].isalnum():  # Neighbouring elements are separate words.
             self._pieces.append(" ")
         self._last, self._closed, self._is_apart = data[-1:], False, False
@@ -216,6 +232,12 @@ def _marks_of_height(tag: str, given: dict[str, str]) -> tuple[str, str]:
     # Any class may be raised by a stylesheet, which is often in another file.
     may_be_raised = tag in _RAISED or given.get("class") or _RAISED_STYLE.search(style)
     return (EDGE, EDGE) if may_be_raised else ("", "")
+
+
+def _names_symbol(given: dict[str, str]) -> bool | None:
+    """Return whether an element's first font is Symbol, or `None` if it names no font."""
+    font = (_FONT.findall(given.get("style", "")) or [given.get("face", "").split(",")[0]])[-1]
+    return bool(_SYMBOL_FONT.fullmatch(font[-_LONGEST_FONT:])) if font else None
 
 
 def _is_emphasis(tag: str, given: dict[str, str]) -> bool:
