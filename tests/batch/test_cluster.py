@@ -8,6 +8,7 @@ import sys
 import threading
 import time
 from contextlib import ExitStack
+from datetime import timedelta
 
 import psutil
 import pytest
@@ -154,9 +155,10 @@ def test_documents_are_tried_and_finished_on_a_cluster(address, tmp_path, out):
         write_folder(folder, {"0.txt": "<row 2>"})
         assert run_batch(folder, out, SPEC, **job).failed == 1
     assert server.asked == [1, 2]
-    book = write_workbook(tmp_path / "in.xlsx", [["id", "reply"], ["a", "[1]"], ["b", "#N/A"]])
+    rows = [["id", "reply"], ["a", "[1]"], ["b", "#N/A"], ["c", timedelta(hours=30)]]
+    book = write_workbook(tmp_path / "in.xlsx", rows)
     summary = run_batch(book, tmp_path / "parsed", list[int], scheduler=address)
-    assert (summary.succeeded, summary.failed) == (1, 1)
+    assert (summary.succeeded, summary.failed) == (1, 2)
 
 
 @pytest.mark.outside

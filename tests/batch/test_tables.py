@@ -115,6 +115,37 @@ def test_a_shared_string_is_as_shown_and_is_checked_as_stored(book, out, string,
     assert not echo_batch(write_workbook(book, [["text"], [stored]]), out).asked
 
 
+@pytest.mark.parametrize(
+    ("string", "font", "stored", "shown"),
+    [
+        (run("10") + run("6", '<vertAlign val="superscript"/>'), "Arial", "106", "10 6"),
+        (run("500", "<strike/>") + run("400"), "Arial", "500400", "~~500~~ 400"),
+        ("<r><t>m</t></r>" + run("g", '<rFont val="Arial"/>'), "Symbol", "mg", "μg"),
+        ("<t>ü</t>", "Wingdings", "ü", "✓"),
+    ],
+)
+def test_an_inline_string_is_as_shown_and_is_checked_as_stored(
+    book, out, string, font, stored, shown
+):
+    sheet = openpyxl.load_workbook(write_workbook(book, [["text"], ["x"]])).active
+    sheet["A2"].font = openpyxl.styles.Font(name=font)
+    sheet.parent.save(book)
+    rewrite_sheet(book, (b"<t>x</t>", string.encode()))
+    assert echo_batch(book, out).asked == [shown]
+    assert not echo_batch(write_workbook(book, [["text"], [stored]]), out).asked
+
+
+def test_text_whose_style_is_not_listed_is_read(book, out):
+    rewrite_sheet(write_workbook(book, [["text"], ["x"]]), (b'r="A2"', b'r="A2" s="9"'))
+    assert echo_batch(book, out).asked == ["x"]
+
+
+def test_rows_out_of_order_are_not_dropped(book, out):
+    rewrite_sheet(write_workbook(book, [["text"], ["a"], ["b"]]), (b'<row r="2"', b'<row r="4"'))
+    with pytest.raises(DefinitionError, match="has row 3 after row 4"):
+        echo_batch(book, out)
+
+
 def test_a_duration_has_the_checksum_of_its_earlier_text(book, out):
     echo_batch(write_workbook(book, [["text"], ["1 day, 13:30:00"]]), out)
     assert not echo_batch(write_workbook(book, [["text"], [timedelta(hours=37.5)]]), out).asked

@@ -7,8 +7,7 @@ import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from datetime import date, datetime, time, timedelta
-from itertools import islice
-from operator import attrgetter
+from itertools import islice, repeat
 from typing import IO, Any, Self
 
 from handrail._core.errors import import_extra
@@ -45,16 +44,23 @@ class Shown(str):
         (shown := super().__new__(cls, text)).stored = stored
         return shown
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Shown, (str(self), self.stored)
 
-def load(
-    file: IO[bytes], *, values: bool, text_of: Callable[[Any], str] = attrgetter("content")
-) -> Any:
-    """Open a workbook, for its saved `values` or else for its formulas.
 
-    `text_of` reads a shared string, which may have runs in several fonts.
-    """
+class Runs(str):
+    """A cell's text, with each of its runs and that run's own font, or `None`."""
+
+    runs: list[tuple[str, Any]]
+
+    def __new__(cls, runs: list[tuple[str, Any]]) -> Self:
+        (whole := super().__new__(cls, "".join(text for text, _ in runs))).runs = runs
+        return whole
+
+
+def load(file: IO[bytes], *, values: bool) -> Any:
+    """Open a workbook, for its saved `values` or else for its formulas."""
     excel = import_extra("openpyxl.reader.excel", "excel")
-    from openpyxl.cell.text import Text
     from openpyxl.xml.functions import iterparse
 
     reader = excel.ExcelReader(file, read_only=True, data_only=values, keep_links=False)
@@ -65,7 +71,7 @@ def load(
             with reader.archive.open(part.PartName[1:]) as xml:
                 for _, node in iterparse(xml):
                     if node.tag.endswith("}si"):
-                        reader.shared_strings.append(text_of(Text.from_tree(node)))
+                        reader.shared_strings.append(_string(node))
                         node.clear()
 
     reader.read_strings = read_strings
@@ -75,8 +81,39 @@ def load(
 
 
 def rows_of(sheet: Any, most: int = _MAX_LINES) -> Iterator[Any]:
-    sheet.reset_dimensions()  # Some programs state a wrong size, which would cut rows off.
-    return islice(sheet.iter_rows(), most)
+    return islice(_rows(sheet), most)
+
+
+def _rows(sheet: Any) -> Iterator[Any]:
+    """Do what `iter_rows` does, which drops the fonts of inline text and trusts a stated size."""
+    from openpyxl.worksheet._reader import INLINE_STRING, WorkSheetParser
+
+    def parse_cell(element: Any) -> Any:
+        if element.get("t") != "inlineStr" or (inline := element.find(INLINE_STRING)) is None:
+            return WorkSheetParser.parse_cell(parser, element)
+        element.remove(inline)
+        cell = WorkSheetParser.parse_cell(parser, element)
+        return cell if cell["value"] else cell | {"value": _string(inline), "data_type": "s"}
+
+    book, last = sheet.parent, 0
+    formats = book.epoch, book._date_formats, book._timedelta_formats
+    with sheet._get_source() as xml:
+        parser = WorkSheetParser(xml, sheet._shared_strings, book.data_only, *formats)
+        parser.parse_cell = parse_cell
+        for line, cells in parser.parse():
+            if line <= last:
+                raise ValueError(f"sheet {sheet.title} has row {line} after row {last}")
+            yield from repeat((), line - last - 1)
+            yield sheet._get_row(cells, 1, max((cell["column"] for cell in cells), default=0))
+            last = line
+
+
+def _string(node: Any) -> str:
+    from openpyxl.cell.text import Text
+
+    string = Text.from_tree(node)
+    runs = [(string.t or "", None), *((run.t or "", run.rPr) for run in string.r)]
+    return Runs(runs) if string.r else runs[0][0]
 
 
 def values_of(
@@ -109,10 +146,8 @@ def value_of(cell: Any) -> Any:
     value = cell.value
     if cell.data_type == "e":
         return Fault((), "type", f"the cell holds the error {value}")
-    if isinstance(value, Shown):
-        return Shown(_unescaped(value), _unescaped(value.stored))
     if isinstance(value, str):
-        return _unescaped(value)
+        return unescaped(value)
     if isinstance(value, float):  # A sheet shows 15 digits, so its 0.1 + 0.2 is 0.3.
         value = int(value) if value.is_integer() and abs(value) < 2**53 else float(f"{value:.15g}")
     if type(value) in (int, float) and cell.number_format != "General":
@@ -133,7 +168,7 @@ def as_text(value: Any) -> str:
     return "" if value is None else str(value)
 
 
-def _unescaped(text: str) -> str:
+def unescaped(text: str) -> str:
     return _ESCAPE.sub(lambda code: chr(int(code[1], 16)), text)
 
 

@@ -122,13 +122,12 @@ def _styles_of_placeholder(shape: Any, layout: Any) -> Iterator[Element]:
 
 def _read_sheets(file: File, archive: ZipFile, side_parts: dict[str, bytes]) -> Pieces:
     import_extra("openpyxl", "office")
-    data = rich_text.with_marks(archive) or file.data
-    book, formulas = (cells.load(io.BytesIO(data), values=each) for each in (True, False))
+    book, formulas = (cells.load(io.BytesIO(file.data), values=each) for each in (True, False))
     texts = []
     for sheet in book.worksheets:
         lines = [f"[Sheet: {sheet.title}{', hidden' * (sheet.sheet_state != 'visible')}]"]
         same_sheet = partial(formulas.__getitem__, sheet.title)
-        for _, values in cells.values_of(sheet, same_sheet, rich_text.value_of):
+        for _, values in cells.values_of(sheet, same_sheet, rich_text.text_of):
             if cells.NOT_COMPUTED in values:
                 yield Fault((), "missing", f"sheet {sheet.title} has {cells.NOT_COMPUTED.message}")
             lines.append(table_row(map(cells.as_text, values)).rstrip())

@@ -11,9 +11,9 @@ from typing import Any
 
 from handrail._core.errors import DefinitionError
 from handrail._core.faults import Fault
-from handrail.batch._documents.cells import Shown, as_text, load, rows_of, value_of, values_of
+from handrail.batch._documents.cells import Shown, as_text, load, rows_of, values_of
 from handrail.batch._documents.damage import checked_zip
-from handrail.batch._documents.rich_text import text_of
+from handrail.batch._documents.rich_text import value_of
 from handrail.batch._inputs.header import HEADER_WITHIN_LINES, Header, Needs, normalize
 from handrail.batch._inputs.rows import Cells, Content
 
@@ -84,7 +84,7 @@ def _open(path: Path, *, values: bool) -> Iterator[Any]:
                     "save the sheet as CSV"
                 )
             checked_zip(file)
-            with closing(load(file, values=values, text_of=text_of)) as book:
+            with closing(load(file, values=values)) as book:
                 yield book
     except DefinitionError:
         raise
