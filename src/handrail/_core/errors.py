@@ -21,7 +21,7 @@ OLDEST_VERSIONS = {
     "mcp": {"mcp": "2.4.1", "cel-expr-python": "0.1.4", "python-dotenv": "1.0"},
     "postgres": {"psycopg": "3.3"},
     "dask": {"distributed": "2026.3"},
-    "excel": {"openpyxl": "3.1.5"},
+    "excel": {"mammoth": "1.11", "openpyxl": "3.1.5"},
     "parquet": {"pyarrow": "18"},
     "pdf": {"pypdfium2": "5.0"},
     "office": {

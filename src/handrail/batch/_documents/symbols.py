@@ -29,7 +29,7 @@ def _table(font: str, only_private: bool) -> dict[int, int]:
         for first, characters in _SYMBOL.items():
             codes.update(enumerate(map(ord, characters), first))
     else:
-        known = import_extra("mammoth.docx.dingbats", "office").dingbats
+        known = import_extra("mammoth.docx.dingbats", "excel").dingbats
         codes = {code: each for (name, code), each in known.items() if name.lower() == font}
     private = {_PRIVATE + code: character for code, character in codes.items()}
     return private if only_private else codes | private
