@@ -1,4 +1,4 @@
-"""A program passes its history on from run to run, with no thread and no conversation."""
+"""A program passes its history on from run to run, with no thread or with another."""
 
 import asyncio
 import json
@@ -27,10 +27,11 @@ def langchain(function, box, **guarding):
     tools = langchain_tools(box) if box else [function]
     middleware = [] if box else [guard_langchain(**guarding)]
 
-    def turn(history, calls):
+    def turn(history, calls, thread=None):
         model = langchain_model(*(("pay", call, uuid4().hex) for call in calls))
         agent = create_agent(model, tools, middleware=middleware)
-        messages = agent.invoke({"messages": [*history, ("user", "go")]})["messages"]
+        config = {"configurable": {"thread_id": thread}} if thread else None
+        messages = agent.invoke({"messages": [*history, ("user", "go")]}, config)["messages"]
         history[:] = convert_to_openai_messages(messages)  # These have lost their ids.
         return [message["content"] for message in history if message["role"] == "tool"]
 
@@ -43,10 +44,10 @@ def openai_agents(function, box, **guarding):
     )
     agent = agent if box else guard_openai_agents(agent, **guarding)
 
-    def turn(history, calls):
+    def turn(history, calls, thread=None):
         steps = [[function_call("pay", call, call_id=uuid4().hex)] for call in calls]
         model = ScriptedModel([*steps, [assistant_message("done")]])
-        config = agents.RunConfig(model=model, tracing_disabled=True)
+        config = agents.RunConfig(model=model, group_id=thread, tracing_disabled=True)
         items = [*history, {"role": "user", "content": "go"}]
         history[:] = asyncio.run(agents.Runner.run(agent, items, run_config=config)).to_input_list()
         return [item["output"] for item in history if "output" in item]
@@ -80,8 +81,9 @@ def make(request, framework, paid):
             (box := Toolbox(journal=journal)).tool(function, **options)
         turn = framework(function, box, journal=journal, options={"pay": options})
 
-        def say(history, *amounts):
-            return turn(history, [json.dumps({"cents": each} | more) for each in amounts])[-1]
+        def say(history, *amounts, thread=None):
+            calls = [json.dumps({"cents": each} | more) for each in amounts]
+            return turn(history, calls, thread)[-1]
 
         return say
 
@@ -94,6 +96,18 @@ def test_a_lost_call_locks_its_tool_in_each_later_turn(make, journal, paid):
     assert "[conflict" in say(499)
     say(499, 499)
     assert paid == [100, 500]
+
+
+@pytest.mark.parametrize("has_journal", [True, False])
+@pytest.mark.parametrize("threads", [("a", None), (None, "a"), ("a", "b")])
+def test_a_lock_follows_a_history_into_and_out_of_a_thread(
+    make, journal, paid, threads, has_journal
+):
+    say, history = make(journal if has_journal else None), []
+    say(history, 500, thread=threads[0])
+    for cents in (500, 499):
+        assert "[conflict" in say(history, cents, thread=threads[1])
+    assert say([], 7, thread="other") == "Paid." and paid == [500, 7]
 
 
 def test_another_history_is_not_locked(make, journal, paid):
@@ -204,9 +218,9 @@ class Runs:
     def __init__(self, journal, id, **options):
         self.gate, self.paid, self._id = Gate(journal, options={"pay": options}), [], id
 
-    def call(self, history, tool, args, function=None):
+    def call(self, history, tool, args, function=None, thread=None):
         id = self._id or f"call_{uuid4().hex}"
-        origin = Origin(run=uuid4().hex, reply="1", call_id=id, earlier=history[:])
+        origin = Origin(run=uuid4().hex, reply="1", call_id=id, earlier=history[:], thread=thread)
         history.append((tool.name, id, args))
         return self.gate.call(tool, args, function or self._pay, origin)
 
@@ -225,6 +239,21 @@ def test_a_lost_call_locks_although_its_arguments_are_no_longer_valid(journal, i
     stricter = ExternalTool("pay", {"properties": {"cents": {"maximum": 499}}, "type": "object"})
     (runs := Runs(journal, id)).call(history, stricter, {"cents": 499})
     assert runs.paid == []
+
+
+@with_both_ids
+def test_a_thread_is_locked_by_anothers_call_but_not_by_its_own_equal_one(journal, id):
+    def lose(args):
+        raise TimeoutError
+
+    runs, ana, bob = Runs(journal, id), [], []
+    runs.call(ana, PAY, {"cents": 5}, lose, thread="ana")
+    for cents in (5, 7):
+        runs.call(bob, PAY, {"cents": cents}, thread="bob")
+    for cents in (8, 9):
+        runs.call(ana, PAY, {"cents": cents}, thread="fork")
+        del ana[:-1]
+    assert runs.paid == [5, 7]
 
 
 def test_a_random_id_needs_no_arguments(journal):

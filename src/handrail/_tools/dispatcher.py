@@ -247,7 +247,7 @@ class Dispatcher:
         if (stages := tool.stages.get(kind)) is None:
             stages = tool.stages[kind] = build_stages(tool, *kind)
         call = CallState(request, tool, self.settings, store, waiter)
-        return call, stages if chat is None or chat._is_named else follow_history(call, stages)
+        return call, stages if chat is None else follow_history(call, stages)
 
     async def recover(self, deps: Any, waiter: Waiter) -> list[CallRecord]:
         return await recover_all(self.tool_of, self.settings, self.store, deps, waiter)

@@ -51,8 +51,8 @@ class Origin:
         seen: The ids of the run's earlier replies, oldest first.
         before: The ids of the calls that come before this one in its reply.
         earlier: The calls that the model's history holds before this reply, each as
-            `(tool, call id, arguments)`. Without a named conversation, this is how a call whose
-            outcome is unknown locks its tool in a later run.
+            `(tool, call id, arguments)`. This is how a call whose outcome is unknown locks its
+            tool in a later run that is in another conversation, or in none.
         thread: The id of the framework's thread or session, with its user's id if it has one.
             That is the call's conversation, unless the gate has another. Without one, the run is.
         is_named: Whether the program chose the thread's id. Rules need that of a conversation.

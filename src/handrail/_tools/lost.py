@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import json
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
@@ -29,12 +29,13 @@ from handrail._tools.state import CallState
 
 _History: TypeAlias = Mapping[tuple[str, str], Sequence[object]]  # Arguments, by tool and id.
 
-_ALIKE = "is_named = 0 AND tool = ? AND COALESCE(caller, '') = ?"
+_ALIKE = "tool = ? AND COALESCE(caller, '') = ?"
 _UNHEARD = f"""SELECT number, conversation, memo, blocks FROM handrail_calls
     WHERE blocks != '' AND {IS_UNHEARD} AND {_ALIKE} AND scope != ?"""
 _RETRIES = f"""SELECT number, conversation, memo, blocks FROM handrail_calls
     WHERE state IN ('refused', 'pending', 'denied') AND {IS_RARE} AND number > ? AND {_ALIKE}
     AND (memo LIKE ? OR scope IN (SELECT scope FROM handrail_calls WHERE blocks != ''))"""
+_OWN = "SELECT tool, memo FROM handrail_calls WHERE scope = ? AND memo IS NOT NULL"
 _RECENT_CALLS = 100_000  # A notice stays on record, so its retries are sought only this far back.
 _SLOW_DIGESTS = 4
 _RANDOM_ID = re.compile(
@@ -66,7 +67,8 @@ def follow_history(call: CallState, stages: Stages) -> Stages:
         if id and (name == call.tool.name or "within" in memo):
             history[name, id].append(args)
     # A retry that was blocked earlier in this run may be missing from the history.
-    if not (history or (request.place.seen and call.tool.policy.repeats != "confirm")):
+    may_have_retried = request.place.seen and call.tool.policy.repeats != "confirm"
+    if not (history or (may_have_retried and not request.conversation._is_named)):
         return stages
     first = partial(_continue_conversations, dict(history))
     return Stages((first, *stages.admission), (first, *stages.whole))
@@ -76,12 +78,9 @@ async def _continue_conversations(history: _History, call: CallState) -> None:
     """Make the locks and notices of the history's conversations hold for this call too."""
     request, chat = call.request, call.request.conversation
     assert chat is not None
-    values = call.tool.name, chat._caller_id or "", chat._scope
     found: set[str] = set()
     database, waiter = chat._store.database, call.waiter
-    for row, leads_to in await database.run(
-        waiter, _leads, history, chat.id, values, durable=False
-    ):
+    for row, leads_to in await database.run(waiter, _leads, history, call, durable=False):
         if leads_to <= found or (row.place and row.place == request.place.id):  # It is resumed.
             continue
         if row.scope == chat._scope or await offload(waiter, history, _is_in, history, row, call):
@@ -92,13 +91,17 @@ async def _continue_conversations(history: _History, call: CallState) -> None:
 
 
 def _leads(
-    transaction: Transaction, history: _History, own: str, values: tuple[str, ...]
+    transaction: Transaction, history: _History, call: CallState
 ) -> list[tuple[Row, set[str]]]:
     """Return the calls that may be in the history, each with its blocked conversations.
 
     A retry that has not run counts too, since a window on the history may keep it alone.
     """
-    if not (unheard := transaction.query(_UNHEARD, *values)):
+    chat = call.request.conversation
+    assert chat is not None
+    values = call.tool.name, chat._caller_id or "", chat._scope
+    unheard = transaction.query(_UNHEARD, *values)
+    if not unheard or (chat._is_named and _is_own(transaction, history, chat._scope)):
         return []
     [(latest,)] = transaction.query("SELECT MAX(number) FROM handrail_calls")
     first = min(
@@ -110,9 +113,20 @@ def _leads(
         memo = json.loads(text or "{}")
         leads_to = blocked & {conversation, *memo.get("also_in", ())}
         is_listed = (tuple(mark[:2]) in history for mark in _marks(values[0], memo))
-        if leads_to and (conversation == own or any(is_listed)):
+        if leads_to and (conversation == chat.id or any(is_listed)):
             leads += [(row, leads_to) for row in calls.select(transaction, "number = ?", number)]
     return leads
+
+
+def _is_own(transaction: Transaction, history: _History, scope: str) -> bool:
+    """Return whether a conversation has made each call of a history, and continues no other."""
+    made = Counter[tuple[str, str | None]]()
+    for tool, text in transaction.query(_OWN, scope):
+        memo = json.loads(text)
+        if "also_in" in memo:
+            return False
+        made[tool, memo.get("call_id")] += 1
+    return all(len(sent) <= made[each] for each, sent in history.items())
 
 
 def _marks(tool: str, memo: dict[str, Any]) -> list[Sequence[Any]]:

@@ -27,6 +27,7 @@ def origin_of(call_id: str | None, runtime: ToolRuntime[Any, Any] | None) -> Ori
         ids, stop = [call["id"] for call in replies[-1].tool_calls], _stop_of(replies[-1])
         fields["before"] = ids[: ids.index(call_id)]
         fields["stop"] = None if stop == "length" and ids[-1] != call_id else stop
+        fields["earlier"] = _calls_before(replies[-1], dict(_fields_of(runtime.state))[field])
     if (info := runtime.execution_info) is None:
         return Origin(**fields)
     thread = fields["thread"] = thread_of(info)
@@ -38,8 +39,6 @@ def origin_of(call_id: str | None, runtime: ToolRuntime[Any, Any] | None) -> Ori
     graph = info.checkpoint_ns.rpartition("|")[0]
     named = [reply.id for reply in replies if reply.id] if replies and replies[-1].id else []
     if not thread:
-        if replies:
-            fields["earlier"] = _calls_before(replies[-1], dict(_fields_of(runtime.state))[field])
         named = named or [info.checkpoint_id]
         # A program may start many runs with one message, but their replies differ.
         id, fields["reply"] = key_of(prompt and prompt.id, named[0]), named[-1]

@@ -52,7 +52,7 @@ def origin_of(context: RunContextWrapper[Any], call_id: str, **more: Any) -> Ori
         call_id=call_id,
         seen=seen,
         before=waiting[: waiting.index(call_id)] if call_id in waiting else (),
-        earlier=() if notes.get("thread") else _calls_in(context.turn_input),
+        earlier=_calls_in(context.turn_input),
         thread=notes.get("thread"),
         deps=context.context,
         **more,

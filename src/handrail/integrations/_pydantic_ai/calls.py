@@ -66,8 +66,8 @@ def origin_of(ctx: RunContext[Any], id: str | None, messages: Sequence[ModelMess
         fields["run"], fields["seen"] = follow(
             ctx.usage, ctx.run_id, ctx.run_step, fields["run"], seen
         )
-        earlier = (call for each in replies[:-1] for call in each.tool_calls)
-        fields["earlier"] = [(call.tool_name, call.tool_call_id, call.args) for call in earlier]
+    earlier = (call for each in replies[:-1] for call in each.tool_calls)
+    fields["earlier"] = [(call.tool_name, call.tool_call_id, call.args) for call in earlier]
     reply, ids = replies[-1], [call.tool_call_id for call in replies[-1].tool_calls]
     if id not in ids:  # The program has made this call, not the model.
         return Origin(key=own_key, **fields)
