@@ -7,7 +7,7 @@ from dataclasses import replace
 import pytest
 from pydantic import BaseModel, SecretStr
 
-from handrail import Caller, ExternalTool, Gate, Origin, ToolDeferred, ToolError
+from handrail import Caller, ExternalTool, Gate, Origin, Returned, ToolDeferred, ToolError
 
 MASK = "**********"
 PIN = {"type": "string", "format": "password"}
@@ -50,6 +50,34 @@ def test_another_process_keeps_what_cannot_be_a_secret_argument(journal):
     result = {"count": 2, "paid": True, "with": 7391, "7391": None}
     assert Gate(journal).settle_deferred("pay", ORIGIN, result).result.data == result
     assert states(journal) == [("succeeded", {"count": 2, "paid": True, "with": MASK, MASK: None})]
+
+
+def test_masking_loses_no_other_value(journal):
+    Gate(journal).call(PAY, {"pin": "7391"}, defer, ORIGIN)
+    result = {"paid": True, "count": 2}
+    Gate(journal).settle_deferred("pay", ORIGIN, Returned(result, result, extra=list))
+    assert states(journal) == [("succeeded", {MASK: True, f"{MASK}1": 2})]
+
+
+def test_a_duplicate_that_another_process_must_mask_leaves_the_record_alone(journal):
+    (gate := Gate(journal)).call(PAY, {"pin": "7391"}, defer, ORIGIN)
+    result = {"receipt": "R-881", "cents": 2500}
+    for each in (gate, Gate(journal)):
+        assert each.settle_deferred("pay", ORIGIN, result, recheck=True).result.data == result
+        assert states(journal) == [("succeeded", result)]
+
+
+@pytest.mark.parametrize("by_a_person", [False, True])
+def test_a_refused_result_corrects_a_person_but_not_a_valid_result(journal, by_a_person):
+    gate = Gate(journal, {"pay": {"output": int}})
+    id = gate.call(PAY, {}, defer, ORIGIN).id
+    if by_a_person:
+        journal.resolve(id, executed="yes", result=881, force=True)
+    else:
+        gate.settle_deferred("pay", ORIGIN, 881)
+    outcome = gate.settle_deferred("pay", ORIGIN, None, recheck=True)
+    assert states(journal) == [("failed", None) if by_a_person else ("succeeded", 881)]
+    assert outcome.result.data == (None if by_a_person else 881)
 
 
 @pytest.mark.parametrize("options", [{}, {"idempotent": True}])

@@ -1,6 +1,8 @@
 """No text or quick digest in the journal gives a secret away."""
 
 import json
+from datetime import datetime
+from decimal import Decimal
 from hashlib import sha256
 
 import pytest
@@ -86,6 +88,53 @@ def test_a_result_that_has_a_secret_as_a_number_or_a_key(journal, stored, kind, 
     result = box.call("pay", {"card": CARD if kind is SecretStr else int(CARD)}, key="k")
     assert result.data["card"] == echo(CARD)
     assert journal.calls()[0].data["amount"] == 1200 and CARD not in stored()
+
+
+class Login(BaseModel):
+    password: str
+    remember: bool = True
+
+
+@pytest.mark.parametrize(
+    ("kind", "sent", "echo", "text"),
+    [
+        (Login, {"password": CARD}, lambda login: f"{login.password} is wrong", CARD),
+        (list[str], [CARD], list, CARD),
+        (dict[str, list[int]], {"cards": [int(CARD)]}, dict, CARD),
+        (float, 7654321.0, float, "7654321"),
+        (Decimal, "7654321.40", float, "7654321"),
+        (str, "007654321", int, "7654321"),
+        (datetime, "1984-03-07T05:06:07", lambda born: born, "1984-03-07"),
+    ],
+)
+def test_a_secret_that_has_parts_or_another_spelling(journal, stored, kind, sent, echo, text):
+    def pay(secret: Secret[kind]) -> dict:
+        return {"echo": echo(secret.get_secret_value()), "note": "True"}
+
+    (box := Toolbox(journal=journal)).tool(pay)
+    assert box.call("pay", {"secret": sent}, key="k").success
+    assert journal.calls()[0].data["note"] == "True" and text not in stored()
+
+
+@pytest.mark.parametrize("card", [CARD, CARD * 9])
+def test_a_secret_in_the_path_of_a_fault(journal, stored, card):
+    def pay(card: SecretStr) -> dict[str, list[int]]:
+        return {card.get_secret_value(): ["declined"]}
+
+    (box := Toolbox(journal=journal)).tool(pay)
+    box.call("pay", {"card": card}, key="k")
+    assert journal.calls()[0].error.faults[0].path == ("**********", 0) and CARD not in stored()
+
+
+@pytest.mark.parametrize("before", [1900, 1950, 1980])
+def test_a_secret_in_which_a_long_error_is_cut_off(journal, stored, before):
+    def pay(card: SecretStr) -> None:
+        raise ToolError("x" * before + card.get_secret_value())
+
+    (box := Toolbox(journal=journal)).tool(pay)
+    box.call("pay", {"card": CARD * 9}, key="k")
+    assert journal.calls()[0].error.message == "x" * before + "**********…"
+    assert CARD not in stored()
 
 
 @pytest.mark.parametrize(

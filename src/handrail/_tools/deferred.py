@@ -19,13 +19,11 @@ from handrail._tools.call import finish, run_pipeline
 from handrail._tools.conversation import Conversation
 from handrail._tools.host import Host, Origin, memo_of
 from handrail._tools.replay import replay
-from handrail._tools.settlement import ending_of
+from handrail._tools.settlement import ending_of, is_answered
 from handrail._tools.state import CallState
 from handrail._tools.throttle import Throttle
 
 _IN_NAMESAKES = "scope IN (SELECT scope FROM handrail_conversations WHERE id = ?)"
-_LAST_EVENT = """SELECT made_by, action FROM handrail_events
-    WHERE call_id = ? ORDER BY number DESC LIMIT 1"""
 
 
 class Jobs:
@@ -87,12 +85,6 @@ class Jobs:
                 name,
             )
         return row
-
-
-def is_answered(transaction: Transaction, row: Row) -> bool:
-    """Return whether a call's host has settled it. A person's word is not final."""
-    by_the_tool = (None, None), ("tool", None)
-    return row.state in SETTLED and transaction.query(_LAST_EVENT, row.id)[0] in by_the_tool
 
 
 async def conclude(call: CallState, value: Any, error: BaseException | None) -> Result[Any]:

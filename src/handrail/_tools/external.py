@@ -34,7 +34,7 @@ from handrail._tools.tool import Tool
 _FRAMEWORKS = ("agents", "google", "langchain", "langgraph", "pydantic_ai", "strands")
 _RESULT_LIMITS = Limits(max_bytes=256 * 2**20, max_depth=DEEPEST)
 # If a result has more than its value, the journal stores it under these two keys.
-_VALUE, _EXTRA = "handrail/value", "handrail/extra"
+PACKED_KEYS = _VALUE, _EXTRA = "handrail/value", "handrail/extra"
 _MARKS = {"read_only", "idempotent"}
 _ABSENT: Any = object()
 

@@ -27,12 +27,13 @@ from handrail._runtime.waiting import ASYNC, BLOCKING, Waiter, run_blocking
 from handrail._tools import injection, wrapping
 from handrail._tools.catalog import Catalog, run_elsewhere
 from handrail._tools.conversation import Conversation, caller_in, record_user_texts
-from handrail._tools.deferred import Jobs, as_on_record, conclude, free_slots, is_answered
+from handrail._tools.deferred import Jobs, as_on_record, conclude, free_slots
 from handrail._tools.dispatcher import Dispatcher, read_settings, run_observed
 from handrail._tools.external import ExternalTool
 from handrail._tools.gate_results import Admission, CallOutcome, outcome_of, text_of
 from handrail._tools.host import CallerSource, ConversationSource, Host, Origin, memo_of
 from handrail._tools.recovery import recover_all, revive
+from handrail._tools.settlement import is_answered
 from handrail._tools.state import Approver, CallRequest, CallState
 from handrail._tools.tool import DEFERRED_SECONDS, Tool
 

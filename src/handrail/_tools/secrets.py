@@ -4,53 +4,85 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Iterable, Sequence
+from collections import deque
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import is_dataclass
+from decimal import Decimal
 from typing import Any
 
+from pydantic import BaseModel
+
+from handrail._policy.copying import fields_of
+from handrail._policy.equality import as_json
 from handrail._schema.shape import SECRET_MASK
+from handrail._tools.external import PACKED_KEYS
 from handrail._tools.state import CallState
 
 _SHORTEST = 4  # A shorter secret would be found in any text by chance.
 _WORD = re.compile(r"[^\W_]+")
+_NUMBER = re.compile(r"[-+]?\d+(\.\d+)?(e[-+]?\d{1,3})?", re.IGNORECASE)
 
 
-def without_echoes(call: CallState, value: Any, further: Sequence[Any] = ()) -> Any:
-    """Return JSON with a mask wherever it quotes a secret argument, or one of `further`.
+class Mask:
+    """Masks whatever quotes a secret argument of a call, or one of `further`.
 
     A process that settles the call without having its secrets masks whatever could be one.
     """
-    are_unknown = call.arguments is None and _had_secrets(call)
-    if not (call.tool.may_take_secrets or further or are_unknown):
-        return value
-    secrets = _texts([*further, *(() if call.arguments is None else call.secrets)])
-    escaped = (json.dumps(s, ensure_ascii=a)[1:-1] for s in secrets for a in (True, False))
-    spellings = sorted({*secrets, *escaped}, key=len, reverse=True)
 
-    def masked(part: Any) -> Any:
-        if isinstance(part, dict):
-            return {in_key(key): masked(item) for key, item in part.items()}
-        if isinstance(part, list):
-            return list(map(masked, part))
-        if isinstance(part, str):
-            return SECRET_MASK if are_unknown else in_text(part)
-        if part is None or isinstance(part, bool):
+    def __init__(self, call: CallState, further: Sequence[Any] = ()) -> None:
+        self._tool = call.tool
+        self._are_unknown = call.arguments is None and _had_secrets(call)
+        secrets = _texts([*further, *(() if call.arguments is None else call.secrets)])
+        escaped = (json.dumps(s, ensure_ascii=a)[1:-1] for s in secrets for a in (True, False))
+        self._spellings = sorted({*secrets, *escaped}, key=len, reverse=True)
+        self._numbers = {Decimal(text) for text in secrets if _NUMBER.fullmatch(text)}
+
+    def value(self, part: Any) -> Any:
+        """Return JSON with its texts, numbers and keys masked."""
+        if part is None or isinstance(part, bool) or not (self._spellings or self._are_unknown):
             return part
+        if isinstance(part, dict):
+            masked: dict[str, Any] = {}
+            for at, (key, item) in enumerate(part.items()):
+                key = self.key(key)
+                masked[f"{key}{at}" if key in masked else key] = self.value(item)
+            return masked
+        if isinstance(part, list):
+            return list(map(self.value, part))
+        if isinstance(part, str):
+            return SECRET_MASK if self._are_unknown else self._text(part)
         digits = str(part).removesuffix(".0")
-        is_echo = len(digits) >= _SHORTEST if are_unknown else digits in secrets
-        return SECRET_MASK if is_echo else part
+        may_be_echo = self._are_unknown or Decimal(digits) in self._numbers
+        return SECRET_MASK if may_be_echo and len(digits) >= _SHORTEST else part
 
-    def in_key(key: str) -> str:
-        if not are_unknown or len(key) < _SHORTEST:
-            return in_text(key)
-        return key if json.dumps(key) in (call.tool.output_schemas or "") else SECRET_MASK
+    def key(self, key: str) -> str:
+        """Return an object's key, masked unless it is handrail's own or a schema names it."""
+        masked = SECRET_MASK if self._are_unknown and len(key) >= _SHORTEST else self._text(key)
+        if masked == key or key in PACKED_KEYS:
+            return key
+        return key if json.dumps(key) in (self._tool.output_schemas or "") else masked
 
-    def in_text(text: str) -> str:
-        for spelling in spellings:
+    def _text(self, text: str) -> str:
+        for spelling in self._spellings:
             text = text.replace(spelling, SECRET_MASK)
-        return text
+        *cut_off, last = text.split("…")  # A long message or key is shortened with this mark.
+        return "…".join([*map(self._without_start_of_secret, cut_off), last])
 
-    return masked(value) if secrets or are_unknown else value
+    def _without_start_of_secret(self, text: str) -> str:
+        first = len(text)
+        for spelling in self._spellings:
+            at = text.find(spelling[:_SHORTEST], -len(spelling))
+            while at >= 0 and not spelling.startswith(text[at:]):
+                at = text.find(spelling[:_SHORTEST], at + 1)
+            first = min(first, at) if at >= 0 else first
+        return text[:first] + SECRET_MASK if first < len(text) else text
+
+
+def without_echoes(call: CallState, value: Any) -> Any:
+    """Return JSON with a mask wherever it quotes a secret argument."""
+    may_have_any = call.tool.may_take_secrets or call.arguments is None
+    return Mask(call).value(value) if may_have_any else value
 
 
 def without_result_secrets(call: CallState, message: str, found: list[Any]) -> str:
@@ -90,8 +122,35 @@ def _had_secrets(call: CallState) -> bool:
 
 
 def _texts(secrets: Iterable[Any], shortest: int = _SHORTEST) -> list[str]:
-    texts = (s.decode(errors="replace") if isinstance(s, bytes) else str(s) for s in secrets)
+    texts = (text for secret in secrets for text in _texts_of(secret))
     return [text for text in texts if len(text) >= shortest]
+
+
+def _texts_of(secret: Any) -> Iterator[str]:
+    """Yield a secret as Python prints it and as JSON has it, and so each value inside it."""
+    if hasattr(secret, "get_secret_value"):
+        yield from _texts_of(secret.get_secret_value())
+    elif isinstance(secret, bytes):
+        yield secret.decode(errors="replace")
+    elif (parts := _parts_of(secret)) is not None:
+        yield str(secret)
+        for part in parts:
+            if not isinstance(part, bool | None):
+                yield from _texts_of(part)
+    else:
+        yield str(secret).removesuffix(".0") if isinstance(secret, float) else str(secret)
+        with suppress(ValueError):
+            yield str(as_json(secret))
+
+
+def _parts_of(secret: Any) -> Collection[Any] | None:
+    if isinstance(secret, BaseModel):
+        secret = dict(secret)
+    elif is_dataclass(secret):
+        secret = fields_of(secret)
+    if isinstance(secret, Mapping):
+        return secret.values()
+    return secret if isinstance(secret, list | tuple | set | frozenset | deque) else None
 
 
 def _bare(text: str) -> str:

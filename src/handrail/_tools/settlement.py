@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from contextlib import suppress
 from copy import copy
 from dataclasses import replace
@@ -35,7 +36,7 @@ from handrail._tools import recording
 from handrail._tools.attempts import GRACE, check_output, note_outcome
 from handrail._tools.external import Returned
 from handrail._tools.replay import stored_result
-from handrail._tools.secrets import without_echoes, without_result_secrets
+from handrail._tools.secrets import Mask, without_echoes, without_result_secrets
 from handrail._tools.state import CallState
 from handrail._tools.tool import DEFERRED_SECONDS
 
@@ -46,6 +47,8 @@ _RESENT = Cause("resend", "It was sent again, and succeeded.")
 _LATE = Cause("tool", "The tool ended after the call had given up on it.")
 _LONGEST_OUTAGE = 3600
 _ENDED = {**AS_SETTLED, "output": None}  # These fields free all that a call has held.
+_LAST_EVENT = """SELECT made_by, action FROM handrail_events
+    WHERE call_id = ? ORDER BY number DESC LIMIT 1"""
 
 
 class Ending(NamedTuple):
@@ -193,13 +196,12 @@ def _without_secrets(call: CallState, error: Error) -> Error:
         returned = call.returned
         returned = returned.value if isinstance(returned, Returned) else returned
         as_json(vars(returned) if hasattr(returned, "__dict__") else returned, in_result)
-    faults = (
-        replace(fault, message=without_echoes(call, fault.message, in_result))
-        for fault in error.faults
-    )
     message = without_result_secrets(call, error.message, in_result)
-    message = without_echoes(call, message, in_result)
-    return replace(error, message=message, faults=tuple(faults))
+    mask, faults = Mask(call, in_result), []
+    for fault in error.faults:
+        path = tuple(mask.key(step) if isinstance(step, str) else step for step in fault.path)
+        faults.append(replace(fault, path=path, message=mask.value(fault.message)))
+    return replace(error, message=mask.value(message), faults=tuple(faults))
 
 
 def _paused(call: CallState, row: Row) -> Ending:
@@ -229,7 +231,7 @@ def _store(transaction: Transaction, call: CallState, ending: Ending) -> None:
     if found.state == "running":
         is_in_time = row.state == "running" and found.attempt == call.id
         call.stored = _move(transaction, found, ending, NO_CAUSE if is_in_time else _LATE)
-    elif _is_news(found, ending):
+    elif _is_news(transaction, call, found, ending):
         blocks = {"blocks": "", "is_unsettled": 0} if found.state in SETTLED else {}
         ending = ending._replace(changes={"data": None} | ending.changes | blocks)
         call.stored = _move(transaction, found, ending, _LATE)
@@ -238,13 +240,23 @@ def _store(transaction: Transaction, call: CallState, ending: Ending) -> None:
         calls.update(transaction, found, lease=ending.changes["lease"], next_recovery=again)
 
 
-def _is_news(row: Row, ending: Ending) -> bool:
+def _is_news(transaction: Transaction, call: CallState, row: Row, ending: Ending) -> bool:
     """Return whether a tool's late ending should replace the outcome that is stored."""
     if ending.state not in SETTLED or ending.state not in TRANSITIONS.get(row.state, ()):
         return False
     if ending.state == row.state:
-        return bool(ending.changes["data"] != row.data)
+        # A process that lacks the call's secrets masks more, which is no correction.
+        stored = row.data and json.dumps(without_echoes(call, json.loads(row.data)))
+        return ending.changes["data"] not in (row.data, stored)
+    if row.state == "succeeded" and call.raised is None and is_answered(transaction, row):
+        return False  # A result that was refused does not replace the tool's own valid one.
     return row.executed == "unknown" or ending.changes["executed"] != "unknown"
+
+
+def is_answered(transaction: Transaction, row: Row) -> bool:
+    """Return whether a call's host has settled it. A person's word is not final."""
+    by_the_tool = (None, None), ("tool", None)
+    return row.state in SETTLED and transaction.query(_LAST_EVENT, row.id)[0] in by_the_tool
 
 
 def _move(transaction: Transaction, row: Row, ending: Ending, cause: Cause) -> Row:
