@@ -65,6 +65,16 @@ def test_a_duplicate_that_another_process_must_mask_leaves_the_record_alone(jour
     for each in (gate, Gate(journal)):
         assert each.settle_deferred("pay", ORIGIN, result, recheck=True).result.data == result
         assert states(journal) == [("succeeded", result)]
+    Gate(journal).settle_deferred("pay", ORIGIN, "Reversed.", recheck=True)
+    assert states(journal) == [("succeeded", MASK)]
+
+
+def test_a_repeat_with_the_same_id_does_not_hide_a_job(journal):
+    gate = Gate(journal)
+    for run in "ab":
+        gate.call(PAY, {}, defer, replace(ORIGIN, run=run))
+    gate.settle_deferred("pay", ORIGIN, "Paid.", recheck=True)
+    assert states(journal) == [("succeeded", "Paid."), ("refused", None)]
 
 
 @pytest.mark.parametrize("by_a_person", [False, True])

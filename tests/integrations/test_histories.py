@@ -256,6 +256,40 @@ def test_a_thread_is_locked_by_anothers_call_but_not_by_its_own_equal_one(journa
     assert runs.paid == [5, 7]
 
 
+@with_both_ids
+@pytest.mark.parametrize("has_run", [False, True])
+@pytest.mark.parametrize("threads", [("a", None), (None, "b"), ("a", "b")])
+def test_an_equal_retry_in_a_thread_that_has_been_used(journal, id, threads, has_run):
+    runs, history = Runs(journal, id), []
+    runs.call([], PAY, {"cents": 7}, thread="b")
+    lost = runs.call(history, PAY, {"cents": 500}, thread=threads[0])
+    if has_run:
+        journal.resolve(lost.id, executed="yes")
+    runs.call(history, PAY, {"cents": 500}, thread=threads[1])
+    assert runs.paid == [7, 500]
+
+
+@with_both_ids
+def test_an_equal_task_for_a_sub_agent_links_no_threads(journal, id):
+    runs, billing = Runs(journal, id), ExternalTool("billing", {"type": "object"})
+    runs.gate.check_tools([PAY], may_grow=True)
+    runs.call([], billing, {}, lambda _: runs.call([], PAY, {"cents": 500}).text, thread="ana")
+    bob = [("look_up", "call_0", {})]
+    runs.call(bob, billing, {}, lambda _: runs.call([], PAY, {"cents": 7}).text, thread="bob")
+    task = ExternalTool("billing", {"type": "object", "additionalProperties": True})
+    runs.call(bob, task, {"n": 2}, lambda _: runs.call([], PAY, {"cents": 8}).text, thread="bob")
+    assert runs.paid == [500, 7, 8]
+
+
+@pytest.mark.parametrize("thread", [None, "b"])
+def test_a_blocked_retry_locks_its_run_although_a_window_drops_it(journal, thread):
+    (runs := Runs(journal, None)).call(history := [], PAY, {"cents": 500})
+    origin = partial(Origin, run="later", thread=thread)
+    for each in (origin(reply="1", earlier=history), origin(reply="2", seen=["1"])):
+        outcome = runs.gate.call(PAY, {"cents": 499}, str, each)
+        assert outcome.result.error.category == "conflict"
+
+
 def test_a_random_id_needs_no_arguments(journal):
     (runs := Runs(journal, None)).call(history := [], PAY, {"cents": 500})
     runs.call([(*history[0][:2], {})], PAY, {"cents": 499})

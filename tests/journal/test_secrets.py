@@ -92,6 +92,7 @@ def test_a_result_that_has_a_secret_as_a_number_or_a_key(journal, stored, kind, 
 
 class Login(BaseModel):
     password: str
+    keys: list[str] = []
     remember: bool = True
 
 
@@ -101,6 +102,8 @@ class Login(BaseModel):
         (Login, {"password": CARD}, lambda login: f"{login.password} is wrong", CARD),
         (list[str], [CARD], list, CARD),
         (dict[str, list[int]], {"cards": [int(CARD)]}, dict, CARD),
+        (list[str], [*map(str, range(1000, 1300)), CARD], lambda cards: f"({cards[-1]})", CARD),
+        (dict[str, int], {CARD: 1}, dict, CARD),
         (float, 7654321.0, float, "7654321"),
         (Decimal, "7654321.40", float, "7654321"),
         (str, "007654321", int, "7654321"),
@@ -124,6 +127,24 @@ def test_a_secret_in_the_path_of_a_fault(journal, stored, card):
     (box := Toolbox(journal=journal)).tool(pay)
     box.call("pay", {"card": card}, key="k")
     assert journal.calls()[0].error.faults[0].path == ("**********", 0) and CARD not in stored()
+
+
+def test_a_secret_number_in_the_path_of_a_fault(journal, stored):
+    def pay(card: Secret[int]) -> dict[int, int]:
+        return {card.get_secret_value(): "declined"}
+
+    (box := Toolbox(journal=journal)).tool(pay)
+    assert not box.call("pay", {"card": int(CARD)}, key="k").success
+    assert "**********" in str(journal.calls()[0].error.faults[0].path) and CARD not in stored()
+
+
+def test_a_result_that_only_begins_like_a_secret_is_replayed(journal):
+    def pay(password: SecretStr) -> str:
+        return "See the latest…"
+
+    (box := Toolbox(journal=journal)).tool(pay)
+    results = [box.call("pay", {"password": "testpass"}, key="k") for _ in range(2)]
+    assert [result.data for result in results] == ["See the latest…"] * 2
 
 
 @pytest.mark.parametrize("before", [1900, 1950, 1980])

@@ -173,6 +173,9 @@ def _searches(call: Subject, now: float) -> Iterable[_Search]:
             equal = f"{column} = ? AND tool = ? AND {IS_EFFECT}"
             where = f"{equal} AND {_ANY_BLOCKS} AND scope = ?"  # The index has `blocks` first.
             yield _Search("equal", where, [digest, tool, call.scope])
+            for each in place.also_in:
+                where = f"{equal} AND blocks = '{NOTICE}' AND scope = ?"
+                yield _Search("doubt", where, [digest, tool, scope_of(call.caller, each)])
             if not call.is_named:
                 where = f"""{equal} AND {IS_UNHEARD} AND is_named = 0 AND process != ?
                     AND COALESCE(caller, '') = ?"""

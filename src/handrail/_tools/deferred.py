@@ -123,14 +123,15 @@ async def free_slots(throttle: Throttle, store: Store, waiter: Waiter) -> None:
 def _with_id(rows: list[Row], call_id: str | None, is_new: bool) -> Row | None:
     """Return the deferred call that a provider's id stands for, among these, latest first.
 
-    Providers reuse ids, so there is none if an earlier call with that id is open too.
+    Providers reuse ids, so there is none if an earlier job with that id is open too.
     """
-    alike = [row for row in rows if call_id and memo_of(row).get("call_id") == call_id]
+    jobs = (row for row in rows if memo_of(row).get("deferred"))
+    alike = [row for row in jobs if call_id and memo_of(row).get("call_id") == call_id]
     if not alike or any(row.state in ("running", "unknown") for row in alike[1:]):
         return None
     # What stands in a history may be the result of a later call, which was not deferred.
     may_be_meant = is_new or alike[0].reply == rows[0].reply
-    return alike[0] if may_be_meant and memo_of(alike[0]).get("deferred") else None
+    return alike[0] if may_be_meant else None
 
 
 def _has_error(row: Row, call: CallState, result: Result[Any]) -> bool:

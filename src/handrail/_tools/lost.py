@@ -9,11 +9,11 @@ from __future__ import annotations
 
 import json
 import re
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
-from typing import Any, TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from handrail._core.outcomes import CRASHES, CallStopped
 from handrail._journal import calls
@@ -30,17 +30,31 @@ from handrail._tools.state import CallState
 _History: TypeAlias = Mapping[tuple[str, str], Sequence[object]]  # Arguments, by tool and id.
 
 _ALIKE = "tool = ? AND COALESCE(caller, '') = ?"
-_UNHEARD = f"""SELECT number, conversation, memo, blocks FROM handrail_calls
+_UNHEARD = f"""SELECT number, conversation, memo, sent, blocks FROM handrail_calls
     WHERE blocks != '' AND {IS_UNHEARD} AND {_ALIKE} AND scope != ?"""
-_RETRIES = f"""SELECT number, conversation, memo, blocks FROM handrail_calls
+_RETRIES = f"""SELECT number, conversation, memo, sent, blocks FROM handrail_calls
     WHERE state IN ('refused', 'pending', 'denied') AND {IS_RARE} AND number > ? AND {_ALIKE}
     AND (memo LIKE ? OR scope IN (SELECT scope FROM handrail_calls WHERE blocks != ''))"""
-_OWN = "SELECT tool, memo FROM handrail_calls WHERE scope = ? AND memo IS NOT NULL"
+_EQUAL = """SELECT 1 FROM handrail_calls WHERE scope = ? AND tool = ? AND (? = '' OR sent = ?)
+    AND executed != 'no' AND state != 'running' LIMIT 1"""
 _RECENT_CALLS = 100_000  # A notice stays on record, so its retries are sought only this far back.
 _SLOW_DIGESTS = 4
 _RANDOM_ID = re.compile(
     r"(?=[^\W_]{16})[^\W_]*?(?:\d[a-zA-Z]|[a-z][A-Z])|\w{8}(?:-\w{4}){3}-\w{12}"
 )
+
+
+class _Mark(NamedTuple):
+    """How a history shows a stored call or, if `is_outer`, a call that it was made within."""
+
+    tool: str
+    id: str
+    digest: str | None = None
+    is_outer: bool = True
+
+    @property
+    def is_unique(self) -> bool:
+        return bool(_RANDOM_ID.search(self.id.replace(self.tool, "")))
 
 
 def follow_history(call: CallState, stages: Stages) -> Stages:
@@ -67,8 +81,7 @@ def follow_history(call: CallState, stages: Stages) -> Stages:
         if id and (name == call.tool.name or "within" in memo):
             history[name, id].append(args)
     # A retry that was blocked earlier in this run may be missing from the history.
-    may_have_retried = request.place.seen and call.tool.policy.repeats != "confirm"
-    if not (history or (may_have_retried and not request.conversation._is_named)):
+    if not (history or request.place.seen):
         return stages
     first = partial(_continue_conversations, dict(history))
     return Stages((first, *stages.admission), (first, *stages.whole))
@@ -80,10 +93,11 @@ async def _continue_conversations(history: _History, call: CallState) -> None:
     assert chat is not None
     found: set[str] = set()
     database, waiter = chat._store.database, call.waiter
-    for row, leads_to in await database.run(waiter, _leads, history, call, durable=False):
+    for row, marks, leads_to in await database.run(waiter, _leads, history, call, durable=False):
         if leads_to <= found or (row.place and row.place == request.place.id):  # It is resumed.
             continue
-        if row.scope == chat._scope or await offload(waiter, history, _is_in, history, row, call):
+        is_here = row.scope == chat._scope
+        if is_here or await offload(waiter, history, _is_in, history, marks, row, call):
             found |= leads_to
     if found:
         request.place = request.place._replace(also_in=(*request.place.also_in, *sorted(found)))
@@ -92,16 +106,15 @@ async def _continue_conversations(history: _History, call: CallState) -> None:
 
 def _leads(
     transaction: Transaction, history: _History, call: CallState
-) -> list[tuple[Row, set[str]]]:
-    """Return the calls that may be in the history, each with its blocked conversations.
+) -> list[tuple[Row, list[_Mark], set[str]]]:
+    """Return the calls that may be in the history, with their marks and blocked conversations.
 
     A retry that has not run counts too, since a window on the history may keep it alone.
     """
     chat = call.request.conversation
     assert chat is not None
     values = call.tool.name, chat._caller_id or "", chat._scope
-    unheard = transaction.query(_UNHEARD, *values)
-    if not unheard or (chat._is_named and _is_own(transaction, history, chat._scope)):
+    if not (unheard := transaction.query(_UNHEARD, *values)):
         return []
     [(latest,)] = transaction.query("SELECT MAX(number) FROM handrail_calls")
     first = min(
@@ -109,41 +122,36 @@ def _leads(
     )
     blocked, leads = {row[1] for row in unheard}, []
     retries = transaction.query(_RETRIES, first, *values[:2], '%"also_in"%')
-    for number, conversation, text, _ in (*unheard, *retries):
+    for number, conversation, text, sent, _ in (*unheard, *retries):
         memo = json.loads(text or "{}")
-        leads_to = blocked & {conversation, *memo.get("also_in", ())}
-        is_listed = (tuple(mark[:2]) in history for mark in _marks(values[0], memo))
-        if leads_to and (conversation == chat.id or any(is_listed)):
-            leads += [(row, leads_to) for row in calls.select(transaction, "number = ?", number)]
+        if not (leads_to := blocked & {conversation, *memo.get("also_in", ())}):
+            continue
+        marks = [_Mark(values[0], memo.get("call_id"), sent, is_outer=False)]
+        marks += [_Mark(*mark) for mark in memo.get("within", ())]
+        marks = [mark for mark in marks if (mark.tool, mark.id) in history]
+        if chat._is_named:
+            marks = [mark for mark in marks if not _is_own(transaction, mark, chat._scope)]
+        if marks or conversation == chat.id:
+            rows = calls.select(transaction, "number = ?", number)
+            leads += [(row, marks, leads_to) for row in rows]
     return leads
 
 
-def _is_own(transaction: Transaction, history: _History, scope: str) -> bool:
-    """Return whether a conversation has made each call of a history, and continues no other."""
-    made = Counter[tuple[str, str | None]]()
-    for tool, text in transaction.query(_OWN, scope):
-        memo = json.loads(text)
-        if "also_in" in memo:
-            return False
-        made[tool, memo.get("call_id")] += 1
-    return all(len(sent) <= made[each] for each, sent in history.items())
+def _is_own(transaction: Transaction, mark: _Mark, scope: str) -> bool:
+    """Return whether a conversation has itself made a call that cannot be told from this one."""
+    digest = mark.digest or ""
+    return not mark.is_unique and bool(transaction.query(_EQUAL, scope, mark.tool, digest, digest))
 
 
-def _marks(tool: str, memo: dict[str, Any]) -> list[Sequence[Any]]:
-    """Return a call's tool and id, and those of the calls around it, with their digests."""
-    return [(tool, memo.get("call_id")), *memo.get("within", ())]
-
-
-def _is_in(history: _History, row: Row, call: CallState) -> bool:
+def _is_in(history: _History, marks: list[_Mark], row: Row, call: CallState) -> bool:
     """Return whether a history holds a stored call, or one that it was made within."""
-    for at, (name, id, *digest) in enumerate(_marks(row.tool, json.loads(row.memo or "{}"))):
-        if not (sent := history.get((name, id))):
-            continue
-        if _RANDOM_ID.search(id.replace(name, "")):
+    for mark in marks:
+        sent = history[mark.tool, mark.id]
+        if mark.is_unique:
             return True
-        if at == 0 and _has_arguments(row, sent, call):
+        if not mark.is_outer and _has_arguments(row, sent, call):
             return True
-        if at > 0 and (not digest or digest[0] in _digests(sent)):
+        if mark.is_outer and (not mark.digest or mark.digest in _digests(sent)):
             return True
     return False
 

@@ -13,13 +13,14 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from handrail._policy.copying import fields_of
+from handrail._policy.copying import fields_of, values_of
 from handrail._policy.equality import as_json
 from handrail._schema.shape import SECRET_MASK
 from handrail._tools.external import PACKED_KEYS
 from handrail._tools.state import CallState
 
 _SHORTEST = 4  # A shorter secret would be found in any text by chance.
+_MANY = 200  # With more spellings, it is quicker to look up each part of a text.
 _WORD = re.compile(r"[^\W_]+")
 _NUMBER = re.compile(r"[-+]?\d+(\.\d+)?(e[-+]?\d{1,3})?", re.IGNORECASE)
 
@@ -35,7 +36,8 @@ class Mask:
         self._are_unknown = call.arguments is None and _had_secrets(call)
         secrets = _texts([*further, *(() if call.arguments is None else call.secrets)])
         escaped = (json.dumps(s, ensure_ascii=a)[1:-1] for s in secrets for a in (True, False))
-        self._spellings = sorted({*secrets, *escaped}, key=len, reverse=True)
+        self._spellings = {*secrets, *escaped}
+        self._lengths = set(map(len, self._spellings))
         self._numbers = {Decimal(text) for text in secrets if _NUMBER.fullmatch(text)}
 
     def value(self, part: Any) -> Any:
@@ -63,11 +65,19 @@ class Mask:
             return key
         return key if json.dumps(key) in (self._tool.output_schemas or "") else masked
 
-    def _text(self, text: str) -> str:
-        for spelling in self._spellings:
-            text = text.replace(spelling, SECRET_MASK)
-        *cut_off, last = text.split("…")  # A long message or key is shortened with this mark.
+    def message(self, text: str) -> str:
+        """Return an error's message masked, also where it was shortened inside a secret."""
+        *cut_off, last = self.value(text).split("…")
         return "…".join([*map(self._without_start_of_secret, cut_off), last])
+
+    def _text(self, text: str) -> str:
+        found = self._spellings
+        if len(found) > _MANY:
+            parts = (text[at : at + n] for n in self._lengths for at in range(len(text) - n + 1))
+            found = found.intersection(parts)
+        for spelling in sorted(found, key=lambda each: (-len(each), each)):
+            text = text.replace(spelling, SECRET_MASK)
+        return text
 
     def _without_start_of_secret(self, text: str) -> str:
         first = len(text)
@@ -145,11 +155,11 @@ def _texts_of(secret: Any) -> Iterator[str]:
 
 def _parts_of(secret: Any) -> Collection[Any] | None:
     if isinstance(secret, BaseModel):
-        secret = dict(secret)
-    elif is_dataclass(secret):
-        secret = fields_of(secret)
-    if isinstance(secret, Mapping):
-        return secret.values()
+        return [part for fields in values_of(secret) for part in fields.values()]
+    if is_dataclass(secret):
+        return fields_of(secret).values()
+    if isinstance(secret, Mapping):  # A key with no digit is taken for the name of a field.
+        return [*secret.values(), *(key for key in secret if any(map(str.isdigit, str(key))))]
     return secret if isinstance(secret, list | tuple | set | frozenset | deque) else None
 
 

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from handrail._core.errors import ToolDeferred, ToolPaused
 from handrail._core.outcomes import CRASHES, Outcome, gave_no_answer
-from handrail._core.results import Error, Result
+from handrail._core.results import Error, Result, Success, data_as_json
 from handrail._journal import calls, clock, leases
 from handrail._journal.calls import REVIEW, Row
 from handrail._journal.database import (
@@ -28,7 +28,7 @@ from handrail._journal.decisions import AS_SETTLED
 from handrail._journal.events import NO_CAUSE, Cause
 from handrail._journal.records import error_to_json
 from handrail._journal.states import SETTLED, TRANSITIONS
-from handrail._policy.equality import as_json
+from handrail._policy.equality import as_json, sorted_json
 from handrail._runtime.deadline import deadline_after, has_passed
 from handrail._runtime.offload import offload
 from handrail._runtime.waiting import BLOCKING, discard
@@ -36,7 +36,7 @@ from handrail._tools import recording
 from handrail._tools.attempts import GRACE, check_output, note_outcome
 from handrail._tools.external import Returned
 from handrail._tools.replay import stored_result
-from handrail._tools.secrets import Mask, without_echoes, without_result_secrets
+from handrail._tools.secrets import Mask, without_result_secrets
 from handrail._tools.state import CallState
 from handrail._tools.tool import DEFERRED_SECONDS
 
@@ -199,9 +199,11 @@ def _without_secrets(call: CallState, error: Error) -> Error:
     message = without_result_secrets(call, error.message, in_result)
     mask, faults = Mask(call, in_result), []
     for fault in error.faults:
-        path = tuple(mask.key(step) if isinstance(step, str) else step for step in fault.path)
-        faults.append(replace(fault, path=path, message=mask.value(fault.message)))
-    return replace(error, message=mask.value(message), faults=tuple(faults))
+        path = tuple(
+            mask.key(step) if type(step) is str else mask.value(step) for step in fault.path
+        )
+        faults.append(replace(fault, path=path, message=mask.message(fault.message)))
+    return replace(error, message=mask.message(message), faults=tuple(faults))
 
 
 def _paused(call: CallState, row: Row) -> Ending:
@@ -246,11 +248,17 @@ def _is_news(transaction: Transaction, call: CallState, row: Row, ending: Ending
         return False
     if ending.state == row.state:
         # A process that lacks the call's secrets masks more, which is no correction.
-        stored = row.data and json.dumps(without_echoes(call, json.loads(row.data)))
-        return ending.changes["data"] not in (row.data, stored)
+        return ending.changes["data"] != row.data and not _has_result(row, call)
     if row.state == "succeeded" and call.raised is None and is_answered(transaction, row):
         return False  # A result that was refused does not replace the tool's own valid one.
     return row.executed == "unknown" or ending.changes["executed"] != "unknown"
+
+
+def _has_result(row: Row, call: CallState) -> bool:
+    if not (row.data and isinstance(call.result, Success)):
+        return False
+    data = call.tool.data_to_record(data_as_json(call.result))
+    return sorted_json(data) == sorted_json(json.loads(row.data))
 
 
 def is_answered(transaction: Transaction, row: Row) -> bool:
