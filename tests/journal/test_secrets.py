@@ -1,6 +1,7 @@
 """No text or quick digest in the journal gives a secret away."""
 
 import json
+import re
 from datetime import datetime
 from decimal import Decimal
 from hashlib import sha256
@@ -145,6 +146,42 @@ def test_a_result_that_only_begins_like_a_secret_is_replayed(journal):
     (box := Toolbox(journal=journal)).tool(pay)
     results = [box.call("pay", {"password": "testpass"}, key="k") for _ in range(2)]
     assert [result.data for result in results] == ["See the latest…"] * 2
+
+
+class Receipt(BaseModel):
+    cents: int
+    paid: datetime
+
+
+@pytest.mark.parametrize(
+    "result",
+    [
+        {"cents": 2027, "share": 2027.0, "R-2027": ["2027-01-04", "visa, 2027"]},
+        Receipt(cents=2027, paid=datetime(2027, 1, 4)),
+        b"2027",
+    ],
+)
+def test_a_result_that_quotes_a_secret_is_replayed_whole(journal, sql, result):
+    def pay(card: Secret[list[str]]) -> type(result):
+        return result
+
+    results = []
+    for box in (Toolbox(journal=journal), Toolbox(journal=journal)):
+        box.tool(pay)
+        results.append(box.call("pay", {"card": ["visa", "2027"]}, key="k"))
+    assert repr(results[1].data) == repr(result) and results[1].meta.replayed
+    stored = re.sub("[0-9a-f]{32}", "", repr(sql("SELECT data, value FROM handrail_calls")))
+    assert "2027" not in stored and "visa" not in stored
+
+
+def test_a_secret_in_another_spelling_never_replays_another_result(journal):
+    def pay(salary: Secret[Decimal]) -> str:
+        return f"Paid {salary.get_secret_value()}."
+
+    (box := Toolbox(journal=journal)).tool(pay)
+    box.call("pay", {"salary": "7654.5"}, key="k")
+    error = box.call("pay", {"salary": "7654.50"}, key="k").error
+    assert (error.category, error.executed) == ("output_validation", "yes")
 
 
 @pytest.mark.parametrize("before", [1900, 1950, 1980])

@@ -67,8 +67,13 @@ def record_value(outputs: Outputs, value: Any, data: Any) -> Any:
         with suppress(Exception):  # User code may raise anything here, as a failing `__eq__` does.
             exact = _Encoder(data).encode(value)
             return "plain" if same(exact, data) else {"exact": exact}
+    return record_without_values(outputs, value, data)
+
+
+def record_without_values(outputs: Outputs, value: Any, data: Any) -> str:
+    """Do what `record_value` does, with a record that holds no part of `value`."""
     with suppress(Exception):
-        if _from_json(outputs, python, data) == value:
+        if outputs.python is None or _from_json(outputs, outputs.python, data) == value:
             return FROM_JSON
     return "lost"
 

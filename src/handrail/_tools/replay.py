@@ -7,7 +7,7 @@ from typing import Any
 
 from pydantic_core import to_json
 
-from handrail._contract.rebuild import ValueLost, rebuild, record_value
+from handrail._contract.rebuild import ValueLost, rebuild, record_value, record_without_values
 from handrail._core.outcomes import CRASHES, CallStopped
 from handrail._core.results import (
     Failure,
@@ -23,6 +23,7 @@ from handrail._journal.calls import Row
 from handrail._journal.records import error_from
 from handrail._tools.secrets import without_echoes
 from handrail._tools.state import CallState
+from handrail._tools.templates import Templates
 from handrail._tools.tool import raise_result_refused
 
 _PLAIN = json.dumps({"record": "plain"})
@@ -32,10 +33,11 @@ def stored_result(call: CallState, result: Success[Any]) -> dict[str, Any]:
     """Return the fields that store a success.
 
     `data` is what rules and people see. `value` holds what `rebuild` needs, and the result's own
-    JSON if that differs from `data`.
+    JSON if that differs from `data`. If the result quotes a secret argument, it holds a template.
     """
     tool, whole = call.tool, data_as_json(result)
-    data = without_echoes(call, tool.result_shape.masked(whole))
+    unmarked = tool.result_shape.masked(whole)
+    data = without_echoes(call, unmarked)
     has_secret = data is not whole and data != whole
     value = {"record": "lost" if has_secret else record_value(tool.outputs, result.data, whole)}
     # A server's text may repeat a secret that is masked in its structured content.
@@ -43,6 +45,10 @@ def stored_result(call: CallState, result: Success[Any]) -> dict[str, Any]:
         value["data"] = data
     if (blocks := shown_beside(result)) and not has_secret:
         value["beside"] = without_echoes(call, blocks)
+    if has_secret and call.arguments is not None and unmarked == whole:
+        record = record_without_values(tool.outputs, result.data, whole)
+        if record != "lost":
+            value["template"] = Templates(call).write([record, whole, blocks or []])
     text = _PLAIN if value == {"record": "plain"} else json.dumps(value)
     return {"executed": "yes", "data": json.dumps(shown), "value": text, "error": None}
 
@@ -64,6 +70,8 @@ def replay(call: CallState, row: Row) -> Result[Any]:
         reason = "was not run again, but the journal's record of the earlier call is corrupt."
         raise CallStopped("internal", reason, executed="unknown") from error
     try:
+        if "template" in value and call.arguments is not None:
+            record, data, value["beside"] = Templates(call).read(value["template"])
         if record == "lost":
             raise ValueLost
         rebuilt = rebuild(call.tool.outputs, data, record)

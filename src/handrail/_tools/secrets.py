@@ -36,9 +36,10 @@ class Mask:
         self._are_unknown = call.arguments is None and _had_secrets(call)
         secrets = _texts([*further, *(() if call.arguments is None else call.secrets)])
         escaped = (json.dumps(s, ensure_ascii=a)[1:-1] for s in secrets for a in (True, False))
-        self._spellings = {*secrets, *escaped}
+        longest_first = sorted({*secrets, *escaped}, key=lambda each: (-len(each), each))
+        self._spellings = {spelling: at for at, spelling in enumerate(longest_first)}
         self._lengths = set(map(len, self._spellings))
-        self._numbers = {Decimal(text) for text in secrets if _NUMBER.fullmatch(text)}
+        self._numbers = {Decimal(text): text for text in secrets if _NUMBER.fullmatch(text)}
 
     def value(self, part: Any) -> Any:
         """Return JSON with its texts, numbers and keys masked."""
@@ -56,7 +57,7 @@ class Mask:
             return SECRET_MASK if self._are_unknown else self._text(part)
         digits = str(part).removesuffix(".0")
         may_be_echo = self._are_unknown or Decimal(digits) in self._numbers
-        return SECRET_MASK if may_be_echo and len(digits) >= _SHORTEST else part
+        return self._for_number(part) if may_be_echo and len(digits) >= _SHORTEST else part
 
     def key(self, key: str) -> str:
         """Return an object's key, masked unless it is handrail's own or a schema names it."""
@@ -71,13 +72,19 @@ class Mask:
         return "…".join([*map(self._without_start_of_secret, cut_off), last])
 
     def _text(self, text: str) -> str:
-        found = self._spellings
+        found: Collection[str] = self._spellings
         if len(found) > _MANY:
             parts = (text[at : at + n] for n in self._lengths for at in range(len(text) - n + 1))
-            found = found.intersection(parts)
-        for spelling in sorted(found, key=lambda each: (-len(each), each)):
-            text = text.replace(spelling, SECRET_MASK)
+            found = sorted(self._spellings.keys() & parts, key=self._spellings.__getitem__)
+        for spelling in found:
+            text = text.replace(spelling, self._for_text(spelling))
         return text
+
+    def _for_text(self, spelling: str) -> str:
+        return SECRET_MASK
+
+    def _for_number(self, number: float) -> str:
+        return SECRET_MASK
 
     def _without_start_of_secret(self, text: str) -> str:
         first = len(text)
